@@ -23,7 +23,7 @@ cc_library(
 cc_test(
     name = "core_test",
     size = "small",
-    srcs = glob(TEST_SOURCES.split(" ") + ["tests/cc/*.h"]),
+    srcs = glob(TEST_SOURCES.split(" ") + ["tests/cc/**/*.h"]),
     copts = COPTS.split(" "),
     deps = [":core"],
 )

@@ -6,12 +6,15 @@ STOCK_VENV ?= .venv-stock
 MATRIX ?= 2.16 2.19 2.21 2.22
 FUZZ_SECONDS ?= 600
 JOBS := $(shell nproc)
+# Without bytecode, every process takes twice as long to import TensorFlow.
+unexport PYTHONDONTWRITEBYTECODE
 
 BIN := $(VENV)/bin
 RUN := PYTHONPATH="$(CURDIR)" TF_CPP_MIN_LOG_LEVEL=2 $(BIN)/python
 BUILD := $(MAKE) -s -f cc/build.mk -j$(JOBS)
 PIP_INSTALL := -m pip install --quiet --no-compile
 SELECT := $(if $(ONLY),-k "$(ONLY)")
+SELECT_CASES := $(if $(ONLY),--test-case="*$(ONLY)*")
 IN_PARALLEL := -n $(JOBS) --dist loadfile
 WITH_STOCK := TFCO_STOCK_PYTHON="$(abspath $(STOCK_VENV))/bin/python"
 SANITIZE := -O1 -g -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all
@@ -34,12 +37,12 @@ test: library $(VENV)/test.installed
 
 test-core:
 	@$(BUILD) OUT=build/sanitized CXXFLAGS="$(CXXFLAGS) $(SANITIZE)" build/sanitized/core_tests
-	build/sanitized/core_tests $(ONLY)
+	build/sanitized/core_tests $(SELECT_CASES)
 
 # Needs Debian's g++-aarch64-linux-gnu and qemu-user.
 test-arm:
 	@$(BUILD) OUT=build/arm CXX=aarch64-linux-gnu-g++ build/arm/core_tests
-	qemu-aarch64 -L /usr/aarch64-linux-gnu build/arm/core_tests $(ONLY)
+	qemu-aarch64 -L /usr/aarch64-linux-gnu build/arm/core_tests $(SELECT_CASES)
 
 test-stock: library $(VENV)/test.installed $(STOCK_VENV)/installed
 	$(WITH_STOCK) $(RUN) -m pytest -m stock $(SELECT)
@@ -48,14 +51,14 @@ test-memory: library $(VENV)/test.installed
 	$(RUN) -m pytest tests/test_memory.py -m memory -n $(JOBS) $(SELECT)
 
 test-install: library $(VENV)/test.installed $(VENV)/install.installed
-	$(RUN) -m pytest tests/test_install.py -m install -n $(JOBS) $(SELECT)
+	$(RUN) -m pytest tests/install/test_install.py -m install -n $(JOBS) $(SELECT)
 
 # Installs the sdist beside each TensorFlow and tests that copy, from outside the checkout.
 test-matrix: $(MATRIX:%=.venvs/%/installed)
 	for version in $(MATRIX); do tools/test_sdist .venvs/$$version $(IN_PARALLEL) $(SELECT) || exit; done
 
 test-bazel: $(VENV)/demo.installed $(VENV)/test.installed .venvs/bazel/bin/bazel
-	$(RUN) -m pytest tests/test_bazel.py -m bazel $(SELECT)
+	$(RUN) -m pytest tests/install/test_bazel.py -m bazel $(SELECT)
 
 # Needs clang and its runtime. Findings and the grown corpus stay in build/fuzz/.
 fuzz:

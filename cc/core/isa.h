@@ -19,6 +19,14 @@ namespace tfco {
 
 enum class Isa { kPortable, kAvx2 };
 
+struct NamedIsa {
+  Isa isa;
+  const char* name;
+};
+// From the narrowest to the widest, in the order of the enumerators.
+inline constexpr NamedIsa kIsas[] = {{Isa::kPortable, "portable"},
+                                     {Isa::kAvx2, "avx2"}};
+
 // The best that this CPU offers, unless LimitIsa says otherwise.
 Isa ActiveIsa();
 

@@ -41,21 +41,21 @@ void ExpectStandardBounds() {
       for (size_t i = 0; i < size; ++i) {
         const auto [low, high] =
             std::equal_range(sorted.begin(), sorted.end(), values[i]);
-        EXPECT(left[i] == (std::isnan(values[i]) ? -1 : low - sorted.begin()));
-        EXPECT(right[i] ==
+        REQUIRE(left[i] == (std::isnan(values[i]) ? -1 : low - sorted.begin()));
+        REQUIRE(right[i] ==
                (std::isnan(values[i]) ? -1 : high - sorted.begin()));
       }
     }
   }
 }
 
-TEST(SearchFindsLowerAndUpperBounds) {
+TEST_CASE("Search finds lower and upper bounds") {
   ExpectStandardBounds<float>();
   ExpectStandardBounds<double>();
   ExpectStandardBounds<int64_t>();
 }
 
-TEST(SearchLikeStockBisectsUnsortedBoundaries) {
+TEST_CASE("Search like stock bisects unsorted boundaries") {
   std::mt19937 rng(2);
   for (const size_t num_boundaries : kBoundaryCounts) {
     const auto boundaries = RandomNumbers<float>(num_boundaries, true, rng);
@@ -68,7 +68,7 @@ TEST(SearchLikeStockBisectsUnsortedBoundaries) {
         const int probe = (low + high) / 2;
         boundaries[probe] < values[i] ? low = probe + 1 : high = probe;
       }
-      EXPECT(buckets[i] == std::max(0, std::min<int>(low, num_boundaries - 1)));
+      REQUIRE(buckets[i] == std::max(0, std::min<int>(low, num_boundaries - 1)));
     }
   }
 }

@@ -58,31 +58,31 @@ void ExpectTheOrderOfThePortablePath() {
       std::iota(origins.begin(), origins.end(), 0);
       Sort<Key>(keys, origins.data());
       for (size_t i = 0; i < keys.size(); ++i)
-        EXPECT(keys[i] == input[origins[i]]);
+        REQUIRE(keys[i] == input[origins[i]]);
       return origins;
     };
     const std::vector<Weight> origins = testing::Portably(permutation);
-    EXPECT(WithPairsOrdered(input, permutation()) ==
+    REQUIRE(WithPairsOrdered(input, permutation()) ==
            WithPairsOrdered(input, origins));
 #ifdef __GLIBCXX__
     std::vector<Weight> expected(input.size());
     std::iota(expected.begin(), expected.end(), 0);
     std::sort(expected.begin(), expected.end(),
               [&](size_t i, size_t j) { return input[i] < input[j]; });
-    EXPECT(origins == expected);
+    REQUIRE(origins == expected);
 #endif
 
     // Without weights the keys end up the same, down to the sign of zero.
     std::vector<Key> keys = input;
     Sort<Key, Weight>(keys, nullptr);
-    EXPECT(std::is_sorted(keys.begin(), keys.end()));
+    REQUIRE(std::is_sorted(keys.begin(), keys.end()));
     for (size_t i = 0; i < keys.size(); ++i) {
-      EXPECT(std::memcmp(&keys[i], &input[origins[i]], sizeof(Key)) == 0);
+      REQUIRE(std::memcmp(&keys[i], &input[origins[i]], sizeof(Key)) == 0);
     }
   }
 }
 
-TEST(SortOrdersTiesAsStockDoes) {
+TEST_CASE("Sort orders ties as stock does") {
   ExpectTheOrderOfThePortablePath<float, float>();
   ExpectTheOrderOfThePortablePath<float, double>();
   ExpectTheOrderOfThePortablePath<double, double>();

@@ -1,22 +1,35 @@
-// A test runner small enough to need no dependency. Every test runs once for
-// each instruction set that the CPU has.
+// doctest, and what our tests add to it. main.cc runs every test once for each
+// instruction set that the CPU has.
 
 #ifndef TFCO_TESTS_CC_TESTING_H_
 #define TFCO_TESTS_CC_TESTING_H_
 
-#include <string_view>
+#include <doctest/doctest.h>
+
+#include <string>
+#include <vector>
 
 #include "cc/core/isa.h"
 #include "cc/core/status.h"
 
+// Both print the status's message when they fail.
+#define REQUIRE_OK(...) REQUIRE((__VA_ARGS__).message() == "")
+#define REQUIRE_FAILS(status, words) \
+  REQUIRE((status).message() == ::tfco::testing::Containing{words})
+
 namespace tfco::testing {
 
-bool Register(const char* name, void (*test)());
-[[noreturn]] void Fail(const char* file, int line, const char* condition);
+// Equals any text that contains `words`.
+struct Containing {
+  friend bool operator==(const std::string& text, const Containing& wanted) {
+    return text.find(wanted.words) != std::string::npos;
+  }
+  friend doctest::String toString(const Containing& wanted) {
+    return ("..." + wanted.words + "...").c_str();
+  }
 
-inline bool FailsWith(const Status& status, std::string_view words) {
-  return !status.ok() && status.message().find(words) != std::string::npos;
-}
+  std::string words;
+};
 
 // Calls `body` on the portable path, for a result to compare with.
 template <typename Body>
@@ -31,14 +44,16 @@ auto Portably(const Body& body) {
 
 }  // namespace tfco::testing
 
-#define TEST(name)                                                       \
-  void name();                                                           \
-  const bool name##_registered = ::tfco::testing::Register(#name, name); \
-  void name()
-
-// Ends the test if the condition is false.
-#define EXPECT(...)       \
-  ((__VA_ARGS__) ? void() \
-                 : ::tfco::testing::Fail(__FILE__, __LINE__, #__VA_ARGS__))
+template <typename T, typename Allocator>
+struct doctest::StringMaker<std::vector<T, Allocator>> {
+  static String convert(const std::vector<T, Allocator>& elements) {
+    constexpr size_t kShown = 32;
+    String text = "{";
+    for (size_t i = 0; i < elements.size() && i < kShown; ++i) {
+      text += (i > 0 ? ", " : "") + toString(elements[i]);
+    }
+    return text + (elements.size() > kShown ? ", ...}" : "}");
+  }
+};
 
 #endif  // TFCO_TESTS_CC_TESTING_H_

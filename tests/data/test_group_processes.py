@@ -7,7 +7,7 @@ import sys
 import numpy as np
 import pytest
 import tensorflow as tf
-from groups import COUNT, PIPELINES, elements
+from support.groups import COUNT, PIPELINES, elements
 from support import run_capped
 
 import tf_custom_ops as tfco

@@ -6,7 +6,7 @@ import subprocess
 import sys
 
 import numpy as np
-import old_models as old
+from support import old_models as old
 import pytest
 import tensorflow as tf
 from tensorflow.core.framework.variable_pb2 import VariableDef

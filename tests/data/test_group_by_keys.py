@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 import pytest
 import tensorflow as tf
-from groups import COUNT, SUM, Reducer, elements, steps, unoptimized
+from support.groups import COUNT, SUM, Reducer, elements, steps, unoptimized
 
 import tf_custom_ops as tfco
 

@@ -1,7 +1,7 @@
 """Converting old models to stock ops."""
 
 import numpy as np
-import old_models as old
+from support import old_models as old
 import pytest
 import tensorflow as tf
 from reference import ensembles as e
@@ -53,7 +53,7 @@ def test_converted_models_run_without_the_plugin(converted):
         """
         import sys
         sys.path.insert(0, sys.argv[1])
-        import old_models as old, tensorflow as tf
+        import support.old_models as old, tensorflow as tf
 
         def run_in_tflite(folder, inputs):
             converter = tf.lite.TFLiteConverter.from_saved_model(folder, ["predict"])

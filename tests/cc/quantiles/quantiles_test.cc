@@ -9,7 +9,6 @@
 namespace tfco {
 namespace {
 
-using testing::FailsWith;
 
 bool SameBits(const StockSummary& a, const StockSummary& b) {
   return a.size() == b.size() &&
@@ -19,26 +18,25 @@ bool SameBits(const StockSummary& a, const StockSummary& b) {
 StockSummary Make(const std::vector<float>& values,
                   const std::vector<float>& weights, float epsilon) {
   StockSummary summary;
-  EXPECT(MakeStockSummary(values, weights, epsilon, &summary).ok());
+  REQUIRE_OK(MakeStockSummary(values, weights, epsilon, &summary));
   return summary;
 }
 
-TEST(StockBlockSizes) {
-  EXPECT(StockThinning(0.01f, 4).target_rows == 2);
-  EXPECT(StockThinning(0.01f, 65537).target_rows == 602);
-  EXPECT(StockThinning(0.0001f, int64_t{1} << 40).target_rows == 220002);
-  EXPECT(StockThinning(1e-20f, 1000).target_rows == 1000);
-  EXPECT(StockThinning(3e-16f, int64_t{1} << 62).target_rows > 1e15);
+TEST_CASE("Stock block sizes") {
+  REQUIRE(StockThinning(0.01f, 4).target_rows == 2);
+  REQUIRE(StockThinning(0.01f, 65537).target_rows == 602);
+  REQUIRE(StockThinning(0.0001f, int64_t{1} << 40).target_rows == 220002);
+  REQUIRE(StockThinning(1e-20f, 1000).target_rows == 1000);
+  REQUIRE(StockThinning(3e-16f, int64_t{1} << 62).target_rows > 1e15);
 }
 
-TEST(StockSummaryOfASmallBatch) {
+TEST_CASE("Stock summary of a small batch") {
   const StockSummary expected = {
       {0, 1, 0, 1}, {3, 3, 3, 6}, {5, 1, 7, 8}, {7, 1, 9, 10}, {9, 1, 11, 12}};
-  EXPECT(
-      SameBits(Make({5, 1, 3, 3, 2, 8, 7, 3, 9, 4, 6, 0}, {1}, 0.5), expected));
+  REQUIRE(SameBits(Make({5, 1, 3, 3, 2, 8, 7, 3, 9, 4, 6, 0}, {1}, 0.5), expected));
 }
 
-TEST(StockSummariesDoNotDependOnTheInstructionSet) {
+TEST_CASE("Stock summaries do not depend on the instruction set") {
   std::mt19937 rng(1);
   for (const uint32_t distinct : {5, 500, 5'000'000}) {
     std::vector<float> values, weights;
@@ -48,12 +46,12 @@ TEST(StockSummariesDoNotDependOnTheInstructionSet) {
     }
     for (const std::vector<float>& given : {weights, {0.1f}}) {
       const auto make = [&] { return Make(values, given, 0.02); };
-      EXPECT(SameBits(make(), testing::Portably(make)));
+      REQUIRE(SameBits(make(), testing::Portably(make)));
     }
   }
 }
 
-TEST(StockFlushSurvivesRanksThatContradictEachOther) {
+TEST_CASE("Stock flush survives ranks that contradict each other") {
   std::mt19937 rng(2);
   const Thinning thinning = StockThinning(0.3f, 100);
   const float ranks[] = {0, 0, 1, 7, 1e-30, 1e30, 1e38};
@@ -71,8 +69,9 @@ TEST(StockFlushSurvivesRanksThatContradictEachOther) {
     }
     const StockSummary summary = stream.FinalSummary();
     const std::vector<float> boundaries = StockBoundaries(summary, 4);
-    EXPECT(boundaries.size() <= 4 && boundaries.back() == summary.back().value);
-    EXPECT(StockQuantiles(summary, 4).size() == 4);
+    REQUIRE(boundaries.size() <= 4);
+REQUIRE(boundaries.back() == summary.back().value);
+    REQUIRE(StockQuantiles(summary, 4).size() == 4);
   }
 }
 
@@ -106,32 +105,33 @@ void ExpectTheBound() {
   constexpr int kSize = 50'000, kBins = 500;
   const auto build = [] { return MergedSketch<Value>(kSize, 0.02); };
   const QuantileSketch<Value> sketch = build();
-  EXPECT(Bytes(sketch) == Bytes(testing::Portably(build)));
-  EXPECT(sketch.total_weight() == kSize);
+  REQUIRE(Bytes(sketch) == Bytes(testing::Portably(build)));
+  REQUIRE(sketch.total_weight() == kSize);
   std::vector<Value> boundaries(kBins - 1);
   sketch.Boundaries(boundaries);
   for (int i = 1; i < kBins; ++i) {
-    EXPECT(std::abs(boundaries[i - 1] - i * kSize / kBins) <= 0.02 * kSize);
+    REQUIRE(std::abs(boundaries[i - 1] - i * kSize / kBins) <= 0.02 * kSize);
   }
 }
 
-TEST(SketchKeepsItsBoundThroughMerges) {
+TEST_CASE("Sketch keeps its bound through merges") {
   ExpectTheBound<float>();
   ExpectTheBound<double>();
   ExpectTheBound<int64_t>();
 }
 
-TEST(SketchRefusesEveryTruncation) {
+TEST_CASE("Sketch refuses every truncation") {
   const std::string bytes = Bytes(MergedSketch<double>(1030, 0.5));
   QuantileSketch<double> sketch(0.5);
   for (size_t size = 0; size < bytes.size(); ++size) {
-    EXPECT(FailsWith(Read(bytes.substr(0, size), &sketch), "cut short"));
+    REQUIRE_FAILS(Read(bytes.substr(0, size), &sketch), "cut short");
   }
-  EXPECT(sketch.total_weight() == 0);
-  EXPECT(Read(bytes, &sketch).ok() && Bytes(sketch) == bytes);
+  REQUIRE(sketch.total_weight() == 0);
+  REQUIRE_OK(Read(bytes, &sketch));
+REQUIRE(Bytes(sketch) == bytes);
 }
 
-TEST(SketchRefusesStateThatBreaksItsBounds) {
+TEST_CASE("Sketch refuses state that breaks its bounds") {
   const std::string good = Bytes(MergedSketch<double>(1025, 0.5));
   const auto with = [&](size_t offset, auto field) {
     std::string bytes = good;
@@ -140,12 +140,12 @@ TEST(SketchRefusesStateThatBreaksItsBounds) {
     return Read(bytes, &sketch);
   };
   const size_t last_row = good.size() - 32;
-  EXPECT(FailsWith(with(0, uint64_t{5}), "totals"));
-  EXPECT(FailsWith(with(8, ~uint64_t{0}), "totals"));
-  EXPECT(FailsWith(with(24, std::nan("")), "buffered"));
-  EXPECT(FailsWith(with(last_row, -1.0), "level 0"));      // Out of order.
-  EXPECT(FailsWith(with(last_row + 24, 1e6), "level 0"));  // A wide gap.
-  EXPECT(FailsWith(with(last_row + 24, std::nan("")), "level 0"));
+  REQUIRE_FAILS(with(0, uint64_t{5}), "totals");
+  REQUIRE_FAILS(with(8, ~uint64_t{0}), "totals");
+  REQUIRE_FAILS(with(24, std::nan("")), "buffered");
+  REQUIRE_FAILS(with(last_row, -1.0), "level 0");      // Out of order.
+  REQUIRE_FAILS(with(last_row + 24, 1e6), "level 0");  // A wide gap.
+  REQUIRE_FAILS(with(last_row + 24, std::nan("")), "level 0");
 }
 
 }  // namespace

@@ -5,7 +5,7 @@ import collections
 import numpy as np
 import pytest
 import tensorflow as tf
-from groups import SUM, Reducer, elements, failing_at, from_graph, steps, to_graph
+from support.groups import SUM, Reducer, elements, failing_at, from_graph, steps, to_graph
 
 import tf_custom_ops as tfco
 

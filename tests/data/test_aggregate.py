@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import tensorflow as tf
-from groups import elements, steps
+from support.groups import elements, steps
 from support import ROOT
 
 import tf_custom_ops as tfco

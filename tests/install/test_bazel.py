@@ -7,7 +7,7 @@ import subprocess
 import sys
 
 import pytest
-from library_checks import check_library_alone
+from support.library_checks import check_library_alone
 from support import ROOT
 
 pytestmark = pytest.mark.bazel

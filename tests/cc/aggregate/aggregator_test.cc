@@ -9,7 +9,6 @@
 namespace tfco {
 namespace {
 
-using testing::FailsWith;
 
 enum { kKey, kValue, kWeight };
 
@@ -51,14 +50,14 @@ struct Rows {
 
 std::unique_ptr<Aggregator> Empty() {
   std::unique_ptr<Aggregator> aggregator;
-  EXPECT(Aggregator::Create(kPlan, &aggregator).ok());
+  REQUIRE_OK(Aggregator::Create(kPlan, &aggregator));
   return aggregator;
 }
 
 template <typename T>
 T Result(const Aggregator& aggregator, size_t statistic, GroupId group) {
   T result;
-  EXPECT(aggregator.accumulator(statistic).Result(group, &result).ok());
+  REQUIRE_OK(aggregator.accumulator(statistic).Result(group, &result));
   return result;
 }
 
@@ -78,10 +77,10 @@ Status ReadAll(std::string_view bytes, Aggregator& aggregator) {
   return {};
 }
 
-TEST(AggregatorTreatsAWeightAsCopiesOfItsRow) {
+TEST_CASE("Aggregator treats a weight as copies of its row") {
   const Rows rows(5000);
   const auto aggregator = Empty();
-  EXPECT(rows.AddTo(*aggregator, 0, 5000).ok());
+  REQUIRE_OK(rows.AddTo(*aggregator, 0, 5000));
   for (GroupId group = 0; group < 3; ++group) {
     std::vector<double> present, copies;
     int64_t weight = 0;
@@ -102,48 +101,51 @@ TEST(AggregatorTreatsAWeightAsCopiesOfItsRow) {
     const auto result = [&](size_t statistic) {
       return Result<double>(*aggregator, statistic, group);
     };
-    EXPECT(result(0) == count && result(1) == sum && result(2) == sum / count);
-    EXPECT(std::abs(result(3) * (count - 1) / squares - 1) < 1e-12);
-    EXPECT(result(4) == copies[(copies.size() - 1) / 2]);
-    EXPECT(result(5) == present.front() && result(6) == present.back());
-    EXPECT(Result<int64_t>(*aggregator, 7, group) == weight);
-    EXPECT(Result<uint64_t>(*aggregator, 8, group) == present.size());
+    REQUIRE(result(0) == count);
+REQUIRE(result(1) == sum);
+REQUIRE(result(2) == sum / count);
+    REQUIRE(std::abs(result(3) * (count - 1) / squares - 1) < 1e-12);
+    REQUIRE(result(4) == copies[(copies.size() - 1) / 2]);
+    REQUIRE(result(5) == present.front());
+REQUIRE(result(6) == present.back());
+    REQUIRE(Result<int64_t>(*aggregator, 7, group) == weight);
+    REQUIRE(Result<uint64_t>(*aggregator, 8, group) == present.size());
   }
 }
 
-TEST(AggregatorResumesFromItsBytes) {
+TEST_CASE("Aggregator resumes from its bytes") {
   const Rows rows(5000);
   const auto whole = Empty(), first = Empty(), second = Empty();
-  EXPECT(rows.AddTo(*whole, 0, 5000).ok());
-  EXPECT(rows.AddTo(*first, 0, 1234).ok());
-  EXPECT(ReadAll(Bytes(*first), *second).ok());
-  EXPECT(rows.AddTo(*second, 1234, 5000 - 1234).ok());
-  EXPECT(Bytes(*second) == Bytes(*whole));
+  REQUIRE_OK(rows.AddTo(*whole, 0, 5000));
+  REQUIRE_OK(rows.AddTo(*first, 0, 1234));
+  REQUIRE_OK(ReadAll(Bytes(*first), *second));
+  REQUIRE_OK(rows.AddTo(*second, 1234, 5000 - 1234));
+  REQUIRE(Bytes(*second) == Bytes(*whole));
 }
 
-TEST(AggregatorIsUnchangedByABatchWithABadWeight) {
+TEST_CASE("Aggregator is unchanged by a batch with a bad weight") {
   Rows rows(3000);
   rows.weights.back() = -1;
   const auto aggregator = Empty();
-  EXPECT(FailsWith(rows.AddTo(*aggregator, 0, 3000), "column 'weight'"));
-  EXPECT(aggregator->table().size() == 0);
+  REQUIRE_FAILS(rows.AddTo(*aggregator, 0, 3000), "column 'weight'");
+  REQUIRE(aggregator->table().size() == 0);
 }
 
 // The sanitizers judge what follows a change that goes unnoticed.
-TEST(AggregatorRefusesTruncatedBytesAndSurvivesChangedOnes) {
+TEST_CASE("Aggregator refuses truncated bytes and survives changed ones") {
   Rows rows(8);
   std::fill(rows.keys.begin(), rows.keys.end(), 0);
   const auto aggregator = Empty();
-  EXPECT(rows.AddTo(*aggregator, 0, 8).ok());
+  REQUIRE_OK(rows.AddTo(*aggregator, 0, 8));
   const std::string bytes = Bytes(*aggregator);
   for (size_t place = 1; place < bytes.size(); ++place) {
-    EXPECT(!ReadAll(bytes.substr(0, place), *Empty()).ok());
+    REQUIRE(!ReadAll(bytes.substr(0, place), *Empty()).ok());
     for (const char byte : {'\x7f', '\xff'}) {
       std::string changed = bytes;
       changed[place] = byte;
       const auto forged = Empty();
       if (!ReadAll(changed, *forged).ok()) continue;
-      EXPECT(rows.AddTo(*forged, 0, 8).ok());
+      REQUIRE_OK(rows.AddTo(*forged, 0, 8));
       for (size_t i = 0; i < kPlan.statistics.size(); ++i) {
         uint64_t result;
         (void)forged->accumulator(i).Result(0, &result);

@@ -10,7 +10,6 @@ namespace tfco {
 namespace {
 
 using namespace std::string_literals;
-using testing::FailsWith;
 using Nodes = std::vector<std::string>;
 
 std::string Message(uint32_t number, std::string_view content) {
@@ -57,7 +56,7 @@ Status Parse(std::string_view bytes) {
 
 Ensemble Parsed(const std::vector<Nodes>& trees) {
   Ensemble ensemble;
-  EXPECT(ParseEnsemble(Encode(trees), &ensemble).ok());
+  REQUIRE_OK(ParseEnsemble(Encode(trees), &ensemble));
   return ensemble;
 }
 
@@ -96,9 +95,9 @@ class Generator {
   std::vector<float> Logits(const Ensemble& ensemble, size_t batch) const {
     std::vector<float> logits(kRows * dimension_, -1);
     for (size_t row = 0; row < kRows; row += batch) {
-      EXPECT(Predict(ensemble, features_, row, std::min(row + batch, kRows),
+      REQUIRE_OK(Predict(ensemble, features_, row, std::min(row + batch, kRows),
                      dimension_, &logits[row * dimension_])
-                 .ok());
+                 );
     }
     return logits;
   }
@@ -118,7 +117,7 @@ class Generator {
                                           {&values_[kRows], 3}};
 };
 
-TEST(PredictGivesTheSameLogitsOnEveryPath) {
+TEST_CASE("Predict gives the same logits on every path") {
   for (size_t dimension = 1; dimension <= 9; ++dimension) {
     Generator generator(dimension, dimension);
     std::vector<Nodes> trees;
@@ -126,51 +125,52 @@ TEST(PredictGivesTheSameLogitsOnEveryPath) {
       trees.push_back(generator.Tree(leaves));
     }
     const Ensemble ensemble = Parsed(trees);
-    EXPECT(ensemble.sweep.trees[5].steps.size() == 255);
-    EXPECT(ensemble.sweep.trees[6].steps.empty());
+    REQUIRE(ensemble.sweep.trees[5].steps.size() == 255);
+    REQUIRE(ensemble.sweep.trees[6].steps.empty());
     const std::vector<float> row_by_row = generator.Logits(ensemble, 1);
     for (const size_t batch : {5, 33, 1000}) {
-      EXPECT(generator.Logits(ensemble, batch) == row_by_row);
+      REQUIRE(generator.Logits(ensemble, batch) == row_by_row);
     }
   }
 }
 
-TEST(PredictWalksTheTreesThatWouldNeedTooManyColumns) {
+TEST_CASE("Predict walks the trees that would need too many columns") {
   std::vector<Nodes> stumps;
   for (int32_t value = 0; value < 17'000; ++value) {
     stumps.push_back({Split(NodeKind::kCategorical, {0, 0, value, 1, 2}),
                       Leaf({10.0f * value}), Leaf({0})});
   }
   const Ensemble ensemble = Parsed(stumps);
-  EXPECT(ensemble.sweep.columns.size() == 1 << 14);
+  REQUIRE(ensemble.sweep.columns.size() == 1 << 14);
   std::vector<int32_t> values(16, 16'999);
   values[0] = 3;
   const Feature feature = {values.data(), 1};
   float logits[16];
-  EXPECT(Predict(ensemble, {&feature, 1}, 0, 16, 1, logits).ok());
-  EXPECT(logits[0] == 3 && logits[15] == 16'999);
+  REQUIRE_OK(Predict(ensemble, {&feature, 1}, 0, 16, 1, logits));
+  REQUIRE(logits[0] == 3);
+REQUIRE(logits[15] == 16'999);
 }
 
-TEST(EnsembleWithSharedChildrenIsNeverExpanded) {
+TEST_CASE("Ensemble with shared children is never expanded") {
   Nodes nodes;
   for (int32_t id = 1; id <= 100; ++id) {
     nodes.push_back(Split(NodeKind::kBucketized, {0, 0, 0, id, id}));
   }
   nodes.push_back(Leaf({1}));
   const Ensemble ensemble = Parsed({nodes});
-  EXPECT(ensemble.forest.trees[0].depth == 100);
-  EXPECT(ensemble.sweep.trees[0].steps.empty());
+  REQUIRE(ensemble.forest.trees[0].depth == 100);
+  REQUIRE(ensemble.sweep.trees[0].steps.empty());
 }
 
-TEST(EnsembleIsRefusedWhereverItIsCut) {
+TEST_CASE("Ensemble is refused wherever it is cut") {
   const std::string bytes = Encode({Generator(0, 2).Tree(5)});
-  EXPECT(Parse(bytes).ok());
+  REQUIRE_OK(Parse(bytes));
   for (size_t size = 1; size < bytes.size(); ++size) {
-    EXPECT(!Parse(bytes.substr(0, size)).ok());
+    REQUIRE(!Parse(bytes.substr(0, size)).ok());
   }
 }
 
-TEST(EnsembleWithMalformedFieldsIsRefused) {
+TEST_CASE("Ensemble with malformed fields is refused") {
   for (const std::string& bytes : {
            "\x00\x00"s,                               // Field number 0.
            "\x0e"s,                                   // Wire type 6.
@@ -181,22 +181,22 @@ TEST(EnsembleWithMalformedFieldsIsRefused) {
            Message(2, "abc"),                         // A part of a float.
            Message(3, Message(4, Message(2, "a"))),   // Even where unused.
        }) {
-    EXPECT(FailsWith(Parse(bytes), "do not parse"));
+    REQUIRE_FAILS(Parse(bytes), "do not parse");
   }
 }
 
-TEST(EnsembleGroupsNestOneHundredDeep) {
+TEST_CASE("Ensemble groups nest one hundred deep") {
   const auto nested = [](size_t depth) {
     return std::string(depth, '\x4b') + std::string(depth, '\x4c');
   };
-  EXPECT(Parse(nested(100)).ok());
-  EXPECT(FailsWith(Parse(nested(101)), "do not parse"));
+  REQUIRE_OK(Parse(nested(100)));
+  REQUIRE_FAILS(Parse(nested(101)), "do not parse");
 }
 
-TEST(EnsemblePastTheSizeLimitIsRefusedUnread) {
+TEST_CASE("Ensemble past the size limit is refused unread") {
   const std::string one_byte = "x";
-  EXPECT(FailsWith(Parse({one_byte.data(), kMaxEnsembleBytes + 1}),
-                   "2147483648 bytes exceed the limit"));
+  REQUIRE_FAILS(Parse({one_byte.data(), kMaxEnsembleBytes + 1}),
+                   "2147483648 bytes exceed the limit");
 }
 
 }  // namespace

@@ -11,7 +11,6 @@
 namespace tfco {
 namespace {
 
-using testing::FailsWith;
 
 // Holds an index against std::map, feeding it pieces of uneven size.
 template <typename Index, typename Key>
@@ -24,16 +23,16 @@ void ExpectLikeMap(const std::vector<Key>& keys) {
   }
   std::map<Key, KeyId> expected;
   for (size_t row = 0; row < keys.size(); ++row) {
-    EXPECT(ids[row] ==
+    REQUIRE(ids[row] ==
            expected.emplace(keys[row], expected.size()).first->second);
-    EXPECT(index.key(ids[row]) == keys[row]);
+    REQUIRE(index.key(ids[row]) == keys[row]);
   }
   std::vector<KeyId> sorted;
   for (const auto& [key, id] : expected) sorted.push_back(id);
-  EXPECT(index.Sorted() == sorted);
+  REQUIRE(index.Sorted() == sorted);
 }
 
-TEST(IntegerIndexNumbersKeysOfEveryPattern) {
+TEST_CASE("Integer index numbers keys of every pattern") {
   std::mt19937_64 random(1);
   const std::function<uint64_t(uint64_t)> patterns[] = {
       [](uint64_t i) { return i; },
@@ -58,7 +57,7 @@ TEST(IntegerIndexNumbersKeysOfEveryPattern) {
   }
 }
 
-TEST(StringIndexTellsApartStringsThatDifferInOneByteOrInLength) {
+TEST_CASE("String index tells apart strings that differ in one byte or in length") {
   std::vector<std::string> texts;
   for (const char filler : {'\0', 'a', '\xff'}) {
     for (size_t size = 0; size < 50; ++size) {
@@ -89,26 +88,26 @@ GroupTable RandomTable(size_t* distinct) {
     const Column key[] = {
         {kTypes[0], &small}, {kTypes[1], &word}, {kTypes[2], &large}};
     GroupId group;
-    EXPECT(table.Assign({key, 3}, 0, {&group, 1}).ok());
+    REQUIRE_OK(table.Assign({key, 3}, 0, {&group, 1}));
     const std::vector<KeyPart> parts = {int64_t{small}, word, large};
-    EXPECT(group == expected.emplace(parts, expected.size()).first->second);
-    EXPECT(table.Key(group) == parts);
+    REQUIRE(group == expected.emplace(parts, expected.size()).first->second);
+    REQUIRE(table.Key(group) == parts);
   }
   *distinct = expected.size();
   return table;
 }
 
-TEST(GroupTableSortsTuplesByTheirFirstColumnFirst) {
+TEST_CASE("Group table sorts tuples by their first column first") {
   size_t distinct;
   const GroupTable table = RandomTable(&distinct);
   const std::vector<GroupId> sorted = table.Sorted();
-  EXPECT(sorted.size() == distinct);
+  REQUIRE(sorted.size() == distinct);
   for (size_t i = 1; i < sorted.size(); ++i) {
-    EXPECT(table.Key(sorted[i - 1]) < table.Key(sorted[i]));
+    REQUIRE(table.Key(sorted[i - 1]) < table.Key(sorted[i]));
   }
 }
 
-TEST(GroupTableReadsAKeyOnceAndOnlyWhole) {
+TEST_CASE("Group table reads a key once and only whole") {
   size_t distinct;
   const GroupTable table = RandomTable(&distinct);
   std::string bytes;
@@ -120,21 +119,23 @@ TEST(GroupTableReadsAKeyOnceAndOnlyWhole) {
     return copy.ReadKey(&reader);
   };
   for (size_t size = 0; size < bytes.size(); ++size) {
-    EXPECT(FailsWith(read(size), "cut short"));
+    REQUIRE_FAILS(read(size), "cut short");
   }
-  EXPECT(read(bytes.size()).ok() && copy.Key(0) == table.Key(5));
-  EXPECT(FailsWith(read(bytes.size()), "twice"));
+  REQUIRE_OK(read(bytes.size()));
+REQUIRE(copy.Key(0) == table.Key(5));
+  REQUIRE_FAILS(read(bytes.size()), "twice");
 }
 
-TEST(GroupTableRefusesGroupsPastItsLimit) {
+TEST_CASE("Group table refuses groups past its limit") {
   const int8_t keys[] = {1, 2, 1, 3};
   const Column column = {ColumnType::kInt8, keys};
   GroupTable table({&column.type, 1}, /*max_groups=*/2);
   GroupId groups[3];
-  EXPECT(table.Assign({&column, 1}, 0, {groups, 3}).ok() && !table.full());
-  EXPECT(FailsWith(table.Assign({&column, 1}, 3, {groups, 1}),
-                   "more than 2 groups"));
-  EXPECT(table.full());
+  REQUIRE_OK(table.Assign({&column, 1}, 0, {groups, 3}));
+REQUIRE(!table.full());
+  REQUIRE_FAILS(table.Assign({&column, 1}, 3, {groups, 1}),
+                   "more than 2 groups");
+  REQUIRE(table.full());
 }
 
 }  // namespace

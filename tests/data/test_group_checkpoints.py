@@ -7,7 +7,7 @@ import zlib
 import numpy as np
 import pytest
 import tensorflow as tf
-from groups import (
+from support.groups import (
     PIPELINES,
     STEPS_BEFORE_FIXTURE,
     SUM,

@@ -1,5 +1,6 @@
-"""Every import from `tensorflow.python`, which may move between versions."""
+"""Every import of TensorFlow's private code, which may move between versions."""
 
+from tensorflow.core.function.polymorphism.function_type import sanitize_arg_name
 from tensorflow.python.data.ops.dataset_ops import UnaryDataset
 from tensorflow.python.data.ops.structured_function import StructuredFunctionWrapper
 from tensorflow.python.data.util import nest as data_nest
@@ -13,6 +14,7 @@ __all__ = [
     "data_nest",
     "has_kernel",
     "op_def",
+    "sanitize_arg_name",
     "structure",
 ]
 

@@ -49,9 +49,10 @@ def test_everything_but_the_ops_is_kept(converted, name):
 
 
 def test_converted_models_run_without_the_plugin(converted):
-    run_python(
+    """A fresh process is slow to start, so this one also tries the command's entry point."""
+    report = run_python(
         """
-        import sys
+        import runpy, sys
         sys.path.insert(0, sys.argv[1])
         import support.old_models as old, tensorflow as tf
 
@@ -71,10 +72,14 @@ def test_converted_models_run_without_the_plugin(converted):
             if name in ("binary", "multi_class", "vector_features", "trained_with_nan"):
                 old.assert_outputs(name, run_in_tflite(folder, inputs))
         assert "tf_custom_ops" not in sys.modules
+
+        sys.argv[1:] = ["check", sys.argv[2] + "/binary"]
+        runpy.run_module("tf_custom_ops", run_name="__main__")
         """,
         ROOT / "tests",
         converted[0],
     )
+    assert "lacks none of the model's ops" in report
 
 
 def test_converted_model_takes_an_empty_batch_and_saves_again(converted, tmp_path):

@@ -2,8 +2,6 @@
 
 import os
 import shutil
-import subprocess
-import sys
 
 import numpy as np
 from support import old_models as old
@@ -126,9 +124,9 @@ def check(folder, capsys):
     return status, *capsys.readouterr()
 
 
-def test_check_names_the_ops_that_the_plugin_supplies():
-    command = [sys.executable, "-m", "tf_custom_ops", "check", old.BINARY]
-    report = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+def test_check_names_the_ops_that_the_plugin_supplies(capsys):
+    status, report, _ = check(old.BINARY, capsys)
+    assert status == 0
     assert f"TensorFlow {tf.__version__} lacks 12 of the model's ops" in report
     assert "supplies these:\n  BoostedTreesBucketize\n" in report
     assert "does not supply" not in report

@@ -9,6 +9,7 @@ from tensorflow.core.framework.variable_pb2 import VariableDef
 from tensorflow.core.protobuf.control_flow_pb2 import CondContextDef, WhileContextDef
 from tensorflow.core.protobuf.meta_graph_pb2 import MetaGraphDef
 
+from tf_custom_ops._tf_private import sanitize_arg_name
 from tf_custom_ops.saved_model import _graph
 
 _VARIABLE_COLLECTIONS = (
@@ -76,32 +77,26 @@ def rename_inputs(meta_graph: MetaGraphDef) -> dict[str, str]:
     return renames
 
 
-def _parameter(name: str) -> str:
-    """Returns the parameter that TensorFlow makes of an input's name."""
-    name = "".join(c if c.isalnum() else "_" for c in name)
-    return name if name[:1].isalpha() else f"arg_{name}"
-
-
 def _is_usable(name: str) -> bool:
-    parameter = _parameter(name)
-    is_reserved = keyword.iskeyword(parameter) or name in ("", "self")
-    return parameter.isidentifier() and not is_reserved
+    if name in ("", "self"):
+        return False
+    parameter = sanitize_arg_name(name)
+    return parameter.isidentifier() and not keyword.iskeyword(parameter)
 
 
 def _choose_names(groups: list[list[str]]) -> dict[str, str]:
-    unusable = set()
-    for group in groups:
-        parameters = set()
-        for name in group:
-            if not _is_usable(name) or _parameter(name) in parameters:
-                unusable.add(name)
-            parameters.add(_parameter(name))
     names = set(itertools.chain(*groups))
-    taken = set(map(_parameter, names))
+    unusable = set(itertools.filterfalse(_is_usable, names))
+    for group in groups:
+        first_to_become: dict[str, str] = {}
+        for name in filter(None, group):
+            if first_to_become.setdefault(sanitize_arg_name(name), name) != name:
+                unusable.add(name)
+    taken = set(map(sanitize_arg_name, filter(None, names)))
     renames: dict[str, str] = {}
     for name in sorted(unusable):
-        stem = "".join(c if f"_{c}".isidentifier() else "_" for c in name)
-        options = [_free(_parameter(stem), filler, taken) for filler in "_0"]
+        stem = "".join(c if f"_{c}".isidentifier() else "_" for c in name) or "arg_"
+        options = [_free(sanitize_arg_name(stem), filler, taken) for filler in "_0"]
         in_order = (new for new in options if _keeps_order(names, {**renames, name: new}))
         renames[name] = next(in_order, options[0])
         taken.add(renames[name])

@@ -1,12 +1,12 @@
 """Converting old models to stock ops."""
 
 import numpy as np
-from support import old_models as old
 import pytest
 import tensorflow as tf
 from reference import ensembles as e
 from reference.cases.ensembles import WIDE, random_input
 from support import ROOT, run_python
+from support import old_models as old
 
 import tf_custom_ops as tfco
 from tf_custom_ops.__main__ import _run

@@ -4,9 +4,9 @@ import os
 import shutil
 
 import numpy as np
-from support import old_models as old
 import pytest
 import tensorflow as tf
+from support import old_models as old
 from tensorflow.core.framework.variable_pb2 import VariableDef
 
 import tf_custom_ops as tfco

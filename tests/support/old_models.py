@@ -9,8 +9,9 @@ from pathlib import Path
 
 import numpy as np
 import tensorflow as tf
-from support import FIXTURES
 from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
+
+from support import FIXTURES
 
 _FOLDERS = [FIXTURES / "models", *filter(None, [os.environ.get("TFCO_MODELS")])]
 MODELS = {file.parent.name: file.parent for f in _FOLDERS for file in Path(f).glob("*/inputs.npz")}

@@ -1,19 +1,28 @@
 """Every import of TensorFlow's private code, which may move between versions."""
 
 from tensorflow.core.function.polymorphism.function_type import sanitize_arg_name
+from tensorflow.python.checkpoint import checkpoint, graph_view
 from tensorflow.python.data.ops.dataset_ops import UnaryDataset
 from tensorflow.python.data.ops.structured_function import StructuredFunctionWrapper
 from tensorflow.python.data.util import nest as data_nest
 from tensorflow.python.data.util import structure
 from tensorflow.python.framework.kernels import get_registered_kernels_for_op
 from tensorflow.python.framework.op_def_registry import get as op_def
+from tensorflow.python.keras import metrics as keras_2_metrics
+from tensorflow.python.keras.utils import losses_utils as keras_2_losses
+from tensorflow.python.saved_model import path_helpers
 
 __all__ = [
     "StructuredFunctionWrapper",
     "UnaryDataset",
+    "checkpoint",
     "data_nest",
+    "graph_view",
     "has_kernel",
+    "keras_2_losses",
+    "keras_2_metrics",
     "op_def",
+    "path_helpers",
     "sanitize_arg_name",
     "structure",
 ]

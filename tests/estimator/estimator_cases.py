@@ -1,0 +1,158 @@
+"""Scripts in which `api` is `tf.estimator` of TensorFlow 2.8.4, or `tfco.estimator`.
+
+This module runs on Python 3.10 and never imports the plugin.
+"""
+
+import dataclasses
+from collections.abc import Callable
+
+import numpy as np
+import tensorflow as tf
+
+ROWS = 240
+COLOURS = ["red", "green", "blue"]
+fc = tf.feature_column
+
+
+def numbers():
+    return [fc.numeric_column("x"), fc.numeric_column("pair", shape=2)]
+
+
+def categories():
+    return [
+        fc.categorical_column_with_vocabulary_list("colour", COLOURS),
+        fc.categorical_column_with_identity("day", 7),
+        fc.categorical_column_with_hash_bucket("town", 4),
+        fc.crossed_column(["colour", "town"], 5),
+    ]
+
+
+def dense_columns():
+    return [
+        fc.numeric_column("x", normalizer_fn=lambda x: 2 * x + 1),
+        fc.bucketized_column(fc.numeric_column("ties"), [-1, 0, 0.5, 2]),
+        *map(fc.indicator_column, categories()),
+    ]
+
+
+@dataclasses.dataclass
+class Case:
+    """`labels` maps the noisy scores of the rows to their labels."""
+
+    kind: str = "Regressor"
+    columns: Callable = numbers
+    labels: Callable = lambda scores: scores
+    options: dict = dataclasses.field(default_factory=dict)
+    head: str | None = None
+    # Whether 2.8.4 takes the first steps, and stops in the middle of a tree.
+    resumed: bool = False
+
+
+def above_one(scores):
+    return (scores > 1).astype(np.int64)
+
+
+IN_MEMORY = {"train_in_memory": True}
+CENTRED = {"center_bias": True}
+CASES = {
+    "batches": Case(options={"n_batches_per_layer": 3, "l1_regularization": 0.01}),
+    "weights": Case(options={"weight_column": "weight", "min_node_weight": 0.3, **CENTRED}),
+    "dense_columns": Case(columns=dense_columns, options=IN_MEMORY),
+    "categories": Case(columns=categories, options=CENTRED),
+    "pre_pruning": Case(options={"pruning_mode": "pre", "tree_complexity": 0.1}),
+    "post_pruning": Case(options={"pruning_mode": "post", "tree_complexity": 0.1, **IN_MEMORY}),
+    "two_targets": Case(labels=lambda s: np.stack([s, s * s], 1), options={"label_dimension": 2}),
+    "resumed": Case(options={"n_batches_per_layer": 2}, resumed=True),
+    "resumed_in_memory": Case(options={**IN_MEMORY, **CENTRED}, resumed=True),
+    "two_classes": Case("Classifier", labels=above_one, options={**IN_MEMORY, **CENTRED}),
+    "named_classes": Case(
+        "Classifier",
+        labels=lambda scores: np.where(scores > 1, "late", "early"),
+        options={"label_vocabulary": ["early", "late"], "weight_column": "weight"},
+    ),
+    "three_classes": Case(
+        "Classifier", labels=lambda scores: np.digitize(scores, [0, 2]), options={"n_classes": 3}
+    ),
+    "poisson_head": Case("Estimator", labels=np.abs, head="PoissonRegressionHead"),
+    "binary_head": Case("Estimator", labels=above_one, head="BinaryClassHead"),
+}
+
+
+def draw(seed):
+    """Returns features, with ties and words outside the vocabulary, and a score for each row."""
+    rng = np.random.RandomState(seed)
+    features = {
+        "x": rng.standard_normal(ROWS).astype(np.float32),
+        "pair": rng.standard_normal((ROWS, 2)).round(1).astype(np.float32),
+        "ties": rng.randint(-2, 4, ROWS).astype(np.float32),
+        "colour": rng.choice([*COLOURS, "mauve"], ROWS),
+        "day": rng.randint(7, size=ROWS),
+        "town": rng.choice(["Ayr", "Bath", "Köln", "Łódź", "York"], ROWS),
+        "weight": rng.randint(4, size=ROWS).astype(np.float32),
+    }
+    f = features
+    scores = f["x"] + f["pair"].prod(axis=1) + 0.3 * f["ties"] + rng.standard_normal(ROWS) / 3
+    scores += 2 * (f["colour"] == "green") - (f["day"] == 3) + (f["town"] == "York")
+    return features, scores.astype(np.float32)
+
+
+class Script:
+    """One case on one draw of data."""
+
+    def __init__(self, api, name, seed, model_dir):
+        self.case = case = CASES[name]
+        self.features, scores = draw(seed)
+        self.labels = case.labels(scores)
+        options = {"n_batches_per_layer": 1, "l2_regularization": 0.01, **case.options}
+        if case.head:
+            options["head"] = getattr(api, case.head)()
+        self._batch_size = ROWS // options["n_batches_per_layer"]
+        # The training graph leaves some reads and writes of its flags in no particular order.
+        one_at_a_time = tf.compat.v1.ConfigProto(inter_op_parallelism_threads=-1)
+        self.model = getattr(api, f"BoostedTrees{case.kind}")(
+            case.columns(),
+            config=api.RunConfig(model_dir, session_config=one_at_a_time),
+            n_trees=3,
+            max_depth=3,
+            learning_rate=0.3,
+            quantile_sketch_epsilon=0.05,
+            **options,
+        )
+
+    def rows(self):
+        rows = tf.data.Dataset.from_tensor_slices((self.features, self.labels))
+        return rows.batch(self._batch_size, drop_remainder=True)
+
+    def train(self, max_steps=100):
+        self.model.train(lambda: self.rows().repeat(), max_steps=max_steps)
+
+    def results(self):
+        """Returns all that the trained model tells of itself, as arrays by name."""
+        model, options = self.model, self.case.options
+        results = {f"metrics/{key}": x for key, x in model.evaluate(self.rows).items()}
+        for key in model.get_variable_names():
+            results[f"checkpoint/{key}"] = model.get_variable_value(key)
+        if self.case.columns is not categories:
+            results |= _by_name("importances", model.experimental_feature_importances(True))
+        if options.get("center_bias"):
+            rows = list(model.experimental_predict_with_explanations(self.rows))
+            contributions = [row.pop("dfc") for row in rows]
+            results |= _by_name("contributions", _stacked(contributions))
+        else:
+            rows = list(model.predict(self.rows))
+        results |= _by_name("predictions", _stacked(rows))
+        return {key: _storable(x) for key, x in results.items()}
+
+
+def _by_name(prefix, values):
+    return {f"{prefix}/{key}": x for key, x in values.items()}
+
+
+def _stacked(rows):
+    return {key: np.stack([row[key] for row in rows]) for key in rows[0]}
+
+
+def _storable(value):
+    if isinstance(value, bytes):
+        return np.frombuffer(value, np.uint8)
+    return value.astype("S") if value.dtype == object else np.asarray(value)

@@ -1,0 +1,56 @@
+"""The steps of test_first_use, which need a fresh process. The argument is a scratch folder."""
+
+import shutil
+import sys
+import types
+from pathlib import Path
+from unittest import mock
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+from estimator_cases import Script
+
+import tf_custom_ops as tfco
+
+SCRATCH = Path(sys.argv[1])
+
+
+def fit_and_reload_keras():
+    keras.utils.set_random_seed(0)
+    x = np.ones([4, 1])
+    model = keras.Sequential([keras.Input([1]), keras.layers.Dense(1)])
+    model.compile("sgd", tf.losses.Huber(), metrics=[tf.keras.metrics.MeanAbsoluteError()])
+    history = model.fit(x, x, verbose=0).history
+    model.save(SCRATCH / "model.keras")
+    return history, keras.saving.load_model(SCRATCH / "model.keras")(x).numpy().tolist()
+
+
+def names_of_tensorflow():
+    modules = {path: x for path, x in sys.modules.items() if path.split(".")[0] == "tensorflow"}
+    return modules | {(path, k): v for path, x in modules.items() for k, v in vars(x).items()}
+
+
+keras_before = fit_and_reload_keras()
+assert "tensorflow_estimator" not in sys.modules
+
+for installed in ([], [types.SimpleNamespace(version="2.15.0")]):
+    with (
+        mock.patch("importlib.metadata.distributions", return_value=installed),
+        pytest.raises(ImportError, match=r"^.*pip install tensorflow-estimator==2\.8\.0$"),
+    ):
+        __import__("tf_custom_ops.estimator")
+
+before = names_of_tensorflow()
+__import__("tf_custom_ops.estimator")
+after = names_of_tensorflow()
+replaced = [key for key in before if after[key] is not before[key]]
+assert not replaced, replaced
+assert not hasattr(tf, "estimator")
+
+model_dir = shutil.copytree(Path(__file__).parent / "recorded" / "resumed", SCRATCH / "trees")
+script = Script(tfco.estimator, "resumed", 0, model_dir)
+assert script.results()["metrics/global_step"] == 4
+assert tf.executing_eagerly()
+assert fit_and_reload_keras() == keras_before

@@ -1,0 +1,57 @@
+"""`add_metrics` for the metrics of Keras 3, which know nothing of graphs and sessions."""
+
+from collections.abc import Callable
+from typing import Any
+
+import tensorflow as tf
+from tensorflow_estimator.python.estimator import extenders
+
+_KEYS = tf.compat.v1.GraphKeys
+
+
+def add_metrics(estimator: Any, metric_fn: Callable[..., dict[str, Any]]) -> Any:
+    """Returns an estimator whose `evaluate` also gives the metrics of `metric_fn`.
+
+    Args:
+        estimator: The estimator, whose model_dir the result shares.
+        metric_fn: Takes any of `features`, `labels`, `predictions` and `config`. Returns, by name,
+            Keras metrics that it has updated once, or the pairs of `tf.compat.v1.metrics`.
+
+    >>> def rows():
+    ...     return {"x": tf.constant([1.0, 2.0])}, tf.constant([[2.0], [4.0]])
+    >>> def errors(labels, predictions):
+    ...     metric = tf.keras.metrics.MeanAbsoluteError()
+    ...     metric.update_state(labels, predictions["predictions"])
+    ...     return {"mae": metric}
+    >>> untrained = tfco.estimator.BoostedTreesRegressor([tf.feature_column.numeric_column("x")], 1)
+    >>> float(tfco.estimator.add_metrics(untrained, errors).evaluate(rows, steps=1)["mae"])
+    3.0
+    """
+    extenders._verify_metric_fn_args(metric_fn)
+
+    def graph_metrics(features: Any, labels: Any, predictions: Any, config: Any) -> dict[str, Any]:
+        with tf.variable_creator_scope(_local_variable):
+            metrics = extenders._call_metric_fn(metric_fn, features, labels, predictions, config)
+        return {name: _value_and_update(name, metric) for name, metric in metrics.items()}
+
+    return extenders.add_metrics(estimator, graph_metrics)
+
+
+def _local_variable(create: Callable[..., Any], **options: Any) -> Any:
+    """A global one would be looked for in the checkpoint."""
+    return create(**{**options, "collections": [_KEYS.LOCAL_VARIABLES, _KEYS.METRIC_VARIABLES]})
+
+
+def _value_and_update(name: str, metric: Any) -> Any:
+    if not isinstance(metric, tf.keras.metrics.Metric):
+        return metric
+    # `update_state` returns nothing, so its work is found in the graph.
+    updates = [
+        op
+        for variable in metric.variables
+        for op in variable.handle.consumers()
+        if op.type.startswith("Assign") and op.name != f"{variable.handle.op.name}/Assign"
+    ]
+    if not updates:
+        raise ValueError(f"metric_fn must call update_state on the metric {name!r}")
+    return metric.result(), tf.group(updates)

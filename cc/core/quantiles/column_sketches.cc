@@ -6,11 +6,13 @@
 #include <numeric>
 #include <type_traits>
 
+#include "cc/core/envelope.h"
+
 namespace tfco {
 namespace {
 
-constexpr std::string_view kMagic = "TFQS";
-constexpr uint8_t kFormatVersion = 1;
+constexpr Envelope kEnvelope = {"quantile sketch", "TFQS", /*version_bytes=*/1,
+                                /*version=*/1};
 
 const char* Name(ValueType type) {
   return type == ValueType::kFloat32   ? "float32"
@@ -99,27 +101,13 @@ void AddStrided(Span<const Input> values, Span<const double> weights,
 
 // Checks the frame, reads the options and leaves `body` at the first column.
 Status Open(std::string_view bytes, SketchOptions* options, ByteReader* body) {
-  if (bytes.substr(0, kMagic.size()) != kMagic) {
-    return Status::Invalid("these ", bytes.size(),
-                           " bytes are not a quantile sketch");
-  }
-  uint32_t checksum = 0;
-  const std::string_view checked =
-      bytes.substr(0, bytes.size() - sizeof checksum);
-  *body = ByteReader(checked.substr(std::min(kMagic.size(), checked.size())));
-  uint8_t version = 0, type = 0;
-  if (body->Read(&version) && version != kFormatVersion) {
-    return Status::Invalid("the sketch has format version ", int{version},
-                           ", but this release reads only ",
-                           int{kFormatVersion});
-  }
+  Envelope::Contents contents;
+  TFCO_RETURN_IF_ERROR(kEnvelope.Open(bytes, &contents));
+  *body = ByteReader(contents.body);
+  uint8_t type = 0;
   if (!body->Read(&type) || !body->Read(&options->epsilon) ||
-      !body->Read(&options->num_columns) ||
-      !ByteReader(bytes.substr(checked.size())).Read(&checksum) ||
-      checksum != Crc32(checked)) {
-    return Status::Invalid(
-        "the sketch's ", bytes.size(),
-        " bytes are damaged or cut short: the checksum does not match");
+      !body->Read(&options->num_columns)) {
+    return Status::Invalid("the sketch is cut short");
   }
   options->type = static_cast<ValueType>(type);
   TFCO_RETURN_IF_ERROR(options->Check());
@@ -189,16 +177,15 @@ Status ColumnSketches::Merge(const ColumnSketches& other) {
 }
 
 std::string ColumnSketches::Serialize() const {
-  std::string bytes(kMagic);
+  std::string bytes = kEnvelope.Begin();
   ByteWriter writer(&bytes);
-  writer.Write(kFormatVersion);
   writer.Write(static_cast<uint8_t>(options_.type));
   writer.Write(options_.epsilon);
   writer.Write(options_.num_columns);
   Visit([&](const auto& columns) {
     for (const auto& sketch : columns) sketch.Write(&writer);
   });
-  writer.Write(Crc32(bytes));
+  Envelope::Seal(&bytes);
   return bytes;
 }
 

@@ -1,12 +1,12 @@
-// The ensemble serving ops of TensorFlow 2.8.4, with their stock signatures,
-// and the op through which Python reads an ensemble.
+// The ops of TensorFlow 2.8.4 that store an ensemble or predict with it, with
+// their stock signatures, and the op through which Python reads an ensemble.
 
 #include "cc/ops/shapes.h"
 
 namespace tfco {
 namespace {
 
-// Of a scalar handle and features of shape [n] or [n, d].
+// Of a scalar handle, followed by inputs of shape [n] or [n, d].
 absl::Status BatchSize(InferenceContext* c, DimensionHandle* rows) {
   TF_RETURN_IF_ERROR(InputsHaveRank(c, 0, 1, 0));
   *rows = c->UnknownDim();
@@ -16,6 +16,19 @@ absl::Status BatchSize(InferenceContext* c, DimensionHandle* rows) {
     TF_RETURN_IF_ERROR(c->WithRankAtMost(feature, 2, &feature));
     TF_RETURN_IF_ERROR(c->Merge(*rows, c->Dim(feature, 0), rows));
   }
+  return absl::OkStatus();
+}
+
+// The outputs are logits, then any number of vectors with an id for each row.
+absl::Status LogitsAndIds(InferenceContext* c) {
+  DimensionHandle rows;
+  TF_RETURN_IF_ERROR(BatchSize(c, &rows));
+  int64_t dimension;
+  TF_RETURN_IF_ERROR(c->GetAttr("logits_dimension", &dimension));
+  // The kernel refuses a negative one.
+  c->set_output(0, c->Matrix(rows, dimension < 0 ? c->UnknownDim()
+                                                 : c->MakeDim(dimension)));
+  for (int i = 1; i < c->num_outputs(); ++i) c->set_output(i, c->Vector(rows));
   return absl::OkStatus();
 }
 
@@ -68,15 +81,21 @@ REGISTER_OP("Tfco>BoostedTreesPredict")
     .Output("logits: float")
     .Attr("num_bucketized_features: int >= 1")
     .Attr("logits_dimension: int")
+    .SetShapeFn(LogitsAndIds);
+
+REGISTER_OP("Tfco>BoostedTreesTrainingPredict")
+    .Input("tree_ensemble_handle: resource")
+    .Input("cached_tree_ids: int32")
+    .Input("cached_node_ids: int32")
+    .Input("bucketized_features: num_bucketized_features * int32")
+    .Output("partial_logits: float")
+    .Output("tree_ids: int32")
+    .Output("node_ids: int32")
+    .Attr("num_bucketized_features: int >= 1")
+    .Attr("logits_dimension: int")
     .SetShapeFn([](InferenceContext* c) {
-      DimensionHandle rows;
-      TF_RETURN_IF_ERROR(BatchSize(c, &rows));
-      int64_t dimension;
-      TF_RETURN_IF_ERROR(c->GetAttr("logits_dimension", &dimension));
-      // The kernel refuses a negative one.
-      c->set_output(0, c->Matrix(rows, dimension < 0 ? c->UnknownDim()
-                                                     : c->MakeDim(dimension)));
-      return absl::OkStatus();
+      TF_RETURN_IF_ERROR(InputsHaveRank(c, 1, 3, 1));
+      return LogitsAndIds(c);
     });
 
 REGISTER_OP("Tfco>BoostedTreesExampleDebugOutputs")

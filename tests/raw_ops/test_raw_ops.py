@@ -8,7 +8,7 @@ import tf_custom_ops as tfco
 
 
 def test_the_ops_on_offer():
-    assert len(dir(tfco.raw_ops)) == 10 + 8 + 2
+    assert len(dir(tfco.raw_ops)) == 29 + 2
     with pytest.raises(AttributeError, match="no op 'SketchUpdate'"):
         tfco.raw_ops.SketchUpdate  # noqa: B018
 

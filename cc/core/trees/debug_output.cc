@@ -2,46 +2,41 @@
 
 #include <vector>
 
-#include "cc/core/bytes.h"
-#include "cc/core/trees/wire.h"
+#include "cc/core/trees/schema.h"
 
 namespace tfco {
 
 Status AppendDebugOutput(const Forest& forest, Span<const Feature> features,
                          size_t row, std::string* output) {
-  // The packed contents of fields 1, 2 and 3.
-  std::string feature_ids, logits_path, leaf_node_ids;
+  proto::DebugOutput message;
   std::vector<const Node*> entered;
   float earlier_trees = 0;
-  for (size_t tree = 0; tree < forest.trees.size(); ++tree) {
-    const Node* const root = &forest.nodes[forest.trees[tree].root];
-    entered.assign(tree == 0 ? 1 : 0, root);
-    TFCO_RETURN_IF_ERROR(forest.Walk(
-        tree, features, row, [&](const Node& split, const Node& child) {
-          wire::AppendVarint(split.is_categorical() ? 0 : split.feature,
-                             &feature_ids);
+  for (size_t index = 0; index < forest.size(); ++index) {
+    const Tree& tree = forest[index];
+    const Node* leaf = &tree.root();
+    entered.assign(index == 0 ? 1 : 0, leaf);
+    TFCO_RETURN_IF_ERROR(tree.Walk(
+        features, row, &leaf, [&](const Node& split, const Node& child) {
+          message.feature_ids.push_back(split.is_categorical() ? 0
+                                                               : split.feature);
           entered.push_back(&child);
         }));
     float logit = earlier_trees;
     for (const Node* node : entered) {
-      const Span<const float> value = forest.value(*node);
+      const Span<const float> value = tree.weighted_value(*node);
       if (value.size() != 1) {
-        return Status::Invalid(forest.Describe(tree, *node),
-                               " needs one value in ",
+        return Status::Invalid(tree.Describe(*node), " needs one value in ",
                                node->is_leaf() ? "leaf" : "original_leaf",
-                               ", but has ", value.size());
+                               ", but has ", value.size(), " (row ", row, ")");
       }
       logit = value[0] + earlier_trees;
       // The bias is reported as it is: adding it to +0 would lose a -0.
-      ByteWriter(&logits_path).Write(node == root ? value[0] : logit);
+      message.logits_path.push_back(node == &tree.root() ? value[0] : logit);
     }
     earlier_trees = logit;
-    wire::AppendVarint(entered.empty() ? 0 : forest.id(tree, *entered.back()),
-                       &leaf_node_ids);
+    message.leaf_node_ids.push_back(tree.id(*leaf));
   }
-  if (!feature_ids.empty()) wire::AppendBytesField(1, feature_ids, output);
-  wire::AppendBytesField(2, logits_path, output);
-  wire::AppendBytesField(3, leaf_node_ids, output);
+  wire::Encode(message, output);
   return {};
 }
 

@@ -6,55 +6,62 @@
 namespace tfco {
 namespace {
 
-// Positions of the nodes that a root reaches: leaves, then splits.
-std::vector<uint32_t> ReachedNodes(const Forest& forest) {
-  std::vector<uint32_t> reached;
-  std::vector<bool> seen(forest.nodes.size());
-  for (const Tree& tree : forest.trees) reached.push_back(tree.root);
-  for (size_t i = 0; i < reached.size(); ++i) {
-    const Node& node = forest.nodes[reached[i]];
-    if (node.is_leaf()) continue;
-    for (const uint32_t child : node.children) {
-      if (!seen[child]) reached.push_back(child);
-      seen[child] = true;
+// For each tree and node id, the node's place in the tables, if it has one.
+std::vector<std::vector<int32_t>> NumberNodes(const Forest& forest,
+                                              int32_t* count) {
+  std::vector<std::vector<int32_t>> numbers(forest.size());
+  for (const bool leaves : {true, false}) {
+    for (size_t index = 0; index < forest.size(); ++index) {
+      const Tree& tree = forest[index];
+      numbers[index].resize(tree.nodes().size());
+      for (const Node& node : tree.nodes()) {
+        if (!node.is_reached || node.is_leaf() != leaves) continue;
+        numbers[index][tree.id(node)] = (*count)++;
+      }
     }
   }
-  std::stable_partition(reached.begin(), reached.end(), [&](uint32_t position) {
-    return forest.nodes[position].is_leaf();
-  });
-  return reached;
+  return numbers;
 }
 
 }  // namespace
 
 Status BuildNodeTables(const Forest& forest, size_t leaf_size,
                        NodeTables* tables) {
-  for (const size_t size : forest.leaf_sizes) {
-    if (size == leaf_size) continue;
-    return Status::Invalid("logits_dimension is ", leaf_size,
-                           ", but the ensemble has a leaf of size ", size);
+  int32_t count = 0;
+  const std::vector<std::vector<int32_t>> numbers = NumberNodes(forest, &count);
+  for (auto* table :
+       {&tables->features, &tables->dimensions, &tables->lowest_left,
+        &tables->highest_left, &tables->left, &tables->right}) {
+    table->resize(count);
   }
-  const std::vector<uint32_t> reached = ReachedNodes(forest);
-  std::vector<int32_t> numbers(forest.nodes.size());
-  for (size_t i = 0; i < reached.size(); ++i) numbers[reached[i]] = i;
-
-  for (const Tree& tree : forest.trees) {
-    tables->depth = std::max<int32_t>(tables->depth, tree.depth);
-    tables->roots.push_back(numbers[tree.root]);
-  }
-  for (const uint32_t position : reached) {
-    const Node& node = forest.nodes[position];
-    const bool is_leaf = node.is_leaf();
-    tables->features.push_back(is_leaf ? -1 : node.feature);
-    tables->dimensions.push_back(node.dimension);
-    tables->lowest_left.push_back(node.is_categorical()
-                                      ? node.operand
-                                      : std::numeric_limits<int32_t>::min());
-    tables->highest_left.push_back(node.operand);
-    tables->left.push_back(numbers[node.children[0]]);
-    tables->right.push_back(numbers[node.children[1]]);
-    if (!is_leaf) continue;
-    for (const float x : forest.value(node)) tables->leaf_values.push_back(x);
+  for (size_t index = 0; index < forest.size(); ++index) {
+    const Tree& tree = forest[index];
+    const auto number = [&](const Node& node) {
+      return numbers[index][tree.id(node)];
+    };
+    tables->depth = std::max<int32_t>(tables->depth, tree.depth());
+    tables->roots.push_back(number(tree.root()));
+    for (const Node& node : tree.nodes()) {
+      if (!node.is_reached) continue;
+      const int32_t i = number(node);
+      tables->features[i] = node.is_leaf() ? -1 : node.feature;
+      tables->dimensions[i] = node.dimension;
+      tables->lowest_left[i] = node.is_categorical()
+                                   ? node.operand
+                                   : std::numeric_limits<int32_t>::min();
+      tables->highest_left[i] = node.operand;
+      tables->left[i] = number(node.left());
+      tables->right[i] = number(node.right());
+      if (!node.is_leaf()) continue;
+      if (node.value_size != leaf_size) {
+        return Status::Invalid("logits_dimension is ", leaf_size,
+                               ", but the ensemble has a leaf of size ",
+                               node.value_size);
+      }
+      for (const float x : tree.weighted_value(node)) {
+        tables->leaf_values.push_back(x);
+      }
+    }
   }
   return {};
 }

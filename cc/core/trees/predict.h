@@ -3,7 +3,7 @@
 
 #include "cc/core/span.h"
 #include "cc/core/status.h"
-#include "cc/core/trees/ensemble.h"
+#include "cc/core/trees/forest.h"
 
 namespace tfco {
 
@@ -13,8 +13,8 @@ namespace tfco {
 //
 // Fails if a row meets a split that reads past `features`, or a leaf whose size
 // is not `dimension`. Ranges that are multiples of kBlockRows run fastest.
-Status Predict(const Ensemble& ensemble, Span<const Feature> features,
-               size_t begin, size_t end, size_t dimension, float* logits);
+Status Predict(const Forest& forest, Span<const Feature> features, size_t begin,
+               size_t end, size_t dimension, float* logits);
 
 }  // namespace tfco
 

@@ -2,8 +2,6 @@
 
 #include <algorithm>
 #include <limits>
-#include <map>
-#include <tuple>
 
 namespace tfco {
 namespace {
@@ -30,70 +28,59 @@ ByteColumn ColumnOf(const Node& split) {
   return {split.feature, split.dimension, base, base};
 }
 
-class Planner {
- public:
-  explicit Planner(const Forest& forest) : forest_(forest) {}
-
-  SweepPlan Plan() && {
-    plan_.trees.resize(forest_.trees.size());
-    for (size_t i = 0; i < forest_.trees.size(); ++i) {
-      const Tree& tree = forest_.trees[i];
-      if (!CanSweep(tree)) continue;
-      leaves_ = 0;
-      Append(forest_.nodes[tree.root], &plan_.trees[i]);
-    }
-    return std::move(plan_);
+// A child that two splits share would be planned twice, so it rules the tree
+// out: the plan must not outgrow the tree.
+bool CanSweep(const Tree& tree) {
+  std::vector<const Node*> reached = {&tree.root()};
+  for (size_t i = 0; i < reached.size(); ++i) {
+    if (reached.size() >= 2 * kMaxLeaves) return false;
+    const Node& node = *reached[i];
+    if (node.is_leaf()) continue;
+    reached.push_back(&node.left());
+    reached.push_back(&node.right());
   }
-
- private:
-  // A child that two splits share would be planned twice, so it rules the tree
-  // out: the plan must not outgrow the forest.
-  bool CanSweep(const Tree& tree) const {
-    if (plan_.columns.size() >= kMaxColumns) return false;
-    std::vector<uint32_t> reached = {tree.root};
-    for (size_t i = 0; i < reached.size(); ++i) {
-      if (reached.size() >= 2 * kMaxLeaves) return false;
-      const Node& node = forest_.nodes[reached[i]];
-      if (node.is_leaf()) continue;
-      for (const uint32_t child : node.children) reached.push_back(child);
-    }
-    std::sort(reached.begin(), reached.end());
-    return std::adjacent_find(reached.begin(), reached.end()) == reached.end();
-  }
-
-  void Append(const Node& node, SweptTree* tree) {
-    if (node.is_leaf()) {
-      for (const float x : forest_.value(node)) tree->leaf_values.push_back(x);
-      ++leaves_;
-      return;
-    }
-    const ByteColumn column = ColumnOf(node);
-    const size_t step = tree->steps.size();
-    tree->steps.push_back({PositionOf(column),
-                           FourTimes(node.operand - column.base - 128),
-                           FourTimes(leaves_), 0});
-    Append(forest_.nodes[node.children[0]], tree);
-    tree->steps[step].to_leaf = FourTimes(leaves_);
-    Append(forest_.nodes[node.children[1]], tree);
-  }
-
-  uint32_t PositionOf(const ByteColumn& column) {
-    const auto [entry, is_new] = positions_.try_emplace(
-        {column.feature, column.dimension, column.floor, column.base},
-        plan_.columns.size());
-    if (is_new) plan_.columns.push_back(column);
-    return entry->second;
-  }
-
-  const Forest& forest_;
-  SweepPlan plan_;
-  std::map<std::tuple<uint32_t, uint32_t, int32_t, int32_t>, uint32_t>
-      positions_;
-  size_t leaves_ = 0;  // Of the current tree, so far.
-};
+  std::sort(reached.begin(), reached.end());
+  return std::adjacent_find(reached.begin(), reached.end()) == reached.end();
+}
 
 }  // namespace
 
-SweepPlan PlanSweep(const Forest& forest) { return Planner(forest).Plan(); }
+SweptTree SweepPlanner::Plan(const Tree& tree) {
+  SweptTree swept;
+  if (tree.depth() > 0 && columns_.size() < kMaxColumns && CanSweep(tree)) {
+    Append(tree, tree.root(), &swept);
+  }
+  return swept;
+}
+
+void SweepPlanner::Append(const Tree& tree, const Node& node,
+                          SweptTree* swept) {
+  if (node.is_leaf()) {
+    for (const float x : tree.weighted_value(node)) {
+      swept->leaf_values.push_back(x);
+    }
+    swept->leaf_ids.push_back(tree.id(node));
+    return;
+  }
+  const ByteColumn column = ColumnOf(node);
+  const size_t step = swept->steps.size();
+  swept->steps.push_back({PositionOf(column),
+                          FourTimes(node.operand - column.base - 128),
+                          FourTimes(swept->leaf_ids.size()), 0});
+  Append(tree, node.left(), swept);
+  swept->steps[step].to_leaf = FourTimes(swept->leaf_ids.size());
+  Append(tree, node.right(), swept);
+}
+
+uint32_t SweepPlanner::PositionOf(const ByteColumn& column) {
+  const std::tuple key(column.feature, column.dimension, column.floor,
+                       column.base);
+  if (const auto known = positions_.find(key); known != positions_.end()) {
+    return known->second;
+  }
+  // In this order, a failed allocation leaves no position without its column.
+  columns_.push_back(column);
+  return positions_[key] = columns_.size() - 1;
+}
 
 }  // namespace tfco

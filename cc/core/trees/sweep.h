@@ -12,10 +12,13 @@
 #define TFCO_CC_CORE_TREES_SWEEP_H_
 
 #include <cstdint>
+#include <map>
+#include <tuple>
 #include <vector>
 
 #include "cc/core/isa.h"
-#include "cc/core/trees/forest.h"
+#include "cc/core/trees/shared_list.h"
+#include "cc/core/trees/tree.h"
 
 namespace tfco {
 
@@ -45,16 +48,26 @@ struct SweepStep {
 };
 
 struct SweptTree {
-  std::vector<SweepStep> steps;  // Empty if the tree is left to the walk.
-  std::vector<float> leaf_values;
+  std::vector<SweepStep> steps;    // Empty if the tree is left to the walk.
+  std::vector<float> leaf_values;  // Weighted.
+  std::vector<uint32_t> leaf_ids;
 };
 
-struct SweepPlan {
-  std::vector<ByteColumn> columns;
-  std::vector<SweptTree> trees;  // One for each tree of the forest.
-};
+// Plans trees one at a time. They share one list of columns, which only grows.
+class SweepPlanner {
+ public:
+  SweptTree Plan(const Tree& tree);
 
-SweepPlan PlanSweep(const Forest& forest);
+  const AppendOnlyList<ByteColumn>& columns() const { return columns_; }
+
+ private:
+  void Append(const Tree& tree, const Node& node, SweptTree* swept);
+  uint32_t PositionOf(const ByteColumn& column);
+
+  AppendOnlyList<ByteColumn> columns_;
+  std::map<std::tuple<uint32_t, uint32_t, int32_t, int32_t>, uint32_t>
+      positions_;
+};
 
 #if TFCO_HAS_AVX2
 // Fills one block for each column from `rows` <= kBlockRows rows at `first`.

@@ -1,7 +1,5 @@
 #include "cc/core/trees/wire.h"
 
-#include <cstring>
-
 namespace tfco::wire {
 namespace {
 
@@ -16,6 +14,8 @@ enum WireType {
 
 // Protobuf's own limit on nesting.
 constexpr int kMaxGroupDepth = 100;
+
+uint32_t EndOfGroup(uint32_t tag) { return tag - kStartGroup + kEndGroup; }
 
 bool TakeBytes(std::string_view* input, uint64_t size,
                std::string_view* bytes) {
@@ -43,15 +43,17 @@ bool TakeContent(std::string_view* input, int depth, Field* field) {
       return TakeVarint(input, &field->integer) &&
              TakeBytes(input, field->integer, &field->bytes);
     case kFixed32:
-      if (!TakeBytes(input, 4, &field->bytes)) return false;
-      std::memcpy(&field->integer, field->bytes.data(), 4);
-      return true;
-    case kStartGroup:
-      for (Field inner; depth < kMaxGroupDepth && TakeTag(input, &inner.tag);) {
-        if (inner.tag == field->tag - kStartGroup + kEndGroup) return true;
+      return TakeBytes(input, 4, &field->bytes);
+    case kStartGroup: {
+      const char* const start = input->data();
+      for (Field inner; depth < kMaxGroupDepth;) {
+        field->bytes = std::string_view(start, input->data() - start);
+        if (!TakeTag(input, &inner.tag)) break;
+        if (inner.tag == EndOfGroup(field->tag)) return true;
         if (!TakeContent(input, depth + 1, &inner)) break;
       }
       return false;
+    }
     default:
       return false;
   }
@@ -74,14 +76,6 @@ bool TakeField(std::string_view* input, Field* field) {
   return TakeTag(input, &field->tag) && TakeContent(input, 0, field);
 }
 
-bool CollectFloats(const Field& field, uint32_t number,
-                   std::vector<float>* floats) {
-  if (field.tag != Fixed32(number) && field.tag != Bytes(number)) return true;
-  ByteReader reader(field.bytes);
-  for (float value; reader.Read(&value);) floats->push_back(value);
-  return reader.remaining() == 0;
-}
-
 void AppendVarint(uint64_t value, std::string* output) {
   for (; value >= 0x80; value >>= 7) {
     output->push_back(static_cast<char>(value | 0x80));
@@ -94,6 +88,22 @@ void AppendBytesField(uint32_t number, std::string_view bytes,
   AppendVarint(Bytes(number), output);
   AppendVarint(bytes.size(), output);
   output->append(bytes);
+}
+
+void AppendField(const Field& field, std::string* output) {
+  AppendVarint(field.tag, output);
+  switch (field.tag & 7) {
+    case kVarint:
+      return AppendVarint(field.integer, output);
+    case kStartGroup: {
+      std::string_view rest = field.bytes;
+      for (Field inner; TakeField(&rest, &inner);) AppendField(inner, output);
+      return AppendVarint(EndOfGroup(field.tag), output);
+    }
+    case kBytes:
+      AppendVarint(field.bytes.size(), output);
+  }
+  output->append(field.bytes);
 }
 
 }  // namespace tfco::wire

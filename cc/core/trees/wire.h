@@ -7,9 +7,6 @@
 #include <cstdint>
 #include <string>
 #include <string_view>
-#include <vector>
-
-#include "cc/core/bytes.h"
 
 namespace tfco::wire {
 
@@ -20,15 +17,12 @@ constexpr uint32_t Fixed32(uint32_t number) { return number << 3 | 5; }
 
 struct Field {
   uint32_t tag = 0;
-  uint64_t integer = 0;    // Of a Varint or Fixed32 field.
-  std::string_view bytes;  // Of a Bytes field.
-
-  int32_t int32() const { return static_cast<int32_t>(integer); }
-  float real() const { return BitCast<float>(int32()); }
+  uint64_t integer = 0;    // Of a Varint field.
+  std::string_view bytes;  // Of any but a Varint field.
 };
 
 // These read untrusted bytes from the front of `input`, and return false if
-// they are malformed. A group is skipped whole, as a field with no content.
+// they are malformed. A group is taken whole, with its fields as `bytes`.
 [[nodiscard]] bool TakeVarint(std::string_view* input, uint64_t* value);
 [[nodiscard]] bool TakeField(std::string_view* input, Field* field);
 
@@ -42,14 +36,12 @@ template <typename Visit>
   return true;
 }
 
-// Appends what `field` holds if it belongs to the repeated float `number`,
-// packed or not. Returns false if it is malformed.
-[[nodiscard]] bool CollectFloats(const Field& field, uint32_t number,
-                                 std::vector<float>* floats);
-
 void AppendVarint(uint64_t value, std::string* output);
 void AppendBytesField(uint32_t number, std::string_view bytes,
                       std::string* output);
+
+// Appends a field that TakeField gave, with every varint in its shortest form.
+void AppendField(const Field& field, std::string* output);
 
 }  // namespace tfco::wire
 

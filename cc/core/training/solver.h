@@ -1,0 +1,46 @@
+#ifndef TFCO_CC_CORE_TRAINING_SOLVER_H_
+#define TFCO_CC_CORE_TRAINING_SOLVER_H_
+
+#include <cstddef>
+#include <vector>
+
+namespace tfco {
+
+// Solves A x = b by Householder QR with column pivoting (Golub and Van Loan,
+// Matrix Computations, section 5.4), rounding at every step as TensorFlow 2.8.4
+// does. Where A is singular, the unknowns past its rank are 0.
+class Solver {
+ public:
+  explicit Solver(size_t size);
+
+  // A, column by column. Solve overwrites it, so fill it before each call.
+  float* matrix() { return matrix_.data(); }
+
+  void Solve(const float* b, float* x);
+
+ private:
+  // The norm of what is left of a column: as updated from step to step, and as
+  // last computed in full.
+  struct Column {
+    float norm;
+    float computed_norm;
+    size_t origin;
+  };
+
+  float* column(size_t j) { return &matrix_[j * size_]; }
+
+  // Makes A upper triangular, applies the same steps to b, and gives the rank.
+  size_t Factor();
+  void Reflect(size_t k);
+  void UpdateNorms(size_t k);
+  void Substitute(size_t rank);
+
+  size_t size_;
+  std::vector<float> matrix_;
+  std::vector<float> b_;
+  std::vector<Column> columns_;
+};
+
+}  // namespace tfco
+
+#endif  // TFCO_CC_CORE_TRAINING_SOLVER_H_

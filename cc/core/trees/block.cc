@@ -1,0 +1,140 @@
+#include "cc/core/trees/block.h"
+
+#include <algorithm>
+#include <numeric>
+#include <type_traits>
+
+#include "cc/core/isa.h"
+
+namespace tfco {
+namespace {
+
+// Adds the values at `leaf_of(i, dimension)` to the logits of each row i.
+template <typename LeafOf>
+void AddLeaves(size_t rows, size_t dimension, float* all_logits,
+               const LeafOf& leaf_of) {
+  const auto add = [&](auto dimension) {
+    float* __restrict logits = all_logits;
+    for (size_t i = 0; i < rows; ++i, logits += dimension) {
+      const float* leaf = leaf_of(i, dimension);
+      for (size_t j = 0; j < dimension; ++j) logits[j] += leaf[j];
+    }
+  };
+  // A loop over a few logits costs several times its additions.
+  switch (dimension) {
+    case 1:
+      return add(std::integral_constant<size_t, 1>());
+    case 2:
+      return add(std::integral_constant<size_t, 2>());
+    case 3:
+      return add(std::integral_constant<size_t, 3>());
+    case 4:
+      return add(std::integral_constant<size_t, 4>());
+    default:
+      return add(dimension);
+  }
+}
+
+// Takes the walks whose numbers are in `walking` to their leaves, at most
+// `depth` levels down. The walk at `nodes[i]` is that of the row `row_of(i)`.
+// All go one level at a time, so that their loads overlap. Those that have
+// arrived drop out every few levels: a deep branch costs only the walks that
+// enter it.
+template <typename RowOf>
+void WalkInStep(Span<const Feature> features, uint32_t depth,
+                Span<uint32_t> walking, const Node** nodes, RowOf row_of) {
+  constexpr uint32_t kLevelsBetweenDrops = 4;
+  for (uint32_t level = 1; level <= depth && !walking.empty(); ++level) {
+    for (const uint32_t i : walking) {
+      const Node& node = *nodes[i];
+      nodes[i] =
+          node.Next(features[node.feature].at(row_of(i), node.dimension));
+    }
+    if (level % kLevelsBetweenDrops != 0) continue;
+    const uint32_t* const end =
+        std::remove_if(walking.begin(), walking.end(),
+                       [&](uint32_t i) { return nodes[i]->is_leaf(); });
+    walking = walking.subspan(0, end - walking.begin());
+  }
+}
+
+}  // namespace
+
+void Block::AddTree(size_t index, float* logits) {
+  const SweptTree& swept = forest_.swept(index);
+  if (uint8_t leaves[kBlockRows]; Sweep(swept, leaves)) {
+    const float* const values = swept.leaf_values.data();
+    return AddLeaves(rows_, dimension_, logits, [&](size_t i, size_t size) {
+      return values + leaves[i] * size;
+    });
+  }
+  const Tree& tree = forest_[index];
+  const Node* leaves[kBlockRows];
+  Walk(tree, leaves);
+  AddLeaves(rows_, dimension_, logits, [&](size_t i, size_t) {
+    return tree.weighted_value(*leaves[i]).data();
+  });
+}
+
+void Block::FindLeaves(size_t index, uint32_t* ids) {
+  const SweptTree& swept = forest_.swept(index);
+  if (uint8_t leaves[kBlockRows]; Sweep(swept, leaves)) {
+    for (size_t i = 0; i < rows_; ++i) ids[i] = swept.leaf_ids[leaves[i]];
+    return;
+  }
+  const Tree& tree = forest_[index];
+  const Node* leaves[kBlockRows];
+  Walk(tree, leaves);
+  for (size_t i = 0; i < rows_; ++i) ids[i] = tree.id(*leaves[i]);
+}
+
+bool Block::Sweep([[maybe_unused]] const SweptTree& tree,
+                  [[maybe_unused]] uint8_t* leaves) {
+#if TFCO_HAS_AVX2
+  if (ActiveIsa() >= Isa::kAvx2 && !tree.steps.empty()) {
+    if (bytes_.empty()) {
+      bytes_.resize(forest_.columns().size());
+      NarrowAvx2(forest_.columns(), features_, first_, rows_, bytes_.data());
+    }
+    SweepAvx2(tree.steps, bytes_.data(), leaves);
+    return true;
+  }
+#endif
+  return false;
+}
+
+// The rows of a block walk one tree together.
+void Block::Walk(const Tree& tree, const Node** leaves) const {
+  uint32_t walking[kBlockRows];
+  std::iota(walking, walking + rows_, 0);
+  std::fill_n(leaves, rows_, &tree.root());
+  WalkInStep(features_, tree.depth(), {walking, rows_}, leaves,
+             [first = first_](uint32_t i) { return first + i; });
+}
+
+// One row walks many trees together.
+void AddTreesToRow(const Forest& forest, Span<const Feature> features,
+                   size_t row, float* logits) {
+  for (size_t first = 0; first < forest.size(); first += kBlockRows) {
+    const size_t count = std::min(kBlockRows, forest.size() - first);
+    const Tree* trees[kBlockRows];
+    const Node* leaves[kBlockRows];
+    uint32_t walking[kBlockRows], walks = 0, depth = 0;
+    for (size_t i = 0; i < count; ++i) {
+      const Tree& tree = forest[first + i];
+      trees[i] = &tree;
+      leaves[i] = &tree.root();
+      // A lone leaf has no feature that it could read.
+      if (tree.depth() > 0) walking[walks++] = i;
+      depth = std::max(depth, tree.depth());
+    }
+    WalkInStep(features, depth, {walking, walks}, leaves,
+               [row](uint32_t) { return row; });
+    for (size_t i = 0; i < count; ++i) {
+      float* logit = logits;
+      for (const float x : trees[i]->weighted_value(*leaves[i])) *logit++ += x;
+    }
+  }
+}
+
+}  // namespace tfco

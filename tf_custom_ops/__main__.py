@@ -1,11 +1,12 @@
 """Checks and converts SavedModels of TensorFlow 2.8 and older."""
 
 import argparse
+import dataclasses
+import json
 import signal
 import sys
 import warnings
 from collections.abc import Sequence
-from pathlib import Path
 
 import tensorflow as tf
 
@@ -15,21 +16,30 @@ from tf_custom_ops.saved_model._check import check
 
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="python -m tf_custom_ops", description=__doc__)
+    options = argparse.ArgumentParser(add_help=False)
+    options.add_argument(
+        "--tags",
+        type=lambda text: text.split(","),
+        help="take only the graph with these tags, such as serve or serve,gpu (default: all)",
+    )
+    options.add_argument("--json", action="store_true", help="print the report as a JSON object")
     commands = parser.add_subparsers(dest="command", required=True)
     command = commands.add_parser(
         "check",
+        parents=[options],
         help="say which ops a model needs and whether it loads",
-        epilog="Exit status: 0 if every op has a kernel and the model loads, 1 if not, "
-        "2 if files are missing or damaged.",
+        epilog="Exit status: 0 if every op has a kernel and the model loads with its trees, "
+        "1 if not, 2 if files are missing or damaged.",
     )
-    command.add_argument("model", metavar="MODEL_DIR", type=Path)
+    command.add_argument("model", metavar="MODEL_DIR", help="a path or a URL")
     command = commands.add_parser(
         "convert",
+        parents=[options],
         help="write a copy of a model that needs no plugin",
         epilog="Exit status: 0 if DST was written, 2 if not.",
     )
-    command.add_argument("src", metavar="SRC", type=Path, help="the model; it is only read")
-    command.add_argument("dst", metavar="DST", type=Path, help="a folder that does not exist yet")
+    command.add_argument("src", metavar="SRC", help="the model's path or URL; it is only read")
+    command.add_argument("dst", metavar="DST", help="a folder that does not exist yet")
     return parser
 
 
@@ -37,13 +47,20 @@ def _run(command_line: Sequence[str]) -> int:
     arguments = _parser().parse_args(command_line)
     try:
         if arguments.command == "check":
-            return 0 if check(arguments.model) else 1
-        conversion = saved_model.convert(arguments.src, arguments.dst)
+            report = check(arguments.model, arguments.tags)
+            status, text, fields = 0 if report.ok else 1, str(report), dataclasses.asdict(report)
+        else:
+            conversion = saved_model.convert(arguments.src, arguments.dst, arguments.tags)
+            status, text = 0, f"Wrote {arguments.dst}.\n{conversion}"
+            fields = {"ok": True, "dst": arguments.dst, **dataclasses.asdict(conversion)}
     except (OSError, ValueError) as error:
         print(f"error: {error}", file=sys.stderr)
-        return 2
-    print(f"Wrote {arguments.dst}.", conversion, sep="\n")
-    return 0
+        status, text, fields = 2, "", {"ok": False, "error": str(error)}
+    if arguments.json:
+        print(json.dumps(fields, ensure_ascii=False, indent=2))
+    elif text:
+        print(text)
+    return status
 
 
 if __name__ == "__main__":

@@ -11,12 +11,14 @@ from tensorflow.python.framework.op_def_registry import get as op_def
 from tensorflow.python.keras import metrics as keras_2_metrics
 from tensorflow.python.keras.utils import losses_utils as keras_2_losses
 from tensorflow.python.saved_model import path_helpers
+from tensorflow.python.saved_model.loader_impl import get_asset_tensors
 
 __all__ = [
     "StructuredFunctionWrapper",
     "UnaryDataset",
     "checkpoint",
     "data_nest",
+    "get_asset_tensors",
     "graph_view",
     "has_kernel",
     "keras_2_losses",

@@ -290,8 +290,8 @@ def test_command_reports_repairs_and_differences(tmp_path, capsys):
     old.assert_outputs("binary", old.call(tf.saved_model.load(str(result)), inputs))
 
 
-def test_command_fails_on_a_training_op(tmp_path, capsys):
-    source = old.edited(tmp_path / "source", old.with_training_op)
+def test_command_fails_on_an_op_that_nobody_supplies(tmp_path, capsys):
+    source = old.edited(tmp_path / "source", old.with_foreign_op)
     assert _run(["convert", str(source), str(tmp_path / "result")]) == 2
-    assert capsys.readouterr().err == "error: cannot rewrite BoostedTreesCenterBias\n"
+    assert capsys.readouterr() == ("", "error: cannot rewrite SomeoneElsesOp\n")
     assert list(tmp_path.iterdir()) == [source]

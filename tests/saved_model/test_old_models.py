@@ -6,6 +6,7 @@ import shutil
 import numpy as np
 import pytest
 import tensorflow as tf
+from support import ROOT
 from support import old_models as old
 from tensorflow.core.framework.variable_pb2 import VariableDef
 
@@ -21,7 +22,8 @@ def test_every_loader_gives_the_outputs_of_2_8_4(name):
     old.assert_outputs(name, old.call(tfco.saved_model.load(folder), inputs))
     if name != "stale_collection":
         old.assert_outputs(name, old.run_in_session(folder, inputs))
-    if name not in ("stale_collection", "keyword_input"):
+    # For a model that needs no repair ours has just called this one, which is slow on large graphs.
+    if name not in ("stale_collection", "keyword_input", "taxi_serving", "taxi_transform"):
         old.assert_outputs(name, old.call(tf.saved_model.load(str(folder)), inputs))
 
 
@@ -147,13 +149,9 @@ def test_check_says_when_only_our_loader_will_do(tmp_path, capsys):
 
 
 def test_check_fails_for_ops_that_nobody_supplies(tmp_path, capsys):
-    def edit(model):
-        old.with_training_op(model)
-        model.meta_graphs[0].graph_def.node.add(name="other", op="SomeoneElsesOp")
-
-    status, report, _ = check(old.edited(tmp_path, edit), capsys)
+    status, report, _ = check(old.edited(tmp_path, old.with_foreign_op), capsys)
     assert status == 1
-    assert "cannot run:\n  BoostedTreesCenterBias\n  SomeoneElsesOp\n" in report
+    assert "cannot run:\n  SomeoneElsesOp\n" in report
     assert "does not load: " in report
 
 
@@ -188,3 +186,11 @@ def test_missing_or_damaged_files_get_one_line(tmp_path, capfd, words):
 def test_folder_above_the_model_gets_a_hint():
     with pytest.raises(FileNotFoundError, match=r"did you mean .*binary/model\?"):
         tfco.saved_model.load(old.BINARY.parent)
+
+
+def test_training_folder_points_to_the_estimator(capsys):
+    model_dir = ROOT / "tests" / "estimator" / "recorded" / "resumed"
+    status, _, error = check(model_dir, capsys)
+    assert status == 2 and "model_dir" in error and "tfco.estimator" in error
+    with pytest.raises(FileNotFoundError, match=r"tfco\.estimator"):
+        tfco.saved_model.load(model_dir)

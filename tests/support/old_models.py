@@ -17,6 +17,7 @@ _FOLDERS = [FIXTURES / "models", *filter(None, [os.environ.get("TFCO_MODELS")])]
 MODELS = {file.parent.name: file.parent for f in _FOLDERS for file in Path(f).glob("*/inputs.npz")}
 NAMES = sorted(MODELS)
 BINARY = MODELS["binary"] / "model"
+ALL_MODES = FIXTURES / "all_modes"
 
 
 def arrays(name, kind):
@@ -38,9 +39,9 @@ def call(loaded, inputs):
     return {key: x.numpy() for key, x in _main_signature(loaded.signatures)(**tensors).items()}
 
 
-def run_in_session(folder, inputs):
+def run_in_session(folder, inputs, tags=("serve",)):
     with tf.compat.v1.Session(graph=tf.Graph()) as session:
-        meta_graph = tf.compat.v1.saved_model.load(session, ["serve"], str(folder))
+        meta_graph = tf.compat.v1.saved_model.load(session, tags, str(folder))
         signature = _main_signature(meta_graph.signature_def)
         return session.run(
             {key: info.name for key, info in signature.outputs.items()},
@@ -88,10 +89,21 @@ def with_stale_collection(model):
     model.meta_graphs[0].collection_def["saveable_objects"].node_list.value.append("gone/")
 
 
-def with_training_op(model):
-    model.meta_graphs[0].graph_def.node.add(
-        name="training", op="BoostedTreesCenterBias", input=["boosted_trees", "x", "x", "x", "x"]
-    )
+def with_foreign_op(model):
+    model.meta_graphs[0].graph_def.node.add(name="other", op="SomeoneElsesOp")
+
+
+def save_graph(folder, build, tags=("serve",)):
+    """Saves a TensorFlow 1 model with no init op. `build()` returns its inputs and outputs."""
+    v1 = tf.compat.v1
+    with tf.Graph().as_default(), v1.Session() as session:
+        signature = v1.saved_model.predict_signature_def(*build())
+        session.run(v1.global_variables_initializer())
+        builder = v1.saved_model.Builder(str(folder))
+        assets = v1.get_collection(v1.GraphKeys.ASSET_FILEPATHS)
+        builder.add_meta_graph_and_variables(session, tags, {"predict": signature}, assets)
+        builder.save()
+    return folder
 
 
 def snapshot(folder):

@@ -1,55 +1,83 @@
 """Says what a SavedModel needs, and whether it loads."""
 
-from pathlib import Path
+import dataclasses
+import warnings
 
 import tensorflow as tf
 from tensorflow.core.protobuf.meta_graph_pb2 import MetaGraphDef
 
 from tf_custom_ops import _tf_private
-from tf_custom_ops.saved_model import _files, _graph, _repair
+from tf_custom_ops.saved_model import _files, _folders, _graph, _repair, _resources
 from tf_custom_ops.saved_model._load import load
 
 
-def check(folder: Path) -> bool:
-    """Prints a report. Returns whether every op has a kernel and every graph loads.
+@dataclasses.dataclass(frozen=True)
+class GraphReport:
+    """The fields of both reports are the keys of `check --json`."""
 
-    Raises FileNotFoundError or ValueError, before printing, if files are missing or damaged.
-    """
-    model = _files.read_model(folder)
+    tags: list[str]
+    load_error: str | None
+    stock_loader_faults: list[str]
+    lost: list[str]
+
+    def describe(self, needs_plugin: bool) -> str:
+        subject = f"The model (tags: {', '.join(self.tags)})"
+        if self.lost:
+            return f"{subject} cannot predict: {_resources.explain_loss(self.lost)}"
+        if self.load_error is not None:
+            return f"{subject} does not load: {self.load_error}"
+        if self.stock_loader_faults:
+            faults = _list("tf.saved_model.load cannot open it:", self.stock_loader_faults)
+            return f"{subject} loads with tf_custom_ops.saved_model.load.\n{faults}"
+        return f"{subject} loads{' after `import tf_custom_ops`' if needs_plugin else ''}."
+
+
+@dataclasses.dataclass(frozen=True)
+class Report:
+    """`ok` tells whether every op has a kernel, and every graph loads and has its trees."""
+
+    ok: bool
+    tensorflow: str
+    supplied_ops: list[str]
+    missing_ops: list[str]
+    graphs: list[GraphReport]
+
+    def __str__(self) -> str:
+        lacking = len(self.supplied_ops) + len(self.missing_ops)
+        parts = [
+            f"TensorFlow {self.tensorflow} lacks {lacking or 'none'} of the model's ops.",
+            _list("tf_custom_ops supplies these:", self.supplied_ops),
+            _list("tf_custom_ops does not supply these, which cannot run:", self.missing_ops),
+            *(graph.describe(bool(self.supplied_ops)) for graph in self.graphs),
+            _files.advice_on_tags([graph.tags for graph in self.graphs]),
+        ]
+        return "\n".join(filter(None, parts))
+
+
+def check(path: _folders.AnyPath, tags: _files.Tags = None) -> Report:
+    """Raises OSError or ValueError if files are missing or damaged, or `tags` select no graph."""
+    folder = _folders.locate(path)
+    model = _files.read_model(folder, tags)
     _files.verify_checkpoint(model, folder)
     ops = set().union(*(_graph.op_names(graph.graph_def) for graph in model.meta_graphs))
     lacking = set(filter(_graph.stock_lacks, ops))
     supplied = set(filter(_tf_private.has_kernel, lacking))
-    print(f"TensorFlow {tf.__version__} lacks {len(lacking) or 'none'} of the model's ops.")
-    _print_ops("tf_custom_ops supplies these:", supplied)
-    _print_ops("tf_custom_ops does not supply these, which cannot run:", lacking - supplied)
-    loads = [_check_loading(folder, graph, bool(supplied)) for graph in model.meta_graphs]
-    return all(loads) and lacking == supplied
+    graphs = [_check_graph(folder, graph) for graph in model.meta_graphs]
+    ok = lacking == supplied and all(g.load_error is None and not g.lost for g in graphs)
+    return Report(ok, tf.__version__, sorted(supplied), sorted(lacking - supplied), graphs)
 
 
-def _print_ops(heading: str, ops: set[str]) -> None:
-    if ops:
-        print(heading, *sorted(ops), sep="\n  ")
+def _list(heading: str, items: list[str]) -> str:
+    return "\n  ".join([heading, *items]) if items else ""
 
 
-def _check_loading(folder: Path, meta_graph: MetaGraphDef, needs_plugin: bool) -> bool:
+def _check_graph(folder: str, meta_graph: MetaGraphDef) -> GraphReport:
     tags = list(meta_graph.meta_info_def.tags)
-    subject = f"The model (tags: {', '.join(tags)})"
     try:
-        load(folder, tags)
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            load(folder, tags)
     except Exception as error:  # A loader may raise anything, and each is an answer.
-        print(f"{subject} does not load: {_files.summarize(error)}")
-        return False
-    faults = [
-        f"the input {name!r} cannot be a Python parameter"
-        for name in _repair.rename_inputs(meta_graph)
-    ] + [
-        f"the collection {name!r} names a missing node"
-        for name in _repair.drop_stale_entries(meta_graph)
-    ]
-    if faults:
-        print(f"{subject} loads with tf_custom_ops.saved_model.load.")
-        print("tf.saved_model.load cannot open it:", *faults, sep="\n  ")
-    else:
-        print(f"{subject} loads{' after `import tf_custom_ops`' if needs_plugin else ''}.")
-    return True
+        return GraphReport(tags, _files.summarize(error), [], [])
+    lost = _resources.find_lost(meta_graph)
+    return GraphReport(tags, None, _repair.repair(meta_graph).faults(), lost)

@@ -2,27 +2,42 @@
 
 import numpy as np
 import tensorflow as tf
-from tensorflow.core.protobuf.meta_graph_pb2 import SignatureDef
+from tensorflow.core.framework.variable_pb2 import VariableDef
+from tensorflow.core.protobuf.meta_graph_pb2 import MetaGraphDef, SignatureDef
 
 from tf_custom_ops.saved_model import _files, _graph
 from tf_custom_ops.saved_model._samples import Sampler
 
 # Absolute up to 1, relative above.
 _TOLERANCE = 1e-5
+_UNSTEADY = "its outputs change from call to call"
 
 
 class NotComparable(Exception):
     """The source gives nothing to compare with. The message says why."""
 
 
+def steady_outputs(meta_graph: MetaGraphDef, signature: SignatureDef) -> list[str]:
+    """Leaves out running metrics, whose reads and updates come in no fixed order."""
+    names = _graph.output_names(signature)
+    if "metric_variables" not in meta_graph.collection_def:
+        return names
+    collection = meta_graph.collection_def["metric_variables"]
+    variables = [VariableDef.FromString(x).variable_name for x in collection.bytes_list.value]
+    state = {(0, _graph.node_name(x)) for x in (*variables, *collection.node_list.value)}
+    return [x for x in names if state.isdisjoint(_graph.needed_for(meta_graph.graph_def, [x]))]
+
+
 def largest_difference(
     source: tf.compat.v1.Session,
     result: tf.compat.v1.Session,
     signature: SignatureDef,
+    names: list[str],
     sampler: Sampler,
 ) -> float:
-    """Raises NotComparable, or ValueError if the two disagree."""
-    names = _graph.output_names(signature)
+    """Compares the outputs `names`. Raises NotComparable, or ValueError if the two disagree."""
+    if signature.outputs and not names:
+        raise NotComparable(_UNSTEADY)
     refusal = ""
     try:
         attempts = list(sampler.attempts(signature))
@@ -35,7 +50,7 @@ def largest_difference(
             refusal = _files.summarize(error)
             continue
         if any(_differences(a, b).any() for a, b in zip(expected, again, strict=True)):
-            raise NotComparable("its outputs change from call to call")
+            raise NotComparable(_UNSTEADY)
         outputs = zip(names, expected, result.run(names, feeds), strict=True)
         return max((_checked_difference(*output) for output in outputs), default=0.0)
     raise NotComparable(f"the source refuses generated inputs ({refusal})")

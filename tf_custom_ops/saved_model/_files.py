@@ -1,58 +1,103 @@
 """Reads and writes the files of a SavedModel, and says in one line what is wrong with them."""
 
+import contextlib
 import itertools
-import os
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import tensorflow as tf
 from google.protobuf import message, text_format
 from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
-AnyPath = str | bytes | os.PathLike[str]
+from tf_custom_ops.saved_model import _folders
+from tf_custom_ops.saved_model._folders import join
+
+Tags = str | Iterable[str] | None
+BINARY_FILE, TEXT_FILE = "saved_model.pb", "saved_model.pbtxt"
 
 
-def as_path(path: AnyPath) -> Path:
-    return Path(os.fsdecode(path))
+def read_model(folder: str, tags: Tags = None) -> SavedModel:
+    """Returns the model with the one graph that has `tags`, or with all if they are None.
 
-
-def read_model(folder: Path) -> SavedModel:
-    """Raises FileNotFoundError if `folder` holds no model, and ValueError if it is damaged."""
-    if not folder.is_dir():
+    Raises FileNotFoundError if `folder` holds no model, and ValueError if it is damaged or has no
+    such graph.
+    """
+    if not _folders.is_folder(folder):
         raise FileNotFoundError(f"{folder} is not a folder")
-    binary, text = folder / "saved_model.pb", folder / "saved_model.pbtxt"
-    file = binary if binary.exists() else text
-    if not file.exists():
-        inside = max(folder.glob("*/saved_model.pb"), default=None)
-        hint = f"; did you mean {inside.parent}?" if inside else ""
-        raise FileNotFoundError(f"{folder} holds no saved_model.pb{hint}")
-    model = SavedModel()
+    names = _folders.entries(folder)
+    if BINARY_FILE not in names and TEXT_FILE not in names:
+        raise FileNotFoundError(f"{folder} holds no {BINARY_FILE}{_hint(folder, names)}")
+    file = join(folder, BINARY_FILE if BINARY_FILE in names else TEXT_FILE)
+    with _folders.os_errors(), tf.io.gfile.GFile(file, "rb") as stream:
+        content = stream.read()
     try:
-        if file == binary:
-            model.ParseFromString(file.read_bytes())
+        if BINARY_FILE in names:
+            model = SavedModel.FromString(content)
         else:
-            text_format.Parse(file.read_bytes(), model)
+            model = text_format.Parse(content, SavedModel())
     except (message.DecodeError, text_format.ParseError, UnicodeError):
         raise ValueError(f"{file} is damaged: it does not parse as a SavedModel") from None
     if not model.meta_graphs:
         raise ValueError(f"{file} is damaged: it holds no graph")
+    if tags is not None:
+        _keep_graph(model, [tags] if isinstance(tags, str) else list(tags))
     return model
 
 
+def _hint(folder: str, names: list[str]) -> str:
+    """Says what the folder seems to be instead."""
+    if "checkpoint" in names or any(name.startswith("model.ckpt") for name in names):
+        return (
+            ", but checkpoints. If it is the model_dir of a BoostedTrees estimator, open it with "
+            "tfco.estimator, whose export_saved_model writes a SavedModel"
+        )
+    for inside in (join(folder, name) for name in reversed(names)):
+        with contextlib.suppress(tf.errors.OpError):
+            if tf.io.gfile.exists(join(inside, BINARY_FILE)):
+                return f"; did you mean {inside}?"
+    return ""
+
+
+def tags_of(model: SavedModel) -> list[list[str]]:
+    return [list(graph.meta_info_def.tags) for graph in model.meta_graphs]
+
+
+def _keep_graph(model: SavedModel, tags: list[str]) -> None:
+    offered = tags_of(model)
+    index = next((i for i, own in enumerate(offered) if set(own) == set(tags)), None)
+    if index is None:
+        raise ValueError(f"tags must be one of {offered}, got {tags}")
+    del model.meta_graphs[index + 1 :]
+    del model.meta_graphs[:index]
+
+
+def advice_on_tags(offered: Sequence[list[str]]) -> str:
+    """Tells how to select one of several graphs. It is empty if there is no choice."""
+    if len(offered) == 1:
+        return ""
+    likely = min(offered, key=lambda tags: ("serve" not in tags, len(tags)))
+    return (
+        f"The model has {len(offered)} graphs. Select one with --tags {','.join(likely)}, "
+        f"or in Python with tags={likely}."
+    )
+
+
 def write_model(model: SavedModel, folder: Path) -> None:
-    (folder / "saved_model.pb").write_bytes(model.SerializeToString(deterministic=True))
+    (folder / BINARY_FILE).write_bytes(model.SerializeToString(deterministic=True))
 
 
-def verify_checkpoint(model: SavedModel, folder: Path) -> None:
+def verify_checkpoint(model: SavedModel, folder: str) -> None:
     """Raises ValueError if the model needs a checkpoint and that is missing or damaged."""
     if not any(meta_graph.HasField("saver_def") for meta_graph in model.meta_graphs):
         return
+    variables = join(folder, "variables")
     try:
-        reader = tf.train.load_checkpoint(str(folder / "variables" / "variables"))
+        reader = tf.compat.v1.train.NewCheckpointReader(join(variables, "variables"))
         for name, dtype in reader.get_variable_to_dtype_map().items():
             if dtype.is_numpy_compatible:
                 reader.get_tensor(name)
     except (tf.errors.OpError, IndexError, RuntimeError, ValueError) as error:
-        raise ValueError(f"{folder / 'variables'} is damaged: {summarize(error)}") from None
+        raise ValueError(f"{variables} is damaged: {summarize(error)}") from None
 
 
 def summarize(error: Exception) -> str:

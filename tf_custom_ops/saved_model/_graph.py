@@ -1,7 +1,7 @@
 """Questions about graphs as they are stored."""
 
 from collections.abc import Iterable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
@@ -15,9 +15,12 @@ from tf_custom_ops import _tf_private
 _PREFIX = "Tfco>"
 ENSEMBLE_HANDLE = "BoostedTreesEnsembleResourceHandleOp"
 QUANTILE_HANDLE = "BoostedTreesQuantileStreamResourceHandleOp"
+# Of tf.contrib, in Transform graphs of early 2019.
+CONTRIB_BUCKETIZE = "BucketizeWithInputBoundaries"
 # Where loaders look for the op that initializes tables.
 INIT_SIGNATURE = "__saved_model_init_op"
 INIT_COLLECTIONS = ("saved_model_main_op", "legacy_init_op")
+_TRAIN_SIGNATURE = "__saved_model_train_op"
 
 
 def stock_name(op: str) -> str:
@@ -30,7 +33,8 @@ def is_handle(node: NodeDef) -> bool:
 
 def stock_lacks(op: str) -> bool:
     """Whether this TensorFlow could not run `op` without the plugin."""
-    return op.startswith(_PREFIX) or "BoostedTrees" in op or not _tf_private.has_kernel(op)
+    is_ours = op.startswith(_PREFIX) or "BoostedTrees" in op or op == CONTRIB_BUCKETIZE
+    return is_ours or not _tf_private.has_kernel(op)
 
 
 def node_name(reference: str) -> str:
@@ -134,18 +138,50 @@ def needed_for(graph: GraphDef, references: Iterable[str]) -> set[tuple[int, str
     return needed
 
 
-def tensor_names(info: TensorInfo) -> list[str]:
-    """Returns the components of a dense, sparse or composite tensor."""
+def callable_nodes(meta_graph: MetaGraphDef) -> set[tuple[int, str]]:
+    """Returns what users of the loaded model may run, in the form of `needed_for`."""
+    graph = meta_graph.graph_def
+    outputs = [name for s in signatures(meta_graph).values() for name in output_names(s)]
+    everything = {(index, name) for index, body in enumerate(bodies(graph)) for name in body.nodes}
+    # What the top level does not reach is a method of a TensorFlow 2 object.
+    methods = everything - needed_for(graph, [node.name for node in graph.node])
+    return needed_for(graph, outputs) | methods
+
+
+def init_ops(meta_graph: MetaGraphDef) -> list[str]:
+    """Returns what a loader runs once it has restored the variables, if the model names it."""
+    if INIT_SIGNATURE in meta_graph.signature_def:
+        return output_names(meta_graph.signature_def[INIT_SIGNATURE])
+    collections = meta_graph.collection_def
+    keys = [key for key in INIT_COLLECTIONS if key in collections]
+    return list(collections[keys[0]].node_list.value) if keys else []
+
+
+class Component(NamedTuple):
+    """One dense tensor of a signature's input or output, whose name is a field of `message`."""
+
+    suffix: str  # What tf.saved_model.load appends to an input's name to get the parameter's.
+    message: Any
+    field: str
+
+    @property
+    def tensor(self) -> str:
+        return getattr(self.message, self.field)
+
+
+def components(info: TensorInfo) -> list[Component]:
+    """Takes a dense, sparse or composite tensor apart."""
     if info.HasField("coo_sparse"):
-        sparse = info.coo_sparse
-        return [
-            sparse.indices_tensor_name,
-            sparse.values_tensor_name,
-            sparse.dense_shape_tensor_name,
-        ]
+        parts = ("indices", "values", "dense_shape")
+        return [Component(f"_{part}", info.coo_sparse, f"{part}_tensor_name") for part in parts]
     if info.HasField("composite_tensor"):
-        return [name for part in info.composite_tensor.components for name in tensor_names(part)]
-    return [info.name]
+        nested = [c for part in info.composite_tensor.components for c in components(part)]
+        return [c._replace(suffix=f"_component_{i}") for i, c in enumerate(nested)]
+    return [Component("", info, "name")]
+
+
+def tensor_names(info: TensorInfo) -> list[str]:
+    return [component.tensor for component in components(info)]
 
 
 def output_names(signature: SignatureDef) -> list[str]:
@@ -154,5 +190,5 @@ def output_names(signature: SignatureDef) -> list[str]:
 
 def signatures(meta_graph: MetaGraphDef) -> dict[str, SignatureDef]:
     """Those that callers use, sorted by key."""
-    keys = sorted(meta_graph.signature_def)
-    return {key: meta_graph.signature_def[key] for key in keys if key != INIT_SIGNATURE}
+    keys = sorted(set(meta_graph.signature_def) - {INIT_SIGNATURE, _TRAIN_SIGNATURE})
+    return {key: meta_graph.signature_def[key] for key in keys}

@@ -1,7 +1,10 @@
 """`tf.saved_model.load`, for the old models that it trips over."""
 
+import atexit
+import shutil
 import tempfile
-from collections.abc import Callable, Iterable
+import warnings
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +12,7 @@ import tensorflow as tf
 from tensorflow.core.protobuf.meta_graph_pb2 import AssetFileDef, MetaGraphDef
 from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
-from tf_custom_ops.saved_model import _files, _graph, _repair
+from tf_custom_ops.saved_model import _files, _folders, _graph, _repair, _resources
 
 _CANNOT_BE_SAVED = (
     "It reads the trees or bucket boundaries of a TensorFlow 1 model, which tf.saved_model.save "
@@ -18,15 +21,16 @@ _CANNOT_BE_SAVED = (
 )
 
 
-def load(path: _files.AnyPath, tags: str | Iterable[str] | None = None) -> Any:
-    """Loads a SavedModel from a local folder, to which it never writes.
+def load(path: _folders.AnyPath, tags: _files.Tags = None) -> Any:
+    """Loads a SavedModel from a folder, to which it never writes.
 
     Unlike `tf.saved_model.load`, it accepts inputs whose names cannot be Python parameters, such
-    as `class`, and collections that name missing nodes. Saving the result, or a function that
-    calls it, raises ValueError if trees or boundaries would be lost.
+    as `class`, one tensor under several input names, and collections that name missing nodes.
+    Saving the result, or a function that calls it, raises ValueError if trees or boundaries would
+    be lost. It warns if they have been lost already.
 
     Args:
-        path: The folder that holds saved_model.pb.
+        path: The folder that holds saved_model.pb, as a path or a URL of `tf.io.gfile`.
         tags: Which graph to load, if there are several.
 
     Returns:
@@ -36,21 +40,31 @@ def load(path: _files.AnyPath, tags: str | Iterable[str] | None = None) -> Any:
         FileNotFoundError: `path` holds no model.
         ValueError: The model is damaged, or `tags` selects no graph.
     """
-    folder = _files.as_path(path)
-    model = _files.read_model(folder)
-    meta_graph = _select(model, tags)
-    renames = _repair.rename_inputs(meta_graph)
+    folder = _folders.locate(path)
+    model = _files.read_model(folder, tags)
+    if len(model.meta_graphs) > 1:
+        raise ValueError(f"tags must be one of {_files.tags_of(model)}, got None")
+    (meta_graph,) = model.meta_graphs
+    repairs = _repair.repair(meta_graph)
     try:
-        if _repair.drop_stale_entries(meta_graph) or renames:
-            loaded = _load_in_place_of(folder.absolute(), meta_graph)
+        if repairs.faults():
+            loaded = _load_in_place_of(folder, meta_graph)
         else:
-            loaded = tf.saved_model.load(str(folder), list(meta_graph.meta_info_def.tags))
+            loaded = tf.saved_model.load(folder, list(meta_graph.meta_info_def.tags))
     except Exception:
         _files.verify_checkpoint(model, folder)  # If that is the cause, its message is clearer.
         raise
     for key, signature in _graph.signatures(meta_graph).items():
-        if renamed := {old: new for old, new in renames.items() if new in signature.inputs}:
-            _accept_original_names(loaded.signatures[key], renamed)
+        renames = {
+            old + part.suffix: new + part.suffix
+            for old, new in repairs.renamed_inputs.items()
+            if new in signature.inputs
+            for part in _graph.components(signature.inputs[new])
+        }
+        if renames or key in repairs.aliases:
+            _accept_original_names(loaded.signatures[key], renames, repairs.aliases.get(key, []))
+    if lost := _resources.find_lost(meta_graph):
+        warnings.warn(f"{folder} cannot predict: {_resources.explain_loss(lost)}", stacklevel=2)
     # In a TensorFlow 2 model, objects own the resources and save them.
     has_handles = any(map(_graph.is_handle, _graph.all_nodes(meta_graph.graph_def)))
     if has_handles and not meta_graph.HasField("object_graph_def"):
@@ -58,37 +72,47 @@ def load(path: _files.AnyPath, tags: str | Iterable[str] | None = None) -> Any:
     return loaded
 
 
-def _select(model: SavedModel, tags: str | Iterable[str] | None) -> MetaGraphDef:
-    wanted = {tags} if isinstance(tags, str) else None if tags is None else set(tags)
-    matches = [g for g in model.meta_graphs if wanted in (None, set(g.meta_info_def.tags))]
-    if not matches or (wanted is None and len(matches) > 1):
-        offered = [list(graph.meta_info_def.tags) for graph in model.meta_graphs]
-        raise ValueError(f"tags must be one of {offered}, got {tags!r}")
-    return matches[0]
-
-
-def _load_in_place_of(folder: Path, meta_graph: MetaGraphDef) -> Any:
+def _load_in_place_of(folder: str, meta_graph: MetaGraphDef) -> Any:
     """Loads `meta_graph` with the variables and assets in `folder`."""
     # Assets may be read after the scratch folder is gone, so they get absolute paths.
+    assets = _lasting_local_path(_folders.join(folder, "assets"))
     for asset in meta_graph.asset_file_def:
-        asset.filename = str(folder / "assets" / asset.filename)
+        asset.filename = str(assets / asset.filename)
     if "saved_model_assets" in meta_graph.collection_def:
         for packed in meta_graph.collection_def["saved_model_assets"].any_list.value:
             asset = AssetFileDef.FromString(packed.value)
-            asset.filename = str(folder / "assets" / asset.filename)
+            asset.filename = str(assets / asset.filename)
             packed.Pack(asset)
+    variables = _folders.join(folder, "variables")
     with tempfile.TemporaryDirectory() as scratch:
         _files.write_model(SavedModel(meta_graphs=[meta_graph]), Path(scratch))
-        Path(scratch, "variables").symlink_to(folder / "variables")
+        if _folders.is_local(folder):
+            Path(scratch, "variables").symlink_to(Path(variables).absolute())
+        elif _folders.is_folder(variables):
+            _folders.copy(variables, _folders.join(scratch, "variables"))
         return tf.saved_model.load(scratch)
 
 
-def _accept_original_names(function: Any, renames: dict[str, str]) -> None:
+def _lasting_local_path(folder: str) -> Path:
+    """The loader takes no URL for an asset's absolute path, so a remote folder is copied."""
+    if not _folders.is_local(folder) and _folders.is_folder(folder):
+        copy = tempfile.mkdtemp(prefix="tfco-assets-")
+        atexit.register(shutil.rmtree, copy, ignore_errors=True)
+        _folders.copy(folder, copy)
+        return Path(copy)
+    return Path(folder).absolute()
+
+
+def _accept_original_names(
+    function: Any, renames: dict[str, str], aliases: list[list[str]]
+) -> None:
     """Changes `function` in place, so that it stays the ConcreteFunction that callers expect."""
     originals = {new: old for old, new in renames.items()}
 
     class RenamedSignature(type(function)):  # type: ignore[misc]
         def __call__(self, /, *args: Any, **inputs: Any) -> Any:
+            for names in aliases:
+                inputs |= _one_value_for_all(names, inputs)
             return super().__call__(*args, **{renames.get(k, k): v for k, v in inputs.items()})
 
         @property
@@ -97,6 +121,18 @@ def _accept_original_names(function: Any, renames: dict[str, str]) -> None:
             return args, {originals.get(name, name): spec for name, spec in inputs.items()}
 
     function.__class__ = RenamedSignature
+
+
+def _one_value_for_all(names: list[str], inputs: dict[str, Any]) -> dict[str, Any]:
+    """Of several names for one tensor, a caller may pass any. Their values must agree."""
+    given = [name for name in names if name in inputs]
+    for name in given[1:]:
+        a, b = inputs[given[0]], inputs[name]
+        if a is not b:
+            same = tf.equal(a, b) | (tf.not_equal(a, a) & tf.not_equal(b, b))
+            fault = f"the inputs {given[0]!r} and {name!r} are one tensor, but their values differ"
+            tf.debugging.Assert(tf.reduce_all(same), [fault])
+    return dict.fromkeys(names, inputs[given[0]]) if given else {}
 
 
 def _refuse_saving(loaded: Any) -> None:

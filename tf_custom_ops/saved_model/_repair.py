@@ -1,13 +1,17 @@
 """Mends what makes today's loaders fail on an old model, even when every op has a kernel."""
 
+import collections
+import dataclasses
 import itertools
 import keyword
 from collections.abc import Iterable, MutableMapping
 from typing import Any
 
+from tensorflow.core.framework.node_def_pb2 import NodeDef
+from tensorflow.core.framework.types_pb2 import DT_INT64
 from tensorflow.core.framework.variable_pb2 import VariableDef
 from tensorflow.core.protobuf.control_flow_pb2 import CondContextDef, WhileContextDef
-from tensorflow.core.protobuf.meta_graph_pb2 import MetaGraphDef
+from tensorflow.core.protobuf.meta_graph_pb2 import MetaGraphDef, TensorInfo
 
 from tf_custom_ops._tf_private import sanitize_arg_name
 from tf_custom_ops.saved_model import _graph
@@ -22,6 +26,81 @@ _VARIABLE_COLLECTIONS = (
     "global_step",
 )
 _CONTEXT_COLLECTIONS = {"cond_context": CondContextDef, "while_context": WhileContextDef}
+
+
+@dataclasses.dataclass(frozen=True)
+class Repairs:
+    """What `repair` found: the results of the functions below."""
+
+    stale_collections: list[str]
+    renamed_inputs: dict[str, str]
+    aliases: dict[str, list[list[str]]]
+
+    def faults(self) -> list[str]:
+        groups = sorted({tuple(group) for groups in self.aliases.values() for group in groups})
+        return [
+            *(f"the input {name!r} cannot be a Python parameter" for name in self.renamed_inputs),
+            *(f"the inputs {' and '.join(map(repr, group))} are one tensor" for group in groups),
+            *(f"the collection {name!r} names a missing node" for name in self.stale_collections),
+        ]
+
+
+def repair(meta_graph: MetaGraphDef) -> Repairs:
+    aliases = _separate_inputs(meta_graph)
+    return Repairs(drop_stale_entries(meta_graph), _rename_inputs(meta_graph), aliases)
+
+
+def _separate_inputs(meta_graph: MetaGraphDef) -> dict[str, list[list[str]]]:
+    """Gives each input of a signature a tensor of its own, as `tf.saved_model.load` demands.
+
+    If `a` and `b` both name x, then `a` keeps x, `b` gets Identity(x), and all that read x read the
+    latter. A Session may still feed either. Returns such groups of parameters, by signature.
+    """
+    graph, signatures = meta_graph.graph_def, _graph.signatures(meta_graph)
+    taken = {node.name for node in graph.node}
+    chains: dict[str, list[str]] = {}
+    links, aliases = [], {}
+    for key, signature in signatures.items():
+        groups: dict[str, list[str]] = collections.defaultdict(list)
+        for name, info in sorted(signature.inputs.items()):
+            for part in _graph.components(info):
+                tensor = _as_tensor(part.tensor)
+                position = len(groups[tensor])
+                groups[tensor].append(name + part.suffix)
+                if not position:
+                    continue
+                chain = chains.setdefault(tensor, [tensor])
+                if position == len(chain):
+                    link = _free(f"{_graph.node_name(tensor)}/alias", "_", taken)
+                    taken.add(link)
+                    links.append(NodeDef(name=link, op="Identity", input=[chain[-1]]))
+                    links[-1].attr["T"].type = _dtype(info, part)
+                    chain.append(f"{link}:0")
+                setattr(part.message, part.field, chain[position])
+        if shared := [group for group in groups.values() if len(group) > 1]:
+            aliases[key] = shared
+
+    def last_link(reference: str) -> str:
+        return chains.get(_as_tensor(reference), [reference])[-1]
+
+    if chains:
+        for node in graph.node:
+            node.input[:] = map(last_link, node.input)
+        for signature in signatures.values():
+            for part in itertools.chain(*map(_graph.components, signature.outputs.values())):
+                setattr(part.message, part.field, last_link(part.tensor))
+        graph.node.extend(links)
+    return aliases
+
+
+def _as_tensor(reference: str) -> str:
+    return reference if ":" in reference else f"{reference}:0"
+
+
+def _dtype(info: TensorInfo, part: _graph.Component) -> int:
+    if part.field == "name":
+        return part.message.dtype
+    return info.dtype if part.field == "values_tensor_name" else DT_INT64
 
 
 def drop_stale_entries(meta_graph: MetaGraphDef) -> list[str]:
@@ -52,7 +131,7 @@ def _references(collection: str, entry: str | bytes) -> Iterable[str]:
     return []
 
 
-def rename_inputs(meta_graph: MetaGraphDef) -> dict[str, str]:
+def _rename_inputs(meta_graph: MetaGraphDef) -> dict[str, str]:
     """Renames the inputs of which `tf.saved_model.load` cannot make Python parameters.
 
     Returns the new name of each.

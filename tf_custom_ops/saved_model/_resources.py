@@ -1,12 +1,35 @@
-"""Finds the ensemble or quantile resource that a node reads."""
+"""Finds the ensemble or quantile resource that a node reads, and those that nothing fills."""
 
 import collections
 from typing import NamedTuple
 
 from tensorflow.core.framework.graph_pb2 import GraphDef
 from tensorflow.core.framework.node_def_pb2 import NodeDef
+from tensorflow.core.protobuf.meta_graph_pb2 import MetaGraphDef
 
 from tf_custom_ops.saved_model import _graph
+
+_CREATE_ENSEMBLE = "BoostedTreesCreateEnsemble"
+# By what a resource holds: the ops that need it, and those that can put it there.
+_USES = {
+    "trees": (
+        {"BoostedTreesPredict", "BoostedTreesExampleDebugOutputs"},
+        {
+            _CREATE_ENSEMBLE,
+            "BoostedTreesCenterBias",
+            "BoostedTreesDeserializeEnsemble",
+            "BoostedTreesUpdateEnsemble",
+            "BoostedTreesUpdateEnsembleV2",
+        },
+    ),
+    "bucket boundaries": (
+        {"BoostedTreesQuantileStreamResourceGetBucketBoundaries"},
+        {
+            "BoostedTreesQuantileStreamResourceDeserialize",
+            "BoostedTreesQuantileStreamResourceFlush",
+        },
+    ),
+}
 
 
 class Resource(NamedTuple):
@@ -36,12 +59,16 @@ class Resources:
 
     def find(self, body: _graph.Body, node: NodeDef) -> Resource:
         """Raises ValueError unless the first input of `node` can be one resource only."""
-        kind = _graph.QUANTILE_HANDLE if "Quantile" in node.op else _graph.ENSEMBLE_HANDLE
-        candidates = self._trace(body, node.input[0]) or self._all
-        candidates = {resource for resource in candidates if resource.handle_op == kind}
+        candidates = self.candidates(body, node)
         if len(candidates) != 1:
             raise ValueError(f"its handle may be any of {len(candidates)} resources")
         return candidates.pop()
+
+    def candidates(self, body: _graph.Body, node: NodeDef) -> set[Resource]:
+        """Returns every resource that the first input of `node` may be."""
+        kind = _graph.QUANTILE_HANDLE if "Quantile" in node.op else _graph.ENSEMBLE_HANDLE
+        found = self._trace(body, node.input[0]) or self._all
+        return {resource for resource in found if resource.handle_op == kind}
 
     def _trace(self, body: _graph.Body, reference: str) -> set[Resource]:
         """Follows a handle back through calls. Gives nothing if the trail is lost."""
@@ -56,3 +83,41 @@ class Resources:
             self._trace(caller, inputs[index]) for caller, inputs in self._calls[signature.name]
         ]
         return set().union(*found) if all(found) else set()
+
+
+def find_lost(meta_graph: MetaGraphDef) -> list[str]:
+    """Returns which of "trees" and "bucket boundaries" the model reads but has no way to get."""
+    graph = meta_graph.graph_def
+    if not any(map(_graph.is_handle, _graph.all_nodes(graph))):
+        return []
+    resources, bodies = Resources(graph), _graph.bodies(graph)
+    callable_nodes = _graph.callable_nodes(meta_graph)
+    loading = [meta_graph.saver_def.restore_op_name, *_graph.init_ops(meta_graph)]
+    runnable_nodes = callable_nodes | _graph.needed_for(graph, loading)
+
+    def targets(nodes: set[tuple[int, str]], ops: set[str]) -> list[set[Resource]]:
+        located = ((bodies[index], bodies[index].nodes[name]) for index, name in nodes)
+        return [
+            resources.candidates(body, node)
+            for body, node in located
+            if _graph.stock_name(node.op) in ops and not _creates_empty_ensemble(body, node)
+        ]
+
+    lost = []
+    for content, (readers, writers) in _USES.items():
+        filled = set().union(*targets(runnable_nodes, writers))
+        if any(read and read.isdisjoint(filled) for read in targets(callable_nodes, readers)):
+            lost.append(content)
+    return lost
+
+
+def _creates_empty_ensemble(body: _graph.Body, node: NodeDef) -> bool:
+    return _graph.stock_name(node.op) == _CREATE_ENSEMBLE and body.constant(node.input[2]) == b""
+
+
+def explain_loss(lost: list[str]) -> str:
+    return (
+        f"its {' and '.join(lost)} were lost when it was loaded and saved again, as through "
+        "TFSMLayer or tf.saved_model.save. Convert the original export first, with "
+        "`python -m tf_custom_ops convert`, and wrap or save the result."
+    )

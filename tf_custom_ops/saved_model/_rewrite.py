@@ -15,6 +15,7 @@ from tf_custom_ops.saved_model import _files, _graph, _repair, _stock_graphs
 from tf_custom_ops.saved_model._resources import Resource, Resources
 
 _BUCKETIZE, _PREDICT = "BoostedTreesBucketize", "BoostedTreesPredict"
+_SEARCHES = {_BUCKETIZE, _graph.CONTRIB_BUCKETIZE}
 _BOUNDARIES = "BoostedTreesQuantileStreamResourceGetBucketBoundaries"
 # These become what they give once the model is loaded.
 _READERS = {
@@ -28,7 +29,7 @@ _READERS = {
 _CREATORS = {"BoostedTreesCreateEnsemble", "BoostedTreesCreateQuantileStreamResource"}
 _RESTORERS = {"BoostedTreesDeserializeEnsemble", "BoostedTreesQuantileStreamResourceDeserialize"}
 _HANDLES = {_graph.ENSEMBLE_HANDLE, _graph.QUANTILE_HANDLE}
-_REWRITABLE = {_BUCKETIZE, _PREDICT} | _READERS | _CREATORS | _RESTORERS | _HANDLES
+_REWRITABLE = {_PREDICT} | _SEARCHES | _READERS | _CREATORS | _RESTORERS | _HANDLES
 
 
 def require_rewritable(meta_graph: MetaGraphDef) -> None:
@@ -38,19 +39,15 @@ def require_rewritable(meta_graph: MetaGraphDef) -> None:
     if others := sorted(op for op in lacking if _graph.stock_name(op) not in _REWRITABLE):
         raise ValueError(f"cannot rewrite {', '.join(others)}")
 
-    signatures = _graph.signatures(meta_graph).values()
-    serving = _graph.needed_for(graph, [x for s in signatures for x in _graph.output_names(s)])
-    top_level = _graph.needed_for(graph, [node.name for node in graph.node])
-    for index, body in enumerate(_graph.bodies(graph)):
-        for name, node in body.nodes.items():
-            # What the top level does not reach is a method of a TensorFlow 2 object.
-            is_callable = (index, name) in serving or (index, name) not in top_level
-            if _graph.stock_name(node.op) in _RESTORERS and is_callable:
-                raise ValueError(f"cannot rewrite {node.op}: {name!r} changes the loaded model")
+    bodies = _graph.bodies(graph)
+    for index, name in sorted(_graph.callable_nodes(meta_graph)):
+        op = bodies[index].nodes[name].op
+        if _graph.stock_name(op) in _RESTORERS:
+            raise ValueError(f"cannot rewrite {op}: {name!r} changes the loaded model")
 
 
 def rewrite(meta_graph: MetaGraphDef, session: tf.compat.v1.Session) -> list[float]:
-    """Rewrites a graph that `session` has loaded. Returns the bucket boundaries it has learned."""
+    """Rewrites a graph that `session` has loaded. Returns the bucket boundaries that it holds."""
     graph = meta_graph.graph_def
     rewriter = _Rewriter(Resources(graph), session)
     for body in _graph.bodies(graph):
@@ -80,7 +77,7 @@ class _Rewriter:
         if body.function:
             _rename_outputs(body, {node.name for node in nodes if not _graph.is_handle(node)})
         # Bucketize comes last, when the lengths of learned boundaries are known.
-        for node in sorted(nodes, key=lambda node: _graph.stock_name(node.op) == _BUCKETIZE):
+        for node in sorted(nodes, key=lambda node: _graph.stock_name(node.op) in _SEARCHES):
             op = node.op
             try:
                 self._rewrite_node(body, node)
@@ -104,10 +101,17 @@ class _Rewriter:
         inputs = _graph.data_inputs(node)
         if op in _CREATORS | _RESTORERS:
             _become(node, "NoOp", [])
-        elif op == _BUCKETIZE:
-            shapes = map(body.shape, inputs[len(inputs) // 2 :])
-            lengths = tuple(s[0] if s and s[0] >= 0 else None for s in shapes)
-            self._call(node, inputs, _bucketize, lengths)
+        elif op in _SEARCHES:
+            boundaries = inputs[len(inputs) // 2 :]
+            for constant in map(body.constant, boundaries):
+                self.boundaries.extend([] if constant is None else constant.flat)
+            if op == _BUCKETIZE:
+                lengths = [s[0] if s and s[0] >= 0 else None for s in map(body.shape, boundaries)]
+                self._call(node, inputs, _bucketize, tuple(lengths))
+            else:
+                dtypes = tf.as_dtype(node.attr["T"].type), tf.float32
+                specs = map(tf.TensorSpec, (_known(body.shape(x)) for x in inputs), dtypes)
+                self._call(node, inputs, _contrib_bucketize, *specs)
         elif op == _PREDICT:
             options = len(inputs) - 1, node.attr["logits_dimension"].i
             self._call(node, inputs[1:], self._predict, self._resources.find(body, node), *options)
@@ -165,6 +169,14 @@ def _bucketize(lengths: Sequence[int | None]) -> Any:
 
     specs = [tf.TensorSpec(None)] * len(lengths) + [tf.TensorSpec([n]) for n in lengths]
     return _trace("bucketize", bucketize_all, specs)
+
+
+def _contrib_bucketize(*specs: tf.TensorSpec) -> Any:
+    return _trace("count_passed", lambda *x: _stock_graphs.count_passed(*x), list(specs))
+
+
+def _known(shape: list[int] | None) -> list[int | None] | None:
+    return None if shape is None else [size if size >= 0 else None for size in shape]
 
 
 def _count_classes(body: _graph.Body, reference: str) -> int | None:

@@ -3,6 +3,9 @@
 Importing the package also gives TensorFlow's BoostedTrees serving ops their kernels back.
 """
 
+import importlib
+import typing
+
 from tf_custom_ops import data, layers, raw_ops, saved_model
 from tf_custom_ops._bucketize import bucketize
 from tf_custom_ops._library import library_path
@@ -19,3 +22,13 @@ __all__ = [
     "raw_ops",
     "saved_model",
 ]
+
+# `estimator` needs an extra, so it is imported on first use and left out of `__all__`.
+if typing.TYPE_CHECKING:
+    from tf_custom_ops import estimator as estimator
+else:
+
+    def __getattr__(name: str) -> typing.Any:
+        if name != "estimator":
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return importlib.import_module(f"{__name__}.estimator")

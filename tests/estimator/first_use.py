@@ -40,10 +40,10 @@ for installed in ([], [types.SimpleNamespace(version="2.15.0")]):
         mock.patch("importlib.metadata.distributions", return_value=installed),
         pytest.raises(ImportError, match=r"^.*pip install tensorflow-estimator==2\.8\.0$"),
     ):
-        __import__("tf_custom_ops.estimator")
+        tfco.estimator.RunConfig()
 
 before = names_of_tensorflow()
-__import__("tf_custom_ops.estimator")
+tfco.estimator.RunConfig()
 after = names_of_tensorflow()
 replaced = [key for key in before if after[key] is not before[key]]
 assert not replaced, replaced

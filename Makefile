@@ -21,7 +21,7 @@ SANITIZE := -O1 -g -fsanitize=address,undefined,float-cast-overflow -fno-sanitiz
 FUZZERS := $(patsubst tests/fuzz/%_fuzzer.cc,%,$(wildcard tests/fuzz/$(ONLY)*_fuzzer.cc))
 CC_FILES = $(shell find cc tests -name '*.cc' -o -name '*.h')
 
-.PHONY: library demo test test-core test-arm test-stock test-install test-matrix test-bazel
+.PHONY: library demo test test-core test-threads test-arm test-stock test-install test-matrix test-bazel
 .PHONY: test-memory fuzz record bench chart lint format clean environments
 # Targets share environments, and each uses every core by itself.
 .NOTPARALLEL:
@@ -38,6 +38,11 @@ test: library $(VENV)/test.installed
 test-core:
 	@$(BUILD) OUT=build/sanitized CXXFLAGS="$(CXXFLAGS) $(SANITIZE)" build/sanitized/core_tests
 	build/sanitized/core_tests $(SELECT_CASES)
+
+# setarch turns address randomization off, which older ThreadSanitizers cannot cope with.
+test-threads:
+	@$(BUILD) OUT=build/threads CXXFLAGS="$(CXXFLAGS) -O1 -g -fsanitize=thread" build/threads/core_tests
+	setarch -R build/threads/core_tests --test-case="*threads*"
 
 # Needs Debian's g++-aarch64-linux-gnu and qemu-user.
 test-arm:
@@ -68,6 +73,7 @@ fuzz:
 
 record: $(STOCK_VENV)/installed
 	cd tests && "$(abspath $(STOCK_VENV))/bin/python" -m reference.record $(ONLY)
+	$(if $(ONLY),,$(STOCK_VENV)/bin/python tests/estimator/record_estimators.py)
 
 bench: library $(VENV)/dev.installed $(STOCK_VENV)/installed
 	$(WITH_STOCK) $(RUN) -m benchmarks $(ONLY)

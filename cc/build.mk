@@ -24,7 +24,7 @@ $(OUT)/libtfco.so: $(PRECOMPILED).gch $(CORE) $(PLUGIN) cc/exports.lds $(OUT)/li
 	  -L"$$TENSORFLOW_DIR" -l:libtensorflow_framework.so.2 -o $@
 
 $(OUT)/core_tests: $(TESTS) $(CORE) $(OUT)/link.settings
-	@$(LINK) $(filter %.o,$^) -o $@
+	@$(LINK) $(filter %.o,$^) -pthread -o $@
 
 $(OUT)/%_fuzzer: $(OUT)/tests/fuzz/%_fuzzer.o $(CORE) $(OUT)/link.settings
 	@$(LINK) $(filter %.o,$^) -o $@

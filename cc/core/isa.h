@@ -7,6 +7,8 @@
 #ifndef TFCO_CC_CORE_ISA_H_
 #define TFCO_CC_CORE_ISA_H_
 
+#include "cc/core/status.h"
+
 #if defined(__x86_64__)
 #define TFCO_HAS_AVX2 1
 #define TFCO_AVX2 __attribute__((target("avx2,popcnt")))
@@ -27,11 +29,15 @@ struct NamedIsa {
 inline constexpr NamedIsa kIsas[] = {{Isa::kPortable, "portable"},
                                      {Isa::kAvx2, "avx2"}};
 
-// The best that this CPU offers, unless LimitIsa says otherwise.
+// The widest that this CPU offers, up to the one that the environment variable
+// TFCO_MAX_ISA named when the library was loaded.
 Isa ActiveIsa();
 
-// Keeps ActiveIsa at or below `limit`, so that tests can reach every path.
-// Not thread-safe.
+// Fails if TFCO_MAX_ISA is set and is none of the names.
+const Status& CheckIsaVariable();
+
+// Takes the place of TFCO_MAX_ISA, so that tests can reach every path. Not
+// thread-safe.
 void LimitIsa(Isa limit);
 
 }  // namespace tfco

@@ -41,6 +41,8 @@ inline absl::Status CheckRange(const char* name, int64_t value, int64_t low,
                          ", got ", value);
 }
 
+absl::Status OutOfMemory();
+
 // Calls `body`. Running out of memory becomes a status, not an abort.
 template <typename Body>
 absl::Status CatchOutOfMemory(const Body& body) {
@@ -49,7 +51,7 @@ absl::Status CatchOutOfMemory(const Body& body) {
   } catch (const std::bad_alloc&) {
   } catch (const std::length_error&) {
   }
-  return absl::ResourceExhaustedError("out of memory");
+  return OutOfMemory();
 }
 
 // A kernel that returns its status. The op's name is put before any message.
@@ -123,7 +125,7 @@ absl::Status WriteVector(tf::OpKernelContext* context, int index,
 // Calls `task(i)` for each i in [0, count), on the calling thread and, where
 // the work repays waking them, on the intra-op pool. `nanoseconds` estimates
 // all tasks together. Every task treats subnormals as the caller does.
-// Returns the failure with the lowest index, if there is one.
+// Returns the failure with the lowest index, and fails only if a task does.
 absl::Status ParallelFor(tf::OpKernelContext* context, int64_t count,
                          int64_t nanoseconds,
                          const std::function<absl::Status(int64_t)>& task);

@@ -1,23 +1,9 @@
-// The ops behind tfco.bucketize and tfco.QuantileSketch.
+// The ops behind tfco.QuantileSketch.
 
 #include "cc/ops/shapes.h"
 
 namespace tfco {
 namespace {
-
-// `nan_bucket` is empty, for the bucket after the last boundary, or one number.
-REGISTER_OP("Tfco>SearchBuckets")
-    .Input("values: T")
-    .Input("boundaries: Tboundaries")
-    .Output("buckets: int32")
-    .Attr("T: {float, double, int64}")
-    .Attr("Tboundaries: {double, int64}")
-    .Attr("side: {'left', 'right'}")
-    .Attr("nan_bucket: list(int) = []")
-    .SetShapeFn([](InferenceContext* c) {
-      c->set_output(0, c->input(0));
-      return InputsHaveRank(c, 1, 2, 1);
-    });
 
 // Whether a result has a column axis is known to the resource alone.
 absl::Status UnknownOutputs(InferenceContext* c) {
@@ -33,6 +19,21 @@ REGISTER_OP("Tfco>SketchCreate")
     .Input("num_columns: int64")
     .Output("sketch: resource")
     .Attr("dtype: {float, double, int64}")
+    .SetShapeFn(AllInputsAndOutputsAreScalars);
+
+// The sketch called `shared_name`, which the first run makes. A SavedModel
+// needs this, since a Session restores it in one run and serves it in others.
+REGISTER_OP("Tfco>SketchShared")
+    .Input("epsilon: double")
+    .Input("num_columns: int64")
+    .Output("sketch: resource")
+    .Attr("dtype: {float, double, int64}")
+    .Attr("shared_name: string")
+    .SetShapeFn(AllInputsAndOutputsAreScalars);
+
+// Takes a shared sketch's name away, so that it goes with its last handle.
+REGISTER_OP("Tfco>SketchUnshare")
+    .Input("sketch: resource")
     .SetShapeFn(AllInputsAndOutputsAreScalars);
 
 // `weights` is empty or one tensor.
@@ -60,6 +61,15 @@ REGISTER_OP("Tfco>SketchBoundaries")
     .Input("sketch: resource")
     .Input("num_bins: int64")
     .Output("boundaries: dtype")
+    .Attr("dtype: {float, double, int64}")
+    .SetShapeFn(UnknownOutputs);
+
+// A summary for each column, as summary_ops.cc lays them out.
+REGISTER_OP("Tfco>SketchSummaries")
+    .Input("sketch: resource")
+    .Output("values: dtype")
+    .Output("ranks: double")
+    .Output("row_splits: int64")
     .Attr("dtype: {float, double, int64}")
     .SetShapeFn(UnknownOutputs);
 

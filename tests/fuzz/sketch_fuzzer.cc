@@ -35,7 +35,11 @@ void Fuzz(std::string bytes) {
   const std::vector<int64_t> row(sketches.size(), 7);
   const double weight = 0.5;
   const SketchBatch batch = {Span<const int64_t>(row), {&weight, 1}};
-  if (sketches.CheckBatch(batch).ok()) sketches.AddColumn(0, batch);
+  if (sketches.CheckBatch(batch).ok()) {
+    ColumnSketches::Update update(batch, &sketches);
+    update.Prepare(0);
+    update.Commit(0);
+  }
   sketches.Visit([](const auto& columns) {
     for (const auto& sketch : columns) Query(sketch);
   });

@@ -1,6 +1,7 @@
 #include "cc/core/quantiles/checks.h"
 
 #include <limits>
+#include <string>
 
 namespace tfco {
 namespace {
@@ -12,6 +13,15 @@ size_t FirstOutside(Span<const double> numbers, double high) {
   return i;
 }
 
+// Element 7 of shape [4, 3] is "2, 1".
+std::string IndexText(size_t element, Span<const int64_t> shape) {
+  std::string inner;
+  for (size_t axis = shape.size(); axis > 1; element /= shape[--axis]) {
+    inner = ", " + std::to_string(element % shape[axis - 1]) + inner;
+  }
+  return std::to_string(element) + inner;
+}
+
 }  // namespace
 
 Status CheckEpsilon(double epsilon) {
@@ -19,19 +29,19 @@ Status CheckEpsilon(double epsilon) {
   return Status::Invalid("epsilon must be above 0 and below 1, got ", epsilon);
 }
 
-Status CheckWeights(Span<const double> weights) {
+Status CheckWeights(Span<const double> weights, Span<const int64_t> shape) {
   const size_t i = FirstOutside(weights, std::numeric_limits<double>::max());
   if (i == weights.size()) return {};
   return Status::Invalid(
-      "weights must be finite and not negative, but weights[", i, "] is ",
-      weights[i]);
+      "weights must be finite and not negative, but weights[",
+      IndexText(i, shape), "] is ", weights[i]);
 }
 
-Status CheckFractions(Span<const double> fractions) {
+Status CheckFractions(Span<const double> fractions, Span<const int64_t> shape) {
   const size_t i = FirstOutside(fractions, 1);
   if (i == fractions.size()) return {};
-  return Status::Invalid("fractions must be between 0 and 1, but fractions[", i,
-                         "] is ", fractions[i]);
+  return Status::Invalid("fractions must be between 0 and 1, but fractions[",
+                         IndexText(i, shape), "] is ", fractions[i]);
 }
 
 Status CheckQuerySize(int64_t results_per_column, int64_t columns) {

@@ -53,7 +53,6 @@ template <typename Value, typename Input>
 Status CheckColumns(const std::vector<QuantileSketch<Value>>& columns,
                     ValueType type, Span<const Input> values,
                     Span<const double> weights) {
-  TFCO_RETURN_IF_ERROR(CheckWeights(weights));
   if (values.empty()) return {};
   for (const Input value : values) {
     if (ConvertsExactly<Value>(value)) continue;
@@ -146,6 +145,7 @@ ColumnSketches::ColumnSketches(const SketchOptions& options)
 }
 
 Status ColumnSketches::CheckBatch(const SketchBatch& batch) const {
+  TFCO_RETURN_IF_ERROR(CheckWeights(batch.weights, batch.weights_shape));
   return std::visit(
       [&](const auto& columns, auto values) {
         return CheckColumns(columns, options_.type, values, batch.weights);
@@ -153,12 +153,45 @@ Status ColumnSketches::CheckBatch(const SketchBatch& batch) const {
       columns_, batch.values);
 }
 
-void ColumnSketches::AddColumn(size_t column, const SketchBatch& batch) {
+ColumnSketches::Update::Update(const SketchBatch& batch,
+                               ColumnSketches* sketches)
+    : batch_(batch), sketches_(*sketches) {
+  sketches->Visit([&](const auto& columns) {
+    using Value = typename std::decay_t<decltype(columns[0])>::value_type;
+    staged_ = Staged<Value>(columns.size());
+  });
+}
+
+template <typename Visitor>
+void ColumnSketches::Update::VisitColumn(size_t column,
+                                         const Visitor& visitor) {
   std::visit(
       [&](auto& columns, auto values) {
-        AddStrided(values, batch.weights, column, size(), &columns[column]);
+        using Value = typename std::decay_t<decltype(columns[0])>::value_type;
+        visitor(columns[column], std::get<Staged<Value>>(staged_)[column],
+                values);
       },
-      columns_, batch.values);
+      sketches_.columns_, batch_.values);
+}
+
+void ColumnSketches::Update::Prepare(size_t column) {
+  VisitColumn(column, [&](auto& sketch, auto& staged, auto values) {
+    const Span<const double> weights = batch_.weights;
+    const bool weighted = weights.size() != 1 || weights[0] != 1;
+    if (sketch.Reserve(values.size() / sketches_.size(), weighted)) return;
+    staged = std::make_unique<std::decay_t<decltype(sketch)>>(sketch);
+    AddStrided(values, weights, column, sketches_.size(), staged.get());
+  });
+}
+
+void ColumnSketches::Update::Commit(size_t column) noexcept {
+  VisitColumn(column, [&](auto& sketch, auto& staged, auto values) {
+    if (staged) {
+      sketch = std::move(*staged);
+    } else {
+      AddStrided(values, batch_.weights, column, sketches_.size(), &sketch);
+    }
+  });
 }
 
 Status ColumnSketches::Merge(const ColumnSketches& other) {
@@ -170,7 +203,13 @@ Status ColumnSketches::Merge(const ColumnSketches& other) {
         for (size_t i = 0; i < size(); ++i) {
           TFCO_RETURN_IF_ERROR(ours[i].CheckMergeable(theirs[i]));
         }
-        for (size_t i = 0; i < size(); ++i) ours[i].Merge(theirs[i]);
+        if (size() == 1) {  // Merge is all or nothing by itself.
+          ours[0].Merge(theirs[0]);
+          return {};
+        }
+        auto merged = ours;
+        for (size_t i = 0; i < size(); ++i) merged[i].Merge(theirs[i]);
+        ours = std::move(merged);
         return {};
       },
       columns_);

@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <memory>
 #include <string>
 #include <string_view>
 #include <variant>
@@ -35,9 +36,10 @@ struct SketchBatch {
   std::variant<Span<const float>, Span<const double>, Span<const int64_t>>
       values;
   Span<const double> weights;
+  Span<const int64_t> weights_shape = {};  // For messages.
 };
 
-// A method that returns an error changes nothing.
+// A method that returns an error, or whose allocation fails, changes nothing.
 class ColumnSketches {
  public:
   // `options` must pass their check.
@@ -54,8 +56,7 @@ class ColumnSketches {
 
   // Refuses bad weights and values that the type cannot hold exactly.
   Status CheckBatch(const SketchBatch& batch) const;
-  // Adds one column of a checked batch. Threads may add different columns.
-  void AddColumn(size_t column, const SketchBatch& batch);
+  class Update;
 
   // `other` must not be this object.
   Status Merge(const ColumnSketches& other);
@@ -71,6 +72,30 @@ class ColumnSketches {
 
   SketchOptions options_;
   std::variant<Columns<float>, Columns<double>, Columns<int64_t>> columns_;
+};
+
+// Adds a checked batch to all columns or to none: first Prepare each column,
+// then Commit each. Threads may work on different columns.
+class ColumnSketches::Update {
+ public:
+  Update(const SketchBatch& batch, ColumnSketches* sketches);
+
+  // Does all that may run out of memory, and changes no content.
+  void Prepare(size_t column);
+  void Commit(size_t column) noexcept;
+
+ private:
+  // A column's updated copy, or null if it has room to take the batch in place.
+  template <typename Value>
+  using Staged = std::vector<std::unique_ptr<QuantileSketch<Value>>>;
+
+  // Calls `visitor(sketch, staged copy, values)`.
+  template <typename Visitor>
+  void VisitColumn(size_t column, const Visitor& visitor);
+
+  const SketchBatch batch_;
+  ColumnSketches& sketches_;
+  std::variant<Staged<float>, Staged<double>, Staged<int64_t>> staged_;
 };
 
 }  // namespace tfco

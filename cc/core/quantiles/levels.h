@@ -1,7 +1,9 @@
 #ifndef TFCO_CC_CORE_QUANTILES_LEVELS_H_
 #define TFCO_CC_CORE_QUANTILES_LEVELS_H_
 
+#include <algorithm>
 #include <cstdint>
+#include <memory>
 #include <utility>
 #include <vector>
 
@@ -26,31 +28,30 @@ struct Thinning {
 };
 
 // A stream of summaries. Levels carry like the digits of a binary counter, so a
-// value is thinned at most once a level.
+// value is thinned at most once a level. An empty level is null. The others are
+// replaced but never changed, so a copy to try an update on is cheap.
 template <typename Value, typename Rank>
-using Levels = std::vector<Summary<Value, Rank>>;
+using Levels = std::vector<std::shared_ptr<const Summary<Value, Rank>>>;
 
 // Adds `carry`, already thinned for `level`. It and `scratch` are overwritten;
-// a caller that keeps them saves their allocation.
+// a caller that keeps them saves their allocation. If an allocation fails,
+// `levels` is as it was.
 template <typename Value, typename Rank>
 void Carry(const Thinning& thinning, size_t level, Summary<Value, Rank>* carry,
            Summary<Value, Rank>* scratch, Levels<Value, Rank>* levels) {
   if (carry->empty()) return;
   const size_t first = level;
-  for (;; ++level) {
-    if (level >= levels->size()) levels->resize(level + 1);
-    const Summary<Value, Rank>& held = (*levels)[level];
-    if (held.empty()) break;
-    Merge(*carry, held, scratch);
+  for (; level < levels->size() && (*levels)[level]; ++level) {
+    Merge(*carry, *(*levels)[level], scratch);
     std::swap(*carry, *scratch);
     if (static_cast<int64_t>(carry->size()) - 1 <= thinning.target_rows) break;
     thinning.Apply(level + 1, carry);
   }
   // A copy, so that a level does not inherit the scratch buffers' capacity.
-  (*levels)[level] = *carry;
-  // Only now, so that running out of memory loses nothing that was there.
-  for (size_t emptied = first; emptied < level; ++emptied)
-    (*levels)[emptied].clear();
+  auto stored = std::make_shared<const Summary<Value, Rank>>(*carry);
+  if (level >= levels->size()) levels->resize(level + 1);
+  std::fill(levels->begin() + first, levels->begin() + level, nullptr);
+  (*levels)[level] = std::move(stored);
 }
 
 // Adds a new summary at level 0.
@@ -66,9 +67,9 @@ template <typename Value, typename Rank>
 Summary<Value, Rank> MergeLevels(const Levels<Value, Rank>& levels,
                                  Summary<Value, Rank> summary = {}) {
   Summary<Value, Rank> merged;
-  for (const Summary<Value, Rank>& level : levels) {
-    if (level.empty()) continue;
-    Merge(summary, level, &merged);
+  for (const auto& level : levels) {
+    if (!level) continue;
+    Merge(summary, *level, &merged);
     std::swap(summary, merged);
   }
   return summary;

@@ -69,6 +69,13 @@ void FillWithNan(Span<Value> out) {
   std::fill(out.begin(), out.end(), std::numeric_limits<Value>::quiet_NaN());
 }
 
+// Grows by doubling, as push_back does.
+template <typename T>
+void ReserveAtLeast(size_t size, size_t limit, Buffer<T>* buffer) {
+  if (size <= buffer->capacity()) return;
+  buffer->reserve(std::clamp(2 * buffer->capacity(), size, limit));
+}
+
 // Reorders both arguments.
 template <typename Value>
 Summary<Value, double> SummarizeChunk(Buffer<Value>& values,
@@ -172,6 +179,17 @@ void QuantileSketch<Value>::Add(Span<const Value> values,
 }
 
 template <typename Value>
+bool QuantileSketch<Value>::Reserve(size_t count, bool weighted) {
+  const size_t size = chunk_.size() + count, full = chunk_size();
+  if (size >= full) return false;
+  ReserveAtLeast(size, full, &chunk_);
+  if (weighted || !chunk_weights_.empty()) {
+    ReserveAtLeast(size, full, &chunk_weights_);
+  }
+  return true;
+}
+
+template <typename Value>
 void QuantileSketch<Value>::AppendUnweighted(Span<const Value> values) {
   const size_t old_size = chunk_.size();
   chunk_.resize(old_size + values.size());
@@ -196,6 +214,9 @@ void QuantileSketch<Value>::AppendWeighted(Span<const Value> values,
                                            const double* weights,
                                            size_t weight_step) {
   size_t size = chunk_.size();
+  // Both before either is resized, so that a failure leaves them in step.
+  ReserveAtLeast(size + values.size(), chunk_size(), &chunk_);
+  ReserveAtLeast(size + values.size(), chunk_size(), &chunk_weights_);
   chunk_weights_.resize(size, 1);
   chunk_weights_.resize(size + values.size());
   chunk_.resize(size + values.size());
@@ -227,8 +248,7 @@ void QuantileSketch<Value>::FlushChunk() {
 template <typename Value>
 double QuantileSketch<Value>::total_weight() const {
   double total = chunk_weight_;
-  for (const Rows& rows : levels_)
-    total += rows.empty() ? 0 : rows.back().max_rank;
+  for (const auto& rows : levels_) total += rows ? rows->back().max_rank : 0;
   return total;
 }
 
@@ -240,9 +260,21 @@ Status QuantileSketch<Value>::CheckMergeable(
 
 template <typename Value>
 void QuantileSketch<Value>::Merge(const QuantileSketch& other) {
+  if (other.levels_.empty() &&
+      Reserve(other.chunk_.size(), !other.chunk_weights_.empty())) {
+    return MergeInPlace(other);
+  }
+  QuantileSketch merged = *this;
+  merged.MergeInPlace(other);
+  *this = std::move(merged);
+}
+
+template <typename Value>
+void QuantileSketch<Value>::MergeInPlace(const QuantileSketch& other) {
   Rows carry, scratch;
   for (size_t level = 0; level < other.levels_.size(); ++level) {
-    carry = other.levels_[level];
+    if (!other.levels_[level]) continue;
+    carry = *other.levels_[level];
     Carry(thinning(), level, &carry, &scratch, &levels_);
   }
   count_ += other.count_ - other.chunk_.size();
@@ -294,9 +326,10 @@ void QuantileSketch<Value>::Write(ByteWriter* writer) const {
   writer->WriteArray(chunk_);
   writer->WriteArray(chunk_weights_);
   writer->Write<uint8_t>(levels_.size());
-  for (const Rows& rows : levels_) {
-    writer->Write<uint64_t>(rows.size());
-    for (const auto& row : rows) {
+  for (const auto& rows : levels_) {
+    writer->Write<uint64_t>(rows ? rows->size() : 0);
+    if (!rows) continue;
+    for (const auto& row : *rows) {
       writer->Write(row.value);
       writer->Write(row.weight);
       writer->Write(row.min_rank);
@@ -314,7 +347,10 @@ Status QuantileSketch<Value>::Read(ByteReader* reader) {
       reader->ReadArray(&read.chunk_) &&
       reader->ReadArray(&read.chunk_weights_) && reader->Read(&num_levels);
   while (whole && read.levels_.size() < num_levels) {
-    whole = ReadRows(reader, &read.levels_.emplace_back());
+    Rows rows;
+    whole = ReadRows(reader, &rows);
+    read.levels_.push_back(
+        rows.empty() ? nullptr : std::make_shared<const Rows>(std::move(rows)));
   }
   if (!whole) return Status::Invalid("the sketch is cut short");
   read.chunk_weight_ = read.chunk_weights_.empty()
@@ -346,9 +382,9 @@ Status QuantileSketch<Value>::Validate() const {
   }
   __uint128_t least_count = chunk_.size();
   for (size_t level = 0; level < levels_.size(); ++level) {
-    if (levels_[level].empty()) continue;
+    if (!levels_[level]) continue;
     least_count += __uint128_t{chunk_size()} << level;
-    if (!IsSummary(levels_[level], thinning().ToleranceAt(level))) {
+    if (!IsSummary(*levels_[level], thinning().ToleranceAt(level))) {
       return Status::Invalid("level ", level,
                              " of the sketch is not a valid summary");
     }

@@ -40,12 +40,18 @@ class QuantileSketch {
   Status CheckRoom(uint64_t count, double weight) const;
 
   // Weights must pass CheckWeights and CheckRoom. NaN is counted as missing, a
-  // value of weight 0 is dropped, and -0 and subnormals become 0.
+  // value of weight 0 is dropped, and -0 and subnormals become 0. If an
+  // allocation fails, the sketch is valid and has gained some first values.
   void Add(Value value, double weight);
   // `weights` holds one for all values or one for each.
   void Add(Span<const Value> values, Span<const double> weights);
 
-  // `other` is another sketch of the same epsilon, and must pass the check.
+  // Returns true after making sure that adding `count` values will allocate
+  // nothing, or false if they may fill a chunk. Changes no content.
+  bool Reserve(size_t count, bool weighted);
+
+  // `other` is another sketch of the same epsilon, and must pass the check. If
+  // an allocation fails, nothing changes.
   Status CheckMergeable(const QuantileSketch& other) const;
   void Merge(const QuantileSketch& other);
 
@@ -57,6 +63,9 @@ class QuantileSketch {
 
   // The quantiles at 1/n, ..., (n-1)/n for n = out.size() + 1.
   void Boundaries(Span<Value> out) const;
+
+  // All that the sketch knows, as one summary.
+  Summary<Value, double> FinalSummary() const;
 
   // The state without epsilon, as docs/quantiles.md lays it out. Read validates
   // it, and leaves the sketch as it was on failure.
@@ -72,7 +81,7 @@ class QuantileSketch {
   void AppendWeighted(Span<const Value> values, const double* weights,
                       size_t weight_step);
   void FlushChunk();
-  Rows FinalSummary() const;
+  void MergeInPlace(const QuantileSketch& other);
   Status Validate() const;
 
   double epsilon_;

@@ -1,4 +1,6 @@
 #include <algorithm>
+#include <cmath>
+#include <deque>
 #include <type_traits>
 #include <vector>
 
@@ -94,6 +96,13 @@ class StockBucketizeKernel : public Kernel {
   }
 };
 
+template <typename T>
+Span<const T> WithoutTrailingNan(Span<const T> numbers) {
+  size_t size = numbers.size();
+  while (size > 0 && std::isnan(numbers[size - 1])) --size;
+  return numbers.subspan(0, size);
+}
+
 // Boundaries come as the widest type of the values' kind.
 template <typename T, typename Boundary>
 class SearchBucketsKernel : public Kernel {
@@ -110,28 +119,47 @@ class SearchBucketsKernel : public Kernel {
   absl::Status Run(tf::OpKernelContext* context) override {
     const tf::Tensor& values = context->input(0);
     const tf::Tensor& given = context->input(1);
-    if (given.dims() != 1) {
-      return InvalidArgument("boundaries must be a vector, got shape ",
-                             given.shape().DebugString());
+    const bool is_matrix = given.dims() == 2;
+    if (!is_matrix && given.dims() != 1) {
+      return InvalidArgument(
+          "boundaries must be a vector or a matrix, got shape ",
+          given.shape().DebugString());
+    }
+    const int64_t num_lists = is_matrix ? given.dim_size(0) : 1;
+    if (is_matrix && (values.dims() == 0 || values.dim_size(0) != num_lists)) {
+      return InvalidArgument(
+          "boundaries has ", num_lists, " rows, but values has ",
+          values.dims() ? values.dim_size(0) : 0, " columns");
     }
     TF_RETURN_IF_ERROR(CheckBoundaryCount(given));
-    TF_RETURN_IF_ERROR(FromCore(CheckAscending(Elements<Boundary>(given))));
     Span<int32_t> buckets;
     TF_RETURN_IF_ERROR(
         AllocateOutput(context, 0, values.shape().dim_sizes(), &buckets));
+    if (buckets.empty() && given.NumElements() == 0) return absl::OkStatus();
 
-    std::vector<T> narrowed;
-    Span<const T> boundaries;
-    if constexpr (std::is_same_v<T, Boundary>) {
-      boundaries = Elements<T>(given);
-    } else {
-      narrowed = NarrowBoundaries(Elements<Boundary>(given), side_);
-      boundaries = narrowed;
-    }
-    const int32_t nan_bucket =
-        nan_bucket_.empty() ? boundaries.size() : nan_bucket_[0];
+    const size_t width = given.dim_size(given.dims() - 1);
+    const size_t length = buckets.size() / num_lists;
+    std::deque<std::vector<T>> narrowed;
     std::vector<Slice<T>> slices;
-    AppendSlices({boundaries, Elements<T>(values), buckets.data()}, &slices);
+    for (int64_t i = 0; i < num_lists; ++i) {
+      Span<const Boundary> list =
+          Elements<Boundary>(given).subspan(i * width, width);
+      if (is_matrix) list = WithoutTrailingNan(list);
+      const Status status = CheckAscending(list);
+      TF_RETURN_IF_ERROR(is_matrix ? FromCore(status, "for column ", i, ", ")
+                                   : FromCore(status));
+      Slice<T> column = {{},
+                         Elements<T>(values).subspan(i * length, length),
+                         buckets.data() + i * length};
+      if constexpr (std::is_same_v<T, Boundary>) {
+        column.boundaries = list;
+      } else {
+        column.boundaries =
+            narrowed.emplace_back(NarrowBoundaries(list, side_));
+      }
+      AppendSlices(column, &slices);
+    }
+    const int32_t nan_bucket = nan_bucket_.empty() ? width : nan_bucket_[0];
     return SearchSlices(context, slices, [&](const Slice<T>& slice) {
       SearchBuckets(slice.boundaries, side_, nan_bucket, slice.values,
                     slice.buckets);

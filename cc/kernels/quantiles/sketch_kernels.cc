@@ -3,6 +3,7 @@
 #include <vector>
 
 #include "cc/core/quantiles/column_sketches.h"
+#include "cc/kernels/quantiles/summary_tensors.h"
 #include "cc/kernels/resource.h"
 
 namespace tfco {
@@ -12,9 +13,11 @@ constexpr int64_t kNanosecondsPerValue = 8;
 constexpr int64_t kNanosecondsPerQuery = 50'000;
 
 struct SketchResource : tf::ResourceBase {
-  explicit SketchResource(const SketchOptions& options) : sketches(options) {}
+  SketchResource(const SketchOptions& options, std::string shared_name)
+      : shared_name(std::move(shared_name)), sketches(options) {}
   std::string DebugString() const override { return "QuantileSketch"; }
 
+  const std::string shared_name;  // Empty if it never had one.
   std::mutex mutex;
   ColumnSketches sketches;
 };
@@ -45,6 +48,9 @@ class CreateKernel : public Kernel {
          {ValueType::kFloat32, ValueType::kFloat64, ValueType::kInt64}) {
       if (ToDataType(type) == dtype) type_ = type;
     }
+    if (context->HasAttr("shared_name")) {
+      OP_REQUIRES_OK(context, context->GetAttr("shared_name", &shared_name_));
+    }
   }
 
  private:
@@ -54,13 +60,59 @@ class CreateKernel : public Kernel {
     TF_RETURN_IF_ERROR(
         ReadScalar(context, "num_columns", &options.num_columns));
     TF_RETURN_IF_ERROR(FromCore(options.Check()));
-    return WriteScalar(
-        context, 0,
-        tf::ResourceHandle::MakeRefCountingHandle(new SketchResource(options),
-                                                  context->device()->name()));
+    if (!shared_name_.empty()) return Share(context, options, shared_name_);
+    if (IsRootOfSavedGraph(context)) return Share(context, options, name());
+    return WriteHandle(context, new SketchResource(options, ""));
+  }
+
+  // A SavedModel of format 1 has a SketchCreate where later ones have a
+  // SketchShared. A node that a Session took from a function has the call's
+  // name and a slash before its own.
+  bool IsRootOfSavedGraph(tf::OpKernelContext* context) const {
+    return context->session_state() != nullptr &&
+           name().find('/') == std::string::npos;
+  }
+
+  // The resource manager and each handle hold a reference of their own.
+  static absl::Status Share(tf::OpKernelContext* context,
+                            const SketchOptions& options,
+                            const std::string& name) {
+    tf::ResourceMgr& manager = *context->resource_manager();
+    SketchResource* resource;
+    TF_RETURN_IF_ERROR(manager.LookupOrCreate<SketchResource>(
+        manager.default_container(), name, &resource,
+        [&](SketchResource** created) {
+          *created = new SketchResource(options, name);
+          return absl::OkStatus();
+        }));
+    return WriteHandle(context, resource);
+  }
+
+  // Takes over the caller's reference.
+  static absl::Status WriteHandle(tf::OpKernelContext* context,
+                                  SketchResource* resource) {
+    return WriteScalar(context, 0,
+                       tf::ResourceHandle::MakeRefCountingHandle(
+                           resource, context->device()->name()));
   }
 
   ValueType type_{};
+  std::string shared_name_;
+};
+
+class UnshareKernel : public Kernel {
+ public:
+  using Kernel::Kernel;
+
+ private:
+  absl::Status Run(tf::OpKernelContext* context) override {
+    tf::core::RefCountPtr<SketchResource> resource;
+    TF_RETURN_IF_ERROR(FindResource(context, 0, &resource));
+    tf::ResourceMgr& manager = *context->resource_manager();
+    const absl::Status status = manager.Delete<SketchResource>(
+        manager.default_container(), resource->shared_name);
+    return absl::IsNotFound(status) ? absl::OkStatus() : status;
+  }
 };
 
 // Weights cover leading axes of the values, as [n] and [n, 1] do for [n, k].
@@ -100,6 +152,7 @@ class UpdateKernel : public SketchKernel {
       batch.values = Elements<int64_t>(values);
     TF_RETURN_IF_ERROR(
         CheckRange("num_weights", context->num_inputs() - 2, 0, 1));
+    absl::InlinedVector<int64_t, 4> weights_shape;
     if (context->num_inputs() > 2) {
       const tf::Tensor& weights = context->input(2);
       if (!CoversLeadingAxes(weights, values)) {
@@ -109,12 +162,20 @@ class UpdateKernel : public SketchKernel {
             ": give one weight, one for each row or one for each value");
       }
       batch.weights = Elements<double>(weights);
+      weights_shape = weights.shape().dim_sizes();
+      batch.weights_shape = weights_shape;
     }
     TF_RETURN_IF_ERROR(FromCore(sketches.CheckBatch(batch)));
-    return ParallelFor(context, sketches.size(),
-                       values.NumElements() * kNanosecondsPerValue,
+    ColumnSketches::Update update(batch, &sketches);
+    const int64_t nanoseconds = values.NumElements() * kNanosecondsPerValue;
+    TF_RETURN_IF_ERROR(
+        ParallelFor(context, sketches.size(), nanoseconds, [&](int64_t column) {
+          update.Prepare(column);
+          return absl::OkStatus();
+        }));
+    return ParallelFor(context, sketches.size(), values.NumElements(),
                        [&](int64_t column) {
-                         sketches.AddColumn(column, batch);
+                         update.Commit(column);
                          return absl::OkStatus();
                        });
   }
@@ -140,18 +201,24 @@ class MergeKernel : public Kernel {
   }
 };
 
-// Fills output 0 by calling `query(sketch, out)` for each column.
-template <typename Query>
-absl::Status QueryColumns(tf::OpKernelContext* context,
-                          const ColumnSketches& sketches,
-                          const tf::TensorShape& shape_of_a_column,
-                          const Query& query) {
+absl::Status CheckOutputType(tf::OpKernelContext* context,
+                             const ColumnSketches& sketches) {
   const tf::DataType dtype = ToDataType(sketches.options().type);
   if (context->expected_output_dtype(0) != dtype) {
     return InvalidArgument(
         "dtype is ", tf::DataTypeString(context->expected_output_dtype(0)),
         ", but the sketch holds ", tf::DataTypeString(dtype));
   }
+  return absl::OkStatus();
+}
+
+// Fills output 0 by calling `query(sketch, out)` for each column.
+template <typename Query>
+absl::Status QueryColumns(tf::OpKernelContext* context,
+                          const ColumnSketches& sketches,
+                          const tf::TensorShape& shape_of_a_column,
+                          const Query& query) {
+  TF_RETURN_IF_ERROR(CheckOutputType(context, sketches));
   const int64_t count = shape_of_a_column.num_elements();
   TF_RETURN_IF_ERROR(FromCore(CheckQuerySize(count, sketches.size())));
   return sketches.Visit([&](const auto& columns) {
@@ -181,8 +248,9 @@ class QuantilesKernel : public SketchKernel {
   absl::Status RunLocked(tf::OpKernelContext* context,
                          SketchResource& resource) override {
     const Span<const double> fractions = Elements<double>(context->input(1));
-    TF_RETURN_IF_ERROR(FromCore(CheckFractions(fractions)));
-    return QueryColumns(context, resource.sketches, context->input(1).shape(),
+    const tf::TensorShape& shape = context->input(1).shape();
+    TF_RETURN_IF_ERROR(FromCore(CheckFractions(fractions, shape.dim_sizes())));
+    return QueryColumns(context, resource.sketches, shape,
                         [&](const auto& sketch, auto out) {
                           sketch.Quantiles(fractions, out);
                         });
@@ -202,6 +270,28 @@ class BoundariesKernel : public SketchKernel {
     return QueryColumns(
         context, resource.sketches, tf::TensorShape({num_bins - 1}),
         [](const auto& sketch, auto out) { sketch.Boundaries(out); });
+  }
+};
+
+class SummariesKernel : public SketchKernel {
+ public:
+  using SketchKernel::SketchKernel;
+
+ private:
+  absl::Status RunLocked(tf::OpKernelContext* context,
+                         SketchResource& resource) override {
+    TF_RETURN_IF_ERROR(CheckOutputType(context, resource.sketches));
+    return resource.sketches.Visit([&](const auto& columns) {
+      std::vector<decltype(columns[0].FinalSummary())> summaries(
+          columns.size());
+      TF_RETURN_IF_ERROR(ParallelFor(context, columns.size(),
+                                     columns.size() * kNanosecondsPerQuery,
+                                     [&](int64_t i) {
+                                       summaries[i] = columns[i].FinalSummary();
+                                       return absl::OkStatus();
+                                     }));
+      return WriteSummaries(context, summaries);
+    });
   }
 };
 
@@ -270,10 +360,13 @@ class OptionsKernel : public Kernel {
 };
 
 TFCO_REGISTER_KERNEL("SketchCreate", CreateKernel);
+TFCO_REGISTER_KERNEL("SketchShared", CreateKernel);
+TFCO_REGISTER_KERNEL("SketchUnshare", UnshareKernel);
 TFCO_REGISTER_KERNEL("SketchUpdate", UpdateKernel);
 TFCO_REGISTER_KERNEL("SketchMerge", MergeKernel);
 TFCO_REGISTER_KERNEL("SketchQuantiles", QuantilesKernel);
 TFCO_REGISTER_KERNEL("SketchBoundaries", BoundariesKernel);
+TFCO_REGISTER_KERNEL("SketchSummaries", SummariesKernel);
 TFCO_REGISTER_KERNEL("SketchTotals", TotalsKernel);
 TFCO_REGISTER_KERNEL("SketchSerialize", SerializeKernel);
 TFCO_REGISTER_KERNEL("SketchRestore", RestoreKernel);

@@ -1,5 +1,5 @@
 // The summary and quantile stream ops of TensorFlow 2.8.4. A call validates
-// everything before it changes the resource.
+// and allocates everything before it changes the resource.
 
 #include <algorithm>
 #include <mutex>
@@ -145,10 +145,14 @@ class AddSummariesKernel : public StreamKernel {
           "summaries[", i, "]: "));
       nanoseconds += summaries[i].size() * kNanosecondsPerValue;
     }
-    return ParallelFor(context, summaries.size(), nanoseconds, [&](int64_t i) {
-      resource.streams[i].Insert(resource.thinning, summaries[i]);
-      return absl::OkStatus();
-    });
+    std::vector<StockStream> streams = resource.streams;
+    TF_RETURN_IF_ERROR(
+        ParallelFor(context, streams.size(), nanoseconds, [&](int64_t i) {
+          streams[i].Insert(resource.thinning, summaries[i]);
+          return absl::OkStatus();
+        }));
+    resource.streams = std::move(streams);
+    return absl::OkStatus();
   }
 };
 

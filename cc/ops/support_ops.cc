@@ -1,0 +1,29 @@
+// Ops that the Python package uses for itself, eagerly.
+
+#include "cc/ops/shapes.h"
+#include "tensorflow/core/framework/common_shape_fns.h"
+
+namespace tfco {
+namespace {
+
+// Picks `components` from each element, and joins neighbouring elements along
+// their first axis, so that a loop in Python has few and large batches. Scalars
+// become rows. An element whose components differ in length stays as it is.
+// A last, int64 output says how many elements were joined.
+REGISTER_OP("Tfco>JoinedRowsDataset")
+    .Input("input_dataset: variant")
+    .Output("handle: variant")
+    .Attr("components: list(int) >= 1")
+    .Attr("output_types: list(type) >= 1")
+    .Attr("output_shapes: list(shape) >= 1")
+    .SetShapeFn(tensorflow::shape_inference::ScalarShape);
+
+// The names that TFCO_MAX_ISA takes, and the index of the one in use.
+REGISTER_OP("Tfco>InstructionSets")
+    .Output("names: string")
+    .Output("active: int64")
+    .SetIsStateful()
+    .SetShapeFn(tensorflow::shape_inference::UnknownShape);
+
+}  // namespace
+}  // namespace tfco

@@ -41,5 +41,5 @@ def tensorflow_requirement() -> str:
 setup(
     distclass=BinaryDistribution,
     cmdclass={"build": BuildAfresh, "build_ext": BuildLibrary},
-    install_requires=[tensorflow_requirement(), "numpy"],
+    install_requires=[tensorflow_requirement(), "keras>=3.4", "narwhals>=2.10", "numpy"],
 )

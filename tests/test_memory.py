@@ -7,6 +7,7 @@ pytestmark = pytest.mark.memory
 
 MEASURE = """
 import os
+os.environ["TF_ENABLE_ONEDNN_OPTS"] = "0"  # Its allocator keeps what is freed.
 import numpy as np, tensorflow as tf, tf_custom_ops as tfco
 
 def print_growth(call, times):
@@ -62,3 +63,14 @@ print_growth(lambda: tfco.QuantileSketch(rng.uniform(0.01, 0.1)).update(values),
 """
     )
     assert float(printed) < 3  # The sketches hold 400 MB between them.
+
+
+def test_repeated_passes_over_a_wide_dataset():
+    printed = run_python(
+        MEASURE
+        + """
+batches = tf.data.Dataset.from_tensors({str(i): np.arange(8000.0) for i in range(100)})
+print_growth(lambda: tfco.quantiles(batches, 0.5), 100)
+"""
+    )
+    assert float(printed) < 30  # The sketches hold 640 MB between them.

@@ -6,6 +6,7 @@ Importing the package also gives TensorFlow's BoostedTrees serving ops their ker
 import importlib
 import typing
 
+from tf_custom_ops import _gradients as _gradients
 from tf_custom_ops import data, layers, raw_ops, saved_model
 from tf_custom_ops._bucketize import bucketize
 from tf_custom_ops._library import library_path

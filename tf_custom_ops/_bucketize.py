@@ -1,42 +1,142 @@
 """`tfco.bucketize`."""
 
-from typing import Any, Literal
+import functools
+from collections.abc import Iterator
+from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
-from tf_custom_ops import _arguments, _library
+from tf_custom_ops import _arguments, _library, _search, _tables
+from tf_custom_ops._tf_private import is_compiled_by_xla
 
 
+@tf.autograph.experimental.do_not_convert
 def bucketize(
-    values: Any,
-    boundaries: Any,
-    *,
-    side: Literal["left", "right"] = "right",
-    nan_bin: int | None = None,
-) -> tf.Tensor:
+    values: Any, boundaries: Any, *, side: _search.Side = "right", nan_bin: int | None = None
+) -> Any:
     """Returns each value's bin, as `np.searchsorted(boundaries, values, side)` does.
 
+    >>> tfco.bucketize([0, 1, 5], [1, 2]).numpy().tolist()
+    [0, 1, 2]
+
     Args:
-      values: Numbers of any shape, ragged too.
-      boundaries: An ascending vector without NaN. Duplicates are fine.
+      values: Numbers of any shape, ragged or sparse too, or a table. A dataset or an iterator is
+        binned batch by batch.
+      boundaries: An ascending vector without NaN; duplicates are fine. Or one for each column, as
+        `tfco.quantiles` gives them: a matrix for the last axis of `values`, or a dict for a table.
       side: Which bin gets a value that equals a boundary: the one on its right or on its left.
-      nan_bin: The bin of NaN. By default the last one, `len(boundaries)`, as in NumPy.
+      nan_bin: The bin of a gap. By default the last one, `len(boundaries)`, as in NumPy.
 
     Returns:
-      An int32 tensor of the shape of `values`.
+      int32 bins of the shape of `values`. They are in a dict if `values` or `boundaries` is one.
     """
-    if isinstance(values, tf.RaggedTensor):
-        flat = bucketize(values.flat_values, boundaries, side=side, nan_bin=nan_bin)
-        return values.with_flat_values(flat)
     if side not in ("left", "right"):
         raise ValueError(f"side must be 'left' or 'right', got {side!r}")
     if nan_bin is not None:
         nan_bin = _arguments.check_integer(nan_bin, "nan_bin", tf.int32.min, tf.int32.max)
-    values = _arguments.as_numbers(values, "values")
-    boundaries = _arguments.as_numbers(boundaries, "boundaries")
+    if isinstance(values, tf.data.Dataset | Iterator):
+        bin_batch = functools.partial(
+            _bin_features, boundaries=boundaries, side=side, nan_bin=nan_bin
+        )
+        if isinstance(values, Iterator):
+            return (
+                bin_batch(*batch) if isinstance(batch, tuple) else bin_batch(batch)
+                for batch in values
+            )
+        return values.map(bin_batch)
+
+    if _tables.is_table(boundaries):
+        lists = _tables.read_columns(boundaries, "boundaries")
+        columns = _tables.read_columns(values, "values")
+        _tables.require(columns, lists, "boundaries")
+    elif _tables.is_table(values) and _tables.as_frame(values, "values") is None:
+        columns = _tables.read_columns(values, "values")
+        common = _tables.Column(boundaries, "boundaries", in_table=False)
+        lists = dict.fromkeys(_tables.pick_numbers(columns, None), common)
+    else:
+        return _bin_column(values, boundaries, side, nan_bin)
+    bins = {}
+    for name, column in lists.items():
+        with _tables.naming(columns[name].label):
+            bins[name] = _bin_column(
+                columns[name].numbers(), column.numbers(), side, nan_bin, columns[name].label
+            )
+    return _tables.nest(bins)
+
+
+def _bin_features(features: Any, *rest: Any, **options: Any) -> Any:
+    """Labels and weights pass through."""
+    bins = bucketize(features, **options)
+    return (bins, *rest) if rest else bins
+
+
+def _bin_column(
+    column: Any, boundaries: Any, side: _search.Side, nan_bin: int | None, label: str | None = None
+) -> Any:
+    """`label` names a table's column, whose boundaries may be one number, or NaN if it is empty."""
+    values = _tables.as_numbers(_tables.stored_values(column)[0], label or "values")
+    if isinstance(boundaries, tf.RaggedTensor):
+        parts = enumerate(tf.unstack(values, boundaries.shape[0], axis=-1))
+        bins = [_bin_column(part, boundaries[i], side, nan_bin) for i, part in parts]
+        return _tables.with_stored_values(column, tf.stack(bins, axis=-1))
+    boundaries = _tables.as_numbers(boundaries, "boundaries")
     if values.dtype.is_floating or boundaries.dtype.is_floating:
         boundaries = tf.cast(boundaries, tf.float64)
         values = values if values.dtype.is_floating else tf.cast(values, tf.float64)
+    search = functools.partial(
+        _compiled_search if is_compiled_by_xla() else search_kernel, side=side, nan_bin=nan_bin
+    )
+    if boundaries.shape.rank == 2:
+        bins = search_by_column(values, boundaries, search, label or "values")
+    elif label is not None and boundaries.shape.rank in (0, 1):
+        bins = search(values[None], tf.reshape(boundaries, [1, -1]))[0]
+    else:
+        bins = search(values, boundaries)
+    return _tables.with_stored_values(column, bins)
+
+
+def search_by_column(
+    values: tf.Tensor, boundaries: tf.Tensor, search: Any, label: str
+) -> tf.Tensor:
+    num_columns = boundaries.shape[0]
+    if not values.shape.is_compatible_with(values.shape[:-1].concatenate([num_columns])):
+        raise ValueError(
+            f"boundaries has {num_columns} rows, one for each column, "
+            f"but {label} has shape {values.shape}"
+        )
+    rows = tf.reshape(values, [-1, tf.shape(values)[-1]])
+    bins = tf.reshape(tf.transpose(search(tf.transpose(rows), boundaries)), tf.shape(values))
+    bins.set_shape(values.shape)
+    return bins
+
+
+def search_kernel(
+    values: tf.Tensor, boundaries: tf.Tensor, side: _search.Side, nan_bin: int | None
+) -> tf.Tensor:
     return _library.ops.tfco_search_buckets(
         values, boundaries, side=side, nan_bucket=[] if nan_bin is None else [nan_bin]
     )
+
+
+def _compiled_search(
+    values: tf.Tensor, boundaries: tf.Tensor, side: _search.Side, nan_bin: int | None
+) -> tf.Tensor:
+    """The same in stock ops. XLA cannot raise, so boundaries that it finds unsorted give bin -1."""
+    if (known := tf.get_static_value(boundaries)) is not None:
+        with tf.init_scope():
+            search_kernel(np.zeros([*known.shape[:-1], 0], known.dtype), known, side, None)
+    is_number = boundaries == boundaries
+    if boundaries.shape.rank == 1:
+        is_number = tf.ones_like(is_number)
+    in_order = (boundaries[..., :-1] <= boundaries[..., 1:]) | ~is_number[..., 1:]
+    is_valid = tf.reduce_all(in_order) & tf.reduce_all(is_number == (boundaries == boundaries))
+    width = tf.shape(boundaries)[-1]
+    table = tf.concat([tf.reshape(boundaries, [-1]), tf.zeros([1], boundaries.dtype)], 0)
+    lengths = tf.reduce_sum(tf.cast(is_number, tf.int32), -1, keepdims=boundaries.shape.rank == 2)
+    starts = tf.reshape(tf.range(tf.size(lengths)) * width, tf.shape(lengths))
+    wide = tf.cast(values, boundaries.dtype)
+    max_length = 2**30 if boundaries.shape[-1] is None else boundaries.shape[-1]
+    bins = _search.count_passed(wide, table, starts, lengths, max_length, side)
+    bins = tf.where(wide == wide, bins, width if nan_bin is None else nan_bin)
+    return tf.where(is_valid, bins, -1)

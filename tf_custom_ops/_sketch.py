@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import uuid
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-from tf_custom_ops import _arguments
+from tf_custom_ops import _arguments, _search, _tables
 from tf_custom_ops._library import ops
+from tf_custom_ops._summaries import Summaries
 
 MAX_BINS = 2**24
 _MAX_COLUMNS = 2**20
@@ -36,10 +38,18 @@ class _State(tf.saved_model.experimental.TrackableResource):
             "num_columns": num_columns or 0,
             "dtype": dtype,
         }
-        self._resource_handle = self._create_resource()
+        self._resource_handle = ops.tfco_sketch_create(**self._options)
 
+    def __del__(self) -> None:
+        """Leaves out the call of `_destroy_resource`."""
+
+    # Only a SavedModel calls the next two. Its sketch needs a name, as a Session restores it in one
+    # run and serves it in others. `tf.saved_model.load` makes the name unique for each load.
     def _create_resource(self) -> tf.Tensor:
-        return ops.tfco_sketch_create(**self._options)
+        return ops.tfco_sketch_shared(**self._options, shared_name=f"sketch_{uuid.uuid4().hex}")
+
+    def _destroy_resource(self) -> Any:
+        return ops.tfco_sketch_unshare(self.resource_handle)
 
     def _serialize_to_tensors(self) -> dict[str, tf.Tensor]:
         return {"bytes": ops.tfco_sketch_serialize(self.resource_handle)}
@@ -101,12 +111,12 @@ class QuantileSketch(tf.Module):
         Returns:
           `values`, so that `dataset.map(sketch.update)` passes its elements on.
         """
-        tensor = _arguments.as_numbers(values, "values")
+        tensor = _tables.as_numbers(values, "values")
         if (self._dtype, tensor.dtype) == (tf.float32, tf.float64) and _is_plain_python(values):
             # Python has no float32, so its floats mean the nearest one, unless that overflows.
             rounded = tf.cast(tf.cast(tensor, tf.float32), tf.float64)
             tensor = tf.where(tf.math.is_inf(rounded), tensor, rounded)
-        given = [] if weights is None else [_arguments.as_numbers(weights, "weights")]
+        given = [] if weights is None else [_tables.as_numbers(weights, "weights")]
         ops.tfco_sketch_update(self._handle, tensor, [tf.cast(w, tf.float64) for w in given])
         return values
 
@@ -125,13 +135,21 @@ class QuantileSketch(tf.Module):
         result = ops.tfco_sketch_quantiles(self._handle, fractions, dtype=self._dtype)
         return self._with_shape(result, fractions.shape)
 
-    def boundaries(self, num_bins: int, *, unique: bool = False) -> tf.Tensor:
-        """Returns the `num_bins - 1` boundaries of bins of equal weight, for `tfco.bucketize`.
+    def boundaries(
+        self, num_bins: int, *, unique: bool = False, balanced: bool = False
+    ) -> tf.Tensor:
+        """Returns `num_bins - 1` boundaries for `tfco.bucketize`: by default, the plain quantiles.
 
-        With `unique`, duplicates and the NaNs of an empty sketch are dropped, so the result may be
-        shorter, and is ragged if the sketch has columns.
+        Args:
+          num_bins: The number of bins.
+          unique: Whether to drop duplicates and the NaNs of an empty sketch. The result may then be
+            shorter, and is ragged if the sketch has columns.
+          balanced: Whether to cut between values, as `QuantileDiscretization` does, so that ties
+            leave no bin empty. Such boundaries are always unique. Needs `num_bins <= 4 / epsilon`.
         """
         num_bins = _arguments.check_integer(num_bins, "num_bins", 1, MAX_BINS)
+        if balanced:
+            return self._balanced_boundaries(num_bins)
         result = ops.tfco_sketch_boundaries(self._handle, num_bins, dtype=self._dtype)
         result = self._with_shape(result, [num_bins - 1])
         if not unique:
@@ -179,6 +197,24 @@ class QuantileSketch(tf.Module):
     @property
     def _handle(self) -> tf.Tensor:
         return self._state.resource_handle
+
+    def _summaries(self) -> Summaries:
+        return Summaries(*ops.tfco_sketch_summaries(self._handle, dtype=self._dtype))
+
+    def _balanced_boundaries(self, num_bins: int) -> tf.Tensor:
+        if num_bins * self._epsilon > 4:
+            raise ValueError(
+                f"num_bins={num_bins} needs an epsilon of at most {4 / num_bins:g}, "
+                f"but the sketch has {self._epsilon:g}"
+            )
+        floats, integers, splits = ops.tfco_summary_bins(*self._summaries(), num_bins)
+        result = integers if self._dtype == tf.int64 else floats
+        if self._dtype == tf.float32:
+            result = _search.narrow_boundaries(result)
+        if not self._num_columns:
+            return result
+        splits.set_shape([self._num_columns + 1])
+        return tf.RaggedTensor.from_row_splits(result, splits, validate=False)
 
     def _with_shape(self, result: tf.Tensor, shape_of_a_column: Any) -> tf.Tensor:
         columns = tf.TensorShape([self._num_columns] if self._num_columns else [])

@@ -1,5 +1,6 @@
 """Every import of TensorFlow's private code, which may move between versions."""
 
+import tensorflow as tf
 from tensorflow.core.function.polymorphism.function_type import sanitize_arg_name
 from tensorflow.python.checkpoint import checkpoint, graph_view
 from tensorflow.python.data.ops.dataset_ops import UnaryDataset
@@ -10,6 +11,7 @@ from tensorflow.python.framework.kernels import get_registered_kernels_for_op
 from tensorflow.python.framework.op_def_registry import get as op_def
 from tensorflow.python.keras import metrics as keras_2_metrics
 from tensorflow.python.keras.utils import losses_utils as keras_2_losses
+from tensorflow.python.ops.control_flow_util import GraphOrParentsInXlaContext
 from tensorflow.python.saved_model import path_helpers
 from tensorflow.python.saved_model.loader_impl import get_asset_tensors
 
@@ -21,6 +23,7 @@ __all__ = [
     "get_asset_tensors",
     "graph_view",
     "has_kernel",
+    "is_compiled_by_xla",
     "keras_2_losses",
     "keras_2_metrics",
     "op_def",
@@ -32,3 +35,9 @@ __all__ = [
 
 def has_kernel(op: str) -> bool:
     return bool(get_registered_kernels_for_op(op).kernel)
+
+
+def is_compiled_by_xla() -> bool:
+    """Whether the graph that is being built belongs to a function with `jit_compile=True`."""
+    graph = tf.compat.v1.get_default_graph()
+    return not tf.executing_eagerly() and GraphOrParentsInXlaContext(graph)

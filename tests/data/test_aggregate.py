@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 import pytest
 import tensorflow as tf
-from support.groups import elements, steps
 from support import ROOT
+from support.groups import elements, steps
 
 import tf_custom_ops as tfco
 from tf_custom_ops.data import Count, Max, Mean, Min, Quantiles, Sum, Variance, aggregate

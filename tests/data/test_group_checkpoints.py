@@ -7,6 +7,7 @@ import zlib
 import numpy as np
 import pytest
 import tensorflow as tf
+from support import FIXTURES
 from support.groups import (
     PIPELINES,
     STEPS_BEFORE_FIXTURE,
@@ -21,7 +22,6 @@ from support.groups import (
     to_graph,
     unoptimized,
 )
-from support import FIXTURES
 from tensorflow.core.framework import tensor_pb2
 
 import tf_custom_ops as tfco

@@ -7,8 +7,8 @@ import sys
 import numpy as np
 import pytest
 import tensorflow as tf
-from support.groups import COUNT, PIPELINES, elements
 from support import run_capped
+from support.groups import COUNT, PIPELINES, elements
 
 import tf_custom_ops as tfco
 

@@ -7,8 +7,8 @@ import subprocess
 import sys
 
 import pytest
-from support.library_checks import check_library_alone
 from support import ROOT
+from support.library_checks import check_library_alone
 
 pytestmark = pytest.mark.bazel
 

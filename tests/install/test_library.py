@@ -1,4 +1,4 @@
-"""How the library is built and loaded. tests/install/test_install.py goes through the installers."""
+"""How the library is built and loaded. test_install.py goes through the installers."""
 
 import json
 import os
@@ -11,8 +11,8 @@ from pathlib import Path
 
 import pytest
 import tensorflow as tf
-from support.library_checks import check_library_alone
 from support import ROOT, run_python
+from support.library_checks import check_library_alone
 
 import tf_custom_ops as tfco
 

@@ -68,6 +68,75 @@ def test_ragged():
     assert tfco.bucketize(tf.ragged.constant([[0, 2], [], [1]]), [1]).to_list() == [[0, 1], [], [1]]
 
 
+def test_sparse():
+    bins = tfco.bucketize(tf.SparseTensor([[0, 1], [2, 0]], [1.0, 5.0], [3, 2]), [3])
+    assert (bins.indices.numpy().tolist(), bins.values.numpy().tolist()) == (
+        [[0, 1], [2, 0]],
+        [0, 1],
+    )
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_a_matrix_takes_what_quantiles_gave_for_it(dtype):
+    values = (np.random.default_rng(0).normal(size=[4, 50, 3]) * [10, 100, 1000]).astype(dtype)
+    boundaries = tfco.quantiles(values, [0.2, 0.5, 0.9], per_column=True)
+    expected = [np.searchsorted(boundaries[i], values[..., i], "right") for i in range(3)]
+    np.testing.assert_array_equal(tfco.bucketize(values, boundaries), np.stack(expected, -1))
+
+
+@pytest.mark.parametrize("fractions", [0.5, [0.5]])
+@pytest.mark.parametrize("hold", [dict, pd.DataFrame])
+def test_a_table_takes_what_quantiles_gave_for_it(hold, fractions):
+    table = hold({"a": [1, 2, 3], "b": [30.0, np.nan, 10], "none": [np.nan] * 3, "c": list("xyz")})
+    bins = tfco.bucketize(table, tfco.quantiles(table, fractions), side="left", nan_bin=9)
+    expected = {"a": [0, 0, 1], "b": [1, 9, 0], "none": [9, 9, 9]}
+    assert {name: column.numpy().tolist() for name, column in bins.items()} == expected
+
+
+def test_ragged_boundaries_of_a_sketch():
+    sketch = tfco.QuantileSketch(num_columns=2)
+    values = sketch.update([[0, 1], [0, 2], [5, 3]])
+    bins = tfco.bucketize(values, sketch.boundaries(3, balanced=True))
+    assert bins.numpy().tolist() == [[0, 0], [0, 1], [1, 2]]
+
+
+def test_batches_keep_their_labels():
+    batches = tf.data.Dataset.from_tensor_slices(({"a": [1, 5]}, [7, 8])).batch(2)
+    for data in (batches, iter(batches.as_numpy_iterator())):
+        [(bins, labels)] = tfco.bucketize(data, {"a": [3]})
+        assert (bins["a"].numpy().tolist(), list(labels)) == ([0, 1], [7, 8])
+
+
+class TestUnderXla:
+    def test_constants(self):
+        compiled = tf.function(lambda: tfco.bucketize([0.0, 1, 5], [1.0, 2]), jit_compile=True)
+        assert compiled().numpy().tolist() == [0, 1, 2]
+
+    @pytest.mark.parametrize("side", ["left", "right"])
+    @pytest.mark.parametrize(
+        ("values", "boundaries"),
+        [
+            (
+                np.float32([-np.inf, 0.1, 0.3, 2, np.nan, np.inf]),
+                np.array([0.1, 0.3, 2, 2, np.inf]),
+            ),
+            (2**62 + np.arange(5), 2**62 + np.array([1, 3])),
+            (np.array([[1, 5.0], [np.nan, 0]]), np.array([[0, 1.0], [3, np.nan]])),
+            (np.array([1.0, np.nan]), np.zeros(0)),
+        ],
+    )
+    def test_equals_the_kernel(self, values, boundaries, side):
+        compiled = tf.function(lambda *args: tfco.bucketize(*args, side=side), jit_compile=True)
+        expected = tfco.bucketize(values, boundaries, side=side)
+        np.testing.assert_array_equal(compiled(values, boundaries), expected, strict=True)
+
+    def test_unsorted_boundaries(self):
+        compiled = tf.function(tfco.bucketize, jit_compile=True)
+        with pytest.raises(tf.errors.InvalidArgumentError, match="1 follows 2"):
+            compiled([0.0], [2.0, 1.0])
+        assert compiled([0.0], tf.constant([2.0, 1.0])) == -1
+
+
 def test_graphs_keep_the_static_shape():
     rows = tf.data.Dataset.from_tensor_slices(np.arange(6.0).reshape(3, 2)).batch(2)
     binned = rows.map(lambda x: tfco.bucketize(x, [1.5, tf.constant(3.5)]))
@@ -80,14 +149,29 @@ def test_graphs_keep_the_static_shape():
     [
         ([1], [2, 1], {}, tf.errors.InvalidArgumentError, r"boundaries\[1\] = 1 follows 2"),
         ([1], [np.nan], {}, tf.errors.InvalidArgumentError, r"boundaries\[0\] is NaN"),
-        ([1], [[1]], {}, tf.errors.InvalidArgumentError, "boundaries must be a vector"),
+        ([1], [[[1]]], {}, tf.errors.InvalidArgumentError, "must be a vector or a matrix"),
+        ([[1, 2, 3]], [[1], [2]], {}, ValueError, r"2 rows.* shape \(1, 3\)"),
+        (
+            [[1, 2]],
+            [[1, 2], [2, 1]],
+            {},
+            tf.errors.InvalidArgumentError,
+            r"column 1, .* 1 follows 2",
+        ),
+        ({"a": [1]}, {"b": [1]}, {}, ValueError, r"column 'b', but the columns are \['a'\]"),
+        (
+            {"a": [1]},
+            {"a": [2, 1]},
+            {},
+            tf.errors.InvalidArgumentError,
+            r"values\['a'\]: .*follows",
+        ),
         ([1], [1], {"side": "up"}, ValueError, "side must be .* got 'up'"),
         ([1], [1], {"nan_bin": 0.5}, TypeError, "nan_bin must be an integer, got 0.5"),
         (["a"], [1], {}, TypeError, "values must be floats.* got .*'a'"),
-        ([1, None], [1], {}, TypeError, "NaN for a gap.* got None"),
+        ([2**60, None], [1], {}, TypeError, "has gaps.* would round 1152921504606846976"),
         ([2**63], [1], {}, TypeError, "fit int64, got .*9223372036854775808"),
         ([[1], [1, 2]], [1], {}, ValueError, "values must be a rectangular array"),
-        (np.ma.masked_equal([1, 2], 2), [1], {}, TypeError, "values is a masked array"),
     ],
 )
 def test_mistakes(values, boundaries, options, error, message):

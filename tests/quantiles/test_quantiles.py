@@ -25,10 +25,19 @@ def test_weighted_flight_delays(flights, form):
         "dicts": (rows(dict(frame)).batch(5000), "distance"),
         "pairs": (tf.data.Dataset.zip((delays, distances)), None),
     }[form]
-    result = tfco.quantiles(data, DECILES, epsilon=0.001, weights=weights)
+    result = tfco.quantiles(data, DECILES, epsilon=0.001, weights=weights, weighted=True)
     if isinstance(weights, str):
         assert list(result) == ["dep_delay"]
     assert tf.nest.flatten(result)[0].numpy().tolist() == [-7, -5, -4, -3, -1, 1, 6, 16, 44]
+
+
+def test_a_pair_is_weighted_with_a_warning_unless_the_caller_says():
+    pairs = rows((np.arange(1, 100), np.arange(1, 100) > 80)).batch(8)
+    with pytest.warns(UserWarning, match="weighted=True .* weighted=False") as caught:
+        assert tfco.quantiles(pairs, 0.5) == 90
+    assert caught[0].filename == __file__
+    assert tfco.quantiles(pairs, 0.5, weighted=False) == 50
+    assert tfco.quantiles(pairs.map(lambda x, w: (x, "label", w)), 0.5) == 90
 
 
 def test_many_columns_in_one_pass():
@@ -50,6 +59,16 @@ def test_a_matrix_is_pooled_unless_asked(hold):
     matrix = hold(np.arange(20).reshape(10, 2))
     assert tfco.quantiles(matrix, [0, 1]).numpy().tolist() == [0, 19]
     assert tfco.quantiles(matrix, [0, 1], per_column=True).numpy().tolist() == [[0, 18], [1, 19]]
+
+
+@pytest.mark.parametrize("hold", [dict, pd.DataFrame, lambda x: rows(x).batch(7)])
+def test_a_table_by_column(hold):
+    assert tfco.quantiles(hold(COLUMNS), [0.5], per_column=True) == {"a": [50], "b": [1050]}
+
+
+def test_dicts_of_dicts():
+    for data in ({"x": COLUMNS}, rows({"x": COLUMNS}).batch(7)):
+        assert tfco.quantiles(data, 0.5) == {"x": {"a": 50, "b": 1050}}
 
 
 @pytest.mark.parametrize("hold", [list, np.float32, tf.constant])
@@ -74,9 +93,16 @@ def test_in_a_function_each_call_starts_afresh():
         (lambda: {"city": ["x"]}, {}, TypeError, r"data\['city'\] must be floats"),
         (lambda: rows(COLUMNS), {"weights": "w"}, ValueError, r"'w', but .* are \['a', 'b'\]"),
         (lambda: rows([1, 2]), {"weights": [1, 2]}, ValueError, "cannot follow the batches"),
-        (lambda: rows(([1], [1], [1])), {}, ValueError, "got 3 parts"),
+        (lambda: rows(([1], [1], [1], [1])), {}, ValueError, "got 4 parts"),
+        (lambda: rows([1]), {"weighted": True}, ValueError, "needs .* pairs"),
+        (lambda: COLUMNS, {"columns": ["a", "z"]}, ValueError, "column 'z'"),
         (lambda: rows(([1], [1])), {"weights": 2}, ValueError, "no other weights"),
-        (lambda: rows(([1], [-1])), {}, tf.errors.InvalidArgumentError, r"weights\[0\] is -1"),
+        (
+            lambda: rows(([1], [-1])),
+            {"weighted": True},
+            tf.errors.InvalidArgumentError,
+            r"weights\[0\] is -1",
+        ),
         (lambda: rows([1]).batch(2), {"per_column": True}, ValueError, "last axis of known size"),
         (lambda: rows([1]), {"fractions": [50]}, ValueError, "between 0 and 1, got 50"),
     ],

@@ -1,5 +1,6 @@
 import copy
 import functools
+import gc
 import pickle
 import struct
 import zlib
@@ -8,9 +9,10 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 import tensorflow as tf
-from support import FIXTURES, rank_error, run_capped
+from support import FIXTURES, rank_error, run_capped, session_of
 
 import tf_custom_ops as tfco
+from tf_custom_ops import _library
 
 Invalid = tf.errors.InvalidArgumentError
 FRACTIONS = np.linspace(0, 1, 201)
@@ -178,6 +180,8 @@ class TestMistakes:
         ("call", "error", "message"),
         [
             (lambda s: s.update([[1, 2], [3, 4]], [1, -2]), Invalid, r"weights\[1\] is -2"),
+            (lambda s: s.update([[1, 2], [3, 4]], [[1, 1], [-2, 1]]), Invalid, r"\[1, 0\] is -2"),
+            (lambda s: s.boundaries(401, balanced=True), ValueError, "epsilon of at most 0.00997"),
             (lambda s: s.update([[1, 2]], NAN), Invalid, r"weights\[0\] is nan"),
             (lambda s: s.update([[1, 2]], np.inf), Invalid, r"weights\[0\] is inf"),
             (lambda s: s.update([[1, 2], [3, 4]], 1e308), Invalid, "weights may total at most"),
@@ -347,6 +351,54 @@ class TestStorage:
         module.median = tf.function(lambda: module.sketch.quantiles(0.5), input_signature=[])
         tf.saved_model.save(module, tmp_path)
         assert tf.saved_model.load(tmp_path).median() == 2
+
+    @pytest.mark.parametrize("times_saved", [1, 2])
+    def test_saved_model_in_a_session(self, tmp_path, times_saved):
+        module = tf.Module()
+        module.sketch, module.other = sketch_of(range(100)), sketch_of([7])
+
+        @tf.function(input_signature=[])
+        def serve():
+            fresh = sketch_of([1])
+            both = module.sketch.quantiles(0.5), module.other.quantiles(0.5)
+            return {"results": tf.stack([*both, fresh.total_weight()])}
+
+        signatures = serve
+        for folder in map(str, range(times_saved)):
+            tf.saved_model.save(module, tmp_path / folder, signatures)
+            module = tf.saved_model.load(tmp_path / folder)
+            signatures = module.signatures
+        with session_of(tmp_path / folder) as (session, graph):
+            output = graph.signature_def["serving_default"].outputs["results"].name
+            assert [session.run(output).tolist() for _ in range(2)] == [[49, 7, 1]] * 2
+
+    def test_each_load_has_its_own_sketch_and_frees_it(self, tmp_path):
+        module = tf.Module()
+        module.sketch = sketch_of([1])
+        module.add = tf.function(
+            lambda: (module.sketch.update([1]), module.sketch.total_weight())[1], input_signature=[]
+        )
+        tf.saved_model.save(module, tmp_path)
+        first, second = tf.saved_model.load(tmp_path), tf.saved_model.load(tmp_path)
+        assert [first.add(), first.add(), second.add(), module.add()] == [2, 3, 2, 2]
+        [create] = first.sketch._state._create_resource.concrete_functions
+        [op] = [op for op in create.graph.get_operations() if op.type == "Tfco>SketchShared"]
+        name = op.get_attr("shared_name")
+
+        def weight_under_its_name():
+            handle = _library.ops.tfco_sketch_shared(0.01, 0, dtype="float64", shared_name=name)
+            return _library.ops.tfco_sketch_totals(handle).total_weight
+
+        assert weight_under_its_name() == 3
+        del first
+        gc.collect()
+        assert weight_under_its_name() == 0
+
+    def test_a_graph_of_format_1_in_a_session(self):
+        with session_of(FIXTURES / "sketch_v1" / "saved_model") as (session, graph):
+            signature = graph.signature_def["serving_default"]
+            [values], [bins] = signature.inputs.values(), signature.outputs.values()
+            assert session.run(bins.name, {values.name: [[0, 1500]]}).tolist() == [[0, 1]]
 
     @pytest.mark.parametrize("dtype", ["float32", "float64", "int64"])
     def test_bytes_of_format_1(self, dtype):

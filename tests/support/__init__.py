@@ -1,11 +1,14 @@
 """Helpers that several test modules share."""
 
+import contextlib
+import os
 import subprocess
 import sys
 import textwrap
 from pathlib import Path
 
 import numpy as np
+import tensorflow as tf
 
 ROOT = Path(__file__).resolve().parents[2]
 FIXTURES = ROOT / "tests" / "fixtures"
@@ -30,7 +33,15 @@ def run_capped(code, *arguments, megabytes=1024, seconds=20):
         resource.setrlimit(resource.RLIMIT_DATA, (in_use + ({megabytes} << 20),) * 2)
         signal.alarm({seconds})
     """
-    return run_python(textwrap.dedent(prelude) + "\n" + textwrap.dedent(code), *arguments)
+    # oneDNN brings an allocator that rounds sizes up and keeps what is freed, and the stack of each
+    # thread counts towards the cap.
+    settings = {
+        "TF_ENABLE_ONEDNN_OPTS": "0",
+        "TF_NUM_INTRAOP_THREADS": "2",
+        "TF_NUM_INTEROP_THREADS": "2",
+    }
+    code = textwrap.dedent(prelude) + "\n" + textwrap.dedent(code)
+    return run_python(code, *arguments, env=os.environ | settings)
 
 
 def rank_error(values, fractions, quantiles, weights=None):
@@ -41,3 +52,10 @@ def rank_error(values, fractions, quantiles, weights=None):
     below = ranks[np.searchsorted(values[order], quantiles, "left")]
     through = ranks[np.searchsorted(values[order], quantiles, "right")]
     return np.max([below - fractions, fractions - through])
+
+
+@contextlib.contextmanager
+def session_of(folder):
+    """Opens a SavedModel as TensorFlow Serving and the C API do. Gives its Session and graph."""
+    with tf.Graph().as_default(), tf.compat.v1.Session() as session:
+        yield session, tf.compat.v1.saved_model.load(session, ["serve"], str(folder))

@@ -1,0 +1,95 @@
+"""What holds for every pass over a dataset."""
+
+import gc
+import itertools
+import signal
+import weakref
+
+import numpy as np
+import pytest
+import tensorflow as tf
+
+import tf_custom_ops as tfco
+from tf_custom_ops import _sketch, _tables
+
+rows = tf.data.Dataset.from_tensor_slices
+PASSES = [
+    lambda data: tfco.quantiles(data, 0.5, weighted=False),
+    lambda data: tfco.layers.QuantileDiscretization(2).adapt(data, verbose=False),
+]
+
+
+@pytest.mark.parametrize("run", PASSES)
+def test_endless_data_is_refused(run, tmp_path):
+    (tmp_path / "rows.csv").write_text("a\n1\n2\n")
+    endless = tf.data.experimental.make_csv_dataset(str(tmp_path / "rows.csv"), 2)
+    for data in (endless, endless.unbatch().filter(lambda row: True).batch(2), itertools.count()):
+        with pytest.raises(ValueError, match="endless"):
+            run(data)
+    run(endless.take(3))
+
+
+@pytest.mark.parametrize("run", PASSES)
+def test_ctrl_c_ends_a_pass_that_would_take_years(run):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    previous = signal.signal(signal.SIGALRM, interrupt)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            signal.setitimer(signal.ITIMER_REAL, 0.3)
+            run(tf.data.Dataset.range(2**60).batch(32))
+    finally:
+        signal.signal(signal.SIGALRM, previous)
+
+
+@pytest.mark.parametrize("run", PASSES)
+def test_a_pass_keeps_no_sketch_and_traces_no_function(run, monkeypatch):
+    states, create = [], _sketch._State.__init__
+
+    def record(state, *arguments):
+        create(state, *arguments)
+        states.append(weakref.ref(state))
+
+    monkeypatch.setattr(_sketch._State, "__init__", record)
+    monkeypatch.setattr(tf.__internal__.FuncGraph, "__init__", None)
+    run(rows({"a": np.arange(9.0), "b": np.arange(9)}).batch(2))
+    gc.collect()
+    assert [state() for state in states] == [None, None]
+
+
+@pytest.mark.parametrize(
+    "shapes",
+    [[(3,), (0,), (5,)], [(), (), ()], [(2, 2), (1, 2), (2, 3), (70_000, 3), (1, 3)], [(), (2,)]],
+)
+def test_joining_keeps_every_value_in_order(shapes):
+    sizes = np.cumsum([0] + [int(np.prod(shape)) for shape in shapes])
+    parts = [np.arange(a, b).reshape(s) for a, b, s in zip(sizes, sizes[1:], shapes, strict=False)]
+    data = tf.data.Dataset.from_generator(
+        lambda: parts, output_signature=tf.TensorSpec(None, "int64")
+    )
+    data = data.map(
+        lambda x: {"x": x, "unused": tf.ragged.range([1]), "text": tf.strings.as_string(x)}
+    )
+    batches = list(_tables.Table(data).batches(["x"], ["text"]))
+    for column in (lambda batch: batch.numbers["x"], lambda batch: batch.keys["text"].values):
+        values = np.concatenate([np.ravel(column(batch)) for batch in batches])
+        assert list(map(int, values)) == list(range(sizes[-1]))
+
+
+def test_one_weight_for_each_batch():
+    batches = rows(([[1, 2], [3, 4]], [1, 9]))
+    assert tfco.quantiles(batches, 0.5, weighted=True) == 3
+
+
+def test_an_error_of_the_dataset_reaches_the_caller():
+    data = rows([1.0, np.inf]).map(lambda x: tf.debugging.check_numerics(x, "ours"))
+    with pytest.raises(tf.errors.InvalidArgumentError, match="ours"):
+        tfco.quantiles(data, 0.5)
+
+
+def test_progress(capsys):
+    tfco.quantiles(tf.data.Dataset.range(100).batch(10), 0.5)
+    assert capsys.readouterr().out == ""
+    tfco.quantiles(tf.data.Dataset.range(100).batch(10), 0.5, verbose=True)
+    assert "10/10" in capsys.readouterr().out

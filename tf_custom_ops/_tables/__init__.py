@@ -1,0 +1,51 @@
+"""Turns data as people hold it into batches of named tensors. Every call that takes data uses it.
+
+docs/tables.md says what is accepted and how it is read.
+"""
+
+from tf_custom_ops._tables._batch import (
+    Batch,
+    dense_shape,
+    naming,
+    stored_values,
+    with_stored_values,
+)
+from tf_custom_ops._tables._column import (
+    WHOLE,
+    Column,
+    Name,
+    describe,
+    is_table,
+    nest,
+    read_columns,
+)
+from tf_custom_ops._tables._datasets import is_endless
+from tf_custom_ops._tables._frames import as_frame
+from tf_custom_ops._tables._keys import Keys
+from tf_custom_ops._tables._numbers import as_numbers, exact_dtype, to_array
+from tf_custom_ops._tables._table import Pairs, Table, pick_numbers, require
+
+__all__ = [
+    "WHOLE",
+    "Batch",
+    "Column",
+    "Keys",
+    "Name",
+    "Pairs",
+    "Table",
+    "as_frame",
+    "as_numbers",
+    "dense_shape",
+    "describe",
+    "exact_dtype",
+    "is_endless",
+    "is_table",
+    "naming",
+    "nest",
+    "pick_numbers",
+    "read_columns",
+    "require",
+    "stored_values",
+    "to_array",
+    "with_stored_values",
+]

@@ -1,0 +1,80 @@
+"""What is particular to reading a `tf.data.Dataset`."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import tensorflow as tf
+
+from tf_custom_ops._library import ops
+from tf_custom_ops._tf_private import UnaryDataset, data_nest, structure
+
+# These end only when their inputs do, though TensorFlow may not know their length.
+_READ_ALL_INPUT = frozenset(
+    f"{name}Dataset"
+    for name in (
+        *("Batch", "Cache", "Concatenate", "Filter", "FlatMap", "GroupByWindow", "IgnoreErrors"),
+        *("Interleave", "Map", "MapAndBatch", "Options", "PaddedBatch", "ParallelBatch"),
+        *("ParallelInterleave", "ParallelMap", "ParseExample", "Prefetch", "Rebatch", "Repeat"),
+        *("Restructured", "Shuffle", "Skip", "Unbatch", "Window"),
+    )
+)
+
+
+def is_endless(dataset: tf.data.Dataset) -> bool:
+    """Whether `dataset` is known never to end. Also works while a graph is built."""
+    if (
+        tf.executing_eagerly()
+        and (count := int(dataset.cardinality())) != tf.data.UNKNOWN_CARDINALITY
+    ):
+        return count == tf.data.INFINITE_CARDINALITY
+    kind = type(dataset).__name__.lstrip("_")
+    if (
+        kind in ("RepeatDataset", "ShuffleAndRepeatDataset")
+        and tf.get_static_value(dataset._count) == -1
+    ):
+        return True
+    return kind in _READ_ALL_INPUT and any(map(is_endless, dataset._inputs()))
+
+
+def number_parts(dataset: tf.data.Dataset) -> Any:
+    """Returns the structure of an element, with 0, 1, 2... for its tensors."""
+    specs = data_nest.flatten(dataset.element_spec)
+    return data_nest.pack_sequence_as(dataset.element_spec, list(range(len(specs))))
+
+
+def first_components(dataset: tf.data.Dataset, parts: Sequence[int]) -> list[int]:
+    """Returns where each of `parts` begins among the plain tensors that kernels see."""
+    starts = [0]
+    for spec in data_nest.flatten(dataset.element_spec):
+        starts.append(starts[-1] + len(structure.get_flat_tensor_specs(spec)))
+    return [starts[part] for part in parts]
+
+
+def read_parts(dataset: tf.data.Dataset, parts: Sequence[int]) -> Iterator[tuple[list[Any], int]]:
+    """Yields batches of `parts`, each with the number of elements that it stands for.
+
+    Nothing is traced: that takes long, and TensorFlow keeps what a traced function captures.
+    """
+    specs = data_nest.flatten(dataset.element_spec)
+    if parts and all(isinstance(specs[part], tf.TensorSpec) for part in parts):
+        dtypes = [specs[part].dtype for part in parts]
+        for *tensors, count in _JoinedRows(dataset, first_components(dataset, parts), dtypes):
+            yield tensors, int(count)
+    else:
+        for element in map(data_nest.flatten, dataset):
+            yield [element[part] for part in parts], 1
+
+
+class _JoinedRows(UnaryDataset):
+    def __init__(
+        self, dataset: tf.data.Dataset, components: list[int], dtypes: list[tf.DType]
+    ) -> None:
+        self._element_spec = tuple(tf.TensorSpec(None, dtype) for dtype in [*dtypes, tf.int64])
+        handle = ops.tfco_joined_rows_dataset(
+            dataset._variant_tensor, components=components, **self._flat_structure
+        )
+        super().__init__(dataset, handle)
+
+    @property
+    def element_spec(self) -> tuple[tf.TensorSpec, ...]:
+        return self._element_spec

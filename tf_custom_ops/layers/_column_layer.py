@@ -1,0 +1,211 @@
+"""The base of layers that map each number by the quantiles of its column."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from tf_custom_ops import _arguments, _tables
+from tf_custom_ops._summaries import Lists, Summaries
+from tf_custom_ops._tables import WHOLE, Name
+from tf_custom_ops.layers._base import AdaptableLayer, check_names
+from tf_custom_ops.layers._layout import Layout, Shape
+from tf_custom_ops.layers._quantile_learner import QuantileLearner
+from tf_custom_ops.layers._stores import Arrays
+
+
+class ColumnLayer(AdaptableLayer):
+    """Maps a tensor to a tensor, a dict to a dict, and a frame to a matrix or a dict."""
+
+    def __init__(
+        self, max_length: int, epsilon: float, columns: Any, by: Any, **kwargs: Any
+    ) -> None:
+        super().__init__(max_length, by, **kwargs)
+        self.epsilon = _arguments.check_epsilon(epsilon)
+        self.columns = None if columns is None else check_names(columns, "columns")
+        self._input_names: tuple[Name, ...] | None = None
+
+    def build(self, input_shape: Any) -> None:
+        if self._layout is None and not isinstance(input_shape, Mapping):
+            self._set_layout(Layout.of_shapes({WHOLE: tuple(input_shape)}))
+
+    def get_config(self) -> dict[str, Any]:
+        columns = {} if self.columns is None else {"columns": list(self.columns)}
+        return {**super().get_config(), "epsilon": self.epsilon, **columns}
+
+    def compute_output_shape(self, input_shape: Any) -> Any:
+        if not isinstance(input_shape, Mapping):
+            if self._layout is not None:
+                self._check_shape(tuple(input_shape), self._layout.matrix_width, "inputs")
+            return self._output_shape(tuple(input_shape), in_table=False)
+        shapes = {}
+        for name, width in self._select(input_shape).items():
+            self._check_shape(tuple(input_shape[name]), width, f"inputs[{name!r}]")
+            shapes[name] = self._output_shape(tuple(input_shape[name]), in_table=True)
+        return shapes
+
+    def compute_output_spec(self, inputs: Any) -> Any:
+        def spec(shape: Shape, like: keras.KerasTensor) -> keras.KerasTensor:
+            structure = {kind: True for kind in ("sparse", "ragged") if getattr(like, kind, False)}
+            return keras.KerasTensor(
+                shape, self._output_dtype, **(structure if self._keeps_structure else {})
+            )
+
+        if not isinstance(inputs, Mapping):
+            self._refuse_without_keys()
+            return spec(self.compute_output_shape(inputs.shape), inputs)
+        shapes = self.compute_output_shape({name: part.shape for name, part in inputs.items()})
+        return {name: spec(shape, inputs[name]) for name, shape in shapes.items()}
+
+    # What a subclass supplies.
+
+    def _learn_lists(self, summaries: Summaries) -> dict[str, Lists]:
+        """Returns each table's lists, one for each summary."""
+        raise NotImplementedError
+
+    def _map(self, values: tf.Tensor, lists: tf.Tensor, groups: tf.Tensor | None) -> tf.Tensor:
+        """Maps each value by its list, which `self._store.look_up(lists, groups)` finds."""
+        raise NotImplementedError
+
+    def _encode(self, mapped: Any, *, in_table: bool) -> Any:
+        return tf.cast(mapped, self._output_dtype)
+
+    def _output_shape(self, shape: Shape, *, in_table: bool) -> Shape:
+        return shape
+
+    @property
+    def _output_dtype(self) -> str:
+        return self.dtype_policy.compute_dtype
+
+    @property
+    def _keeps_structure(self) -> bool:
+        return True
+
+    @property
+    def _sketch_epsilon(self) -> float:
+        return self.epsilon
+
+    # Learning.
+
+    def _new_learner(self, table: _tables.Table, columns: Sequence[Name] | None) -> QuantileLearner:
+        if columns is not None and self.columns not in (None, tuple(columns)):
+            raise ValueError(
+                f"{self.name} was made with columns={list(self.columns)}, got {list(columns)}"
+            )
+        wanted = columns or self.columns or (self._input_names if table.names else None)
+        table.require(self.by or (), "by")
+        names = table.pick_numbers(wanted, self.by or ())
+        return QuantileLearner(table, names, self.by, self._sketch_epsilon)
+
+    def _conclude(self, learner: QuantileLearner) -> tuple[Layout, Arrays]:
+        layout, arrays = learner.conclude(self._learn_lists, self._BLANKS, self._max_length)
+        if self._layout and not self._layout.has_names and not layout.has_names:
+            self._check_fits(layout)
+            return self._layout, arrays  # One column stays as strict about shapes as it was built.
+        return layout, arrays
+
+    # Applying.
+
+    def _layout_for_inputs(self, inputs: Any) -> Layout:
+        def spec(part: Any) -> Any:
+            if not isinstance(part, keras.KerasTensor):
+                return part
+            is_dense = not (part.sparse or getattr(part, "ragged", False))
+            return tf.TensorSpec(part.shape if is_dense else [None], part.dtype)
+
+        is_dict = isinstance(inputs, Mapping)
+        specs = {name: spec(part) for name, part in inputs.items()} if is_dict else spec(inputs)
+        columns = _tables.read_columns(specs, "inputs")
+        names = _tables.pick_numbers(
+            columns, None if WHOLE in columns else self.columns, self.by or ()
+        )
+        self._input_names = tuple(names) if is_dict else None
+        return Layout.of_shapes({name: _tables.dense_shape(columns[name].spec) for name in names})
+
+    def _apply(self, inputs: Any) -> Any:
+        assert self._layout is not None
+        is_frame = _tables.as_frame(inputs, "inputs") is not None
+        gives_matrix = is_frame and self.columns is None and self.by is None
+        if not _tables.is_table(inputs) or (gives_matrix and not self._layout.has_names):
+            self._refuse_without_keys()
+            inputs = _tables.as_numbers(inputs, "inputs") if is_frame else inputs
+            mapped = self._map_column(inputs, 0, self._layout.matrix_width, None, "inputs")
+            return self._encode(mapped, in_table=False)
+
+        columns = _tables.read_columns(inputs, "inputs")
+        groups = None
+        if self.by is not None:
+            _tables.require(columns, self.by, self.name)
+            groups = self._store.keys.groups([columns[name].keys() for name in self.by])
+        mapped = {}
+        for name, width in self._select(columns).items():
+            first = self._first_list(name) if self._layout.has_names else 0
+            mapped[name] = self._map_column(
+                columns[name].numbers(), first, width, groups, columns[name].label
+            )
+        if not gives_matrix:
+            return {name: self._encode(part, in_table=True) for name, part in mapped.items()}
+        for name, part in mapped.items():
+            if not isinstance(part, tf.Tensor):
+                raise TypeError(
+                    f"{columns[name].label} is ragged, so it fits no matrix: "
+                    "make the layer with columns="
+                )
+        parts = [part[:, None] if part.shape.rank == 1 else part for part in mapped.values()]
+        return self._encode(tf.concat(parts, axis=-1), in_table=False)
+
+    def _select(self, columns: Mapping[Name, Any]) -> Mapping[Name, int | None]:
+        """Returns the width of each column to map."""
+        assert self._layout is not None
+        if self._layout.has_names:
+            _tables.require(columns, [*self._layout.widths, *(self.by or ())], self.name)
+            return self._layout.widths
+        if self.columns is None or self._layout.num_lists > 1:
+            raise ValueError(
+                f"{self.name} knows no column by name, as it learned from numbers and not from a "
+                f"table; got the columns {list(columns)}"
+            )
+        _tables.require(columns, self.columns, self.name)
+        return dict.fromkeys(self.columns)
+
+    def _map_column(
+        self, column: Any, first_list: Any, width: int | None, groups: tf.Tensor | None, label: str
+    ) -> Any:
+        values, rows = _tables.stored_values(column)
+        values = _tables.as_numbers(values, label)
+        if values.shape.rank is not None:
+            self._check_shape(tuple(values.shape), width, label)
+        lists = tf.convert_to_tensor(first_list, tf.int32)
+        if width not in (None, 1):
+            if not values.shape.is_fully_defined():
+                values = tf.ensure_shape(values, values.shape[:-1].concatenate([width]))
+            lists += tf.range(width)
+        if groups is not None:
+            groups = _beside_values(groups, values, rows, label)
+        return _tables.with_stored_values(column, self._map(values, lists, groups))
+
+    def _check_shape(self, shape: Shape, width: int | None, label: str) -> None:
+        if width is None or (width == 1 and len(shape) < 2):
+            return
+        if not shape or shape[-1] not in (None, width):
+            verb = "have" if label == "inputs" else "has"
+            raise ValueError(f"{self.name} has {width} columns, but {label} {verb} shape {shape}")
+
+    def _refuse_without_keys(self) -> None:
+        if self.by is not None:
+            raise TypeError(f"{self.name} goes by {list(self.by)}, so inputs must be a table")
+
+
+def _beside_values(
+    groups: tf.Tensor, values: tf.Tensor, rows: tf.Tensor | None, label: str
+) -> tf.Tensor:
+    """Shapes the group of each row so that it broadcasts to the values of that row."""
+    if rows is not None:
+        groups = tf.gather(groups, rows)
+    shape = tf.shape(values)
+    one_for_each_row = tf.concat([shape[:1], tf.ones_like(shape[1:])], axis=0)
+    with _tables.naming(f"{label} needs a key for each row"):
+        return tf.reshape(groups, one_for_each_row)

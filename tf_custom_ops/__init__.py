@@ -9,12 +9,14 @@ import typing
 from tf_custom_ops import _gradients as _gradients
 from tf_custom_ops import data, layers, raw_ops, saved_model
 from tf_custom_ops._bucketize import bucketize
+from tf_custom_ops._groups import aggregate
 from tf_custom_ops._library import library_path
 from tf_custom_ops._quantiles import quantiles
 from tf_custom_ops._sketch import QuantileSketch
 
 __all__ = [
     "QuantileSketch",
+    "aggregate",
     "bucketize",
     "data",
     "layers",

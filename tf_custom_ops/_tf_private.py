@@ -7,6 +7,7 @@ from tensorflow.python.data.ops.dataset_ops import UnaryDataset
 from tensorflow.python.data.ops.structured_function import StructuredFunctionWrapper
 from tensorflow.python.data.util import nest as data_nest
 from tensorflow.python.data.util import structure
+from tensorflow.python.eager.context import eager_mode
 from tensorflow.python.framework.kernels import get_registered_kernels_for_op
 from tensorflow.python.framework.op_def_registry import get as op_def
 from tensorflow.python.keras import metrics as keras_2_metrics
@@ -20,6 +21,7 @@ __all__ = [
     "UnaryDataset",
     "checkpoint",
     "data_nest",
+    "eager_mode",
     "get_asset_tensors",
     "graph_view",
     "has_kernel",

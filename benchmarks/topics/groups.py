@@ -1,5 +1,7 @@
-"""group_by_reducer beside TensorFlow's own, and aggregate beside pandas."""
+"""group_by_reducer beside TensorFlow's own, and aggregate beside DuckDB and Polars."""
 
+import os
+import timeit
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -19,20 +21,22 @@ ROWS = 2**22
 BATCH = 16_384
 
 
-def make_columns(rows: int, groups: int, keys: str = "dense") -> Columns:
-    """`rows` lognormal values, spread evenly and in random order over `groups` keys."""
+def make_columns(rows: int, groups: int, keys: str = "scattered") -> Columns:
+    """`rows` lognormal float32 values in random order, spread evenly over `groups` keys.
+
+    With skewed keys, the nth has a share of about 1 / n.
+    """
     random = np.random.default_rng(0)
     distinct = {
         "dense": lambda: np.arange(groups),
-        "scattered": lambda: random.integers(2**62, size=groups),
-        "strided": lambda: np.arange(groups) << 32,
         "short": lambda: np.array([f"k{i}" for i in range(groups)], object),
         "long": lambda: np.array([f"customer/{i:012}" for i in range(groups)], object),
-    }[keys]()
-    return {
-        "key": distinct[random.permutation(rows) % groups],
-        "value": random.lognormal(size=rows),
-    }
+    }.get(keys, lambda: random.integers(2**62, size=groups))()
+    if keys == "skewed":
+        picks = (groups ** random.random(rows)).astype(np.int64)
+    else:
+        picks = random.permutation(rows) % groups
+    return {"key": distinct[picks], "value": random.lognormal(size=rows).astype(np.float32)}
 
 
 def flight_columns() -> Columns:
@@ -71,38 +75,94 @@ def reduce_mean(
     reducer = tf.data.experimental.Reducer(
         lambda _: (np.float64(0), np.float64(0)), add, lambda total, count: total / count
     )
-    dataset = tf.data.Dataset.from_tensor_slices(make_columns(rows, groups))
+    columns = make_columns(rows, groups, "dense")
+    columns["value"] = columns["value"].astype(np.float64)
+    dataset = tf.data.Dataset.from_tensor_slices(columns)
     return collect(dataset.apply(group_by(key_func, reducer)))
 
 
-def aggregate(source: Callable[[], Columns], statistic: str = "mean") -> Call:
-    """The batches are cached, so that both sides start from columns in memory."""
-    columns = source()
-    slices = (
-        {name: column[start : start + BATCH] for name, column in columns.items()}
-        for start in range(0, len(columns["key"]), BATCH)
-    )
-    specs = {name: tf.TensorSpec([None], tf.constant(c[:1]).dtype) for name, c in columns.items()}
-    batches = tf.data.Dataset.from_generator(lambda: slices, output_signature=specs).cache()
+STATISTICS = {
+    "mean": tfco.data.Mean("value"),
+    "variance": tfco.data.Variance("value"),
+    "median": tfco.data.Quantiles("value", 0.5),
+    "distinct": tfco.data.CountDistinct("value"),
+    "list": tfco.data.List("value"),
+}
+
+
+def keys_of(columns: Columns) -> list[str]:
+    return [name for name in columns if name != "value"]
+
+
+def cached_batches(columns: Columns) -> tf.data.Dataset:
+    """Cached, so that all sides start from columns in memory."""
+    batches = tf.data.Dataset.from_tensors(columns).rebatch(BATCH).cache()
     batches.reduce(0, lambda count, _: count)
-    result = {
-        "mean": tfco.data.Mean("value"),
-        "var": tfco.data.Variance("value"),
-        "median": tfco.data.Quantiles("value", 0.5),
-    }[statistic]
-    by = [name for name in columns if name != "value"]
-    return collect(batches.apply(tfco.data.aggregate(by, result=result)))
+    return batches
+
+
+def aggregate(source: Callable[[], Columns], statistic: str = "mean") -> Call:
+    columns = source()
+    batches, by = cached_batches(columns), keys_of(columns)
+    return lambda: tfco.aggregate(batches, by, result=STATISTICS[statistic])
+
+
+def aggregate_frame(source: Callable[[], Columns], statistic: str = "mean") -> Call:
+    import pandas as pd
+
+    columns = source()
+    frame, by = pd.DataFrame(columns), keys_of(columns)
+    return lambda: tfco.aggregate(frame, by, result=STATISTICS[statistic])
+
+
+def aggregate_dataset(source: Callable[[], Columns], statistic: str = "mean") -> Call:
+    columns = source()
+    transform = tfco.data.aggregate(keys_of(columns), result=STATISTICS[statistic])
+    return collect(cached_batches(columns).apply(transform))
 
 
 def with_pandas(source: Callable[[], Columns], statistic: str = "mean") -> Call:
     import pandas as pd
 
-    frame = pd.DataFrame(source())
-    by = [name for name in frame if name != "value"]
+    columns = source()
+    frame, by = pd.DataFrame(columns), keys_of(columns)
     return lambda: frame.groupby(by)["value"].agg(statistic)
 
 
+def with_polars(source: Callable[[], Columns], statistic: str = "mean") -> Call:
+    """With whichever of its engines is faster."""
+    os.environ["POLARS_MAX_THREADS"] = os.environ["OMP_NUM_THREADS"]
+    import polars as pl
+
+    assert pl.thread_pool_size() == int(os.environ["OMP_NUM_THREADS"])
+    columns = source()
+    method = {"variance": "var", "distinct": "n_unique"}.get(statistic, statistic)
+    groups = pl.LazyFrame(columns).group_by(keys_of(columns))
+    query = groups.agg(getattr(pl.col("value"), method)()).sort(keys_of(columns))
+    calls = [partial(query.collect, engine=engine) for engine in ("in-memory", "streaming")]
+    return min(calls, key=lambda call: min(timeit.repeat(call, number=1, repeat=2)))
+
+
+def with_duckdb(source: Callable[[], Columns], statistic: str = "mean") -> Call:
+    import duckdb
+    import pyarrow as pa
+
+    columns = source()
+    database = duckdb.connect(config={"threads": os.environ["OMP_NUM_THREADS"]})
+    database.from_arrow(pa.table(columns)).create("rows")
+    result = "count(distinct value)" if statistic == "distinct" else f"{statistic}(value)"
+    keys = ", ".join(keys_of(columns))
+    query = f"select {keys}, {result} from rows group by {keys} order by {keys}"
+    return lambda: database.execute(query).fetchnumpy()
+
+
 def run(bench: Bench) -> None:
+    compare_reducers(bench)
+    compare_aggregates(bench)
+    show_growth(bench)
+
+
+def compare_reducers(bench: Bench) -> None:
     def beside_stock(work: str, *arguments: Any, goal: float = 1, threads: int = 1) -> None:
         ours = partial(reduce_mean, tfco.data.group_by_reducer, *arguments)
         stock = partial(reduce_mean, tf.data.experimental.group_by_reducer, *arguments)
@@ -117,30 +177,49 @@ def run(bench: Bench) -> None:
     beside_stock("a key for every row", 5_000, 5_000)
     beside_stock("32 rows", 32, 4)
 
-    def beside_pandas(work: str, *arguments: Any, goal: float | None = None) -> None:
-        ours, theirs = partial(aggregate, *arguments), partial(with_pandas, *arguments)
-        bench.compare(f"aggregate, {work}", ours, theirs, peer="pandas", goal=goal)
 
-    thousand = partial(make_columns, ROWS, 1000)
-    beside_pandas("mean, 2^22 rows, 1,000 int64 keys", thousand, goal=1.5)
-    beside_pandas("mean, 1,000 scattered int64 keys", partial(thousand, "scattered"))
-    beside_pandas("mean, 1,000 short string keys", partial(thousand, "short"))
-    beside_pandas("mean, 1,000 long string keys", partial(thousand, "long"))
-    beside_pandas("variance, 1,000 keys", thousand, "var")
-    beside_pandas("median, 1,000 keys", thousand, "median")
-    beside_pandas("flights by carrier and month", flight_columns)
-    beside_pandas("mean, 2^22 rows, 10^6 keys", partial(make_columns, ROWS, 10**6, "scattered"))
+def compare_aggregates(bench: Bench) -> None:
+    def beside_peers(
+        work: str, *arguments: Any, threads: int = 1, goal: float | None = None
+    ) -> None:
+        for peer, job in (("DuckDB", with_duckdb), ("Polars", with_polars)):
+            ours, theirs = partial(aggregate, *arguments), partial(job, *arguments)
+            bench.compare(f"aggregate, {work}", ours, theirs, peer=peer, threads=threads, goal=goal)
 
-    for rows in (40_000, 400_000):
-        job = partial(reduce_mean, tfco.data.group_by_reducer, rows, 100)
-        bench.footprint(f"growth: group_by_reducer, {rows:,} rows, 100 keys", job)
+    thousand, million = partial(make_columns, ROWS, 1000), partial(make_columns, ROWS, 10**6)
+    for threads, goal in ((1, 1.2), (2, 1.0)):
+        with_goal = partial(beside_peers, threads=threads, goal=goal)
+        with_goal("mean by 1,000 keys", thousand)
+        with_goal("mean by 10^6 keys", million)
+        with_goal("mean by 1,000 strings", partial(thousand, "short"))
+        with_goal("median by 1,000 keys", thousand, "median")
+        with_goal("median by 10^5 keys", partial(make_columns, ROWS, 10**5), "median")
+    beside_peers("mean by 1,000 long strings", partial(thousand, "long"))
+    beside_peers("mean by 10^6 skewed keys", partial(million, "skewed"))
+    beside_peers("variance by 1,000 keys", thousand, "variance")
+    beside_peers("distinct values by 1,000 keys", thousand, "distinct")
+
+    for work, ours, source in (
+        ("aggregate of a pandas frame, mean by 1,000 keys", aggregate_frame, thousand),
+        (
+            "aggregate of a pandas frame, flights by carrier and month",
+            aggregate_frame,
+            flight_columns,
+        ),
+        ("data.aggregate, mean by 1,000 keys", aggregate_dataset, thousand),
+        ("data.aggregate, mean by 10^6 keys", aggregate_dataset, million),
+    ):
+        bench.compare(work, partial(ours, source), partial(with_pandas, source), peer="pandas")
+
+
+def show_growth(bench: Bench) -> None:
+    for rows, groups in ((40_000, 100), (400_000, 100), (10**5, 10**5), (10**6, 10**6)):
+        job = partial(reduce_mean, tfco.data.group_by_reducer, rows, groups)
+        bench.footprint(f"growth: group_by_reducer, {rows:,} rows, {groups:,} keys", job)
+    for statistic, keys in (("mean", "scattered"), ("median", "scattered"), ("median", "skewed")):
+        for rows, groups in ((ROWS, 10**5), (10 * ROWS, 10**5), (ROWS, 10**6)):
+            job = partial(aggregate, partial(make_columns, rows, groups, keys), statistic)
+            bench.footprint(f"growth: {statistic}, {rows:,} rows, {groups:,} {keys} keys", job)
     for rows in (ROWS, 10 * ROWS):
-        job = partial(aggregate, partial(make_columns, rows, 1000))
-        bench.footprint(f"growth: aggregate, {rows:,} rows, 1,000 keys", job)
-    for groups in (10**5, 10**6):
-        job = partial(reduce_mean, tfco.data.group_by_reducer, groups, groups)
-        bench.footprint(f"growth: group_by_reducer, {groups:,} groups of 1", job)
-    for keys, statistic in (("strided", "mean"), ("long", "mean"), ("dense", "median")):
-        for groups in (10**5, 10**6):
-            job = partial(aggregate, partial(make_columns, 4 * groups, groups, keys), statistic)
-            bench.footprint(f"growth: {statistic}, {groups:,} groups of 4, {keys} keys", job)
+        job = partial(aggregate, partial(make_columns, rows, 1), "list")
+        bench.footprint(f"growth: list, {rows:,} rows, one key", job)

@@ -1,4 +1,4 @@
-// The datasets that group their input. docs/ops.md describes them.
+// The ops that group their input. docs/ops.md describes them.
 
 #include "cc/ops/shapes.h"
 #include "tensorflow/core/framework/common_shape_fns.h"
@@ -46,21 +46,103 @@ TFCO_REGISTER_REDUCER_OP("Tfco>KeyedReducerDataset")
     .Attr("order: {'sorted', 'first_seen', 'consecutive'}")
     .Attr("with_keys: bool");
 
-// Each output is a statistic of a column, or the statistic "key" of a key
-// column, and has an entry in `parameters` and the last three lists.
-// `components` and `column_names` describe the columns that are read; the other
-// lists refer to those by position, with -1 for no weights.
+// What an aggregation computes. `column_names` and `column_widths` describe the
+// columns that are read; a width is the number of elements in a row of vectors.
+// Each statistic has an entry in the input `parameters` and in `statistics`,
+// and its values, weights and order in the lists of columns, by position. -1
+// stands for none, and so does every entry of a list that is left out.
+#define TFCO_PLAN_ATTRIBUTES()            \
+  Attr("column_names: list(string) >= 1") \
+      .Attr("key_columns: list(int)")     \
+      .Attr("statistics: list(string)")   \
+      .Attr("value_columns: list(int)")   \
+      .Attr("weight_columns: list(int)")
+
+#define TFCO_LATER_PLAN_ATTRIBUTES() \
+  Attr("order_columns: list(int) = []").Attr("column_widths: list(int) = []")
+
+// For each column, the place in an element of its row splits, if it is ragged,
+// and of the bools that mark missing values. `components` has that of its
+// values.
+#define TFCO_MORE_COMPONENTS()             \
+  Attr("split_components: list(int) = []") \
+      .Attr("missing_components: list(int) = []")
+
+// An output is a statistic, or the statistic "key" of a key column.
 REGISTER_OP("Tfco>AggregateDataset")
     .Input("input_dataset: variant")
     .Input("parameters: num_outputs * double")
     .Attr("num_outputs: int >= 1")
     .Attr("components: list(int) >= 1")
-    .Attr("column_names: list(string) >= 1")
-    .Attr("key_columns: list(int) >= 1")
-    .Attr("statistics: list(string) >= 1")
-    .Attr("value_columns: list(int) >= 1")
-    .Attr("weight_columns: list(int) >= 1")
+    .TFCO_PLAN_ATTRIBUTES()
+    .TFCO_DATASET_OUTPUT()
+    .TFCO_LATER_PLAN_ATTRIBUTES()
+    .TFCO_MORE_COMPONENTS();
+
+// `result_types` has the DataType of each statistic.
+REGISTER_OP("Tfco>AggregatorCreate")
+    .Input("parameters: num_statistics * double")
+    .Output("handle: resource")
+    .Output("result_types: int32")
+    .Attr("num_statistics: int >= 0")
+    .Attr("column_types: list(type) >= 1")
+    .TFCO_PLAN_ATTRIBUTES()
+    .TFCO_LATER_PLAN_ATTRIBUTES()
+    .SetIsStateful()
+    .SetShapeFn([](InferenceContext* c) {
+      c->set_output(0, c->Scalar());
+      c->set_output(1, c->Vector(c->num_inputs()));
+      return absl::OkStatus();
+    });
+
+// Messages call the element's first row `first_row`.
+REGISTER_OP("Tfco>AggregatorUpdate")
+    .Input("handle: resource")
+    .Input("first_row: int64")
+    .Input("element: element_types")
+    .Attr("element_types: list(type) >= 1")
+    .Attr("components: list(int) >= 1")
+    .TFCO_MORE_COMPONENTS()
+    .SetShapeFn(tensorflow::shape_inference::NoOutputs);
+
+// Adds the input's elements to the aggregator. Yields their number so far
+// every 50 ms and at the end, so that the caller can show it, or stop.
+REGISTER_OP("Tfco>AggregatorFeedDataset")
+    .Input("input_dataset: variant")
+    .Input("aggregator: resource")
+    .Attr("components: list(int) >= 1")
+    .TFCO_MORE_COMPONENTS()
     .TFCO_DATASET_OUTPUT();
+
+absl::Status AllOutputsAreVectors(InferenceContext* c) {
+  for (int i = 0; i < c->num_outputs(); ++i) {
+    c->set_output(i, c->Vector(c->UnknownDim()));
+  }
+  return absl::OkStatus();
+}
+
+// The groups, split by key, for an aggregator whose columns have the same types
+// or wider ones.
+REGISTER_OP("Tfco>AggregatorSerialize")
+    .Input("handle: resource")
+    .Input("parts: int64")
+    .Output("states: string")
+    .Attr("column_types: list(type) >= 1")
+    .SetShapeFn(AllOutputsAreVectors);
+
+REGISTER_OP("Tfco>AggregatorMerge")
+    .Input("handle: resource")
+    .Input("state: string")
+    .SetShapeFn(AllInputsAndOutputsAreScalars);
+
+// In ascending order of key: for each key its values and whether they are
+// missing; then for each statistic its flat results and their row splits, which
+// are empty unless results differ in length.
+REGISTER_OP("Tfco>AggregatorResults")
+    .Input("handle: resource")
+    .Output("columns: output_types")
+    .Attr("output_types: list(type)")
+    .SetShapeFn(AllOutputsAreVectors);
 
 }  // namespace
 }  // namespace tfco

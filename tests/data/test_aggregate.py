@@ -1,8 +1,9 @@
 """aggregate against pandas and NumPy."""
 
+import functools
 import math
-import subprocess
-import sys
+import runpy
+from fractions import Fraction
 
 import numpy as np
 import pandas as pd
@@ -12,7 +13,18 @@ from support import ROOT
 from support.groups import elements, steps
 
 import tf_custom_ops as tfco
-from tf_custom_ops.data import Count, Max, Mean, Min, Quantiles, Sum, Variance, aggregate
+from tf_custom_ops.data import (
+    Count,
+    CountDistinct,
+    List,
+    Max,
+    Mean,
+    Min,
+    Quantiles,
+    Sum,
+    Variance,
+    aggregate,
+)
 
 NAN, INF = math.nan, math.inf
 INVALID = tf.errors.InvalidArgumentError
@@ -216,6 +228,22 @@ def test_every_integer_type_keeps_its_extremes(dtype):
         (Mean("x", weights="w"), [INF, 1.0, 4.0], [0, 2, 1], 2.0),
         (Mean("x", weights="w"), [1.0], [0], NAN),
         (Mean("x"), [True, False], None, 0.5),
+        (Mean("x", weights="w"), [NAN, NAN, 3.0], [NAN, -1, 2], 3.0),
+        (CountDistinct("x"), [0.0, -0.0, NAN, 1.0, 1.0, INF], None, 3),
+        (CountDistinct("x"), [2**62, 2**62 + 1, 2**62], None, 2),
+        (CountDistinct("x"), ["", "a", "", "a\0"], None, 3),
+        (CountDistinct("x"), [NAN], None, 0),
+        (List("x"), [3.0, NAN, -INF, 3.0], None, [3, -INF, 3]),
+        (List("x", last=2), list(range(100)), None, [98, 99]),
+        (List("x", order_by="w"), [1, 2, 3, 4], [NAN, 5, -1, 5], [3, 2, 4, 1]),
+        (List("x", order_by="w", last=3), list(range(99)), [1, 0, 0] * 33, [90, 93, 96]),
+        (List("x", order_by="w"), np.uint64([2**64 - 1, 0]), ["b", "a"], np.uint64([0, 2**64 - 1])),
+        (List("x", order_by="w", last=2), ["c", "a", "b"], [3, 1, 2], [b"b", b"c"]),
+        (Mean("x"), [[1, 10], [3, 30]], None, [2, 20]),
+        (Min("x"), [[[1.0, NAN]], [[0.0, NAN]]], None, [[0, NAN]]),
+        (Variance("x", weights="w"), [[1, 10], [3, NAN], [5, 30]], [1, 0, 1], [8, 200]),
+        (Quantiles("x", [0, 1]), [[1, 30], [3, 10]], None, [[1, 3], [10, 30]]),
+        (Sum("x"), np.zeros((2, 0)), None, []),
     ],
 )
 def test_edges(statistic, x, w, expected):
@@ -232,12 +260,110 @@ def test_edges(statistic, x, w, expected):
         (Mean("x", weights="w"), [1], [NAN], "column 'w'.*nan"),
         (Quantiles("x", 1, weights="w"), [1], [INF], "column 'w'.*inf"),
         (Quantiles("x", 1, weights="w"), [1, 2], np.float64([1e308] * 2), "total weight"),
+        (Variance("x", weights="w"), [1, 2], np.float64([1e308] * 2), "total weight"),
+        (Mean("x", weights="w"), [[NAN, 1.0]], [-1], "row 0 has -1"),
         (Mean("x", weights="w"), [1, 2], [1], "'k' has 2 rows and 'w' has 1"),
     ],
 )
 def test_bad_data_is_named(statistic, x, w, words):
     with pytest.raises(INVALID, match=words):
         one_group(statistic, x, w)
+
+
+def exact_moments(x, w):
+    """The sum, the mean and the variance of the population, in rational numbers."""
+    pairs = [(Fraction(value), Fraction(weight)) for value, weight in zip(x, w, strict=True)]
+    total, weight = sum(a * b for a, b in pairs), sum(b for _, b in pairs)
+    return total, total / weight, sum(b * (a - total / weight) ** 2 for a, b in pairs) / weight
+
+
+@pytest.mark.parametrize("step", [1, -1])
+@pytest.mark.parametrize(
+    ("x", "w"),
+    [
+        ([0.5, 0.5], [1e308, 1e308]),
+        ([1e17, 1, 2], [1e-40, 1, 1]),
+        ([1e-20, 3e-20], [1e-300, 1e-300]),
+        ([4, -4, 3], [8e307, 8e307, 1]),
+        ([1e200, 3, 5], [1e-300, 1e-20, 1e-20]),
+        ([1e10, 3e10], [1e300, 1e300]),
+        ([1e40] + [1, 2] * 300, 1.5 ** np.arange(601)),
+    ],
+)
+def test_extreme_weights_give_what_exact_arithmetic_does(x, w, step):
+    x, w = np.float64(x)[::step], np.float64(w)[::step]
+    total, mean, variance = exact_moments(x, w)
+    close = functools.partial(pytest.approx, rel=1e-13, abs=1e-307)
+    assert one_group(Mean("x", weights="w"), x, w) == close(float(mean))
+    assert one_group(Sum("x", weights="w"), x, w) == close(float(total) if total < 1.7e308 else INF)
+    if w.max() < 1e308:
+        assert one_group(Variance("x", weights="w", ddof=0), x, w) == close(float(variance))
+
+
+@pytest.mark.parametrize("scale", [1e-300, 1e300])
+def test_the_scale_of_the_weights_moves_no_quantile(scale):
+    x, w = [1, 2, 3, 1000], np.float64([1, 1, 6, 0]) * scale
+    assert one_group(Quantiles("x", [0.1, 0.2, 0.5], weights="w"), x, w).tolist() == [1, 2, 3]
+    assert one_group(Count(weights="w"), x, w) == pytest.approx(8 * scale, abs=0)
+
+
+@pytest.mark.parametrize("size", [700, 2000])
+def test_a_bad_weight_is_named_by_its_row_in_the_input(size):
+    columns = {"k": np.zeros(2000, int), "w": np.where(np.arange(2000) == 1999, -1, 1)}
+    with pytest.raises(INVALID, match="row 1999 has -1"):
+        table(batches(columns, size), "k", n=Count(weights="w"))
+
+
+def test_endless_input_is_refused_when_built(tmp_path):
+    path = tmp_path / "keys.csv"
+    path.write_text("k\n1\n")
+    rows = tf.data.experimental.make_csv_dataset(str(path), 1)
+    with pytest.raises(ValueError, match="endless"):
+        rows.apply(aggregate("k"))
+    with tf.Graph().as_default(), pytest.raises(ValueError, match="endless"):
+        tf.data.Dataset.from_tensors({"k": 1}).repeat().batch(2).apply(aggregate("k"))
+    assert elements(rows.take(3).apply(aggregate("k", n=Count()))) == [{"k": 1, "n": 3}]
+
+
+def test_no_keys_make_one_group_even_of_no_rows():
+    rows = tf.data.Dataset.from_tensors({"a": tf.complex(1.0, 0.0), "x": [1, 2, 6]})
+    assert elements(rows.apply(aggregate([], n=Count()))) == [{"n": 3}]
+    transform = aggregate([], n=Count(), top=Max("x"), all=List("x"))
+    assert elements(rows.repeat(2).apply(transform)) == [{"n": 6, "top": 6, "all": [1, 2, 6] * 2}]
+    assert elements(rows.take(0).apply(transform)) == [{"n": 0, "top": 0, "all": []}]
+
+
+RAGGED = tf.ragged.constant([[1, 2], [], [4], [2, 8, 2]])
+
+
+@pytest.mark.parametrize(
+    "x",
+    [
+        RAGGED,
+        RAGGED.with_row_splits_dtype(tf.int32),
+        tf.ragged.constant([[[1], [2]], [[]], [[4]], [[2, 8], [], [2]]]),
+        RAGGED.to_sparse(),
+    ],
+    ids=["ragged", "int32 splits", "nested", "sparse"],
+)
+@pytest.mark.parametrize("size", [None, 3])
+def test_stored_values_have_the_key_and_weight_of_their_row(x, size):
+    rows = tf.data.Dataset.from_tensor_slices({"k": [7, 8, 9, 7], "w": [1, -1, 1, 3], "x": x})
+    results = {"rows": Count(), "n": Count("x", weights="w"), "min": Min("x"), "all": List("x")}
+    groups = (rows if size is None else rows.batch(size)).apply(aggregate("k", **results))
+    assert [[g[name].numpy().tolist() for name in results] for g in groups] == [
+        [2, 11, 1, [1, 2, 2, 8, 2]],
+        [1, 0, 0, []],
+        [1, 1, 4, [4]],
+    ]
+
+
+def test_vectors_need_a_known_width_and_no_batch():
+    rows = tf.data.Dataset.from_tensor_slices({"k": [0, 0], "x": [[1, 10], [3, 30]]})
+    assert elements(rows.apply(aggregate("k", x=Sum("x")))) == [{"k": 0, "x": [4, 40]}]
+    padded = rows.padded_batch(2, {"k": [], "x": [None]})
+    with pytest.raises(ValueError, match="rows of a known shape"):
+        padded.apply(aggregate("k", x=Sum("x")))
 
 
 def test_a_bad_batch_changes_nothing_and_an_overflow_costs_one_group():
@@ -263,8 +389,11 @@ def test_a_bad_batch_changes_nothing_and_an_overflow_costs_one_group():
         ("x", Count(), TypeError, "must hold integers, bools or strings, not float32"),
         ("name", Max("name"), TypeError, "must hold real numbers, not string"),
         ("name", Count(weights="name"), TypeError, "must hold real numbers, not string"),
-        ("name", Sum("ragged"), TypeError, "not RaggedTensorSpec"),
-        ("name", Sum("matrix"), ValueError, r"a scalar or a vector, not \(1, 1\)"),
+        ("ragged", Count(), TypeError, "not RaggedTensorSpec"),
+        ("name", Sum("x", weights="ragged"), TypeError, "not RaggedTensorSpec"),
+        ("name", List("x", order_by="y"), ValueError, "the order of result uses the column 'y'"),
+        ("matrix", Count(), ValueError, r"a scalar or a vector, not \(1, 1\)"),
+        ("name", List("matrix"), ValueError, r"a scalar or a vector, not \(1, 1\)"),
     ],
 )
 def test_a_wrong_column_fails_at_once_and_lists_the_columns(by, statistic, error, words):
@@ -285,6 +414,8 @@ def test_a_wrong_column_fails_at_once_and_lists_the_columns(by, statistic, error
         (lambda: aggregate("a")(tf.data.Dataset.range(1)), TypeError, "dicts of columns"),
         (lambda: Mean(None), TypeError, "column must be the name"),
         (lambda: Mean("x", weights=[1.0]), TypeError, "weights must be the name"),
+        (lambda: List("x", last=0), ValueError, "last must be between 1"),
+        (lambda: List("x", order_by=1), TypeError, "order_by must be the name"),
         (lambda: Variance("x", ddof=-1), ValueError, "ddof.*-1"),
         (lambda: Quantiles("x", [50]), ValueError, "fractions.*50"),
         (lambda: Quantiles("x", [0.5], epsilon=0), ValueError, "epsilon.*0"),
@@ -333,9 +464,10 @@ def test_a_forged_graph_is_refused(changes, words):
         tfco._library.ops.tfco_aggregate_dataset(**arguments | changes)
 
 
-def test_the_example_prints_every_carrier(flights):
-    command = [sys.executable, ROOT / "examples" / "carrier_delays.py"]
-    lines = [line.split() for line in subprocess.check_output(command, text=True).splitlines()[1:]]
+def test_the_example_prints_every_carrier(flights, capsys, monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "examples")
+    runpy.run_path(ROOT / "examples" / "carrier_delays.py", run_name="__main__")
+    lines = [line.split() for line in capsys.readouterr().out.splitlines()[1:]]
     assert [(line[0], int(line[1])) for line in lines] == list(
         flights.groupby("carrier").size().items()
     )

@@ -85,6 +85,12 @@ def test_order_kept():
     assert elements(groups) == [(7, 3), (2, 1), (5, 2)]
 
 
+@pytest.mark.parametrize("order", ["sorted", "first_seen"])
+def test_orders_that_wait_for_the_end_refuse_endless_input(order):
+    with pytest.raises(ValueError, match=r"consecutive.*endless"):
+        tf.data.Dataset.counter().apply(tfco.data.group_by_reducer(abs, SUM, order=order))
+
+
 def test_endless_input():
     pulled = tf.Variable(0)
 
@@ -121,7 +127,7 @@ def test_no_rows_give_no_groups(order):
     "key_func", [lambda x: (), lambda x: (x, 0.5), lambda x: tf.ragged.range(x), lambda x: None]
 )
 def test_unfit_keys_are_refused(key_func):
-    with pytest.raises(ValueError, match="Invalid `key_func`"):
+    with pytest.raises(ValueError, match="but key_func gives"):
         tf.data.Dataset.range(1).apply(group_by(key_func, SUM))
 
 

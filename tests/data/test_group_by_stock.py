@@ -258,14 +258,14 @@ def test_structured_elements():
 @pytest.mark.parametrize(
     ("key_func", "reducer", "error", "words"),
     [
-        (lambda x: tf.cast(x, tf.float32), SUM, ValueError, "Invalid `key_func`"),
-        (lambda x: tf.stack([x, x]), SUM, ValueError, "Invalid `key_func`"),
-        (by_remainder, Reducer(lambda _: 0, lambda _, x: x, abs), TypeError, "Invalid `reducer`"),
+        (lambda x: tf.cast(x, tf.float32), SUM, ValueError, "key_func"),
+        (lambda x: tf.stack([x, x]), SUM, ValueError, "key_func"),
+        (by_remainder, Reducer(lambda _: 0, lambda _, x: x, abs), TypeError, "state"),
         (
             lambda x: tf.numpy_function(lambda x: np.array([x, x]), [x], tf.int64),
             SUM,
             tf.errors.InvalidArgumentError,
-            "`key_func` must return a scalar int64",
+            "key_func",
         ),
     ],
 )
@@ -275,7 +275,7 @@ def test_same_error_classes(group_by, key_func, reducer, error, words):
 
 
 def test_a_state_of_another_structure_is_refused():
-    with pytest.raises(TypeError, match="Invalid `reducer`"):
+    with pytest.raises(TypeError, match="reduce_func takes the state"):
         numbers().apply(OURS(by_remainder, Reducer(SUM.init_func, lambda s, x: (s, x), abs)))
 
 

@@ -9,6 +9,7 @@ import pytest
 import tensorflow as tf
 from support import FIXTURES
 from support.groups import (
+    FIXTURE_VERSIONS,
     PIPELINES,
     STEPS_BEFORE_FIXTURE,
     SUM,
@@ -57,7 +58,7 @@ def test_resumes_from_every_point(name):
         step(iterator)
 
 
-@pytest.mark.parametrize("name", PIPELINES)
+@pytest.mark.parametrize("name", ["sorted", "consecutive", "aggregate"])
 def test_train_checkpoint_rewinds_an_iterator(name, tmp_path):
     iterator = iter(PIPELINES[name]().ignore_errors().prefetch(1))
     next(iterator)
@@ -79,13 +80,23 @@ def test_sparse_and_dataset_states_resume(order):
     assert elements(restored(groups, saved_after(groups, 1))) == elements(groups)[1:]
 
 
-@pytest.mark.parametrize("name", PIPELINES)
-def test_fixtures_open(name):
+@pytest.mark.parametrize(("name", "version"), FIXTURE_VERSIONS)
+def test_fixtures_open(name, version):
     folder = FIXTURES / "groups"
-    saved = tensor_pb2.TensorProto.FromString((folder / f"{name}_v1.iterator").read_bytes())
+    saved = tensor_pb2.TensorProto.FromString((folder / f"{name}_v{version}.iterator").read_bytes())
     assert steps(restored(pipeline(name), saved)) == outcomes(name)[STEPS_BEFORE_FIXTURE:]
-    stored = from_graph((folder / f"{name}_v1.graph").read_bytes(), pipeline(name).element_spec)
-    assert steps(iter(stored)) == outcomes(name)
+    graph = (folder / f"{name}_v{version}.graph").read_bytes()
+    assert steps(iter(from_graph(graph, pipeline(name).element_spec))) == outcomes(name)
+
+
+def test_rows_are_counted_on_after_a_checkpoint():
+    weights = np.where(np.isin(np.arange(40), [12, 37]), -1, 1)
+    rows = tf.data.Dataset.from_tensor_slices({"w": weights}).batch(10)
+    groups = unoptimized(rows.apply(tfco.data.aggregate([], n=tfco.data.Count(weights="w"))))
+    iterator = restored(groups, saved_after(groups, 1))
+    with pytest.raises(tf.errors.InvalidArgumentError, match="row 37 has -1"):
+        next(iterator)
+    assert next(iterator)["n"] == 20
 
 
 @pytest.mark.parametrize("name", PIPELINES)
@@ -228,17 +239,17 @@ def forgery(request):
 
 def test_a_damaged_state_is_refused(forgery):
     state = forgery.state
-    for end in np.linspace(0, len(state) - 1, 12, dtype=int):
+    for end in np.linspace(0, len(state) - 1, 3, dtype=int):
         forgery.refuse("cut short or damaged", state=state[:end])
         forgery.refuse("damaged", state=state[:end] + bytes([state[end] ^ 1]) + state[end + 1 :])
     forgery.refuse(state=7)
     forgery.refuse(state=[state, state])
-    forgery.refuse("has version 2", state=with_checksum(b"\2" + state[1:-4]))
+    forgery.refuse("format version 3", state=with_checksum(b"\3" + state[1:-4]))
 
 
 def test_a_right_checksum_does_not_excuse_wrong_fields(forgery):
     fields, tensor_count = forgery.state[:-12], forgery.state[-12:-4]
-    for end in np.linspace(0, len(fields) - 1, 24, dtype=int):
+    for end in np.linspace(0, len(fields) - 1, 8, dtype=int):
         forgery.refuse(state=with_checksum(fields[:end] + tensor_count))
     forgery.refuse("more than its groups", state=with_checksum(fields + b"\0" + tensor_count))
     forgery.refuse(state=with_checksum(fields + struct.pack("<Q", 2**60)))

@@ -5,6 +5,8 @@ import tensorflow as tf
 from tensorflow.core.framework import tensor_pb2
 
 import tf_custom_ops as tfco
+from tf_custom_ops._groups import Groups
+from tf_custom_ops._tables import Table
 
 Reducer = tf.data.experimental.Reducer
 
@@ -135,6 +137,48 @@ def every_statistic():
     )
 
 
+def collections(by):
+    def columns(i):
+        x = tf.range(3 * i, 3 * i + 3)
+        pairs = tf.cast(tf.stack([x, -x], 1), tf.float32)
+        return {
+            "k": x % 2,
+            "x": x,
+            "text": tf.as_string(x % 5),
+            "pairs": pairs,
+            "ragged": tf.ragged.range(x % 4),
+        }
+
+    results = {
+        "rows": tfco.data.Count(),
+        "texts": tfco.data.CountDistinct("text"),
+        "numbers": tfco.data.CountDistinct("ragged"),
+        "recent": tfco.data.List("x", order_by="text", last=3),
+        "all": tfco.data.List("text"),
+        "sums": tfco.data.Sum("pairs", weights="x"),
+    }
+    return numbers_with_errors().map(columns).apply(tfco.data.aggregate(by, **results))
+
+
+def state_of_chunks():
+    """Groups whose bytes tests/fixtures/groups holds, so they may not change."""
+    results = {
+        "n": tfco.data.Count(),
+        "mean": tfco.data.Mean("x", weights="w"),
+        "variance": tfco.data.Variance("x"),
+        "sum": tfco.data.Sum("w"),
+        "max": tfco.data.Max("w"),
+        "median": tfco.data.Quantiles("x", 0.5, epsilon=0.2),
+        "kinds": tfco.data.CountDistinct("w"),
+        "last": tfco.data.List("k", order_by="x", last=2),
+    }
+    rows = np.arange(1200)
+    table = {"k": np.where(rows < 9, None, "a"), "x": np.float32(rows % 50), "w": rows % 3}
+    groups = Groups("k", results)
+    groups.read(Table(table))
+    return groups
+
+
 def mixed_key(x):
     return tf.as_string(9 - x // 3), x < 2
 
@@ -146,5 +190,8 @@ PIPELINES = {
     "first_seen": lambda: collecting(mixed_key, order="first_seen", with_keys=True),
     "consecutive": lambda: collecting(mixed_key, order="consecutive", with_keys=True),
     "aggregate": every_statistic,
+    "collections": lambda: collections("k"),
+    "no_keys": lambda: collections([]),
 }
+FIXTURE_VERSIONS = [(name, 1) for name in list(PIPELINES)[:5]] + [(name, 2) for name in PIPELINES]
 STEPS_BEFORE_FIXTURE = 2

@@ -19,7 +19,7 @@ from tf_custom_ops._tables._column import (
     nest,
     read_columns,
 )
-from tf_custom_ops._tables._datasets import is_endless
+from tf_custom_ops._tables._datasets import is_endless, refuse_endless
 from tf_custom_ops._tables._frames import as_frame
 from tf_custom_ops._tables._keys import Keys
 from tf_custom_ops._tables._numbers import as_numbers, exact_dtype, to_array
@@ -44,6 +44,7 @@ __all__ = [
     "nest",
     "pick_numbers",
     "read_columns",
+    "refuse_endless",
     "require",
     "stored_values",
     "to_array",

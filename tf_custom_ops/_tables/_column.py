@@ -1,9 +1,11 @@
 """One column in memory, and how to find the columns of a dict or a frame."""
 
+import datetime
 import enum
 import functools
+import itertools
 import math
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Iterator, Mapping
 from typing import Any
 
 import narwhals.stable.v2 as nw
@@ -12,7 +14,7 @@ import tensorflow as tf
 
 from tf_custom_ops._tables import _numbers
 from tf_custom_ops._tables._frames import as_frame, as_series, is_gap
-from tf_custom_ops._tables._keys import KeyColumn, Keys, read_keys
+from tf_custom_ops._tables._keys import KeyColumn, Keys, read_keys, read_ragged_keys
 
 Name = Hashable
 
@@ -89,12 +91,33 @@ class Column:
             _numbers.exact_dtype(part.dtype, self.label)
         return part
 
-    def keys(self, rows: slice | None = None) -> Keys:
-        return self._keys.read(rows)
+    def keys(self, rows: slice | None = None, *, ragged: bool = False) -> Keys:
+        keys = self._keys.read(rows)
+        if not ragged and not isinstance(keys.values, tf.Tensor):
+            kind = type(keys.values).__name__
+            raise TypeError(f"{self.label} must have one key in each row, got a {kind}")
+        return keys
+
+    @functools.cached_property
+    def form(self) -> str | None:
+        """The NumPy dtype for giving its values back, if they are bytes or times."""
+        value = _first_value(self._data)
+        if isinstance(value, datetime.date | np.datetime64):
+            return "datetime64[us]"
+        if isinstance(value, datetime.timedelta | np.timedelta64):
+            return "timedelta64[us]"
+        return "bytes" if isinstance(value, bytes) else None
 
     @functools.cached_property
     def _keys(self) -> KeyColumn:
-        return read_keys(self._data, self.label)
+        data, series = self._data, as_series(self._data)
+        if (
+            series is not None
+            and series.dtype in (nw.List, nw.Object)
+            and _is_sequence(next(_present(series.drop_nulls()), None))
+        ):
+            return read_ragged_keys(series.to_list(), self.label)
+        return (read_ragged_keys if _is_ragged(data) else read_keys)(data, self.label)
 
     @functools.cached_property
     def _needs_floats(self) -> bool:
@@ -187,6 +210,24 @@ def _is_ragged(data: Any) -> bool:
         return False
     lengths = {len(row) if _is_sequence(row) else 0 if is_gap(row) else None for row in data}
     return len(lengths) > 1 and None not in lengths
+
+
+def _present(cells: Any) -> Iterator[Any]:
+    """The cells that are no gaps. A series is converted only as far as it is read."""
+    if not isinstance(cells, nw.Series):
+        return (cell for cell in cells if not is_gap(cell))
+    parts = (cells[start : start + 64].to_list() for start in range(0, len(cells), 64))
+    return _present(itertools.chain.from_iterable(parts))
+
+
+def _first_value(data: Any) -> Any:
+    """The first that is no gap, at any depth, or None."""
+    if (series := as_series(data)) is not None:
+        data = series.drop_nulls()
+    elif not _is_sequence(data):
+        return data
+    values = map(_first_value, _present(data))
+    return next((value for value in values if value is not None), None)
 
 
 def _holds_numbers(data: Any) -> bool | None:

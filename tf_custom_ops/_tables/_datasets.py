@@ -36,6 +36,14 @@ def is_endless(dataset: tf.data.Dataset) -> bool:
     return kind in _READ_ALL_INPUT and any(map(is_endless, dataset._inputs()))
 
 
+def refuse_endless(dataset: tf.data.Dataset, label: str) -> None:
+    if is_endless(dataset):
+        raise ValueError(
+            f"{label} is an endless dataset: give a part of it with .take(n), "
+            "or num_epochs=1 to make_csv_dataset"
+        )
+
+
 def number_parts(dataset: tf.data.Dataset) -> Any:
     """Returns the structure of an element, with 0, 1, 2... for its tensors."""
     specs = data_nest.flatten(dataset.element_spec)

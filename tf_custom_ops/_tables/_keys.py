@@ -25,10 +25,7 @@ class KeyColumn(NamedTuple):
     dictionary: tf.Tensor | None = None
 
     def read(self, rows: slice | None) -> Keys:
-        values, missing = (
-            None if part is None else tf.convert_to_tensor(part if rows is None else part[rows])
-            for part in (self.values, self.missing)
-        )
+        values, missing = (_take(part, rows) for part in (self.values, self.missing))
         return Keys(
             values if self.dictionary is None else tf.gather(self.dictionary, values), missing
         )
@@ -36,7 +33,7 @@ class KeyColumn(NamedTuple):
 
 def read_keys(data: Any, label: str) -> KeyColumn:
     if isinstance(data, tf.RaggedTensor | tf.SparseTensor):
-        raise TypeError(f"{label} must have one key in each row, got a {type(data).__name__}")
+        return KeyColumn(data)
     if tf.is_tensor(data) or holds_symbolic_tensors(data):
         return _from_tensor(tf.convert_to_tensor(data), label)
     if (series := as_series(data)) is not None:
@@ -53,6 +50,26 @@ def read_keys(data: Any, label: str) -> KeyColumn:
     if array.dtype.kind in "OT":
         return _from_objects(array.astype(object, copy=False), label)
     return KeyColumn(array) if array.dtype.kind in "SU" else _from_numbers(array, label)
+
+
+def read_ragged_keys(rows: Any, label: str) -> KeyColumn:
+    """Reads a sequence of keys for each row. A gap in place of a row is an empty one."""
+    rows = [[] if is_gap(row) else row for row in rows]
+    flat = read_keys([key for row in rows for key in row], label).read(None)
+    lengths = [len(row) for row in rows]
+    return KeyColumn(
+        *(
+            None if part is None else tf.RaggedTensor.from_row_lengths(part, lengths)
+            for part in flat
+        )
+    )
+
+
+def _take(part: Any, rows: slice | None) -> Any:
+    if part is not None and rows is not None:
+        part = part[rows]
+    is_ready = part is None or isinstance(part, tf.RaggedTensor | tf.SparseTensor)
+    return part if is_ready else tf.convert_to_tensor(part)
 
 
 def _encoded(series: nw.Series[Any]) -> KeyColumn:

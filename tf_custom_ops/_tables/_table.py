@@ -65,12 +65,11 @@ class Table:
         self._elements: Iterable[Any] = [data]
         if isinstance(data, tf.data.Dataset):
             self.dataset = data if steps is None else data.take(steps)
-            self._refuse_endless(_datasets.is_endless(self.dataset))
+            _datasets.refuse_endless(self.dataset, label)
             first, self._has_parts = data.element_spec, isinstance(data.element_spec, tuple)
         elif isinstance(data, Iterator) or _is_list_of_tables(data):
-            self._refuse_endless(
-                steps is None and isinstance(data, itertools.count | itertools.cycle)
-            )
+            if steps is None and isinstance(data, itertools.count | itertools.cycle):
+                raise ValueError(f"{label} is an endless iterator: give a part with islice")
             batches = itertools.islice(data, steps)
             first = next(batches, np.empty(0))
             self._elements = itertools.chain([first], batches)
@@ -127,9 +126,17 @@ class Table:
         return keras.utils.Progbar(total if total > 0 else None, verbose=int(verbose))
 
     def batches(
-        self, numbers: Sequence[Name] = (), keys: Sequence[Name] = (), *, verbose: bool = False
+        self,
+        numbers: Sequence[Name] = (),
+        keys: Sequence[Name] = (),
+        *,
+        verbose: bool = False,
+        ragged_keys: bool = False,
     ) -> Iterator[Batch]:
-        """Reads the columns that are asked for, as numbers or as keys. Eager only for a dataset."""
+        """Reads the columns that are asked for, as numbers or as keys. Eager only for a dataset.
+
+        With `ragged_keys`, a row may have any number of keys, as a text has words.
+        """
         self.require([*numbers, *keys], "the call")
         in_memory = self.dataset is None and self.has_fixed_dtypes
         progress, done, first_row = self.progress(verbose), 0, 0
@@ -139,7 +146,7 @@ class Table:
                 progress.target = len(slices)
             for rows in slices:
                 offset = first_row + (rows.start if rows else 0)
-                yield self._batch(columns, weights, numbers, keys, rows, offset)
+                yield self._batch(columns, weights, numbers, keys, rows, offset, ragged_keys)
                 done += count if rows is slices[-1] else in_memory
                 if verbose:
                     progress.update(done, finalize=False)
@@ -161,13 +168,6 @@ class Table:
             return unused
 
         self.dataset.reduce(0, step)
-
-    def _refuse_endless(self, is_endless: bool) -> None:
-        if is_endless:
-            raise ValueError(
-                f"{self.label} is an endless dataset: give a part of it with .take(n), "
-                "or num_epochs=1 to make_csv_dataset"
-            )
 
     def _find_weights_part(self, element: Any, weighted: bool | None, pairs: Pairs) -> int | None:
         size = len(element) if self._has_parts else 1
@@ -244,11 +244,12 @@ class Table:
         keys: Sequence[Name],
         rows: slice | None,
         first_row: int,
+        ragged_keys: bool = False,
     ) -> Batch:
         batch = Batch(
             self.label,
             {name: columns[name].numbers(rows) for name in numbers},
-            {name: columns[name].keys(rows) for name in keys},
+            {name: columns[name].keys(rows, ragged=ragged_keys) for name in keys},
             first_row=first_row,
         )
         if weights is not None:

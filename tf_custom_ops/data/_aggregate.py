@@ -1,16 +1,15 @@
 """Built-in statistics by group, computed over whole batches."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from typing import Any
 
 import tensorflow as tf
 
-from tf_custom_ops import _library
+from tf_custom_ops import _library, _tables
 from tf_custom_ops._tf_private import UnaryDataset, structure
-from tf_custom_ops.data._keys import is_key_dtype
-from tf_custom_ops.data._statistics import Count, Statistic
-
-_HALVES = (tf.float16, tf.bfloat16)
+from tf_custom_ops.data import _columns
+from tf_custom_ops.data._plan import Input, Plan
+from tf_custom_ops.data._statistics import Statistic
 
 
 def aggregate(
@@ -19,60 +18,50 @@ def aggregate(
     """Returns a transformation for `Dataset.apply` that computes statistics for each group.
 
     The input's elements are dicts of equal-length columns, or of scalars. The output has one dict
-    for each group, with its keys and its results, in ascending order of key.
+    for each group, with its keys and its results, in ascending order of key. `tfco.aggregate`
+    gives whole columns instead, which is faster for many groups.
 
     Args:
-        by: The name of the key column, or several. Keys are integers, bools or strings.
-        **results: A `Count`, `Sum`, `Mean`, `Variance`, `Min`, `Max` or `Quantiles` for each name.
+        by: The name of the key column, or a list of any number. Keys are integers, bools or
+            strings.
+        **results: A `Count`, `CountDistinct`, `Sum`, `Mean`, `Variance`, `Min`, `Max`,
+            `Quantiles` or `List` for each name.
     """
-    keys = list(by) if isinstance(by, Iterable) and not isinstance(by, str | bytes) else [by]
-    if not all(isinstance(key, str) for key in keys):
-        raise TypeError(f"by must be the name of a column or a list of names, got {by!r}")
-    if not keys or len(set(keys)) < len(keys):
-        raise ValueError(f"by must name at least one column and none twice, got {keys}")
-    for name, statistic in results.items():
-        if not isinstance(statistic, Statistic):
-            raise TypeError(
-                f"{name} must be a statistic such as tfco.data.Mean('column'), got {statistic!r}"
-            )
-        if name in keys:
-            raise ValueError(f"the result {name!r} has the name of a key; give it another")
-    return lambda dataset: _AggregateDataset(dataset, keys, results)
+    plan = Plan(by, results)
+    return lambda dataset: _AggregateDataset(dataset, plan)
 
 
 class _AggregateDataset(UnaryDataset):
-    def __init__(
-        self, dataset: tf.data.Dataset, keys: list[Any], results: dict[str, Statistic]
-    ) -> None:
-        columns = _used_columns(dataset.element_spec, keys, results)
-        if any(dataset.element_spec[name].dtype in _HALVES for name in columns):
-            dataset = dataset.map(lambda row: {name: _widened(row[name]) for name in columns})
+    def __init__(self, dataset: tf.data.Dataset, plan: Plan) -> None:
+        if not isinstance(dataset.element_spec, Mapping):
+            raise TypeError(
+                "aggregate needs elements that are dicts of columns (map a (features, label) pair "
+                f"to one dict first), got {dataset.element_spec}"
+            )
+        dataset = _with_row_axis(dataset, plan)
         specs = dataset.element_spec
-
-        self._element_spec = {key: tf.TensorSpec([], specs[key].dtype) for key in keys}
-        outputs: dict[str, tuple[Any, ...]] = {
-            key: ("key", columns.index(key), -1, []) for key in keys
-        }
-        for name, statistic in results.items():
-            # A key is never missing, so counting it counts the rows.
-            values = keys[0] if statistic._column is None else statistic._column
-            weights = -1 if statistic._weights is None else columns.index(statistic._weights)
-            outputs[name] = (statistic._name, columns.index(values), weights, statistic._parameters)
-            self._element_spec[name] = statistic._result_spec(specs[values].dtype)
+        types = {use: _columns.column_type(specs[use.name]) for use in _inputs(specs, plan)}
+        _tables.refuse_endless(dataset, "the input of aggregate")
+        self._element_spec = {key: tf.TensorSpec([], specs[key].dtype) for key in plan.keys}
+        self._element_spec |= plan.start(types)[1]
         # tf.data lays a dict out in the order of its sorted names.
-        statistics, value_columns, weight_columns, parameters = zip(
-            *(outputs[name] for name in sorted(outputs)), strict=True
-        )
-        components = _first_components(specs)
+        arguments = plan.arguments(types, sorted(self._element_spec))
+        if plan.keys:  # Checkpoints know the count of rows as that of the first key.
+            arguments["value_columns"] = [max(place, 0) for place in arguments["value_columns"]]
+
+        names = [column.name for column in types]
+        if not all(_columns.is_plain(specs[name]) for name in names):
+            dataset = dataset.map(
+                lambda row: {name: _columns.to_plain(row[name]) for name in names}
+            )
+        starts = _first_components(dataset.element_spec)
         handle = _library.ops.tfco_aggregate_dataset(
             dataset._variant_tensor,
-            [tf.constant(numbers, tf.float64) for numbers in parameters],
-            components=[components[name] for name in columns],
-            column_names=columns,
-            key_columns=[columns.index(key) for key in keys],
-            statistics=statistics,
-            value_columns=value_columns,
-            weight_columns=weight_columns,
+            components=[starts[name] for name in names],
+            split_components=[
+                -1 if isinstance(specs[name], tf.TensorSpec) else starts[name] + 1 for name in names
+            ],
+            **arguments,
             **self._flat_structure,
         )
         super().__init__(dataset, handle)
@@ -82,55 +71,31 @@ class _AggregateDataset(UnaryDataset):
         return self._element_spec
 
 
-def _used_columns(specs: Any, keys: list[str], results: dict[str, Statistic]) -> list[str]:
-    """Checks every use of a column, and names each column once."""
-    if not isinstance(specs, Mapping):
-        raise TypeError(
-            "aggregate needs elements that are dicts of columns (map a (features, label) pair to "
-            f"one dict first), got {specs}"
-        )
-    uses = [("by", key, is_key_dtype, "integers, bools or strings") for key in keys]
-    for name, statistic in results.items():
-        if isinstance(statistic, Count) and statistic._column is not None:
-            uses.append((name, statistic._column, _is_countable, "real numbers or strings"))
-        elif statistic._column is not None:
-            uses.append((name, statistic._column, _is_number, "real numbers"))
-        if statistic._weights is not None:
-            uses.append(
-                (f"the weighting of {name}", statistic._weights, _is_number, "real numbers")
-            )
-
-    listing = ", ".join(f"{name!r} ({_describe(spec)})" for name, spec in specs.items())
-    for user, column, accepts, wanted in uses:
-        spec = specs.get(column)
-        problem = f"{user} uses the column {column!r}, which"
-        there = f"The columns are: {listing}"
-        if spec is None:
-            raise ValueError(f"{problem} does not exist. {there}")
-        if not isinstance(spec, tf.TensorSpec) or not accepts(spec.dtype):
-            raise TypeError(f"{problem} must hold {wanted}, not {_describe(spec)}. {there}")
-        if (spec.shape.rank or 0) > 1:
-            raise ValueError(f"{problem} must be a scalar or a vector, not {spec.shape}. {there}")
-    return list(dict.fromkeys(column for _, column, _, _ in uses))
+def _inputs(specs: Mapping[Hashable, Any], plan: Plan) -> list[Input]:
+    """Checks every use of a column. Where there is none, any column tells the number of rows."""
+    listing = ", ".join(f"{name!r} ({_columns.describe(spec)})" for name, spec in specs.items())
+    uses = plan.uses() or _columns.any_use(specs)
+    for use in uses:
+        _columns.check_use(use, specs.get(use.input.name), f". The columns are: {listing}")
+    return [use.input for use in uses]
 
 
-def _is_number(dtype: tf.DType) -> bool:
-    return dtype.is_integer or dtype in (tf.bool, tf.float32, tf.float64, *_HALVES)
+def _with_row_axis(dataset: tf.data.Dataset, plan: Plan) -> tf.data.Dataset:
+    """Makes a batch of each element, if it is one row with a scalar key and vectors beside it."""
+    used = {use.input.name: dataset.element_spec.get(use.input.name) for use in plan.uses()}
+    specs: list[Any] = list(used.values())
+    if not plan.keys or not all(hasattr(spec, "shape") for spec in specs):
+        return dataset
+    if specs[0].shape.rank != 0 or all(map(_is_one_value, specs)):
+        return dataset
+    return dataset.map(lambda row: {name: row[name] for name in used}).ragged_batch(1)
 
 
-def _is_countable(dtype: tf.DType) -> bool:
-    return _is_number(dtype) or dtype == tf.string
+def _is_one_value(spec: Any) -> bool:
+    return isinstance(spec, tf.TensorSpec) and (not spec.shape.rank or spec.shape == [1])
 
 
-def _describe(spec: Any) -> str:
-    return spec.dtype.name if isinstance(spec, tf.TensorSpec) else type(spec).__name__
-
-
-def _widened(column: tf.Tensor) -> tf.Tensor:
-    return tf.cast(column, tf.float32) if column.dtype in _HALVES else column
-
-
-def _first_components(specs: Mapping[str, Any]) -> dict[str, int]:
+def _first_components(specs: Mapping[Any, Any]) -> dict[Hashable, int]:
     """Where each entry of a dict begins among the tensors of an element."""
     first, count = {}, 0
     for name in sorted(specs):

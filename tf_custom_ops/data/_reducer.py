@@ -6,7 +6,7 @@ from typing import Any, Literal, get_args
 
 import tensorflow as tf
 
-from tf_custom_ops import _library
+from tf_custom_ops import _library, _tables
 from tf_custom_ops._tf_private import StructuredFunctionWrapper, UnaryDataset, data_nest
 from tf_custom_ops.data._keys import is_key_dtype
 
@@ -50,6 +50,10 @@ class _ReducerDataset(UnaryDataset):
         order: Order,
         with_keys: bool,
     ) -> None:
+        if order != "consecutive":
+            _tables.refuse_endless(
+                dataset, 'the input of group_by_reducer, without order="consecutive",'
+            )
         key = StructuredFunctionWrapper(key_func, _NAME, dataset=dataset)
         key_spec = _key_spec(key.output_structure)
         init = _trace_init(reducer.init_func, key_spec)
@@ -94,8 +98,8 @@ def _key_spec(returned: Any) -> Any:
         for part in parts
     ):
         raise ValueError(
-            "Invalid `key_func`. It must return a scalar integer, bool or string, or a tuple of "
-            f"them, but it returns {returned}"
+            "a key is a scalar integer, bool or string, or a tuple of them, "
+            f"but key_func gives {returned}"
         )
     return data_nest.map_structure(lambda part: tf.TensorSpec([], part.dtype), returned)
 
@@ -131,8 +135,8 @@ def _trace_reduce(
         loosened = [a.most_specific_common_supertype([b]) for a, b in zip(old, new, strict=False)]
         if len(old) != len(new) or any(spec is None for spec in loosened):
             raise TypeError(
-                f"Invalid `reducer`. The new state {traced.output_structure} does not match the "
-                f"types of the old state {state_spec}"
+                f"reduce_func takes the state {state_spec} but gives {traced.output_structure}: "
+                "a state may change its shapes, and not its structure or dtypes"
             )
         if loosened == old:
             traced.function.add_to_graph(tf.compat.v1.get_default_graph())

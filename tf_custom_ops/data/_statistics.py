@@ -1,21 +1,25 @@
-"""The statistics that `aggregate` computes.
+"""The statistics that `aggregate` computes. The kernels say which dtype each result has.
 
 All skip NaN values and rows of weight 0. A weight counts as that many copies of its row.
 """
 
+import copy
 import numbers
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any
-
-import tensorflow as tf
 
 from tf_custom_ops import _arguments
 
 
 class Statistic:
-    """What the op needs to know of one result."""
+    """What the ops need to know of one result."""
 
     _name: str
+    _shape: tuple[int | None, ...] = ()  # For one group and one element of a vector.
+    _order_by: str | None = None
+    _takes_text = False
+    _takes_vectors = True
+    _takes_weights = True
 
     def __init__(
         self, column: str | None, weights: str | None = None, parameters: Sequence[float] = ()
@@ -25,27 +29,75 @@ class Statistic:
         if not isinstance(weights, str | None):
             raise TypeError(f"weights must be the name of a column, got {weights!r}")
         self._column = column
-        self._weights = weights
+        self._weights: Hashable = weights
         self._parameters = parameters
 
-    def _result_spec(self, dtype: tf.DType) -> tf.TensorSpec:
-        """The result for a column of `dtype`."""
-        return tf.TensorSpec([], tf.float64)
+    def _weighted_by(self, weights: Hashable) -> "Statistic":
+        """This statistic with `weights`, unless it has its own or takes none."""
+        weighted = copy.copy(self)
+        if self._takes_weights and self._weights is None:
+            weighted._weights = weights
+        return weighted
 
 
 class Count(Statistic):
-    """The number of rows, or of the values of `column` that are not NaN, as int64.
+    """The number of rows, or of the values of `column` that are no gaps, as int64.
 
     With `weights` it is their total weight, as float64.
     """
 
     _name = "count"
+    _takes_text = True
 
     def __init__(self, column: str | None = None, *, weights: str | None = None) -> None:
         super().__init__(column, weights)
 
-    def _result_spec(self, dtype: tf.DType) -> tf.TensorSpec:
-        return tf.TensorSpec([], tf.int64 if self._weights is None else tf.float64)
+
+class CountDistinct(Statistic):
+    """The exact number of distinct numbers or strings, gaps aside, as int64.
+
+    >>> visits = {"user": [1, 1, 1, 2], "page": ["a", "b", "a", None]}
+    >>> tfco.aggregate(visits, "user", pages=tfco.data.CountDistinct("page"))["pages"]
+    array([2, 0])
+    """
+
+    _name = "count_distinct"
+    _takes_text = True
+    _takes_vectors = False
+    _takes_weights = False
+
+    def __init__(self, column: str) -> None:
+        super().__init__(column)
+
+
+class List(Statistic):
+    """The numbers or strings of `column` that are no gaps, as a vector of the column's dtype.
+
+    Args:
+      column: The values.
+      order_by: A column to sort them by, stably and with its gaps last. By default, input order.
+      last: If given, only so many are kept from the end, and a group's memory is bounded.
+
+    >>> clicks = {"item": ["c", "a", "b"], "time": [3, 1, 2]}
+    >>> recent = tfco.data.List("item", order_by="time", last=2)
+    >>> tfco.aggregate(clicks, [], recent=recent)["recent"][0].tolist()
+    ['b', 'c']
+    """
+
+    _name = "list"
+    _shape = (None,)
+    _takes_text = True
+    _takes_vectors = False
+    _takes_weights = False
+
+    def __init__(
+        self, column: str, *, order_by: str | None = None, last: int | None = None
+    ) -> None:
+        if not isinstance(order_by, str | None):
+            raise TypeError(f"order_by must be the name of a column, got {order_by!r}")
+        kept = [] if last is None else [_arguments.check_integer(last, "last", 1, 2**63 - 1)]
+        super().__init__(column, parameters=kept)
+        self._order_by = order_by
 
 
 class Sum(Statistic):
@@ -59,11 +111,6 @@ class Sum(Statistic):
 
     def __init__(self, column: str, *, weights: str | None = None) -> None:
         super().__init__(column, weights)
-
-    def _result_spec(self, dtype: tf.DType) -> tf.TensorSpec:
-        if dtype.is_floating or self._weights is not None:
-            return tf.TensorSpec([], tf.float64)
-        return tf.TensorSpec([], tf.uint64 if dtype == tf.uint64 else tf.int64)
 
 
 class Mean(Statistic):
@@ -90,21 +137,20 @@ class Variance(Statistic):
 
 
 class _Extreme(Statistic):
+    _takes_weights = False
+
     def __init__(self, column: str) -> None:
         super().__init__(column)
 
-    def _result_spec(self, dtype: tf.DType) -> tf.TensorSpec:
-        return tf.TensorSpec([], dtype)
-
 
 class Min(_Extreme):
-    """The smallest value, in the column's dtype; NaN for no values."""
+    """The smallest value, in the column's dtype. No values give NaN, or 0 for integers."""
 
     _name = "min"
 
 
 class Max(_Extreme):
-    """The largest value, in the column's dtype; NaN for no values."""
+    """The largest value, in the column's dtype. No values give NaN, or 0 for integers."""
 
     _name = "max"
 
@@ -125,5 +171,13 @@ class Quantiles(Statistic):
         super().__init__(column, weights, [_arguments.check_epsilon(epsilon), *fractions.flat])
         self._shape = fractions.shape
 
-    def _result_spec(self, dtype: tf.DType) -> tf.TensorSpec:
-        return tf.TensorSpec(self._shape, dtype)
+
+class Summary(Statistic):
+    """The rows of each group's final quantile summary, for the layers. It is not public."""
+
+    _name = "summary"
+    _shape = (None,)
+    _takes_vectors = False
+
+    def __init__(self, column: str, *, weights: str | None = None, epsilon: float = 0.01) -> None:
+        super().__init__(column, weights, [_arguments.check_epsilon(epsilon)])

@@ -1,4 +1,5 @@
-// One statistic, kept for every group.
+// One statistic, kept for every cell. A cell is a group or, in a column of
+// vectors, one element of a group.
 //
 // NaN values and rows of weight 0 are skipped. A weight counts as that many
 // copies of its row.
@@ -6,56 +7,93 @@
 #ifndef TFCO_CC_CORE_AGGREGATE_ACCUMULATOR_H_
 #define TFCO_CC_CORE_AGGREGATE_ACCUMULATOR_H_
 
+#include <cstdint>
 #include <memory>
-#include <string_view>
+#include <optional>
 
 #include "cc/core/aggregate/column.h"
-#include "cc/core/aggregate/group_table.h"
+#include "cc/core/aggregate/layout.h"
+#include "cc/core/aggregate/plan.h"
 #include "cc/core/bytes.h"
 #include "cc/core/span.h"
 #include "cc/core/status.h"
 
 namespace tfco {
 
-class Accumulator {
- public:
-  virtual ~Accumulator() = default;
+using Cell = uint32_t;
 
-  // Result stores `result_size()` elements of `result_type()`.
-  virtual ColumnType result_type() const = 0;
-  virtual size_t result_size() const = 0;
-
-  // Adds empty groups until there are `group_count`.
-  virtual void Grow(size_t group_count) = 0;
-
-  // Adds up to kChunkRows rows, whose values begin at row `start` of `values`.
-  // `weights` has one for each row and has passed CheckWeights, or is null for
-  // an accumulator made without weights.
-  virtual void Add(Span<const GroupId> groups, Column values, size_t start,
-                   const double* weights) = 0;
-
-  // Fails if the result does not fit its type.
-  virtual Status Result(GroupId group, void* out) const = 0;
-
-  // Empties the group and frees what it held.
-  virtual void Clear(GroupId group) = 0;
-
-  virtual void Write(GroupId group, ByteWriter* writer) const = 0;
-  virtual Status Read(GroupId group, ByteReader* reader) = 0;
+// Up to kChunkRows values, each with its cell.
+struct Entries {
+  Span<const Cell> cells;
+  Column values;
+  Selection elements;     // Of `values`.
+  Selection rows;         // The row that each comes from.
+  const double* weights;  // If the statistic has any. Sound beside a value.
+  const Column* order;    // Likewise. It has an element for each row.
 };
 
-// `statistic`  `parameters`           result
-// "count"                             int64, or double if weighted
-// "sum"                               exact int64 or uint64 for unweighted
-//                                     integers, else double
-// "mean"                              double; NaN if empty
-// "variance"   ddof                   double; NaN unless the weight passes ddof
-// "min" "max"                         the values' type; NaN if empty
-// "quantiles"  epsilon, fractions...  the values' type, one for each fraction
+// What each cell gives.
+struct ResultKind {
+  ColumnType type;
+  std::optional<size_t> size;  // In elements. Not set if cells differ.
+};
+
+// Threads may call the const methods together. Once a method has failed or
+// thrown, the accumulator is fit only to be destroyed.
+class Accumulator {
+ public:
+  explicit Accumulator(ResultKind kind) : kind_(kind) {}
+  virtual ~Accumulator() = default;
+
+  const ResultKind& kind() const { return kind_; }
+
+  // Adds empty cells until there are `cells`, and prepares for `lanes` threads.
+  virtual void Grow(size_t cells, size_t lanes) = 0;
+
+  // If `has_lanes`, threads may add to different cells at once, each through a
+  // lane of its own. No result depends on the lane.
+  virtual void Add(const Entries& entries, size_t lane) = 0;
+  virtual bool has_lanes() const { return true; }
+
+  virtual size_t ResultSize(Cell) const { return *kind_.size; }
+
+  // Stores the results of `cells` one after another, strings as views of the
+  // state. Fails if one does not fit its type.
+  virtual Status Results(Span<const Cell> cells, void* out) const = 0;
+
+  // Frees what it can of a cell that will not be used again.
+  virtual void Release(Cell) {}
+
+  virtual void Write(Cell cell, AsDoubles as_doubles,
+                     ByteWriter* writer) const = 0;
+
+  // Adds what Write wrote, as if its values came now. An empty cell becomes an
+  // exact copy. The bytes are untrusted.
+  virtual Status Merge(Cell cell, ByteReader* reader, Layout layout) = 0;
+
+ private:
+  const ResultKind kind_;
+};
+
+// The one table of statistics and of their result types:
 //
-// Only "count" takes strings.
-Status MakeAccumulator(std::string_view statistic, ColumnType values,
-                       bool weighted, Span<const double> parameters,
+// name              parameters             result
+// "count"                                  int64, or double if weighted
+// "sum"                                    exact int64 or uint64 for unweighted
+//                                          integers, else double
+// "mean"                                   double
+// "variance"        ddof                   double; NaN up to a weight of ddof
+// "min" "max"                              the values' type
+// "quantiles"       epsilon, fractions...  the same, one for each fraction
+// "summary"         epsilon                int64, as MakeSummaries says
+// "count_distinct"                         int64
+// "list"            none, or how many of   the values' type, of any length
+//                   the last to keep
+//
+// Without values, counts and sums are 0 and the rest NaN, or 0 for integers.
+// The counts and "list" take strings, and only "list" takes an order.
+Status MakeAccumulator(const AggregatePlan& plan,
+                       const AggregatePlan::Statistic& statistic,
                        std::unique_ptr<Accumulator>* accumulator);
 
 }  // namespace tfco

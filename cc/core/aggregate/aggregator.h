@@ -1,75 +1,100 @@
-// Statistics by group over a stream of batches.
+// Statistics by group over a stream of batches: the one state behind the
+// dataset, `tfco.aggregate`, Beam and the layers.
 //
-// Results depend on the sequence of rows alone, not on how they are batched.
-// Memory grows with the groups and not with the batch.
+// Results depend on the sequence of rows and merges alone, not on how rows are
+// batched or on the number of threads. Memory grows with the groups and not
+// with the batch.
 
 #ifndef TFCO_CC_CORE_AGGREGATE_AGGREGATOR_H_
 #define TFCO_CC_CORE_AGGREGATE_AGGREGATOR_H_
 
 #include <memory>
-#include <optional>
-#include <string>
 #include <vector>
 
 #include "cc/core/aggregate/accumulator.h"
+#include "cc/core/aggregate/batch.h"
 #include "cc/core/aggregate/group_table.h"
+#include "cc/core/aggregate/plan.h"
+#include "cc/core/parallel.h"
 
 namespace tfco {
 
-// What to compute. Columns are named by their place in `columns`.
-struct AggregatePlan {
-  struct Input {
-    std::string name;
-    ColumnType type;
-  };
-
-  struct Statistic {
-    std::string name;  // As MakeAccumulator takes it.
-    size_t values;     // To count rows, name a key: it is never missing.
-    std::optional<size_t> weights;
-    std::vector<double> parameters;
-  };
-
-  std::vector<Input> columns;
-  std::vector<size_t> keys;  // At least one.
-  std::vector<Statistic> statistics;
+// The threads that the caller lends.
+struct Workers {
+  size_t count = 1;  // With the caller's own.
+  Scheduler schedule;
 };
 
-// Not thread-safe.
+// Fewer values than this do not repay waking a thread.
+inline constexpr size_t kMinParallelValues = 1 << 15;
+
+// Threads may call the const methods together.
 class Aggregator {
  public:
   // `plan` must outlive the aggregator.
   static Status Create(const AggregatePlan& plan,
                        std::unique_ptr<Aggregator>* aggregator);
 
+  const AggregatePlan& plan() const { return plan_; }
   const GroupTable& table() const { return table_; }
-  const Accumulator& accumulator(size_t statistic) const {
-    return *accumulators_[statistic];
-  }
 
-  // `columns` are as the plan has them, with `rows` elements each. A bad weight
-  // fails the batch and changes nothing.
-  Status Add(Span<const Column> columns, size_t rows);
+  // Fails for good once an update has stopped halfway, for lack of memory or at
+  // a limit. The const methods below need it to pass.
+  Status CheckWhole() const;
 
-  // Frees the statistics of a group that will not be read again.
-  void Clear(GroupId group);
+  // The batches must have passed CheckBatch.
+  Status Add(Span<const Batch> batches, const Workers& workers = {});
 
-  void WriteGroup(GroupId group, ByteWriter* writer) const;
+  // For one group: its results are side by side if the column has vectors.
+  ResultKind KindOf(size_t statistic) const;
+  size_t ResultSize(size_t statistic, GroupId group) const;
+  // As Accumulator::Results.
+  Status Results(size_t statistic, Span<const GroupId> groups, void* out) const;
 
-  // Adds the group that WriteGroup wrote. After a failure the aggregator is of
-  // no further use.
-  Status ReadGroup(ByteReader* reader);
+  // Frees what it can of a group that will not be used again.
+  void Release(GroupId group);
+
+  // A uint64 count, then each group's key and statistics, for an aggregator of
+  // the plan `reader`. That is ours, but its columns may have turned from
+  // integers to int64 or to double, or to any type if they held only gaps.
+  void WriteGroups(Span<const GroupId> groups, const AggregatePlan& reader,
+                   ByteWriter* writer) const;
+  // Merges what WriteGroups wrote, which is untrusted, and gives the count.
+  Status MergeGroups(ByteReader* reader, Layout layout, uint64_t* count);
 
  private:
-  Aggregator(const AggregatePlan& plan, Span<const ColumnType> key_types)
-      : plan_(plan), table_(key_types), keys_(key_types.size()) {}
+  // Up to kChunkRows rows of one batch.
+  struct Piece {
+    const Batch* batch;
+    Span<const Column> keys;
+    Selection rows;
+  };
 
-  Status CheckWeightColumn(size_t index, Column column, size_t rows) const;
+  Aggregator(const AggregatePlan& plan, Span<const ColumnType> key_types,
+             size_t max_groups)
+      : plan_(plan), table_(key_types, max_groups) {}
+
+  template <typename Update>
+  Status Guarded(const Update& update);
+  size_t Width(size_t statistic) const {
+    return plan_.WidthOf(plan_.statistics[statistic]);
+  }
+  void Grow(size_t lanes);
+  void Accumulate(size_t statistic, const Batch& batch, Selection rows,
+                  const GroupId* groups, size_t lane);
+  Status AddInTurn(Span<const Piece> pieces);
+  Status AddInParallel(Span<const Piece> pieces, const Workers& workers);
+  Status AssignInParallel(Span<const Piece> pieces, const Workers& workers);
+  void AccumulateLane(Span<const Piece> pieces, size_t lane, size_t lanes);
 
   const AggregatePlan& plan_;
   GroupTable table_;
   std::vector<std::unique_ptr<Accumulator>> accumulators_;
-  std::vector<Column> keys_;  // Of the current batch.
+  bool whole_ = true;
+  // Kept for their capacity.
+  std::vector<Column> keys_;
+  std::vector<Piece> pieces_;
+  std::vector<GroupId> groups_;  // kChunkRows for each piece.
 };
 
 }  // namespace tfco

@@ -1,6 +1,10 @@
 #include "cc/core/aggregate/column.h"
 
+#include <cmath>
+#include <limits>
 #include <type_traits>
+
+#include "cc/core/bytes.h"
 
 namespace tfco {
 namespace {
@@ -36,31 +40,59 @@ void WithNumericType(ColumnType type, const Visit& visit) {
   }
 }
 
-template <typename To, typename From>
-To Convert(From value) {
-  if constexpr ((std::is_same_v<From, uint64_t> &&
-                 std::is_same_v<To, int64_t>) ||
-                (std::is_same_v<From, int64_t> &&
-                 std::is_same_v<To, uint64_t>)) {
-    return static_cast<To>(value ^ uint64_t{1} << 63);
+// Maps a double's bits to an integer of the same order, and back.
+int64_t FlipNegative(int64_t bits) {
+  return bits < 0 ? bits ^ std::numeric_limits<int64_t>::max() : bits;
+}
+
+template <typename From>
+int64_t ToWord(From value) {
+  if constexpr (std::is_floating_point_v<From>) {
+    const bool is_zero = std::abs(value) < std::numeric_limits<From>::min();
+    return is_zero ? 0 : FlipNegative(BitCast<int64_t, double>(value));
+  } else if constexpr (std::is_same_v<From, uint64_t>) {
+    return value ^ uint64_t{1} << 63;
   } else {
-    return static_cast<To>(value);
+    return value;
+  }
+}
+
+template <typename To>
+To FromWord(int64_t word) {
+  if constexpr (std::is_floating_point_v<To>) {
+    return static_cast<To>(BitCast<double>(FlipNegative(word)));
+  } else if constexpr (std::is_same_v<To, uint64_t>) {
+    return word ^ uint64_t{1} << 63;
+  } else {
+    return static_cast<To>(word);
   }
 }
 
 }  // namespace
 
+std::string_view Name(ColumnType type) {
+  constexpr std::string_view kNames[] = {"bool",   "int8",  "int16",  "int32",
+                                         "int64",  "uint8", "uint16", "uint32",
+                                         "uint64", "float", "double", "string"};
+  return kNames[static_cast<size_t>(type)];
+}
+
 template <typename T>
-const T* Widen(Column column, size_t start, size_t count, T* scratch) {
+const T* Widen(Column column, Selection selection, T* scratch) {
   const T* result = scratch;
   WithNumericType(column.type, [&](auto zero) {
     using Element = decltype(zero);
-    const Element* elements = static_cast<const Element*>(column.data) + start;
+    const auto* elements = static_cast<const Element*>(column.data);
     if constexpr (std::is_same_v<Element, T>) {
-      result = elements;
-    } else {
-      for (size_t i = 0; i < count; ++i) scratch[i] = Convert<T>(elements[i]);
+      if (selection.list == nullptr) {
+        result = elements + selection.start;
+        return;
+      }
     }
+    Gather(elements, selection, scratch, [](Element element) -> T {
+      if constexpr (std::is_integral_v<T>) return ToWord(element);
+      return static_cast<T>(element);
+    });
   });
   return result;
 }
@@ -69,13 +101,40 @@ template <typename T>
 void Narrow(T value, ColumnType type, void* out, size_t index) {
   WithNumericType(type, [&](auto zero) {
     using Element = decltype(zero);
-    static_cast<Element*>(out)[index] = Convert<Element>(value);
+    if constexpr (std::is_integral_v<T>) {
+      static_cast<Element*>(out)[index] = FromWord<Element>(value);
+    } else {
+      static_cast<Element*>(out)[index] = static_cast<Element>(value);
+    }
   });
 }
 
-template const int64_t* Widen(Column, size_t, size_t, int64_t*);
-template const float* Widen(Column, size_t, size_t, float*);
-template const double* Widen(Column, size_t, size_t, double*);
+int64_t WordAsDouble(int64_t integer) {
+  return ToWord(static_cast<double>(integer));
+}
+
+void StoreNothing(ColumnType type, void* out, size_t index) {
+  WithNumericType(type, [&](auto zero) {
+    using Element = decltype(zero);
+    static_cast<Element*>(out)[index] =
+        std::numeric_limits<Element>::quiet_NaN();
+  });
+}
+
+void FindGaps(Column column, Selection selection, bool* gaps) {
+  double scratch[kChunkRows];
+  const bool has_nan =
+      column.type == ColumnType::kFloat || column.type == ColumnType::kDouble;
+  const double* numbers = has_nan ? Widen(column, selection, scratch) : nullptr;
+  for (size_t i = 0; i < selection.size; ++i) {
+    gaps[i] = (has_nan && std::isnan(numbers[i])) ||
+              (column.missing && column.missing[selection[i]]);
+  }
+}
+
+template const int64_t* Widen(Column, Selection, int64_t*);
+template const float* Widen(Column, Selection, float*);
+template const double* Widen(Column, Selection, double*);
 template void Narrow(int64_t, ColumnType, void*, size_t);
 template void Narrow(float, ColumnType, void*, size_t);
 template void Narrow(double, ColumnType, void*, size_t);

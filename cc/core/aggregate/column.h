@@ -25,27 +25,89 @@ enum class ColumnType {
   kUint64,
   kFloat,
   kDouble,
-  kString,  // Elements are std::string_view.
+  kString,
 };
 
 inline bool IsInteger(ColumnType type) { return type < ColumnType::kFloat; }
+
+// As TensorFlow spells it. Stored signatures hold these names.
+std::string_view Name(ColumnType type);
+
+// Up to kChunkRows positions: a run from `start`, or those in `list`.
+struct Selection {
+  static Selection Run(size_t start, size_t size) { return {size, start, {}}; }
+  static Selection Of(const size_t* list, size_t size) {
+    return {size, 0, list};
+  }
+
+  size_t operator[](size_t i) const { return list ? list[i] : start + i; }
+
+  size_t size;
+  size_t start;
+  const size_t* list;
+};
+
+// Sets out[i] to `convert(elements[selection[i]])`.
+template <typename Element, typename T, typename Convert>
+void Gather(const Element* elements, Selection selection, T* out,
+            const Convert& convert) {
+  if (const size_t* list = selection.list) {
+    for (size_t i = 0; i < selection.size; ++i) {
+      out[i] = convert(elements[list[i]]);
+    }
+  } else {
+    elements += selection.start;
+    for (size_t i = 0; i < selection.size; ++i) out[i] = convert(elements[i]);
+  }
+}
+
+template <typename String>
+void ViewStringsOf(const void* strings, Selection selection,
+                   std::string_view* out) {
+  Gather(static_cast<const String*>(strings), selection, out,
+         [](const String& text) -> std::string_view {
+           return {text.data(), text.size()};
+         });
+}
 
 // A view of elements. Whoever passes it says how many there are.
 struct Column {
   ColumnType type;
   const void* data;
+  const bool* missing = nullptr;  // If given, one for each element.
+  // Lets strings stay in whichever class their owner keeps them.
+  decltype(&ViewStringsOf<std::string_view>) view_strings =
+      &ViewStringsOf<std::string_view>;
 };
 
-// Gives `count` numbers of `column` from row `start` on, as T: in place if they
-// have that type, else converted into `scratch`. T is float, double or, for
-// integer columns, int64_t. A uint64 becomes the int64 that is 2^63 less, so
-// that order is kept.
+// Gives the selected numbers as T: in place if they are a run of that type,
+// else converted into `scratch`.
+//
+// T is float, double or int64_t. An int64_t is a word that orders and compares
+// as the number does: a uint64 is 2^63 less, and a float has its bits
+// rearranged, with -0 and subnormals as 0.
 template <typename T>
-const T* Widen(Column column, size_t start, size_t count, T* scratch);
+const T* Widen(Column column, Selection selection, T* scratch);
+
+// The same for strings.
+inline const std::string_view* Widen(Column column, Selection selection,
+                                     std::string_view* scratch) {
+  column.view_strings(column.data, selection, scratch);
+  return scratch;
+}
 
 // The inverse of Widen: stores `value` as element `index` of `out`.
 template <typename T>
 void Narrow(T value, ColumnType type, void* out, size_t index = 0);
+
+// The word of the double that equals an integer.
+int64_t WordAsDouble(int64_t integer);
+
+// Stores what stands for no value: NaN, or 0 for integers.
+void StoreNothing(ColumnType type, void* out, size_t index);
+
+// Says of each selected element whether it is missing or NaN.
+void FindGaps(Column column, Selection selection, bool* gaps);
 
 }  // namespace tfco
 

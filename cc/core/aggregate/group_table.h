@@ -1,5 +1,5 @@
 // Numbers the distinct keys of a stream. A key is a tuple of integers and
-// strings, one from each key column.
+// strings, one from each key column, and any part may be missing.
 //
 // Each column has a dictionary of its own. A further dictionary for each column
 // after the first numbers the pairs (id of the tuple so far, id in the column),
@@ -9,51 +9,49 @@
 #define TFCO_CC_CORE_AGGREGATE_GROUP_TABLE_H_
 
 #include <cstdint>
-#include <string_view>
-#include <variant>
 #include <vector>
 
-#include "cc/core/aggregate/column.h"
-#include "cc/core/aggregate/key_index.h"
-#include "cc/core/bytes.h"
+#include "cc/core/aggregate/dictionary.h"
 #include "cc/core/span.h"
 #include "cc/core/status.h"
 
 namespace tfco {
 
-// Groups count from 0 in the order in which their keys first came.
+// Groups count from 0. If rows are assigned one at a time, that is the order in
+// which their keys first came.
 using GroupId = KeyId;
 inline constexpr size_t kMaxGroups = size_t{1} << 31;
 
-// One part of a key: a widened integer, or a view into the table.
-using KeyPart = std::variant<int64_t, std::string_view>;
-
-// Not thread-safe.
+// Threads may call the const methods together.
 class GroupTable {
  public:
-  // `key_types` holds at least one type, and no floating one.
+  // No type is a floating one. Without any, the table has one group for ever.
   explicit GroupTable(Span<const ColumnType> key_types,
                       size_t max_groups = kMaxGroups);
 
   size_t size() const;
   bool full() const { return size() > max_groups_; }
 
-  // Gives the groups of up to kChunkRows rows, from row `start` of `keys` on.
-  // Fails past `max_groups`, and the table is then full and of no further use.
-  Status Assign(Span<const Column> keys, size_t start, Span<GroupId> groups);
+  // Gives the groups of the selected rows, adding those that are new. Fails
+  // past `max_groups`, and the table is then full and of no further use.
+  Status Assign(Span<const Column> keys, Selection rows, GroupId* groups);
+  // The same, but gives kNoKey for a new key.
+  void Find(Span<const Column> keys, Selection rows, GroupId* groups) const;
 
-  std::vector<KeyPart> Key(GroupId group) const;
+  KeyPart Key(GroupId group, size_t part) const;
 
-  // All groups in ascending order of key, the first column counting most.
+  // All groups in ascending order of key, the first column counting most and
+  // missing parts coming last.
   std::vector<GroupId> Sorted() const;
 
   void WriteKey(GroupId group, ByteWriter* writer) const;
-
-  // Adds the group that WriteKey wrote. Fails if it is there already.
-  Status ReadKey(ByteReader* reader);
+  // Gives the group of the key that WriteKey wrote, adding it if it is new.
+  Status ReadKey(ByteReader* reader, Layout layout, GroupId* group);
 
  private:
-  std::vector<std::variant<IntegerIndex, StringIndex>> columns_;
+  Status CheckSize() const;
+
+  std::vector<Dictionary> columns_;
   // pairs_[i] numbers the tuples of columns 0 to i + 1.
   std::vector<IntegerIndex> pairs_;
   size_t max_groups_;

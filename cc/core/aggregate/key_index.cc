@@ -3,7 +3,10 @@
 #include <algorithm>
 #include <array>
 #include <cstring>
-#include <random>
+#include <utility>
+
+#include "cc/core/aggregate/arg_sort.h"
+#include "cc/core/aggregate/hash.h"
 
 namespace tfco {
 namespace {
@@ -11,20 +14,9 @@ namespace {
 // The longest string that fits in a word beside its length.
 constexpr size_t kShortString = 7;
 
-const std::array<uint64_t, 3>& Salts() {
-  static const auto salts = [] {
-    std::random_device device;
-    std::uniform_int_distribution<uint64_t> any;
-    return std::array{any(device), any(device), any(device)};
-  }();
-  return salts;
-}
-
-// Both halves of the full product, so that every bit reaches every other.
-uint64_t Mix(uint64_t a, uint64_t b) {
-  const __uint128_t product = static_cast<__uint128_t>(a) * b;
-  return static_cast<uint64_t>(product >> 64 ^ product);
-}
+// A second probe is a mispredicted branch, so small tables are kept sparse.
+constexpr size_t kMaxSparseRoom = 2048;
+constexpr size_t kSparseSlots = 8;  // For each key that there is room for.
 
 template <typename Word>
 uint64_t Load(const char* bytes) {
@@ -72,53 +64,43 @@ int64_t Prefix(std::string_view key) {
   return (__builtin_bswap64(word) | length) ^ uint64_t { 1 } << 63;
 }
 
-struct Ranked {
-  bool operator<(const Ranked& other) const { return value < other.value; }
+// Calls `visit(i)` for each id that is kNoKey. Which they are cannot be
+// predicted, so they are listed first.
+template <typename Visit>
+void ForEachUnknown(Span<const KeyId> ids, const Visit& visit) {
+  if (AllKnown(ids)) return;
+  uint32_t unknown[kChunkRows];
+  size_t count = 0;
+  for (size_t i = 0; i < ids.size(); ++i) {
+    unknown[count] = i;
+    count += ids[i] == kNoKey;
+  }
+  for (const uint32_t i : Span(unknown, count)) visit(i);
+}
 
-  int64_t value;
-  KeyId id;
-};
-
-std::vector<KeyId> Ids(const std::vector<Ranked>& entries) {
-  std::vector<KeyId> ids(entries.size());
-  for (size_t i = 0; i < ids.size(); ++i) ids[i] = entries[i].id;
-  return ids;
+inline int64_t ToWord(std::string_view key,
+                      const std::array<uint64_t, 3>& salts) {
+  return key.size() <= kShortString ? PackShort(key) : HashLong(key, salts);
 }
 
 }  // namespace
 
-std::vector<KeyId> ArgSort(Span<const int64_t> values) {
-  std::vector<Ranked> entries(values.size());
-  for (KeyId id = 0; id < values.size(); ++id) entries[id] = {values[id], id};
-  std::sort(entries.begin(), entries.end());
-  return Ids(entries);
-}
-
-// One product leaves patterns in evenly spaced keys; two do not.
 inline size_t HashSlots::Home(int64_t word) const {
-  constexpr uint64_t kGoldenRatio = 0x9E3779B97F4A7C15;
-  return Mix(Mix(word ^ salt_, kGoldenRatio), kGoldenRatio) & mask_;
-}
-
-inline void HashSlots::Prefetch(Span<const int64_t> words, size_t row) const {
-  constexpr size_t kCachedSlots = 1 << 15;
-  constexpr size_t kAhead = 16;
-  if (mask_ >= kCachedSlots && row + kAhead < words.size()) {
-    __builtin_prefetch(&slots_[Home(words[row + kAhead])]);
-  }
+  return HashWord(word, salt_) >> shift_;
 }
 
 void HashSlots::Rebuild(Span<const int64_t> words) {
   room_ = 16;
   while (room_ < words.size() * 3 / 2) room_ *= 2;
-  // A second probe is a mispredicted branch, so small tables are kept sparse.
-  const size_t count = room_ * (room_ <= 2048 ? 8 : 2);
-  slots_ = std::vector<Slot>();  // Frees the old slots first.
+  const size_t count = room_ * (room_ <= kMaxSparseRoom ? kSparseSlots : 2);
+  slots_ = LargeVector<Slot>();  // Frees the old slots first.
   slots_.resize(count);
-  mask_ = count - 1;
+  shift_ = 64 - __builtin_ctzll(count);
   salt_ = Salts()[0];
   for (KeyId id = 0; id < words.size(); ++id) {
-    Prefetch(words, id);
+    if (const size_t soon = id + kPrefetchDistance; soon < words.size()) {
+      __builtin_prefetch(&slots_[Home(words[soon])]);
+    }
     TryAdd(words[id], id);
   }
 }
@@ -127,44 +109,79 @@ bool HashSlots::TryAdd(int64_t word, KeyId id) {
   if (room_ == 0) return false;
   --room_;
   size_t i = Home(word);
-  while (slots_[i].id != kNoKey) i = (i + 1) & mask_;
+  while (slots_[i].id != kNoKey) i = Next(i);
   slots_[i] = {word, id};
   return true;
 }
 
 template <typename Accept>
-KeyId HashSlots::Find(int64_t word, const Accept& accept) const {
-  for (size_t i = Home(word);; i = (i + 1) & mask_) {
+inline KeyId HashSlots::Find(int64_t word, const Accept& accept) const {
+  for (size_t i = Home(word);; i = Next(i)) {
     const Slot& slot = slots_[i];
-    if (slot.id == kNoKey || (slot.word == word && accept(slot.id))) {
+    if (__builtin_expect(slot.word == word && accept(slot.id), true) ||
+        slot.id == kNoKey) {
       return slot.id;
     }
   }
 }
 
-void IntegerIndex::Assign(const int64_t* keys, Span<KeyId> ids) {
-  for (size_t row = 0; (row = FindKnown(keys, ids, row)) < ids.size(); ++row) {
-    ids[row] = Add(keys[row]);
+void HashSlots::FindEach(const int64_t* words, Span<KeyId> ids) const {
+  if (slots_.size() > kMaxSparseRoom * kSparseSlots) {
+    return FindEachInRounds(words, ids);
+  }
+  for (size_t i = 0; i < ids.size(); ++i) {
+    ids[i] = Find(words[i], [](KeyId) { return true; });
   }
 }
 
-size_t IntegerIndex::FindKnown(const int64_t* keys, Span<KeyId> ids,
-                               size_t row) const {
-  if (hashed_) {
-    for (; row < ids.size(); ++row) {
-      slots_.Prefetch({keys, ids.size()}, row);
-      ids[row] = slots_.Find(keys[row], [](KeyId) { return true; });
-      if (ids[row] == kNoKey) break;
+// In a large table, a branch on a slot is a guess about a read from memory. So
+// each round probes once for every word that is still open, without a branch.
+void HashSlots::FindEachInRounds(const int64_t* words, Span<KeyId> ids) const {
+  size_t places[kChunkRows + kPrefetchDistance];
+  uint32_t open[kChunkRows];
+  size_t open_count = 0;
+  const Slot* const slots = slots_.data();
+  const auto probe = [&](uint32_t i) {
+    const Slot slot = slots[places[i]];
+    ids[i] = slot.id;
+    open[open_count] = i;
+    open_count += (slot.word != words[i]) & (slot.id != kNoKey);
+  };
+  for (size_t i = 0; i < ids.size(); ++i) {
+    places[i] = Home(words[i]);
+    if (i < kPrefetchDistance) __builtin_prefetch(slots + places[i]);
+  }
+  std::fill_n(places + ids.size(), kPrefetchDistance, 0);
+  for (size_t i = 0; i < ids.size(); ++i) {
+    __builtin_prefetch(slots + places[i + kPrefetchDistance]);
+    probe(i);
+  }
+  while (const size_t count = std::exchange(open_count, 0)) {
+    for (const uint32_t i : Span(open, count)) {
+      places[i] = Next(places[i]);
+      __builtin_prefetch(slots + places[i]);
     }
-    return row;
+    for (const uint32_t i : Span(open, count)) probe(i);
   }
-  for (; row < ids.size(); ++row) {
-    const uint64_t offset = keys[row] - window_start_;
-    if (offset >= window_.size()) break;
-    ids[row] = window_[offset];
-    if (ids[row] == kNoKey) break;
-  }
-  return row;
+}
+
+void IntegerIndex::Find(const int64_t* keys, Span<KeyId> ids) const {
+  if (hashed_) return slots_.FindEach(keys, ids);
+  for (size_t i = 0; i < ids.size(); ++i) ids[i] = FindOne(keys[i]);
+}
+
+inline KeyId IntegerIndex::FindOne(int64_t key) const {
+  if (hashed_) return slots_.Find(key, [](KeyId) { return true; });
+  const uint64_t offset = key - window_start_;
+  return offset < window_.size() ? window_[offset] : kNoKey;
+}
+
+void IntegerIndex::Assign(const int64_t* keys, Span<KeyId> ids) {
+  Find(keys, ids);
+  ForEachUnknown(ids, [&](size_t i) {
+    const KeyId added_earlier = FindOne(keys[i]);
+    ids[i] = added_earlier != kNoKey ? added_earlier : Add(keys[i]);
+  });
 }
 
 KeyId IntegerIndex::Add(int64_t key) {
@@ -185,7 +202,7 @@ void IntegerIndex::Rebuild() {
   const uint64_t range = static_cast<uint64_t>(*high) - *low;
   // The window is never much larger than the slots would be.
   hashed_ = range > 4096 + 8 * keys_.size();
-  window_ = std::vector<KeyId>();
+  window_ = LargeVector<KeyId>();
   if (hashed_) return slots_.Rebuild(keys_);
   slots_ = HashSlots();
   const uint64_t margin = range / 2 + 16;
@@ -196,20 +213,34 @@ void IntegerIndex::Rebuild() {
 
 std::vector<KeyId> IntegerIndex::Sorted() const { return ArgSort(keys_); }
 
-void StringIndex::Assign(const std::string_view* keys, Span<KeyId> ids) {
-  const auto salts = Salts();
+KeyId StringIndex::FindOne(std::string_view text, int64_t word) const {
+  return slots_.Find(word,
+                     [&](KeyId id) { return word >= 0 || key(id) == text; });
+}
+
+void StringIndex::Find(const std::string_view* keys, Span<KeyId> ids) const {
+  if (ids.empty()) return;
   int64_t words[kChunkRows];
-  for (size_t row = 0; row < ids.size(); ++row) {
-    words[row] = keys[row].size() <= kShortString ? PackShort(keys[row])
-                                                  : HashLong(keys[row], salts);
+  const auto salts = Salts();
+  int64_t any = 0;
+  for (size_t i = 0; i < ids.size(); ++i) {
+    any |= words[i] = ToWord(keys[i], salts);
   }
-  for (size_t row = 0; row < ids.size(); ++row) {
-    slots_.Prefetch({words, ids.size()}, row);
-    const int64_t word = words[row];
-    const KeyId found = slots_.Find(
-        word, [&](KeyId id) { return word >= 0 || key(id) == keys[row]; });
-    ids[row] = found != kNoKey ? found : Add(keys[row], word);
+  slots_.FindEach(words, ids);
+  // Only long strings can share a word.
+  for (size_t i = 0; any < 0 && i < ids.size(); ++i) {
+    if (words[i] >= 0 || ids[i] == kNoKey || key(ids[i]) == keys[i]) continue;
+    ids[i] = FindOne(keys[i], words[i]);
   }
+}
+
+void StringIndex::Assign(const std::string_view* keys, Span<KeyId> ids) {
+  Find(keys, ids);
+  ForEachUnknown(ids, [&](size_t i) {
+    const int64_t word = ToWord(keys[i], Salts());
+    const KeyId added_earlier = FindOne(keys[i], word);
+    ids[i] = added_earlier != kNoKey ? added_earlier : Add(keys[i], word);
+  });
 }
 
 KeyId StringIndex::Add(std::string_view key, int64_t word) {
@@ -223,7 +254,7 @@ KeyId StringIndex::Add(std::string_view key, int64_t word) {
 
 // Sorts seven bytes at a time, so that comparisons never leave the array.
 std::vector<KeyId> StringIndex::Sorted() const {
-  std::vector<Ranked> entries(size());
+  LargeVector<Ranked> entries(size()), scratch(size());
   for (KeyId id = 0; id < size(); ++id) entries[id].id = id;
   struct Tie {
     Span<Ranked> entries;
@@ -236,9 +267,7 @@ std::vector<KeyId> StringIndex::Sorted() const {
     for (Ranked& entry : tied) {
       entry.value = Prefix(key(entry.id).substr(shared_bytes));
     }
-    if (!std::is_sorted(tied.begin(), tied.end())) {
-      std::sort(tied.begin(), tied.end());
-    }
+    SortByValue(tied, scratch.data());
     for (size_t start = 0, end = 0; start < tied.size(); start = end) {
       while (end < tied.size() && tied[end].value == tied[start].value) ++end;
       if (end - start == 1) continue;

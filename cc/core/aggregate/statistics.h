@@ -1,269 +1,259 @@
-// The statistics of a single group. Each has
+// The statistics whose state is a few numbers. Each has
 //
 //   Value                       what the values are widened to
-//   State                       what a group holds
-//   Start()                     the State of an empty group
+//   State                       what a cell holds: 8-byte numbers, all zero
+//                               when empty, whose every bit pattern is harmless
 //   Add(state, value, weight)   for a value that is not NaN and a weight > 0
-//   Result(state, out)          stores `size` elements of `type`
-//   Write and Read              for a State
+//   Merge(state, other)
+//   Result(state, out, index)   stores one element of `type`
+//   OfDoubles(state)            the state had the values been doubles
+//   FirstState, Upgrade(first)  the state as Layout::kFirst has it
 //
-// and holds the parameters that all groups share.
+// and holds the parameters that all cells share.
 
 #ifndef TFCO_CC_CORE_AGGREGATE_STATISTICS_H_
 #define TFCO_CC_CORE_AGGREGATE_STATISTICS_H_
 
 #include <algorithm>
-#include <array>
 #include <cmath>
 #include <cstdint>
 #include <limits>
 #include <type_traits>
-#include <vector>
+#include <utility>
 
 #include "cc/core/aggregate/column.h"
-#include "cc/core/bytes.h"
-#include "cc/core/quantiles/sketch.h"
+#include "cc/core/aggregate/sums.h"
 #include "cc/core/status.h"
 
 namespace tfco::statistics {
 
 inline constexpr double kNaN = std::numeric_limits<double>::quiet_NaN();
 
-inline Status CutShort() { return Status::Invalid("a group is cut short"); }
+template <typename T>
+Status Store(T result, void* out, size_t index) {
+  static_cast<T*>(out)[index] = result;
+  return {};
+}
 
-// For a State made of 8-byte numbers, whose every bit pattern is harmless.
-template <typename PlainState>
-struct Plain {
-  using State = PlainState;
-  using Words = std::array<uint64_t, sizeof(State) / 8>;
-
-  static State Start() { return {}; }
-
-  static void Write(const State& state, ByteWriter* writer) {
-    for (const uint64_t word : BitCast<Words>(state)) writer->Write(word);
-  }
-
-  static Status Read(ByteReader* reader, State* state) {
-    Words words;
-    for (uint64_t& word : words) {
-      if (!reader->Read(&word)) return CutShort();
-    }
-    *state = BitCast<State>(words);
-    return {};
-  }
-
-  static constexpr size_t size = 1;
-};
-
-// A sum that carries its own rounding error along (Knuth's two-sum).
-struct CompensatedSum {
-  void Add(double term) {
-    const double next = sum + term;
-    const double taken = next - sum;
-    error += (sum - (next - taken)) + (term - taken);
-    sum = next;
-  }
-
-  // An infinite sum makes the error NaN.
-  double total() const { return std::isfinite(error) ? sum + error : sum; }
-
-  double sum;
-  double error;
-};
-
-struct Count : Plain<uint64_t> {
+// The defaults: doubles in, a double out, and a state that never changed.
+template <typename Held, typename First = Held>
+struct Basics {
   using Value = double;
+  using State = Held;
+  using FirstState = First;
 
+  static State OfDoubles(const State& state) { return state; }
+  static State Upgrade(const State& first) { return first; }
+
+  static constexpr ColumnType type = ColumnType::kDouble;
+};
+
+struct Count : Basics<uint64_t> {
   static void Add(State& count, Value, double) { ++count; }
-
-  static Status Result(const State& count, void* out) {
-    Narrow(static_cast<int64_t>(count), type, out);
-    return {};
+  static void Merge(State& count, State other) { count += other; }
+  static Status Result(State count, void* out, size_t index) {
+    return Store<int64_t>(count, out, index);
   }
 
   static constexpr ColumnType type = ColumnType::kInt64;
 };
 
-// The sum of the weighted values or, without `kOfValues`, of the weights.
+// The sum of the values or, without `kOfValues`, of the weights.
 template <bool kOfValues>
-struct FloatSum : Plain<CompensatedSum> {
-  using Value = double;
-
+struct FloatSum : Basics<CompensatedSum> {
   static void Add(State& sum, Value value, double weight) {
-    sum.Add(kOfValues ? value * weight : weight);
+    sum.Add(kOfValues ? value : weight);
   }
-
-  static Status Result(const State& sum, void* out) {
-    Narrow(sum.total(), type, out);
-    return {};
+  static void Merge(State& sum, const State& other) { sum.Merge(other); }
+  static Status Result(const State& sum, void* out, size_t index) {
+    return Store(sum.total(), out, index);
   }
+};
 
-  static constexpr ColumnType type = ColumnType::kDouble;
+struct WeightedSum : Basics<WideSum, CompensatedSum> {
+  static void Add(State& sum, Value value, double weight) {
+    sum.Add(value, weight);
+  }
+  static void Merge(State& sum, const State& other) { sum.Merge(other); }
+  static Status Result(const State& sum, void* out, size_t index) {
+    return Store(sum.total(), out, index);
+  }
+  static State Upgrade(const FirstState& sum) { return {sum, 0}; }
 };
 
 // 128 bits hold any sum of 2^63 values, so only the total can overflow. They
 // are unsigned so that even a forged state wraps around and is not undefined.
 template <typename Total>
-struct IntegerSum : Plain<__uint128_t> {
+struct IntegerSum : Basics<__uint128_t> {
   using Value = int64_t;
   static constexpr bool kSigned = std::is_signed_v<Total>;
 
   static void Add(State& sum, Value value, double) {
     sum += __int128_t{value} + (kSigned ? 0 : uint64_t{1} << 63);
   }
+  static void Merge(State& sum, State other) { sum += other; }
 
-  static Status Result(const State& sum, void* out) {
+  static Status Result(State sum, void* out, size_t index) {
     const auto exact = static_cast<__int128_t>(sum);
     const auto total = static_cast<Total>(exact);
-    if (total != exact) {
-      return Status::Invalid("the sum, about ", static_cast<double>(exact),
-                             ", overflows ", kSigned ? "int64" : "uint64");
-    }
-    *static_cast<Total*>(out) = total;
-    return {};
+    if (total == exact) return Store(total, out, index);
+    return Status::Invalid("the sum, about ", static_cast<double>(exact),
+                           ", overflows ", Name(type));
+  }
+
+  static CompensatedSum OfDoubles(State sum) {
+    const auto exact = static_cast<__int128_t>(sum);
+    CompensatedSum parts = {static_cast<double>(exact >> 52) * 0x1p52, 0};
+    parts.Add(static_cast<double>(sum % (uint64_t{1} << 52)));
+    return parts;
   }
 
   static constexpr ColumnType type =
       kSigned ? ColumnType::kInt64 : ColumnType::kUint64;
 };
 
-struct WeightedSum {
+struct SumAndCount {
   CompensatedSum sum;
-  double weight;
+  double count;
 };
 
-struct Mean : Plain<WeightedSum> {
-  using Value = double;
+struct Mean : Basics<SumAndCount> {
+  static void Add(State& state, Value value, double) {
+    state.sum.Add(value);
+    ++state.count;
+  }
+  static void Merge(State& state, const State& other) {
+    state.sum.Merge(other.sum);
+    state.count += other.count;
+  }
+  static Status Result(const State& state, void* out, size_t index) {
+    return Store(state.count > 0 ? state.sum.total() / state.count : kNaN, out,
+                 index);
+  }
+};
 
+struct SumAndWeight {
+  WideSum sum;
+  WideSum weight;
+};
+
+struct WeightedMean : Basics<SumAndWeight, SumAndCount> {
   static void Add(State& state, Value value, double weight) {
-    state.sum.Add(value * weight);
-    state.weight += weight;
+    state.sum.Add(value, weight);
+    state.weight.Add(weight);
   }
-
-  static Status Result(const State& state, void* out) {
-    Narrow(state.weight > 0 ? state.sum.total() / state.weight : kNaN, type,
-           out);
-    return {};
+  static void Merge(State& state, const State& other) {
+    state.sum.Merge(other.sum);
+    state.weight.Merge(other.weight);
   }
-
-  static constexpr ColumnType type = ColumnType::kDouble;
+  static Status Result(const State& state, void* out, size_t index) {
+    const bool defined = state.weight.total() > 0;
+    return Store(defined ? state.sum.DividedBy(state.weight) : kNaN, out,
+                 index);
+  }
+  static State Upgrade(const FirstState& first) {
+    return {{first.sum, 0}, {{first.count, 0}, 0}};
+  }
 };
 
-// Of the values less `origin`, the first of them.
+template <typename Sum>
 struct Moments {
   double weight;
-  double origin;
-  double mean;
-  double squared_deviations;
+  // Its two parts keep the digits of values that lie close together, far from
+  // 0.
+  CompensatedSum mean;
+  Sum squared_deviations;
 };
 
-// West's weighted form of Welford's update. Counting from the first value keeps
-// the digits of values that lie close together, far from 0.
-struct Variance : Plain<Moments> {
-  using Value = double;
-
+// The pairwise update of Chan, Golub and LeVeque; a row is a set of one value.
+struct Variance : Basics<Moments<WideSum>, Moments<double>> {
   explicit Variance(double ddof) : ddof(ddof) {}
 
   static void Add(State& state, Value value, double weight) {
-    if (state.weight == 0) state.origin = value;
-    const double deviation = value - state.origin - state.mean;
-    const double step = deviation * (weight / (state.weight + weight));
-    state.squared_deviations += state.weight * deviation * step;
-    state.mean += step;
+    if (weight != 1 || state.weight < 1) return Join(state, {value, 0}, weight);
+    // The usual row, for which the first part of the mean is near enough.
+    const double deviation = value - state.mean.sum - state.mean.error;
+    const double step = deviation / (state.weight + 1);
+    state.squared_deviations.Add(deviation, state.weight++, step);
+    state.mean.error += step;
+  }
+
+  static void Merge(State& state, const State& other) {
+    if (other.weight == 0) return;
+    Join(state, other.mean, other.weight);
+    state.squared_deviations.Merge(other.squared_deviations);
+  }
+
+  Status Result(const State& state, void* out, size_t index) const {
+    if (std::isinf(state.weight)) {
+      return Status::Invalid("the total weight is more than ",
+                             std::numeric_limits<double>::max());
+    }
+    const WideSum freedom = {{state.weight - ddof, 0}, 0};
+    const bool defined =
+        state.weight > ddof && std::isfinite(state.mean.sum + state.mean.error);
+    return Store(defined ? state.squared_deviations.DividedBy(freedom) : kNaN,
+                 out, index);
+  }
+
+  static State Upgrade(const FirstState& first) {
+    return {first.weight, first.mean, {{first.squared_deviations, 0}, 0}};
+  }
+
+  // The mean moves from the heavier side toward the lighter. From the other
+  // end, a light outlier would round away the digits of all later values.
+  static void Join(State& state, CompensatedSum mean, double weight) {
+    if (weight > state.weight) {
+      std::swap(state.mean, mean);
+      std::swap(state.weight, weight);
+      if (weight == 0) return;
+    }
+    const double heavier = state.weight;
     state.weight += weight;
+    const double deviation =
+        (mean.sum - state.mean.sum) + (mean.error - state.mean.error);
+    const double step = deviation * (weight / state.weight);
+    state.squared_deviations.Add(deviation, heavier, step);
+    state.mean.Add(std::exchange(state.mean.error, 0) + step);
   }
 
-  Status Result(const State& state, void* out) const {
-    const double freedom = state.weight - ddof;
-    const bool defined = freedom > 0 && std::isfinite(state.mean);
-    Narrow(defined ? state.squared_deviations / freedom : kNaN, type, out);
-    return {};
-  }
-
-  static constexpr ColumnType type = ColumnType::kDouble;
   double ddof;
 };
 
-// A group of integers is never empty, as its key came with a value.
+template <typename Number>
+struct Best {
+  Number value;
+  uint64_t found;
+};
+
 template <typename Number, bool kLargest>
-struct Extreme : Plain<Number> {
+struct Extreme : Basics<Best<Number>, Number> {
   using Value = Number;
-  using Limits = std::numeric_limits<Value>;
+  using State = Best<Number>;
 
   explicit Extreme(ColumnType type) : type(type) {}
 
-  static Value Start() {
-    if constexpr (Limits::has_quiet_NaN) return Limits::quiet_NaN();
-    return kLargest ? Limits::min() : Limits::max();
+  static void Add(State& best, Value value, double) {
+    const Value held = best.found ? best.value : value;
+    best = {kLargest ? std::max(held, value) : std::min(held, value), true};
   }
 
-  // Written so that any value replaces NaN.
-  static void Add(Value& best, Value value, double) {
-    best = (kLargest ? best >= value : best <= value) ? best : value;
+  static void Merge(State& best, const State& other) {
+    if (other.found) Add(best, other.value, 1);
   }
 
-  Status Result(Value best, void* out) const {
-    Narrow(best, type, out);
+  Status Result(const State& best, void* out, size_t index) const {
+    best.found ? Narrow(best.value, type, out, index)
+               : StoreNothing(type, out, index);
     return {};
   }
+
+  static Best<double> OfDoubles(const State& best) {
+    return {static_cast<double>(best.value), best.found};
+  }
+  static State Upgrade(Number first) { return {first, !std::isnan(first)}; }
 
   ColumnType type;
-};
-
-template <typename Number>
-struct Quantiles {
-  using Value = Number;
-
-  struct State {
-    QuantileSketch<Value> sketch;
-    double weight;  // Goes on growing where the sketch has to stop.
-  };
-
-  Quantiles(ColumnType type, double epsilon, Span<const double> fractions)
-      : type(type),
-        size(fractions.size()),
-        epsilon(epsilon),
-        fractions(fractions.begin(), fractions.end()) {}
-
-  State Start() const { return {QuantileSketch<Value>(epsilon), 0}; }
-
-  static void Add(State& state, Value value, double weight) {
-    state.weight += weight;
-    if (state.weight <= kMaxSketchWeight) state.sketch.Add(value, weight);
-  }
-
-  Status Result(const State& state, void* out) const {
-    if (state.weight > kMaxSketchWeight) {
-      return Status::Invalid("the total weight, ", state.weight,
-                             ", is more than ", kMaxSketchWeight);
-    }
-    std::vector<Value> quantiles(size);
-    state.sketch.Quantiles(fractions, quantiles);
-    // The 0 of an empty sketch must stay 0, though Narrow shifts a uint64.
-    if (state.weight == 0 && type == ColumnType::kUint64) {
-      std::fill_n(static_cast<uint64_t*>(out), size, 0);
-      return {};
-    }
-    for (size_t i = 0; i < size; ++i) Narrow(quantiles[i], type, out, i);
-    return {};
-  }
-
-  static void Write(const State& state, ByteWriter* writer) {
-    writer->Write(state.weight);
-    state.sketch.Write(writer);
-  }
-
-  static Status Read(ByteReader* reader, State* state) {
-    if (!reader->Read(&state->weight)) return CutShort();
-    TFCO_RETURN_IF_ERROR(state->sketch.Read(reader));
-    state->weight = std::max(state->sketch.total_weight(), state->weight);
-    return {};
-  }
-
-  ColumnType type;
-  size_t size;
-  double epsilon;
-  std::vector<double> fractions;
 };
 
 }  // namespace tfco::statistics

@@ -320,6 +320,26 @@ void QuantileSketch<Value>::Boundaries(Span<Value> out) const {
 }
 
 template <typename Value>
+QuantileSketch<double> QuantileSketch<Value>::AsDoubles() const {
+  QuantileSketch<double> wide(epsilon_);
+  wide.count_ = count_;
+  wide.missing_count_ = missing_count_;
+  wide.chunk_.assign(chunk_.begin(), chunk_.end());
+  wide.chunk_weights_ = chunk_weights_;
+  wide.chunk_weight_ = chunk_weight_;
+  wide.levels_.resize(levels_.size());
+  for (size_t level = 0; level < levels_.size(); ++level) {
+    if (!levels_[level]) continue;
+    auto rows = std::make_shared<Summary<double, double>>();
+    for (const auto& [value, weight, min_rank, max_rank] : *levels_[level]) {
+      rows->push_back({static_cast<double>(value), weight, min_rank, max_rank});
+    }
+    wide.levels_[level] = std::move(rows);
+  }
+  return wide;
+}
+
+template <typename Value>
 void QuantileSketch<Value>::Write(ByteWriter* writer) const {
   writer->Write(count_);
   writer->Write(missing_count_);

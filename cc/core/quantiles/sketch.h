@@ -67,12 +67,18 @@ class QuantileSketch {
   // All that the sketch knows, as one summary.
   Summary<Value, double> FinalSummary() const;
 
+  // The sketch of the same values as doubles, which must hold them exactly.
+  QuantileSketch<double> AsDoubles() const;
+
   // The state without epsilon, as docs/quantiles.md lays it out. Read validates
   // it, and leaves the sketch as it was on failure.
   void Write(ByteWriter* writer) const;
   Status Read(ByteReader* reader);
 
  private:
+  template <typename>
+  friend class QuantileSketch;
+
   using Rows = Summary<Value, double>;
 
   Thinning thinning() const;

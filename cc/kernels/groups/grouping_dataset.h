@@ -1,5 +1,5 @@
-// What the datasets that group their input share: the loop over the input,
-// cancellation, and the envelope of a checkpoint.
+// What the datasets that group their input share: their place in a pipeline and
+// in a graph. Each adds a Grouper.
 
 #ifndef TFCO_CC_KERNELS_GROUPS_GROUPING_DATASET_H_
 #define TFCO_CC_KERNELS_GROUPS_GROUPING_DATASET_H_
@@ -9,68 +9,10 @@
 #include <utility>
 #include <vector>
 
-#include "cc/core/aggregate/group_table.h"
-#include "cc/core/bytes.h"
-#include "cc/kernels/kernel.h"
+#include "cc/kernels/groups/grouper.h"
 #include "tensorflow/core/framework/dataset.h"
 
 namespace tfco {
-
-using Tensors = std::vector<tf::Tensor>;
-using Shapes = std::vector<tf::PartialTensorShape>;
-using tf::data::IteratorContext;
-
-// The state of a Grouper on its way into a checkpoint. Tensors are stored by
-// TensorFlow, which knows how to encode variants and datasets.
-struct StateWriter {
-  void WriteFlag(bool flag) { fields.Write<uint8_t>(flag); }
-  void WriteTensors(const Tensors& more) {
-    tensors.insert(tensors.end(), more.begin(), more.end());
-  }
-
-  ByteWriter fields;
-  Tensors tensors;
-};
-
-// The same on its way back. Both parts are untrusted.
-struct StateReader {
-  absl::Status ReadFlag(bool* flag);
-
-  // Takes one tensor for each of `types`, and demands its type and shape.
-  absl::Status ReadTensors(const tf::DataTypeVector& types,
-                           const Shapes& shapes, Tensors* out);
-
-  ByteReader fields;
-  absl::Span<tf::Tensor> tensors;
-};
-
-// Turns the elements of one pass into groups. Calls never overlap, and Add and
-// Next run with subnormals flushed to zero.
-class Grouper {
- public:
-  virtual ~Grouper() = default;
-
-  // Takes the next element. On failure it is dropped, and the pass may go on.
-  virtual absl::Status Add(IteratorContext* context, Tensors element) = 0;
-
-  // Whether a failure has left the state unfit to go on with.
-  virtual bool Broken() const { return false; }
-
-  // Called once, after the last element; and after Read, if that came before.
-  virtual void EndInput() = 0;
-
-  // Whether Next can proceed without more input.
-  virtual bool Ready() const = 0;
-
-  // Gives up a finished group and frees its state, even on failure. May leave
-  // `out` empty after doing work of another kind.
-  virtual absl::Status Next(IteratorContext* context, Tensors* out) = 0;
-
-  virtual void Write(StateWriter* writer) const = 0;
-
-  // Called at most once, before anything else.
-  virtual absl::Status Read(StateReader* reader) = 0;
-};
 
 class GroupingDataset : public tf::data::DatasetBase {
  public:
@@ -117,6 +59,14 @@ class GroupingDataset : public tf::data::DatasetBase {
       tf::SetAttrValue(value, &attributes.back().second);
     }
 
+    template <typename Attributes>
+    void SetEach(const Attributes& all) {
+      Attributes::ForEach(all, [this](const char* name, const auto& value) {
+        Set(name, value);
+      });
+    }
+
+    std::vector<tf::Node*> inputs;  // They come before the lists.
     std::vector<std::vector<tf::Node*>> input_lists;
     std::vector<std::pair<std::string, tf::AttrValue>> attributes;
   };
@@ -133,30 +83,6 @@ class GroupingDataset : public tf::data::DatasetBase {
   const tf::core::RefCountPtr<const DatasetBase> input_;
   const Outputs outputs_;
 };
-
-// Fails for a type that no column can have.
-absl::Status ToColumnType(tf::DataType dtype, ColumnType* type);
-
-// Views tensors as columns, and keeps its buffers from one call to the next.
-class ColumnViews {
- public:
-  explicit ColumnViews(size_t count) : columns_(count), strings_(count) {}
-
-  // The view lasts as long as `tensor`, whose elements have `type`.
-  void Set(size_t index, ColumnType type, const tf::Tensor& tensor);
-
-  Span<const Column> columns() const { return columns_; }
-
- private:
-  std::vector<Column> columns_;
-  std::vector<std::vector<std::string_view>> strings_;
-};
-
-// Stores `part` in `scalar`, whose element has `type`.
-void StoreKeyPart(const KeyPart& part, ColumnType type, tf::Tensor* scalar);
-
-// As "int64, string". The same in every version of TensorFlow.
-std::string TypeNames(tf::DataTypeSlice types);
 
 }  // namespace tfco
 

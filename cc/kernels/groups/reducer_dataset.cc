@@ -94,8 +94,8 @@ class ReducingGrouper : public Grouper {
       absl::StrAppend(&got, " ", tf::DataTypeString(part.dtype()),
                       part.shape().DebugString());
     }
-    return InvalidArgument("`key_func` must return a scalar ", TypeNames(types),
-                           ", got", got);
+    return InvalidArgument("a key is one scalar for each of (",
+                           TypeNames(types), "), but key_func gave", got);
   }
 
   // If reduce_func fails, the state stays as it was.
@@ -147,16 +147,16 @@ class TableGrouper : public ReducingGrouper {
   explicit TableGrouper(const Settings& settings)
       : ReducingGrouper(settings),
         table_(settings.key_types),
-        key_views_(settings.key_types.size()) {}
+        key_columns_(settings.key_types.size()) {}
 
   absl::Status Add(IteratorContext* context, Tensors element) override {
     TF_RETURN_IF_ERROR(ComputeKey(context, element, &key_));
     for (size_t i = 0; i < key_.size(); ++i) {
-      key_views_.Set(i, settings_.key_types[i], key_[i]);
+      key_columns_[i] = ViewColumn(key_[i], settings_.key_types[i]);
     }
     GroupId group;
     TF_RETURN_IF_ERROR(
-        FromCore(table_.Assign(key_views_.columns(), 0, {&group, 1})));
+        FromCore(table_.Assign(key_columns_, Selection::Run(0, 1), &group)));
     states_.resize(table_.size());
     return Reduce(context, key_, std::move(element), &states_[group]);
   }
@@ -180,32 +180,33 @@ class TableGrouper : public ReducingGrouper {
     waiting_.pop_back();
     const State state = std::exchange(states_[group], std::nullopt);
     if (!state) return absl::OkStatus();
-    if (settings_.with_keys) {
-      const std::vector<KeyPart> key = table_.Key(group);
-      for (size_t i = 0; i < key.size(); ++i) {
-        out->emplace_back(settings_.key_dtypes[i], tf::TensorShape());
-        StoreKeyPart(key[i], settings_.key_types[i], &out->back());
-      }
+    for (size_t i = 0; settings_.with_keys && i < key_columns_.size(); ++i) {
+      out->emplace_back(settings_.key_dtypes[i], tf::TensorShape());
+      StoreKeyPart(table_.Key(group, i), settings_.key_types[i], &out->back());
     }
     return Finalize(context, *state, out);
   }
 
   // Each group is a flag, its key and its state; a cleared flag ends the list.
-  void Write(StateWriter* writer) const override {
+  absl::Status Write(StateWriter* writer) override {
     for (GroupId group = 0; group < states_.size(); ++group) {
       if (!states_[group]) continue;
       writer->WriteFlag(true);
-      table_.WriteKey(group, &writer->fields);
+      table_.WriteKey(group, writer->fields());
       writer->WriteTensors(*states_[group]);
     }
     writer->WriteFlag(false);
+    return absl::OkStatus();
   }
 
   absl::Status Read(StateReader* reader) override {
     for (bool more;;) {
       TF_RETURN_IF_ERROR(reader->ReadFlag(&more));
       if (!more) return absl::OkStatus();
-      TF_RETURN_IF_ERROR(FromCore(table_.ReadKey(&reader->fields)));
+      GroupId group;
+      TF_RETURN_IF_ERROR(
+          FromCore(table_.ReadKey(reader->fields(), reader->layout(), &group)));
+      if (group < states_.size()) return InvalidArgument("a key comes twice");
       TF_RETURN_IF_ERROR(ReadState(reader, &states_.emplace_back()));
     }
   }
@@ -215,7 +216,7 @@ class TableGrouper : public ReducingGrouper {
   std::vector<State> states_;
   std::vector<GroupId> waiting_;  // The next to go is last.
   Tensors key_;
-  ColumnViews key_views_;
+  std::vector<Column> key_columns_;
 };
 
 // Holds one group, and emits it when the key changes. The element that brought
@@ -255,7 +256,7 @@ class ConsecutiveGrouper : public ReducingGrouper {
     return Finalize(context, *std::exchange(state_, std::nullopt), out);
   }
 
-  void Write(StateWriter* writer) const override {
+  absl::Status Write(StateWriter* writer) override {
     writer->WriteFlag(state_.has_value());
     if (state_) {
       writer->WriteTensors(key_);
@@ -266,6 +267,7 @@ class ConsecutiveGrouper : public ReducingGrouper {
       writer->WriteTensors(waiting_->key);
       writer->WriteTensors(waiting_->element);
     }
+    return absl::OkStatus();
   }
 
   absl::Status Read(StateReader* reader) override {

@@ -2,89 +2,64 @@
 
 #include <algorithm>
 #include <cmath>
-#include <random>
 
+#include "cc/core/aggregate/stored_groups.h"
+#include "cc/core/envelope.h"
+#include "cc/core/quantiles/sketch.h"
+#include "tests/cc/aggregate/every_statistic.h"
+#include "tests/cc/failing_allocations.h"
 #include "tests/cc/testing.h"
+#include "tests/cc/threads.h"
 
 namespace tfco {
 namespace {
 
+using namespace testing;
 
-enum { kKey, kValue, kWeight };
-
-const AggregatePlan kPlan = {{{"key", ColumnType::kInt32},
-                              {"value", ColumnType::kDouble},
-                              {"weight", ColumnType::kInt64}},
-                             {kKey},
-                             {{"count", kValue, kWeight, {}},
-                              {"sum", kValue, kWeight, {}},
-                              {"mean", kValue, kWeight, {}},
-                              {"variance", kValue, kWeight, {1}},
-                              {"quantiles", kValue, kWeight, {0.001, 0.5}},
-                              {"min", kValue, {}, {}},
-                              {"max", kValue, {}, {}},
-                              {"sum", kWeight, {}, {}},
-                              {"count", kValue, {}, {}}}};
-
-struct Rows {
-  explicit Rows(size_t count) {
-    std::mt19937 random(4);
-    for (size_t row = 0; row < count; ++row) {
-      keys.push_back(row % 3);
-      values.push_back(row % 11 == 5 ? NAN : random() % 999 / 8.0 - 50);
-      weights.push_back(random() % 4);
-    }
-  }
-
-  Status AddTo(Aggregator& aggregator, size_t start, size_t count) const {
-    const Column columns[] = {{ColumnType::kInt32, &keys[start]},
-                              {ColumnType::kDouble, &values[start]},
-                              {ColumnType::kInt64, &weights[start]}};
-    return aggregator.Add({columns, 3}, count);
-  }
-
-  std::vector<int32_t> keys;
-  std::vector<double> values;
-  std::vector<int64_t> weights;
-};
-
-std::unique_ptr<Aggregator> Empty() {
+std::unique_ptr<Aggregator> Empty(const AggregatePlan& plan = kEveryStatistic) {
   std::unique_ptr<Aggregator> aggregator;
-  REQUIRE_OK(Aggregator::Create(kPlan, &aggregator));
+  REQUIRE_OK(Aggregator::Create(plan, &aggregator));
+  return aggregator;
+}
+
+std::unique_ptr<Aggregator> Of(const Rows& rows, size_t start, size_t count) {
+  std::unique_ptr<Aggregator> aggregator = Empty();
+  REQUIRE_OK(rows.AddTo(*aggregator, start, count));
   return aggregator;
 }
 
 template <typename T>
 T Result(const Aggregator& aggregator, size_t statistic, GroupId group) {
   T result;
-  REQUIRE_OK(aggregator.accumulator(statistic).Result(group, &result));
+  REQUIRE_OK(aggregator.Results(statistic, {&group, 1}, &result));
   return result;
 }
 
 std::string Bytes(const Aggregator& aggregator) {
-  std::string bytes;
-  ByteWriter writer(&bytes);
-  for (GroupId group = 0; group < aggregator.table().size(); ++group) {
-    aggregator.WriteGroup(group, &writer);
-  }
-  return bytes;
+  return SerializeGroups(aggregator, aggregator.plan(), 1)[0];
 }
 
-Status ReadAll(std::string_view bytes, Aggregator& aggregator) {
-  for (ByteReader reader(bytes); reader.remaining() > 0;) {
-    TFCO_RETURN_IF_ERROR(aggregator.ReadGroup(&reader));
+// `skipped` names statistics that may differ.
+void RequireSameResults(const Aggregator& a, const Aggregator& b,
+                        std::string_view skipped = "") {
+  for (size_t i = 0; i < a.plan().statistics.size(); ++i) {
+    const std::string& name = a.plan().statistics[i].name;
+    if (skipped.find(name) != skipped.npos) continue;
+    INFO(i, ": ", name);
+    REQUIRE((ResultBytes(a, i) == ResultBytes(b, i)));
   }
-  return {};
 }
 
 TEST_CASE("Aggregator treats a weight as copies of its row") {
-  const Rows rows(5000);
+  const Rows rows(5000, 3);
   const auto aggregator = Empty();
   REQUIRE_OK(rows.AddTo(*aggregator, 0, 5000));
   for (GroupId group = 0; group < 3; ++group) {
+    const int64_t key = std::get<int64_t>(aggregator->table().Key(group, 0));
     std::vector<double> present, copies;
     int64_t weight = 0;
-    for (size_t row = group; row < 5000; row += 3) {
+    for (size_t row = 0; row < 5000; ++row) {
+      if (rows.keys[row] != key) continue;
       weight += rows.weights[row];
       if (std::isnan(rows.values[row])) continue;
       present.push_back(rows.values[row]);
@@ -102,56 +77,159 @@ TEST_CASE("Aggregator treats a weight as copies of its row") {
       return Result<double>(*aggregator, statistic, group);
     };
     REQUIRE(result(0) == count);
-REQUIRE(result(1) == sum);
-REQUIRE(result(2) == sum / count);
+    REQUIRE(result(1) == sum);
+    REQUIRE(result(2) == sum / count);
     REQUIRE(std::abs(result(3) * (count - 1) / squares - 1) < 1e-12);
     REQUIRE(result(4) == copies[(copies.size() - 1) / 2]);
     REQUIRE(result(5) == present.front());
-REQUIRE(result(6) == present.back());
+    REQUIRE(result(6) == present.back());
     REQUIRE(Result<int64_t>(*aggregator, 7, group) == weight);
     REQUIRE(Result<uint64_t>(*aggregator, 8, group) == present.size());
   }
 }
 
-TEST_CASE("Aggregator resumes from its bytes") {
-  const Rows rows(5000);
-  const auto whole = Empty(), first = Empty(), second = Empty();
-  REQUIRE_OK(rows.AddTo(*whole, 0, 5000));
-  REQUIRE_OK(rows.AddTo(*first, 0, 1234));
-  REQUIRE_OK(ReadAll(Bytes(*first), *second));
-  REQUIRE_OK(rows.AddTo(*second, 1234, 5000 - 1234));
-  REQUIRE(Bytes(*second) == Bytes(*whole));
-}
-
-TEST_CASE("Aggregator is unchanged by a batch with a bad weight") {
-  Rows rows(3000);
-  rows.weights.back() = -1;
-  const auto aggregator = Empty();
-  REQUIRE_FAILS(rows.AddTo(*aggregator, 0, 3000), "column 'weight'");
-  REQUIRE(aggregator->table().size() == 0);
-}
-
-// The sanitizers judge what follows a change that goes unnoticed.
-TEST_CASE("Aggregator refuses truncated bytes and survives changed ones") {
-  Rows rows(8);
-  std::fill(rows.keys.begin(), rows.keys.end(), 0);
-  const auto aggregator = Empty();
-  REQUIRE_OK(rows.AddTo(*aggregator, 0, 8));
-  const std::string bytes = Bytes(*aggregator);
-  for (size_t place = 1; place < bytes.size(); ++place) {
-    REQUIRE(!ReadAll(bytes.substr(0, place), *Empty()).ok());
-    for (const char byte : {'\x7f', '\xff'}) {
-      std::string changed = bytes;
-      changed[place] = byte;
-      const auto forged = Empty();
-      if (!ReadAll(changed, *forged).ok()) continue;
-      REQUIRE_OK(rows.AddTo(*forged, 0, 8));
-      for (size_t i = 0; i < kPlan.statistics.size(); ++i) {
-        uint64_t result;
-        (void)forged->accumulator(i).Result(0, &result);
+TEST_CASE("Aggregator gives the quantiles of a sketch for groups of any size") {
+  std::mt19937 random(6);
+  for (const std::vector<double>& parameters :
+       {std::vector{0.1, 0.5}, {0.1, 0, 1}, {0.01, 0.1, 0.3, 0.999}}) {
+    const AggregatePlan plan = {
+        {{"x", ColumnType::kFloat}}, {}, {{"quantiles", 0, {}, parameters}}};
+    const Span<const double> fractions(&parameters[1], parameters.size() - 1);
+    const auto aggregator = Empty(plan);
+    QuantileSketch<float> sketch(parameters[0]);
+    for (size_t count = 1; count < 3000; count += count / 8 + 1) {
+      std::vector<float> values(count);
+      for (float& value : values) {
+        value = random() % 4 ? random() % 5000 - 900.0 : -0.0;
+        sketch.Add(value, 1);
       }
+      const Batch batch = {{{ColumnType::kFloat, values.data()}, count}};
+      REQUIRE_OK(aggregator->Add({&batch, 1}));
+      std::vector<float> ours(fractions.size()), expected = ours;
+      sketch.Quantiles(fractions, expected);
+      REQUIRE_OK(aggregator->Results(0, std::vector<GroupId>{0}, ours.data()));
+      REQUIRE(ours == expected);
     }
   }
+}
+
+TEST_CASE("Aggregator gives the same bits on any number of threads") {
+  for (const size_t keys : {3, 2000}) {
+    const Rows rows(24000, keys);
+    const auto expected = Of(rows, 0, 24000);
+    for (const size_t threads : {2, 5}) {
+      Threads pool;
+      const Workers workers = {threads, std::ref(pool)};
+      const auto aggregator = Of(rows, 0, 100);
+      const Batch batches[] = {rows.Slice(100, 5000), rows.Slice(5100, 0),
+                               rows.Slice(5100, 6900)};
+      REQUIRE_OK(aggregator->Add({batches, 3}, workers));
+      REQUIRE_OK(rows.AddTo(*aggregator, 12000, 12000, workers));
+      RequireSameResults(*aggregator, *expected);
+    }
+  }
+}
+
+TEST_CASE("Aggregator resumes from its bytes") {
+  const Rows rows(9000, 50);
+  auto resumed = Empty();
+  REQUIRE_OK(MergeSerializedGroups(Bytes(*Of(rows, 0, 4321)), &resumed));
+  REQUIRE_OK(rows.AddTo(*resumed, 4321, 9000 - 4321));
+  RequireSameResults(*resumed, *Of(rows, 0, 9000));
+}
+
+TEST_CASE("Aggregator splits by key and merges") {
+  for (const size_t count : {600, 9000}) {
+    const Rows rows(count, 50);
+    const auto parts_of = [&](size_t start) {
+      return SerializeGroups(*Of(rows, start, count / 2), kEveryStatistic, 4);
+    };
+    const auto first = parts_of(0), second = parts_of(count / 2);
+    auto all = Empty();
+    size_t groups = 0;
+    for (size_t i = 0; i < 4; ++i) {
+      auto part = Empty();
+      REQUIRE_OK(MergeSerializedGroups(first[i], &part));
+      REQUIRE_OK(MergeSerializedGroups(second[i], &part));
+      REQUIRE(part->table().size() > 0);
+      groups += part->table().size();
+      REQUIRE_OK(MergeSerializedGroups(Bytes(*part), &all));
+    }
+    const auto whole = Of(rows, 0, count);
+    REQUIRE(groups == whole->table().size());
+    RequireSameResults(
+        *all, *whole, count == 600 ? "variance" : "variance quantiles summary");
+    REQUIRE(
+        Result<double>(*all, 3, all->table().Sorted()[0]) ==
+        doctest::Approx(Result<double>(*whole, 3, whole->table().Sorted()[0]))
+            .epsilon(1e-12));
+  }
+}
+
+TEST_CASE("Aggregator writes integers as the doubles that they equal") {
+  const Rows rows(9000, 50);
+  AggregatePlan plan = kEveryStatistic;
+  plan.columns[kRagged].type = plan.columns[kWeight].type = ColumnType::kDouble;
+  auto widened = Empty(plan);
+  REQUIRE_OK(MergeSerializedGroups(
+      SerializeGroups(*Of(rows, 0, 9000), plan, 1)[0], &widened));
+
+  const std::vector<double> ragged(rows.ragged.begin(), rows.ragged.end());
+  const std::vector<double> weights(rows.weights.begin(), rows.weights.end());
+  Batch batch = rows.Slice(0, 9000);
+  batch[kRagged].elements = {ColumnType::kDouble, ragged.data()};
+  batch[kWeight].elements = {ColumnType::kDouble, weights.data()};
+  const auto expected = Empty(plan);
+  REQUIRE_OK(expected->Add({&batch, 1}));
+  RequireSameResults(*widened, *expected);
+}
+
+TEST_CASE(
+    "A batch's bad weight is named by its row, unless its value is a gap") {
+  Rows rows(3000, 3);
+  const AggregatePlan plan = {
+      kEveryStatistic.columns, {kKey}, {{"mean", kValue, kWeight}}};
+  rows.weights[5] = -2;
+  REQUIRE_OK(CheckBatch(plan, rows.Slice(0, 3000), 0));
+  rows.weights[1999] = -1;
+  REQUIRE_FAILS(CheckBatch(plan, rows.Slice(0, 3000), 10000),
+                "row 11999 has -1");
+  rows.splits[7] = 1 << 20;
+  REQUIRE_FAILS(CheckBatch(plan, rows.Slice(0, 3000), 0), "splits of 'ragged'");
+}
+
+TEST_CASE("Aggregator is unchanged or refuses to go on if memory runs out") {
+  const Rows rows(60, 4);
+  const std::string first = Bytes(*Of(rows, 0, 20));
+  const std::string second = Bytes(*Of(rows, 20, 40));
+  for (const bool merges : {false, true}) {
+    std::unique_ptr<Aggregator> aggregator = Of(rows, 0, 20);
+    const auto update = [&] {
+      (void)(merges ? MergeSerializedGroups(second, &aggregator)
+                    : rows.AddTo(*aggregator, 20, 40));
+    };
+    for (int n = 0; RunsOutOfMemory(n, update); ++n) {
+      if (aggregator->CheckWhole().ok()) {
+        REQUIRE((Bytes(*aggregator) == first));
+      } else {
+        REQUIRE_FAILS(rows.AddTo(*aggregator, 0, 1), "the groups are lost");
+        REQUIRE_FAILS(MergeSerializedGroups(first, &aggregator), "lost");
+      }
+      aggregator = Of(rows, 0, 20);
+    }
+    RequireSameResults(*aggregator, *Of(rows, 0, 60), "variance");
+  }
+}
+
+TEST_CASE("Aggregator is unchanged by bytes that are cut short") {
+  auto aggregator = Of(Rows(4, 2), 0, 4);
+  const std::string bytes = Bytes(*aggregator);
+  for (size_t size = 1; size + 4 < bytes.size(); ++size) {
+    std::string cut = bytes.substr(0, size);
+    Envelope::Seal(&cut);
+    REQUIRE(!MergeSerializedGroups(cut, &aggregator).ok());
+  }
+  REQUIRE((Bytes(*aggregator) == bytes));
 }
 
 }  // namespace

@@ -3,14 +3,16 @@
 #include <algorithm>
 #include <functional>
 #include <map>
+#include <numeric>
 #include <random>
 #include <string>
+#include <tuple>
 
+#include "cc/core/aggregate/arg_sort.h"
 #include "tests/cc/testing.h"
 
 namespace tfco {
 namespace {
-
 
 // Holds an index against std::map, feeding it pieces of uneven size.
 template <typename Index, typename Key>
@@ -24,7 +26,7 @@ void ExpectLikeMap(const std::vector<Key>& keys) {
   std::map<Key, KeyId> expected;
   for (size_t row = 0; row < keys.size(); ++row) {
     REQUIRE(ids[row] ==
-           expected.emplace(keys[row], expected.size()).first->second);
+            expected.emplace(keys[row], expected.size()).first->second);
     REQUIRE(index.key(ids[row]) == keys[row]);
   }
   std::vector<KeyId> sorted;
@@ -57,7 +59,8 @@ TEST_CASE("Integer index numbers keys of every pattern") {
   }
 }
 
-TEST_CASE("String index tells apart strings that differ in one byte or in length") {
+TEST_CASE(
+    "String index tells apart strings that differ in one byte or in length") {
   std::vector<std::string> texts;
   for (const char filler : {'\0', 'a', '\xff'}) {
     for (size_t size = 0; size < 50; ++size) {
@@ -73,57 +76,110 @@ TEST_CASE("String index tells apart strings that differ in one byte or in length
   ExpectLikeMap<StringIndex>(keys);
 }
 
+TEST_CASE("ArgSort orders values of every spread") {
+  std::mt19937_64 random(5);
+  for (const size_t size : {0, 1, 24, 25, 300, 20000}) {
+    for (const int spread : {0, 1, 2}) {
+      std::vector<int64_t> values(size);
+      for (int64_t& value : values) {
+        const int64_t any = random();
+        value = spread == 0   ? any
+                : spread == 1 ? any % 5
+                              : any >> random() % 64;
+      }
+      std::vector<uint32_t> expected(size);
+      std::iota(expected.begin(), expected.end(), 0);
+      std::stable_sort(
+          expected.begin(), expected.end(),
+          [&](size_t a, size_t b) { return values[a] < values[b]; });
+      REQUIRE(ArgSort(values) == expected);
+    }
+  }
+}
+
 constexpr ColumnType kTypes[] = {ColumnType::kInt8, ColumnType::kString,
                                  ColumnType::kInt64};
 
-GroupTable RandomTable(size_t* distinct) {
+// A key in a form that compares as keys sort.
+using Tuple = std::vector<std::tuple<bool, int64_t, std::string_view>>;
+
+Tuple KeyOf(const GroupTable& table, GroupId group) {
+  Tuple key;
+  for (size_t i = 0; i < 3; ++i) {
+    const KeyPart part = table.Key(group, i);
+    const auto* word = std::get_if<int64_t>(&part);
+    const auto* text = std::get_if<std::string_view>(&part);
+    key.emplace_back(!word && !text, word ? *word : 0, text ? *text : "");
+  }
+  return key;
+}
+
+// The first batches have no missing keys, and later ones do.
+GroupTable RandomTable(std::map<Tuple, GroupId>* expected) {
+  constexpr size_t kRows = 7;
   std::mt19937 random(3);
   const std::string_view words[] = {"", "b", "ab", "a long string"};
   GroupTable table({kTypes, 3});
-  std::map<std::vector<KeyPart>, GroupId> expected;
-  for (int row = 0; row < 500; ++row) {
-    const int8_t small = random() % 5 - 2;
-    const std::string_view word = words[random() % 4];
-    const int64_t large = (uint64_t{random()} % 7 - 3) << 60;
-    const Column key[] = {
-        {kTypes[0], &small}, {kTypes[1], &word}, {kTypes[2], &large}};
-    GroupId group;
-    REQUIRE_OK(table.Assign({key, 3}, 0, {&group, 1}));
-    const std::vector<KeyPart> parts = {int64_t{small}, word, large};
-    REQUIRE(group == expected.emplace(parts, expected.size()).first->second);
-    REQUIRE(table.Key(group) == parts);
+  for (int batch = 0; batch < 100; ++batch) {
+    int8_t small[kRows];
+    std::string_view word[kRows];
+    int64_t large[kRows];
+    bool missing[3][kRows];
+    Tuple keys[kRows];
+    for (size_t row = 0; row < kRows; ++row) {
+      small[row] = random() % (batch / 20 + 1) - 2;
+      word[row] = words[random() % 4];
+      large[row] = (uint64_t{random()} % 7 - 3) << 60;
+      keys[row] = {{0, small[row], ""}, {0, 0, word[row]}, {0, large[row], ""}};
+      for (size_t i = 0; i < 3; ++i) {
+        missing[i][row] = batch > 2 && random() % 5 == 0;
+        if (missing[i][row]) keys[row][i] = {true, 0, ""};
+      }
+    }
+    const Column columns[] = {{kTypes[0], small, missing[0]},
+                              {kTypes[1], word, missing[1]},
+                              {kTypes[2], large, missing[2]}};
+    GroupId found[kRows], groups[kRows];
+    table.Find({columns, 3}, Selection::Run(0, kRows), found);
+    for (size_t row = 0; row < kRows; ++row) {
+      const auto known = expected->find(keys[row]);
+      REQUIRE(found[row] ==
+              (known == expected->end() ? kNoKey : known->second));
+    }
+    REQUIRE_OK(table.Assign({columns, 3}, Selection::Run(0, kRows), groups));
+    for (size_t row = 0; row < kRows; ++row) {
+      REQUIRE(groups[row] ==
+              expected->emplace(keys[row], expected->size()).first->second);
+      REQUIRE((KeyOf(table, groups[row]) == keys[row]));
+    }
   }
-  *distinct = expected.size();
   return table;
 }
 
-TEST_CASE("Group table sorts tuples by their first column first") {
-  size_t distinct;
-  const GroupTable table = RandomTable(&distinct);
-  const std::vector<GroupId> sorted = table.Sorted();
-  REQUIRE(sorted.size() == distinct);
-  for (size_t i = 1; i < sorted.size(); ++i) {
-    REQUIRE(table.Key(sorted[i - 1]) < table.Key(sorted[i]));
-  }
+TEST_CASE(
+    "Group table sorts by the first column first, and missing keys last") {
+  std::map<Tuple, GroupId> groups;
+  const GroupTable table = RandomTable(&groups);
+  std::vector<GroupId> expected;
+  for (const auto& [key, group] : groups) expected.push_back(group);
+  REQUIRE(table.Sorted() == expected);
 }
 
-TEST_CASE("Group table reads a key once and only whole") {
-  size_t distinct;
-  const GroupTable table = RandomTable(&distinct);
-  std::string bytes;
-  ByteWriter writer(&bytes);
-  table.WriteKey(5, &writer);
+TEST_CASE("Group table reads a key only whole") {
+  std::map<Tuple, GroupId> groups;
+  const GroupTable table = RandomTable(&groups);
   GroupTable copy({kTypes, 3});
-  const auto read = [&](size_t size) {
-    ByteReader reader({bytes.data(), size});
-    return copy.ReadKey(&reader);
-  };
-  for (size_t size = 0; size < bytes.size(); ++size) {
-    REQUIRE_FAILS(read(size), "cut short");
+  for (GroupId group = 0; group < table.size(); ++group) {
+    std::string bytes;
+    ByteWriter writer(&bytes);
+    table.WriteKey(group, &writer);
+    GroupId read;
+    ByteReader cut({bytes.data(), group % bytes.size()}), whole(bytes);
+    REQUIRE_FAILS(copy.ReadKey(&cut, Layout::kLatest, &read), "cut short");
+    REQUIRE_OK(copy.ReadKey(&whole, Layout::kLatest, &read));
+    REQUIRE(read == group);
+    REQUIRE((KeyOf(copy, group) == KeyOf(table, group)));
   }
-  REQUIRE_OK(read(bytes.size()));
-REQUIRE(copy.Key(0) == table.Key(5));
-  REQUIRE_FAILS(read(bytes.size()), "twice");
 }
 
 TEST_CASE("Group table refuses groups past its limit") {
@@ -131,10 +187,10 @@ TEST_CASE("Group table refuses groups past its limit") {
   const Column column = {ColumnType::kInt8, keys};
   GroupTable table({&column.type, 1}, /*max_groups=*/2);
   GroupId groups[3];
-  REQUIRE_OK(table.Assign({&column, 1}, 0, {groups, 3}));
-REQUIRE(!table.full());
-  REQUIRE_FAILS(table.Assign({&column, 1}, 3, {groups, 1}),
-                   "more than 2 groups");
+  REQUIRE_OK(table.Assign({&column, 1}, Selection::Run(0, 3), groups));
+  REQUIRE(!table.full());
+  REQUIRE_FAILS(table.Assign({&column, 1}, Selection::Run(3, 1), groups),
+                "more than 2 groups");
   REQUIRE(table.full());
 }
 

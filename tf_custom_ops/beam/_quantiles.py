@@ -1,4 +1,4 @@
-"""Quantiles on Apache Beam. Needs the `beam` extra, and this package on every worker."""
+"""Quantiles of a PCollection, overall or for each key."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -7,8 +7,6 @@ import apache_beam as beam
 import numpy as np
 
 from tf_custom_ops import _arguments, _sketch
-
-__all__ = ["QuantilesCombineFn", "QuantilesGlobally", "QuantilesPerKey"]
 
 # An op call costs as much as appending hundreds of numbers to a list.
 _MAX_PENDING = 4096

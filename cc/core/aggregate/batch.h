@@ -1,0 +1,88 @@
+// Rows on their way into an aggregation: checking them, and spreading vectors
+// and ragged rows into single values.
+
+#ifndef TFCO_CC_CORE_AGGREGATE_BATCH_H_
+#define TFCO_CC_CORE_AGGREGATE_BATCH_H_
+
+#include <cstdint>
+#include <vector>
+
+#include "cc/core/aggregate/accumulator.h"
+#include "cc/core/aggregate/group_table.h"
+#include "cc/core/aggregate/plan.h"
+
+namespace tfco {
+
+struct BatchColumn {
+  size_t rows() const { return splits.empty() ? size : splits.size() - 1; }
+
+  Column elements;
+  size_t size;  // In values, each of which may be a vector.
+  // If not empty, row i has the values from splits[i] up to splits[i + 1].
+  Span<const int64_t> splits = {};
+};
+
+// One for each column of the plan, of which there is at least one.
+using Batch = std::vector<BatchColumn>;
+
+// Demands equal lengths, sound splits, and a finite weight that is not negative
+// beside every value that is no gap. Messages call the first row `first_row`.
+Status CheckBatch(const AggregatePlan& plan, const Batch& batch,
+                  uint64_t first_row);
+
+// Calls `visit(Entries)` with the values that `statistic` has in the selected
+// rows, in order and a chunk at a time. Leaves out those marked as missing.
+// Element j of a vector of width w goes to cell w * group + j.
+template <typename Visit>
+void ForEachChunk(const AggregatePlan& plan,
+                  const AggregatePlan::Statistic& statistic, const Batch& batch,
+                  Selection rows, const GroupId* groups, const Visit& visit) {
+  // To count rows is to count strings that are never missing.
+  const BatchColumn column = statistic.values
+                                 ? batch[*statistic.values]
+                                 : BatchColumn{{ColumnType::kString, {}}, 0};
+  const auto emit = [&](const Cell* cells, Selection elements,
+                        Selection their_rows) {
+    double scratch[kChunkRows];
+    const auto weights = statistic.weights, order = statistic.order;
+    visit(Entries{{cells, elements.size},
+                  column.elements,
+                  elements,
+                  their_rows,
+                  weights ? Widen(batch[*weights].elements, their_rows, scratch)
+                          : nullptr,
+                  order ? &batch[*order].elements : nullptr});
+  };
+  const size_t width = plan.WidthOf(statistic);
+  const bool* const missing = column.elements.missing;
+  const bool is_ragged = !column.splits.empty();
+  if (width == 1 && !is_ragged && !missing) return emit(groups, rows, rows);
+
+  Cell cells[kChunkRows];
+  size_t elements[kChunkRows], their_rows[kChunkRows];
+  size_t count = 0;
+  const auto flush = [&] {
+    emit(cells, Selection::Of(elements, count),
+         Selection::Of(their_rows, count));
+  };
+  for (size_t i = 0; i < rows.size; ++i) {
+    const size_t row = rows[i];
+    const size_t end = width * (is_ragged ? column.splits[row + 1] : row + 1);
+    size_t element = width * (is_ragged ? column.splits[row] : row);
+    for (size_t j = 0; element < end; ++element) {
+      cells[count] = width * groups[i] + j;
+      elements[count] = element;
+      their_rows[count] = row;
+      count += !(missing && missing[element]);
+      if (++j == width) j = 0;
+      if (count < kChunkRows) continue;
+      flush();
+      count = 0;
+    }
+  }
+  if (count > 0) flush();
+}
+
+}  // namespace tfco
+
+#endif  // TFCO_CC_CORE_AGGREGATE_BATCH_H_

@@ -1,0 +1,132 @@
+#include "cc/core/aggregate/dictionary.h"
+
+#include <algorithm>
+#include <string>
+#include <type_traits>
+
+namespace tfco {
+namespace {
+
+// Calls `look_up(index, keys, ids)` with the keys in the type of the index.
+template <typename Indexes, typename LookUp>
+void WithKeys(Indexes& indexes, Column column, Selection selection, KeyId* ids,
+              const LookUp& look_up) {
+  std::visit(
+      [&](auto& index) {
+        // A union, as a string_view would clear itself.
+        union Scratch {
+          Scratch() {}
+          typename std::decay_t<decltype(index)>::Key keys[kChunkRows];
+        } scratch;
+        look_up(index, Widen(column, selection, scratch.keys),
+                Span<KeyId>(ids, selection.size));
+      },
+      indexes);
+}
+
+}  // namespace
+
+Dictionary::Dictionary(ColumnType type) {
+  if (type == ColumnType::kString) index_.emplace<StringIndex>();
+}
+
+size_t Dictionary::size() const {
+  return std::visit([](const auto& index) { return index.size(); }, index_) +
+         (missing_ != kNoKey);
+}
+
+KeyPart Dictionary::key(KeyId id) const {
+  if (id == missing_) return Missing();
+  id -= id > missing_;
+  return std::visit([=](const auto& index) { return KeyPart(index.key(id)); },
+                    index_);
+}
+
+template <typename Indexes, typename LookUp>
+bool Dictionary::LookUpPresent(Indexes& indexes, Column column,
+                               Selection selection, KeyId* ids,
+                               const LookUp& look_up) const {
+  size_t present[kChunkRows];
+  size_t count = column.missing ? 0 : selection.size;
+  for (size_t i = 0; column.missing && i < selection.size; ++i) {
+    present[count] = selection[i];
+    count += !column.missing[selection[i]];
+  }
+  const bool has_gaps = count < selection.size;
+  WithKeys(indexes, column,
+           has_gaps ? Selection::Of(present, count) : selection, ids, look_up);
+  if (missing_ != kNoKey) {
+    for (size_t i = 0; i < count; ++i) ids[i] = FromIndex(ids[i]);
+  }
+  for (size_t i = selection.size; count < i;) {
+    --i;
+    ids[i] = column.missing[selection[i]] ? missing_ : ids[--count];
+  }
+  return has_gaps;
+}
+
+KeyId Dictionary::AssignMissing() {
+  if (missing_ == kNoKey) missing_ = size();
+  return missing_;
+}
+
+void Dictionary::Assign(Column column, Selection selection, KeyId* ids) {
+  const auto assign = [](auto& index, const auto* keys, Span<KeyId> found) {
+    index.Assign(keys, found);
+  };
+  if (LookUpPresent(index_, column, selection, ids, assign) &&
+      missing_ == kNoKey) {
+    std::replace(ids, ids + selection.size, kNoKey, AssignMissing());
+  }
+}
+
+void Dictionary::Find(Column column, Selection selection, KeyId* ids) const {
+  LookUpPresent(index_, column, selection, ids,
+                [](const auto& index, const auto* keys, Span<KeyId> found) {
+                  index.Find(keys, found);
+                });
+}
+
+std::vector<KeyId> Dictionary::Sorted() const {
+  std::vector<KeyId> ids =
+      std::visit([](const auto& index) { return index.Sorted(); }, index_);
+  if (missing_ == kNoKey) return ids;
+  for (KeyId& id : ids) id = FromIndex(id);
+  ids.push_back(missing_);
+  return ids;
+}
+
+// A flag that says whether the key is there, then the key.
+void Dictionary::Write(const KeyPart& key, ByteWriter* writer) {
+  writer->Write<uint8_t>(!std::holds_alternative<Missing>(key));
+  if (const auto* text = std::get_if<std::string_view>(&key)) {
+    writer->WriteArray(*text);
+  } else if (const auto* word = std::get_if<int64_t>(&key)) {
+    writer->Write(*word);
+  }
+}
+
+Status Dictionary::Read(ByteReader* reader, Layout layout, KeyId* id) {
+  uint8_t present = 1;
+  if (layout != Layout::kFirst && !reader->Read(&present)) {
+    return GroupCutShort();
+  }
+  if (!present) {
+    *id = AssignMissing();
+    return {};
+  }
+  if (auto* strings = std::get_if<StringIndex>(&index_)) {
+    std::string text;
+    if (!reader->ReadArray(&text)) return GroupCutShort();
+    const std::string_view view = text;
+    strings->Assign(&view, {id, 1});
+  } else {
+    int64_t word;
+    if (!reader->Read(&word)) return GroupCutShort();
+    std::get<IntegerIndex>(index_).Assign(&word, {id, 1});
+  }
+  *id = FromIndex(*id);
+  return {};
+}
+
+}  // namespace tfco

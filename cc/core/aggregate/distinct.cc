@@ -1,0 +1,165 @@
+#include "cc/core/aggregate/distinct.h"
+
+#include <algorithm>
+#include <optional>
+#include <stdexcept>
+#include <string>
+
+#include "cc/core/aggregate/group_table.h"
+#include "cc/core/aggregate/hash.h"
+
+namespace tfco {
+namespace {
+
+// Open addressing, at most three quarters full.
+class WordSet {
+ public:
+  size_t size() const { return size_; }
+
+  void Insert(int64_t word, uint64_t salt) {
+    if (word == kVacant) {
+      size_ += !has_vacant_;
+      has_vacant_ = true;
+      return;
+    }
+    if (size_ >= capacity() / 4 * 3) Double(salt);
+    int64_t& slot = SlotFor(word, salt);
+    size_ += slot == kVacant;
+    slot = word;
+  }
+
+  void Prefetch(int64_t word, uint64_t salt) const {
+    if (slots_) __builtin_prefetch(&slots_[Home(word, salt)]);
+  }
+
+  template <typename Visit>
+  void ForEach(const Visit& visit) const {
+    if (has_vacant_) visit(kVacant);
+    for (size_t i = 0; i < capacity(); ++i) {
+      if (slots_[i] != kVacant) visit(slots_[i]);
+    }
+  }
+
+ private:
+  static constexpr int64_t kVacant = 0;
+
+  size_t capacity() const { return slots_ ? size_t{1} << bits_ : 0; }
+  size_t Home(int64_t word, uint64_t salt) const {
+    return HashWord(word, salt) >> (64 - bits_);
+  }
+
+  int64_t& SlotFor(int64_t word, uint64_t salt) {
+    size_t i = Home(word, salt);
+    while (slots_[i] != word && slots_[i] != kVacant) {
+      i = (i + 1) & (capacity() - 1);
+    }
+    return slots_[i];
+  }
+
+  void Double(uint64_t salt) {
+    WordSet larger;
+    larger.bits_ = slots_ ? bits_ + 1 : 2;
+    larger.slots_ = std::make_unique<int64_t[]>(size_t{1} << larger.bits_);
+    ForEach([&](int64_t word) { larger.SlotFor(word, salt) = word; });
+    slots_ = std::move(larger.slots_);
+    bits_ = larger.bits_;
+  }
+
+  std::unique_ptr<int64_t[]> slots_;
+  size_t size_ = 0;
+  uint8_t bits_ = 0;
+  bool has_vacant_ = false;
+};
+
+// A set holds numbers as their words, and strings as their ids in an index that
+// all cells share.
+class CountDistinct : public Accumulator {
+ public:
+  explicit CountDistinct(ColumnType type)
+      : Accumulator({ColumnType::kInt64, 1}) {
+    if (type == ColumnType::kString) strings_.emplace();
+  }
+
+  void Grow(size_t cells, size_t) override { sets_.resize(cells); }
+
+  bool has_lanes() const override { return !strings_; }
+
+  void Add(const Entries& entries, size_t) override {
+    bool gaps[kChunkRows];
+    FindGaps(entries.values, entries.elements, gaps);
+    int64_t scratch[kChunkRows];
+    const Span<const Cell> cells = entries.cells;
+    const int64_t* words = scratch;
+    if (strings_) {
+      std::string_view texts[kChunkRows];
+      Number({Widen(entries.values, entries.elements, texts), cells.size()},
+             scratch);
+    } else {
+      words = Widen(entries.values, entries.elements, scratch);
+    }
+    for (size_t i = 0; i < cells.size(); ++i) {
+      PrefetchAhead(sets_, cells, i);
+      if (const size_t soon = i + kPrefetchDistance / 2; soon < cells.size()) {
+        sets_[cells[soon]].Prefetch(words[soon], salt_);
+      }
+      if (!gaps[i]) sets_[cells[i]].Insert(words[i], salt_);
+    }
+  }
+
+  Status Results(Span<const Cell> cells, void* out) const override {
+    for (size_t i = 0; i < cells.size(); ++i) {
+      static_cast<int64_t*>(out)[i] = sets_[cells[i]].size();
+    }
+    return {};
+  }
+
+  void Release(Cell cell) override { sets_[cell] = WordSet(); }
+
+  // Sorted, so that the bytes do not depend on the salt.
+  void Write(Cell cell, AsDoubles as_doubles,
+             ByteWriter* writer) const override {
+    std::vector<int64_t> words;
+    sets_[cell].ForEach([&](int64_t word) { words.push_back(word); });
+    std::sort(words.begin(), words.end());
+    writer->Write<uint64_t>(words.size());
+    for (const int64_t word : words) {
+      strings_ ? writer->WriteArray(strings_->key(word))
+               : writer->Write(as_doubles.values ? WordAsDouble(word) : word);
+    }
+  }
+
+  Status Merge(Cell cell, ByteReader* reader, Layout) override {
+    uint64_t size;
+    if (!reader->Read(&size)) return GroupCutShort();
+    for (std::string text; size > 0; --size) {
+      int64_t word;
+      if (!(strings_ ? reader->ReadArray(&text) : reader->Read(&word))) {
+        return GroupCutShort();
+      }
+      const std::string_view view = text;
+      if (strings_) Number({&view, 1}, &word);
+      sets_[cell].Insert(word, salt_);
+    }
+    return {};
+  }
+
+ private:
+  void Number(Span<const std::string_view> texts, int64_t* words) {
+    KeyId ids[kChunkRows];
+    strings_->Assign(texts.data(), {ids, texts.size()});
+    if (strings_->size() > kMaxGroups) throw std::length_error("many strings");
+    std::copy_n(ids, texts.size(), words);
+  }
+
+  const uint64_t salt_ = Salts()[0];
+  std::optional<StringIndex> strings_;
+  LargeVector<WordSet> sets_;
+};
+
+}  // namespace
+
+std::unique_ptr<Accumulator> MakeCountDistinct(ColumnType type) {
+  return std::make_unique<CountDistinct>(type);
+}
+
+}  // namespace tfco

@@ -1,0 +1,59 @@
+#ifndef TFCO_CC_CORE_AGGREGATE_LARGE_VECTOR_H_
+#define TFCO_CC_CORE_AGGREGATE_LARGE_VECTOR_H_
+
+#include <sys/mman.h>
+
+#include <cstdint>
+#include <memory>
+#include <vector>
+
+namespace tfco {
+
+// Asks the system to back the memory with pages of 2 MiB, if it holds any.
+inline void AdviseHugePages([[maybe_unused]] void* memory,
+                            [[maybe_unused]] size_t size) {
+#ifdef MADV_HUGEPAGE
+  constexpr size_t kPage = 2 << 20;
+  if (size < 2 * kPage) return;
+  const size_t skipped = -reinterpret_cast<uintptr_t>(memory) % kPage;
+  madvise(static_cast<char*>(memory) + skipped,
+          (size - skipped) / kPage * kPage, MADV_HUGEPAGE);
+#endif
+}
+
+template <typename T>
+struct HugePageAllocator : std::allocator<T> {
+  template <typename U>
+  struct rebind {
+    using other = HugePageAllocator<U>;
+  };
+  T* allocate(size_t count) {
+    T* const memory = std::allocator<T>::allocate(count);
+    AdviseHugePages(memory, count * sizeof(T));
+    return memory;
+  }
+};
+
+// For an array with an element for each group. It is read at random, and with
+// small pages nearly every read would miss the TLB as well as the cache.
+template <typename T>
+using LargeVector = std::vector<T, HugePageAllocator<T>>;
+
+// In elements of a chunk: enough to cover a read from main memory.
+inline constexpr size_t kPrefetchDistance = 32;
+
+// Call on reaching `indices[i]`, to have a later element in the cache.
+template <typename T, typename Indices>
+void PrefetchAhead(const LargeVector<T>& elements, const Indices& indices,
+                   size_t i) {
+  constexpr size_t kCachedBytes = 256 << 10;
+
+  if (elements.size() > kCachedBytes / sizeof(T) &&
+      i + kPrefetchDistance < indices.size()) {
+    __builtin_prefetch(&elements[indices[i + kPrefetchDistance]]);
+  }
+}
+
+}  // namespace tfco
+
+#endif  // TFCO_CC_CORE_AGGREGATE_LARGE_VECTOR_H_

@@ -1,0 +1,201 @@
+#include "cc/core/aggregate/lists.h"
+
+#include <algorithm>
+#include <limits>
+#include <string>
+#include <type_traits>
+#include <vector>
+
+#include "cc/core/aggregate/large_vector.h"
+
+namespace tfco {
+namespace {
+
+// The forms in which a value or an order is held. Each says what it is widened
+// to, what stands for a gap in an order, and how it is stored.
+
+struct Number {
+  using Wide = int64_t;
+  static Number Gap() { return {std::numeric_limits<int64_t>::max()}; }
+  static Number Of(Wide word) { return {word}; }
+
+  bool operator<(const Number& other) const { return word < other.word; }
+  void Store(ColumnType type, void* out, size_t index) const {
+    Narrow(word, type, out, index);
+  }
+  void Write(bool as_double, ByteWriter* writer) const {
+    const bool converts = as_double && word != Gap().word;
+    writer->Write(converts ? WordAsDouble(word) : word);
+  }
+  bool Read(ByteReader* reader) { return reader->Read(&word); }
+
+  int64_t word;
+};
+
+struct Text {
+  using Wide = std::string_view;
+  static Text Gap() { return {"", true}; }
+  static Text Of(Wide text) { return {std::string(text), false}; }
+
+  bool operator<(const Text& other) const {
+    return is_gap != other.is_gap ? is_gap < other.is_gap : text < other.text;
+  }
+  void Store(ColumnType, void* out, size_t index) const {
+    static_cast<std::string_view*>(out)[index] = text;
+  }
+  void Write(bool, ByteWriter* writer) const {
+    writer->Write(is_gap);
+    writer->WriteArray(text);
+  }
+  bool Read(ByteReader* reader) {
+    return reader->Read(&is_gap) && reader->ReadArray(&text);
+  }
+
+  std::string text;
+  uint8_t is_gap;
+};
+
+struct Unordered {
+  void Write(bool, ByteWriter*) const {}
+  bool Read(ByteReader*) { return true; }
+};
+
+// A chunk of a column in one of those forms.
+template <typename Form>
+class Chunk {
+ public:
+  Chunk(const Column* column, Selection selection)
+      : wide_(Widen(*column, selection, scratch_)) {
+    FindGaps(*column, selection, gaps_);
+  }
+
+  bool is_gap(size_t i) const { return gaps_[i]; }
+  Form operator[](size_t i) const {
+    return gaps_[i] ? Form::Gap() : Form::Of(wide_[i]);
+  }
+
+ private:
+  typename Form::Wide scratch_[kChunkRows];
+  const typename Form::Wide* wide_;
+  bool gaps_[kChunkRows];
+};
+
+template <>
+class Chunk<Unordered> {
+ public:
+  Chunk(const Column*, Selection) {}
+  Unordered operator[](size_t) const { return {}; }
+};
+
+template <typename Value, typename Order>
+class Lists : public Accumulator {
+ public:
+  Lists(ColumnType type, size_t last)
+      : Accumulator({type, std::nullopt}), last_(last) {}
+
+  void Grow(size_t cells, size_t) override { lists_.resize(cells); }
+
+  void Add(const Entries& entries, size_t) override {
+    const Chunk<Value> values(&entries.values, entries.elements);
+    const Chunk<Order> orders(entries.order, entries.rows);
+    for (size_t i = 0; i < entries.cells.size(); ++i) {
+      PrefetchAhead(lists_, entries.cells, i);
+      if (values.is_gap(i)) continue;
+      Append({orders[i], values[i]}, lists_[entries.cells[i]]);
+    }
+  }
+
+  size_t ResultSize(Cell cell) const override {
+    return std::min(lists_[cell].size(), last_);
+  }
+
+  Status Results(Span<const Cell> cells, void* out) const override {
+    std::vector<const Item*> items;
+    size_t index = 0;
+    for (const Cell cell : cells) {
+      items.clear();
+      for (const Item& item : lists_[cell]) items.push_back(&item);
+      Sort(items, [](const Item* item) -> const Item& { return *item; });
+      for (size_t i = items.size() - ResultSize(cell); i < items.size(); ++i) {
+        items[i]->value.Store(kind().type, out, index++);
+      }
+    }
+    return {};
+  }
+
+  void Release(Cell cell) override { lists_[cell] = List(); }
+
+  void Write(Cell cell, AsDoubles as_doubles,
+             ByteWriter* writer) const override {
+    writer->Write<uint64_t>(lists_[cell].size());
+    for (const Item& item : lists_[cell]) {
+      item.value.Write(as_doubles.values, writer);
+      item.Order::Write(as_doubles.order, writer);
+    }
+  }
+
+  Status Merge(Cell cell, ByteReader* reader, Layout) override {
+    uint64_t size;
+    if (!reader->Read(&size)) return GroupCutShort();
+    for (; size > 0; --size) {
+      Item item;
+      if (!item.value.Read(reader) || !item.Order::Read(reader)) {
+        return GroupCutShort();
+      }
+      Append(std::move(item), lists_[cell]);
+    }
+    return {};
+  }
+
+ private:
+  // The order is a base so that having none takes no room.
+  struct Item : Order {
+    Value value;
+  };
+  // Items of equal order stand as they came.
+  using List = std::vector<Item>;
+
+  template <typename Elements, typename ItemOf>
+  static void Sort(Elements& elements, const ItemOf& item_of) {
+    if constexpr (!std::is_same_v<Order, Unordered>) {
+      const auto before = [&](const auto& a, const auto& b) {
+        return item_of(a) < item_of(b);
+      };
+      if (std::is_sorted(elements.begin(), elements.end(), before)) return;
+      std::stable_sort(elements.begin(), elements.end(), before);
+    }
+  }
+
+  // Dropping at least half at a time keeps the work linear.
+  void Append(Item item, List& list) const {
+    list.push_back(std::move(item));
+    if (list.size() < 2 * last_ + 8) return;
+    Sort(list, [](const Item& held) -> const Item& { return held; });
+    list.erase(list.begin(), list.end() - last_);
+  }
+
+  const size_t last_;
+  LargeVector<List> lists_;
+};
+
+template <typename Value>
+std::unique_ptr<Accumulator> Make(ColumnType type,
+                                  std::optional<ColumnType> order,
+                                  size_t last) {
+  if (!order) return std::make_unique<Lists<Value, Unordered>>(type, last);
+  if (order == ColumnType::kString) {
+    return std::make_unique<Lists<Value, Text>>(type, last);
+  }
+  return std::make_unique<Lists<Value, Number>>(type, last);
+}
+
+}  // namespace
+
+std::unique_ptr<Accumulator> MakeLists(ColumnType values,
+                                       std::optional<ColumnType> order,
+                                       size_t last) {
+  return values == ColumnType::kString ? Make<Text>(values, order, last)
+                                       : Make<Number>(values, order, last);
+}
+
+}  // namespace tfco

@@ -1,0 +1,74 @@
+#include "cc/core/aggregate/sums.h"
+
+#include <algorithm>
+
+namespace tfco {
+namespace {
+
+// No sum comes near these bounds, but a stored one may claim anything.
+int Exponent(const WideSum& sum) {
+  return std::clamp<int64_t>(sum.exponent, -16384, 16384);
+}
+
+// Takes the power of two out of `number` and adds it to `exponent`.
+double Mantissa(double number, int* exponent) {
+  if (!std::isfinite(number)) return number;
+  int power;
+  number = std::frexp(number, &power);
+  *exponent += power;
+  return number;
+}
+
+bool IsZero(const WideSum& sum) {
+  return sum.scaled.sum == 0 && sum.scaled.error == 0;
+}
+
+// The power of two of the sum's larger part.
+int Magnitude(const WideSum& sum) {
+  int magnitude = Exponent(sum);
+  Mantissa(std::max(std::abs(sum.scaled.sum), std::abs(sum.scaled.error)),
+           &magnitude);
+  return magnitude;
+}
+
+CompensatedSum ScaledTo(int exponent, const WideSum& sum) {
+  const int shift = Exponent(sum) - exponent;
+  return {std::ldexp(sum.scaled.sum, shift),
+          std::ldexp(sum.scaled.error, shift)};
+}
+
+}  // namespace
+
+WideSum WideSum::Product(double a, double b, double c) {
+  int exponent = 0;
+  double product = 1;
+  for (const double factor : {a, b, c}) product *= Mantissa(factor, &exponent);
+  return {{product, 0}, exponent};
+}
+
+void WideSum::Merge(WideSum other) {
+  if (IsZero(other)) return;
+  if (IsZero(*this)) {
+    *this = other;
+    return;
+  }
+  const int ordinary = std::ilogb(kOrdinary);
+  const int magnitude = std::max(Magnitude(*this), Magnitude(other));
+  // The larger goes to the top of the range, to leave most room for the other.
+  const int common = std::abs(magnitude) < ordinary ? 0 : magnitude - ordinary;
+  *this = {ScaledTo(common, *this), common};
+  scaled.Merge(ScaledTo(common, other));
+}
+
+double WideSum::total() const {
+  return std::ldexp(scaled.total(), Exponent(*this));
+}
+
+double WideSum::DividedBy(const WideSum& divisor) const {
+  int above = Exponent(*this), below = Exponent(divisor);
+  const double quotient = Mantissa(scaled.total(), &above) /
+                          Mantissa(divisor.scaled.total(), &below);
+  return std::ldexp(quotient, above - below);
+}
+
+}  // namespace tfco

@@ -1,0 +1,62 @@
+// Sums of doubles that lose less than plain addition does.
+
+#ifndef TFCO_CC_CORE_AGGREGATE_SUMS_H_
+#define TFCO_CC_CORE_AGGREGATE_SUMS_H_
+
+#include <cmath>
+#include <cstdint>
+
+namespace tfco {
+
+// A sum that carries its own rounding error along (Knuth's two-sum).
+struct CompensatedSum {
+  void Add(double term) {
+    const double next = sum + term;
+    const double taken = next - sum;
+    error += (sum - (next - taken)) + (term - taken);
+    sum = next;
+  }
+
+  void Merge(const CompensatedSum& other) {
+    Add(other.sum);
+    error += other.error;
+  }
+
+  // An infinite sum makes the error NaN.
+  double total() const { return std::isfinite(error) ? sum + error : sum; }
+
+  double sum;
+  double error;
+};
+
+// A sum of products that neither overflows nor underflows on the way: it stands
+// for `scaled` times 2^exponent. While terms are of any ordinary size, the
+// exponent stays 0 and this costs what a CompensatedSum does.
+struct WideSum {
+  // Leaves room for 2^63 terms above, and for their rounding errors below.
+  static constexpr double kOrdinary = 0x1p900;
+
+  // Adds value * factor * further.
+  void Add(double value, double factor = 1, double further = 1) {
+    const double term = value * factor * further;
+    const double size = std::abs(term);
+    const bool is_ordinary =
+        size < kOrdinary && (size > 1 / kOrdinary || value == 0);
+    if (exponent == 0 && is_ordinary) return scaled.Add(term);
+    Merge(Product(value, factor, further));
+  }
+
+  void Merge(WideSum other);
+
+  double total() const;
+  double DividedBy(const WideSum& divisor) const;
+
+  static WideSum Product(double a, double b, double c);
+
+  CompensatedSum scaled;
+  int64_t exponent;
+};
+
+}  // namespace tfco
+
+#endif  // TFCO_CC_CORE_AGGREGATE_SUMS_H_

@@ -1,0 +1,134 @@
+#include "cc/kernels/groups/tensor_aggregator.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "absl/strings/str_join.h"
+#include "tensorflow/core/common_runtime/dma_helper.h"
+#include "tensorflow/core/platform/denormal.h"
+#include "tensorflow/core/platform/threadpool.h"
+#include "tensorflow/core/util/work_sharder.h"
+
+namespace tfco {
+namespace {
+
+constexpr size_t kMaxHeldBytes = 4 << 20;
+constexpr size_t kMaxHeldElements = 128;
+constexpr size_t kMinBytesWorthHolding = 4 << 10;
+
+// Strings are judged by the first, since reading all would cost a pass.
+size_t RoughBytes(const tf::Tensor& tensor) {
+  if (tensor.dtype() != tf::DT_STRING) return tensor.TotalBytes();
+  const Span<const tf::tstring> strings = Elements<tf::tstring>(tensor);
+  if (strings.empty()) return 0;
+  return strings.size() * (sizeof(tf::tstring) + strings.front().size());
+}
+
+// A generator may lend a NumPy array, and fill it again for its next element.
+bool IsBorrowed(const tf::Tensor& tensor) {
+  const tf::TensorBuffer* buffer = tf::DMAHelper::buffer(&tensor);
+  return buffer != nullptr &&
+         !const_cast<tf::TensorBuffer*>(buffer)->root_buffer()->OwnsMemory();
+}
+
+}  // namespace
+
+absl::Status TensorAggregator::Initialize(const AggregatePlan& plan,
+                                          const tf::DeviceBase& device) {
+  const auto& pool = *device.tensorflow_cpu_worker_threads();
+  workers_.count = std::min(pool.num_threads, tf::GetPerThreadMaxParallelism());
+  // The pool's threads flush subnormals, as our callers do.
+  workers_.schedule = [&pool](std::function<void()> work) {
+    pool.workers->Schedule(std::move(work));
+  };
+  return FromCore(Aggregator::Create(plan, &core_));
+}
+
+absl::Status TensorAggregator::Add(const ComponentAttributes& components,
+                                   const Tensors& element) {
+  Batch batch;
+  Tensors viewed;
+  absl::Status status =
+      components.ToBatch(core_->plan(), element, &batch, &viewed);
+  const uint64_t first_row = row_count_.rows;
+  if (!batch.empty()) row_count_.rows += batch[0].rows();
+  if (status.ok()) {
+    status = FromCore(CheckBatch(core_->plan(), batch, first_row));
+  }
+  if (!status.ok()) {
+    if (!row_count_.is_partial) return status;
+    return InvalidArgument(status.message(),
+                           " (rows count from the restored checkpoint)");
+  }
+
+  size_t bytes = 0;
+  for (const tf::Tensor& tensor : viewed) bytes += RoughBytes(tensor);
+  const bool may_wait = workers_.count > 1 && bytes >= kMinBytesWorthHolding &&
+                        std::none_of(viewed.begin(), viewed.end(), IsBorrowed);
+  if (!may_wait && held_.empty()) {
+    return FromCore(core_->Add({&batch, 1}, workers_));
+  }
+  held_tensors_.insert(held_tensors_.end(), viewed.begin(), viewed.end());
+  held_.push_back(std::move(batch));
+  held_bytes_ += bytes;
+  const bool has_room =
+      held_bytes_ < kMaxHeldBytes && held_.size() < kMaxHeldElements;
+  return may_wait && has_room ? absl::OkStatus() : Flush();
+}
+
+absl::Status TensorAggregator::Flush() {
+  // Saving an iterator flushes too, on any thread.
+  const tsl::port::ScopedFlushDenormal flush_subnormals;
+  const Tensors tensors = std::exchange(held_tensors_, {});
+  const std::vector<Batch> batches = std::exchange(held_, {});
+  held_bytes_ = 0;
+  return FromCore(core_->Add(batches, workers_));
+}
+
+absl::Status TensorAggregator::StoreResults(size_t statistic,
+                                            Span<const GroupId> groups,
+                                            tf::Tensor* out,
+                                            size_t start) const {
+  if (out->dtype() == tf::DT_STRING) {
+    size_t size = 0;
+    for (const GroupId group : groups) {
+      size += core_->ResultSize(statistic, group);
+    }
+    std::vector<std::string_view> views(size);
+    TF_RETURN_IF_ERROR(
+        FromCore(core_->Results(statistic, groups, views.data())));
+    std::copy(views.begin(), views.end(),
+              MutableElements<tf::tstring>(out).begin() + start);
+    return absl::OkStatus();
+  }
+  void* const numbers =
+      static_cast<char*>(out->data()) + start * tf::DataTypeSize(out->dtype());
+  if (core_->Results(statistic, groups, numbers).ok()) return absl::OkStatus();
+
+  const AggregatePlan& plan = core_->plan();
+  const std::string& column =
+      plan.columns[plan.statistics[statistic].values.value_or(0)].name;
+  for (const GroupId& group : groups) {
+    const Status status = core_->Results(statistic, {&group, 1}, numbers);
+    if (status.ok()) continue;
+    return FromCore(status, "column '", column, "'", DescribeKey(group), ": ");
+  }
+  return absl::InternalError("a result failed only among others");
+}
+
+std::string TensorAggregator::DescribeKey(GroupId group) const {
+  std::vector<std::string> parts;
+  for (const size_t key : core_->plan().keys) {
+    const AggregatePlan::Input& column = core_->plan().columns[key];
+    const KeyPart part = core_->table().Key(group, parts.size());
+    tf::Tensor scalar(ToDataType(column.type), tf::TensorShape());
+    StoreKeyPart(part, column.type, &scalar);
+    parts.push_back(absl::StrCat(column.name, "=",
+                                 std::holds_alternative<Missing>(part)
+                                     ? "missing"
+                                     : scalar.SummarizeValue(1)));
+  }
+  return parts.empty() ? "" : " in the group " + absl::StrJoin(parts, ", ");
+}
+
+}  // namespace tfco

@@ -1,0 +1,102 @@
+"""Every transform in one pipeline, on two worker processes."""
+
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+from support import rank_error, run_python
+
+PIPELINE = """
+import json, os, pathlib, sys
+import apache_beam as beam
+import numpy as np
+import pandas as pd
+from apache_beam.runners.portability.fn_api_runner import FnApiRunner
+from tf_custom_ops.beam import Aggregate, QuantilesGlobally, QuantilesPerKey
+from tf_custom_ops.data import Count, CountDistinct, List, Mean, Quantiles, Sum, Variance
+
+folder = pathlib.Path(sys.argv[1])
+
+def shard(number):
+    (folder / f"worker_{os.getpid()}").touch()
+    return np.arange(number * 1000, (number + 1) * 1000)
+
+def write(result, name):
+    with open(folder / f"{name}_{os.getpid()}", "a") as file:
+        print(json.dumps(result), file=file)
+
+options = beam.options.pipeline_options.PipelineOptions(
+    [], direct_num_workers=2, direct_running_mode="multi_processing")
+with beam.Pipeline(FnApiRunner(), options) as pipeline:
+    shards = pipeline | beam.Create(range(100)) | beam.Map(shard)
+    shards | QuantilesGlobally([0, 0.5, 1]) | "all" >> beam.Map(write, "all")
+    (
+        shards
+        | beam.FlatMap(lambda values: [(f"key{x % 2}", (x, x)) for x in values.tolist()])
+        | QuantilesPerKey([0.25], weighted=True, dtype="int64")
+        | beam.MapTuple(lambda key, result: write(result, key))
+    )
+    (
+        pipeline
+        | "files" >> beam.Create(list(map(str, folder.glob("*.csv"))))
+        | beam.Map(lambda path: pd.read_csv(path))
+        | Aggregate(
+            "carrier",
+            size=Count(),
+            mean=Mean("dep_delay"),
+            variance=Variance("dep_delay"),
+            miles=Sum("distance"),
+            planes=CountDistinct("tailnum"),
+            worst=List("dep_delay", order_by="dep_delay", last=2),
+            median=Quantiles("dep_delay", [0.5]),
+        )
+        | "groups" >> beam.Map(write, "groups")
+    )
+"""
+
+
+@pytest.fixture(scope="module")
+def sample(flights):
+    return flights[["carrier", "tailnum", "dep_delay", "distance"]][:60_000]
+
+
+@pytest.fixture(scope="module")
+def written(sample, tmp_path_factory):
+    """Gives what the pipeline wrote under a name."""
+    folder = tmp_path_factory.mktemp("beam")
+    # Only the files with a gap are read as floats.
+    by_gaps = sample.sort_values("dep_delay").astype({"dep_delay": "Int64"})
+    for start in range(0, len(sample), 10_000):
+        by_gaps[start : start + 10_000].to_csv(folder / f"{start}.csv")
+    run_python(PIPELINE, folder)
+    assert len(list(folder.glob("worker_*"))) == 2
+    return lambda name: [
+        json.loads(line)
+        for path in folder.glob(f"{name}_*")
+        for line in path.read_text().splitlines()
+    ]
+
+
+def test_quantiles(written):
+    assert written("all") == [[0, pytest.approx(49_999, abs=1000), 99_999]]
+    for parity in (0, 1):
+        values = np.arange(parity, 100_000, 2)
+        (found,) = written(f"key{parity}")
+        assert found[0] % 2 == parity
+        assert rank_error(values, [0.25], found, weights=values) <= 0.01
+
+
+def test_aggregate_agrees_with_pandas(written, sample):
+    ours = pd.DataFrame(written("groups")).set_index("carrier").sort_index()
+    expected = sample.groupby("carrier").agg(
+        size=("distance", "size"),
+        mean=("dep_delay", "mean"),
+        variance=("dep_delay", "var"),
+        miles=("distance", "sum"),
+        planes=("tailnum", "nunique"),
+        worst=("dep_delay", lambda delays: sorted(delays.dropna())[-2:]),
+    )
+    pd.testing.assert_frame_equal(ours.drop(columns="median"), expected, rtol=1e-11)
+    for carrier, delays in sample.dropna(subset="dep_delay").groupby("carrier").dep_delay:
+        assert rank_error(delays.to_numpy(), [0.5], ours["median"][carrier]) <= 0.01

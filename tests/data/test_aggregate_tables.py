@@ -1,0 +1,312 @@
+"""tfco.aggregate: tables in, whole columns out."""
+
+import _thread
+import datetime
+import io
+import pickle
+import threading
+
+import narwhals.stable.v2 as nw
+import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pytest
+import tensorflow as tf
+from support import FIXTURES
+from support.groups import state_of_chunks
+
+import tf_custom_ops as tfco
+from tf_custom_ops._groups import Groups
+from tf_custom_ops._tables import Table
+from tf_custom_ops.data import Count, CountDistinct, List, Max, Mean, Min, Quantiles, Sum, Variance
+from tf_custom_ops.data._statistics import Summary
+
+FRAMES = pytest.mark.parametrize("kind", [pd.DataFrame, pl.DataFrame, pa.table])
+INVALID = tf.errors.InvalidArgumentError
+
+
+def lists(columns):
+    return {name: [np.asarray(row).tolist() for row in rows] for name, rows in columns.items()}
+
+
+def assert_same(found, expected):
+    np.testing.assert_equal(lists(found), expected)
+
+
+@pytest.mark.parametrize("convert", [lambda frame: frame, pl.from_pandas, pa.Table.from_pandas])
+def test_results_join_back_onto_the_flights(flights, convert):
+    table = convert(flights)
+    groups = tfco.aggregate(table, by="carrier", delay=Mean("dep_delay"))
+    assert type(groups) is type(table)
+    joined = nw.from_native(table).select("carrier").join(nw.from_native(groups), on="carrier")
+    expected = flights.groupby("carrier").dep_delay.transform("mean")
+    np.testing.assert_array_equal(np.sort(joined["delay"].to_numpy()), np.sort(expected))
+
+
+@pytest.mark.parametrize("by", [["tailnum"], ["dep_time", "origin"]])
+def test_flights_with_missing_keys_agree_with_pandas(flights, by):
+    ours = tfco.aggregate(
+        flights,
+        by,
+        size=Count(),
+        known=Count("tailnum"),
+        planes=CountDistinct("tailnum"),
+        delays=CountDistinct("arr_delay"),
+        variance=Variance("arr_delay"),
+        miles=Sum("distance"),
+    )
+    expected = flights.groupby(by, dropna=False, as_index=False).agg(
+        size=("month", "size"),
+        known=("tailnum", "count"),
+        planes=("tailnum", "nunique"),
+        delays=("arr_delay", "nunique"),
+        variance=("arr_delay", "var"),
+        miles=("distance", "sum"),
+    )
+    pd.testing.assert_frame_equal(ours, expected, rtol=1e-11)
+
+
+def test_recent_destinations_agree_with_pandas(flights):
+    ours = tfco.aggregate(flights, "carrier", recent=List("dest", order_by="time_hour", last=5))
+    recent = flights.sort_values("time_hour", kind="stable").groupby("carrier").tail(5)
+    assert list(map(list, ours.recent)) == recent.groupby("carrier").dest.agg(list).tolist()
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
+        pd.array([2**62 + 1, None, 2**62, 2**62 + 1], "Int64"),
+        pd.array([True, None, False, True], "boolean"),
+        np.float32([5, np.nan, 3, 5]),
+        pd.Categorical(["b", None, "a", "b"]),
+        pd.cut([5, np.nan, 1, 6], [0, 2, 9]),
+        pd.to_datetime(["2013-02-01", None, "2013-01-01", "2013-02-01"]).tz_localize("Asia/Tokyo"),
+        [datetime.date(2013, 2, 1), None, datetime.date(2013, 1, 1), datetime.date(2013, 2, 1)],
+        [b"\xff", None, b"a", b"\xff"],
+    ],
+    ids=["Int64", "boolean", "float", "category", "intervals", "times", "dates", "bytes"],
+)
+def test_a_frame_gets_its_keys_back_as_they_were(keys):
+    frame = pd.DataFrame({"k": keys, "x": [1, 2, 4, 8]}, index=list("wxyz"))
+    expected = frame.iloc[[2, 0, 1]].reset_index(drop=True).assign(x=[4, 9, 2])
+    pd.testing.assert_frame_equal(tfco.aggregate(frame, "k", x=Sum("x")), expected)
+
+
+@pytest.mark.parametrize("dtype", [pl.Categorical, pl.Enum(["b", "a"]), pl.String, pl.Binary])
+def test_polars_keys_keep_their_dtype(dtype):
+    frame = pl.DataFrame({"k": pl.Series(["b", None, "a", "b"]).cast(dtype)})
+    expected = frame[[2, 0, 1]].with_columns(n=pl.Series([1, 2, 1]))
+    groups = tfco.aggregate(frame, "k", n=Count())
+    assert groups.schema == expected.schema and groups.equals(expected)
+
+
+@pytest.mark.parametrize(
+    ("keys", "expected"),
+    [
+        (["é", "a"], ["a", "é"]),
+        (np.array(["é", "a"]), ["a", "é"]),
+        (tf.constant(["é", "a"]), ["a", "é"]),
+        ([b"b", b"a"], [b"a", b"b"]),
+        (np.array([b"b", b"a"]), [b"a", b"b"]),
+        ([None, ""], ["", None]),
+        ([None, 0], [0, np.nan]),
+        ([None, 2**60], [2**60, None]),
+        (np.array(["NaT", "2013-01-01"], "M8[D]"), [datetime.datetime(2013, 1, 1), None]),
+    ],
+)
+def test_a_dict_gets_text_as_it_gave_it(keys, expected):
+    assert_same(tfco.aggregate({"k": keys}, "k"), {"k": expected})
+
+
+@FRAMES
+def test_vectors_and_lists_in_frames(kind):
+    frame = kind(
+        {
+            "k": [1, 1, 2],
+            "pair": [[1, 10], [3, 30], [5, 50]],
+            "tags": [["a", "b"], ["a", None, "c"], None],
+            "item": ["c", "a", None],
+            "x": [0.5, None, 2],
+        }
+    )
+    results = {
+        "pair": Mean("pair"),
+        "ends": Quantiles("x", [0, 1]),
+        "tags": CountDistinct("tags"),
+        "items": List("item"),
+        "xs": List("x"),
+    }
+    found = nw.from_native(tfco.aggregate(frame, "k", **results)).to_dict(as_series=False)
+    assert lists(found) == {
+        "k": [1, 2],
+        "pair": [[2, 20], [5, 50]],
+        "ends": [[0.5, 0.5], [2, 2]],
+        "tags": [3, 0],
+        "items": [["c", "a"], []],
+        "xs": [[0.5], [2]],
+    }
+
+
+@FRAMES
+def test_no_keys_and_no_rows(kind):
+    frame = nw.from_native(kind({"k": ["a", "b"], "x": [1.0, 2.0]}))
+
+    def run(rows, by, **results):
+        return lists(nw.from_native(tfco.aggregate(rows.to_native(), by, **results)).to_dict())
+
+    assert run(frame, [], n=Count()) == {"n": [2]}
+    assert run(frame[:0], [], n=Count(), x=Sum("x")) == {"n": [0], "x": [0]}
+    assert run(frame[:0], "k", x=List("k"), q=Quantiles("x", [0, 1])) == {"k": [], "x": [], "q": []}
+
+
+COLUMNS = {"k": ["b", "a", "b"], "x": [1, 2, 3], "v": [[1.0, 2], [3, 4], [5, 6]], "w": [1, 1, 3]}
+ROWS = tf.data.Dataset.from_tensor_slices(COLUMNS)
+
+
+@pytest.mark.parametrize(
+    "table",
+    [
+        lambda: COLUMNS,
+        lambda: ROWS.batch(2),
+        lambda: ROWS.batch(2).map(lambda rows: (rows, rows["w"])),
+        lambda: ROWS.padded_batch(2, {"k": [], "x": [], "v": [None], "w": []}),
+        lambda: iter(ROWS.batch(2)),
+        lambda: iter([pd.DataFrame(COLUMNS)[:1], pd.DataFrame(COLUMNS)[1:]]),
+    ],
+    ids=["dict", "dataset", "labels", "unknown width", "tensors", "frames"],
+)
+def test_every_kind_of_table(table, capsys):
+    found = tfco.aggregate(table(), "k", verbose=True, x=List("x"), v=Max("v"), n=Count())
+    assert_same(found, {"k": ["a", "b"], "x": [[2], [1, 3]], "v": [[3, 4], [5, 6]], "n": [1, 2]})
+    assert "step" in capsys.readouterr().out
+
+
+def test_the_weights_of_a_triple_go_to_every_statistic_without_its_own():
+    triples = ROWS.batch(2).map(lambda rows: (rows, rows["x"], rows["w"]))
+    found = tfco.aggregate(triples, "k", mean=Mean("x"), own=Count(weights="x"), top=Max("x"))
+    assert_same(found, {"k": ["a", "b"], "mean": [2, 2.5], "own": [2, 4], "top": [2, 3]})
+
+
+def test_rewrites_that_were_asked_for_still_work():
+    options = tf.data.Options()
+    options.experimental_optimization.apply_default_optimizations = True
+    found = tfco.aggregate(ROWS.batch(2).with_options(options), [], x=Sum("x"))
+    assert_same(found, {"x": [6]})
+
+
+@pytest.mark.parametrize("wrap", [lambda table: table, tf.data.Dataset.from_tensors])
+def test_ragged_and_sparse_columns(wrap):
+    table = {
+        "k": [1, 2, 1],
+        "words": tf.ragged.constant([["a", "b"], [], ["a"]]),
+        "sparse": tf.SparseTensor([[2, 0], [0, 1]], [5.0, 1.0], [3, 2]),
+    }
+    results = {"words": List("words"), "kinds": CountDistinct("words"), "mean": Mean("sparse")}
+    expected = {"k": [1, 2], "words": [["a", "b", "a"], []], "kinds": [2, 0], "mean": [3, np.nan]}
+    assert_same(tfco.aggregate(wrap(table), "k", **results), expected)
+    nothing = tf.data.Dataset.from_tensors(table).take(0)
+    assert_same(tfco.aggregate(nothing, "k", **results), {name: [] for name in expected})
+
+
+def test_chunks_whose_dtypes_change_give_what_the_whole_file_does():
+    lines = ["k,x", *[",7"] * 3, *(f"a,{i}" for i in range(9000)), "b,", ",", ",", "a,0.5"]
+    text = "\n".join(lines)
+    results = {
+        "sum": Sum("x"),
+        "min": Min("x"),
+        "median": Quantiles("x", 0.5),
+        "distinct": CountDistinct("x"),
+        "last": List("x", order_by="x", last=2),
+    }
+    expected = lists(tfco.aggregate(dict(pd.read_csv(io.StringIO(text))), "k", **results))
+    chunks = pd.read_csv(io.StringIO(text), iterator=True)
+    tables = (chunks.get_chunk(size) for size in (3, 9000, 1, 2, 1))
+    assert_same(tfco.aggregate(tables, "k", **results), expected)
+
+
+@pytest.mark.parametrize(
+    ("tables", "error", "words"),
+    [
+        ([{"k": [1], "x": [2**60]}, {"k": [1], "x": [0.5]}], TypeError, "would round 1152"),
+        ([{"k": [1], "x": [1]}, {"k": ["a"], "x": [1]}], TypeError, "'k' holds int64 in one batch"),
+        ([{"k": [1], "x": [[1, 2]]}, {"k": [1], "x": [[1]]}], ValueError, r"shape \[2\] in one"),
+        ([{"k": [1], "y": [1]}], ValueError, "total needs the column 'x'"),
+        ([{"k": [0.5], "x": [1]}], TypeError, "whole numbers"),
+        ([{"k": [1], "x": ["a"]}], TypeError, "'x'"),
+        ([{"k": [None], "x": [2**62]}] * 2, INVALID, "group k=missing.*overflows"),
+    ],
+)
+def test_bad_tables_are_named(tables, error, words):
+    with pytest.raises(error, match=words):
+        tfco.aggregate(iter(tables), "k", total=Sum("x"))
+
+
+def test_a_bad_weight_is_named_by_its_row_in_the_table():
+    weights = np.where(np.arange(300_000) == 299_999, -1.0, 1.0)
+    dataset = tf.data.Dataset.from_tensor_slices({"w": weights.reshape(3, -1)})
+    for table in ({"w": weights}, dataset):
+        with pytest.raises(INVALID, match="row 299999 has -1"):
+            tfco.aggregate(table, [], n=Count(weights="w"))
+
+
+def test_endless_datasets_and_graphs_are_refused():
+    with pytest.raises(ValueError, match="endless"):
+        tfco.aggregate(ROWS.batch(2).repeat(), "k")
+    with pytest.raises(RuntimeError, match="only eagerly"):
+        tf.function(lambda: tfco.aggregate(COLUMNS, "k"))()
+
+
+def test_ctrl_c_stops_a_pass():
+    rows = ROWS.batch(3).cache().repeat(2**50)
+    with pytest.raises(KeyboardInterrupt):
+        threading.Timer(0.3, _thread.interrupt_main).start()
+        tfco.aggregate(rows, "k", n=Count())
+
+
+def test_a_result_may_be_called_table():
+    assert_same(tfco.aggregate(COLUMNS, [], table=Count()), {"table": [3]})
+
+
+def results_of(groups):
+    keys, statistics = groups.results()
+    return {
+        name: [np.asarray(part).tolist() for part in x] for name, x in (keys | statistics).items()
+    }
+
+
+def test_the_state_is_pickled_split_and_merged():
+    groups = state_of_chunks()
+    expected = results_of(groups)
+    assert results_of(pickle.loads(pickle.dumps(groups))) == expected
+    parts = pickle.loads(pickle.dumps(groups.split(1000)))
+    merged = pickle.loads(pickle.dumps(Groups("k", groups.plan.results)))
+    for part in parts.values():
+        merged.merge(part)
+    assert len(parts) == 2 and results_of(merged) == expected
+    merged.merge(groups)
+    assert results_of(merged)["n"] == [2 * n for n in expected["n"]]
+
+
+def test_the_stored_state_opens_and_a_damaged_one_changes_nothing():
+    groups = state_of_chunks()
+    stored = (FIXTURES / "groups" / "state_v1.bin").read_bytes()
+    part, read = groups.split(1)[0], Groups("k", groups.plan.results)
+    read.merge(part._replace(state=stored))
+    with pytest.raises(INVALID, match="damaged"):
+        read.merge(part._replace(state=stored[:-1]))
+    assert results_of(read) == results_of(groups)
+    other = Groups("k", {**groups.plan.results, "max": Min("w")})
+    with pytest.raises(INVALID, match="were made for"):
+        other.merge(part)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64, np.int8, np.uint64])
+def test_summaries_for_the_layers(dtype):
+    groups = Groups("k", {"x": Summary("x")}, weighted=True)
+    groups.read(
+        Table({"k": [1, 0, 1, 1], "x": np.array([5, 7, 3, 5], dtype)}, weights=[1, 0, 2, 3])
+    )
+    values, ranks, row_splits = groups.results()[1]["x"]
+    assert (values.tolist(), row_splits.tolist()) == ([3, 5], [0, 0, 2])
+    assert ranks.tolist() == [[2, 0, 2], [4, 2, 6]]

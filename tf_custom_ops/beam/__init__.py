@@ -1,0 +1,13 @@
+"""Transforms for Apache Beam. They need the `beam` extra, and this package on every worker."""
+
+from tf_custom_ops.beam._aggregate import Aggregate
+
+# Pickles of pipelines and of their accumulators name these classes by this path.
+from tf_custom_ops.beam._quantiles import (
+    QuantilesCombineFn,
+    QuantilesGlobally,
+    QuantilesPerKey,
+    _Accumulator,  # noqa: F401
+)
+
+__all__ = ["Aggregate", "QuantilesCombineFn", "QuantilesGlobally", "QuantilesPerKey"]

@@ -5,12 +5,14 @@ This module runs on Python 3.10 and never imports the plugin.
 
 import dataclasses
 from collections.abc import Callable
+from pathlib import Path
 
 import numpy as np
 import tensorflow as tf
 
 ROWS = 240
 COLOURS = ["red", "green", "blue"]
+TOWNS = str(Path(__file__).with_name("towns.txt"))
 fc = tf.feature_column
 
 
@@ -22,7 +24,8 @@ def categories():
     return [
         fc.categorical_column_with_vocabulary_list("colour", COLOURS),
         fc.categorical_column_with_identity("day", 7),
-        fc.categorical_column_with_hash_bucket("town", 4),
+        fc.categorical_column_with_vocabulary_file("town", TOWNS, num_oov_buckets=1),
+        fc.categorical_column_with_hash_bucket("postcode", 4, tf.int64),
         fc.crossed_column(["colour", "town"], 5),
     ]
 
@@ -46,36 +49,50 @@ class Case:
     head: str | None = None
     # Whether 2.8.4 takes the first steps, and stops in the middle of a tree.
     resumed: bool = False
+    # The others are compared live alone, which keeps the usual run of the tests short.
+    recorded: bool = True
 
 
-def above_one(scores):
-    return (scores > 1).astype(np.int64)
+def classes(scores, count=2):
+    """Every fourth row gets the next class. In a pure node, rounding would choose the split."""
+    return (np.digitize(scores, [0.5, 2][: count - 1]) + (np.arange(ROWS) % 4 == 0)) % count
 
 
 IN_MEMORY = {"train_in_memory": True}
 CENTRED = {"center_bias": True}
+PRE, POST = ({"pruning_mode": mode, "tree_complexity": 0.03} for mode in ("pre", "post"))
 CASES = {
-    "batches": Case(options={"n_batches_per_layer": 3, "l1_regularization": 0.01}),
-    "weights": Case(options={"weight_column": "weight", "min_node_weight": 0.3, **CENTRED}),
-    "dense_columns": Case(columns=dense_columns, options=IN_MEMORY),
+    "weights": Case(options={"weight_column": "weight", "min_node_weight": 0.3, **CENTRED, **PRE}),
+    "dense_columns": Case(columns=dense_columns, options={**IN_MEMORY, **POST}),
     "categories": Case(columns=categories, options=CENTRED),
-    "pre_pruning": Case(options={"pruning_mode": "pre", "tree_complexity": 0.1}),
-    "post_pruning": Case(options={"pruning_mode": "post", "tree_complexity": 0.1, **IN_MEMORY}),
-    "two_targets": Case(labels=lambda s: np.stack([s, s * s], 1), options={"label_dimension": 2}),
     "resumed": Case(options={"n_batches_per_layer": 2}, resumed=True),
     "resumed_in_memory": Case(options={**IN_MEMORY, **CENTRED}, resumed=True),
-    "two_classes": Case("Classifier", labels=above_one, options={**IN_MEMORY, **CENTRED}),
+    "two_classes": Case("Classifier", labels=classes, options={**IN_MEMORY, **CENTRED}),
+    "three_classes": Case("Classifier", labels=lambda s: classes(s, 3), options={"n_classes": 3}),
+    "binary_head": Case("Estimator", labels=classes, head="BinaryClassHead"),
+    "batches": Case(
+        options={"n_batches_per_layer": 3, "l1_regularization": 0.01, **POST}, recorded=False
+    ),
+    "two_targets": Case(
+        labels=lambda scores: np.stack([scores, scores**2], axis=1),
+        options={"label_dimension": 2},
+        recorded=False,
+    ),
     "named_classes": Case(
         "Classifier",
-        labels=lambda scores: np.where(scores > 1, "late", "early"),
+        labels=lambda scores: np.array(["early", "late"])[classes(scores)],
         options={"label_vocabulary": ["early", "late"], "weight_column": "weight"},
+        recorded=False,
     ),
-    "three_classes": Case(
-        "Classifier", labels=lambda scores: np.digitize(scores, [0, 2]), options={"n_classes": 3}
+    "poisson_head": Case("Estimator", labels=np.abs, head="PoissonRegressionHead", recorded=False),
+    "multi_label_head": Case(
+        "Estimator",
+        labels=lambda scores: np.stack([classes(scores), classes(scores - 1)], axis=1),
+        head="MultiLabelHead",
+        recorded=False,
     ),
-    "poisson_head": Case("Estimator", labels=np.abs, head="PoissonRegressionHead"),
-    "binary_head": Case("Estimator", labels=above_one, head="BinaryClassHead"),
 }
+RECORDED = [name for name, case in CASES.items() if case.recorded]
 
 
 def draw(seed):
@@ -88,6 +105,7 @@ def draw(seed):
         "colour": rng.choice([*COLOURS, "mauve"], ROWS),
         "day": rng.randint(7, size=ROWS),
         "town": rng.choice(["Ayr", "Bath", "Köln", "Łódź", "York"], ROWS),
+        "postcode": rng.randint(1000, 1009, ROWS),
         "weight": rng.randint(4, size=ROWS).astype(np.float32),
     }
     f = features
@@ -105,7 +123,7 @@ class Script:
         self.labels = case.labels(scores)
         options = {"n_batches_per_layer": 1, "l2_regularization": 0.01, **case.options}
         if case.head:
-            options["head"] = getattr(api, case.head)()
+            options["head"] = getattr(api, case.head)(*self.labels.shape[1:])
         self._batch_size = ROWS // options["n_batches_per_layer"]
         # The training graph leaves some reads and writes of its flags in no particular order.
         one_at_a_time = tf.compat.v1.ConfigProto(inter_op_parallelism_threads=-1)
@@ -113,7 +131,7 @@ class Script:
             case.columns(),
             config=api.RunConfig(model_dir, session_config=one_at_a_time),
             n_trees=3,
-            max_depth=3,
+            max_depth=3 if case.kind == "Regressor" else 2,
             learning_rate=0.3,
             quantile_sketch_epsilon=0.05,
             **options,

@@ -51,6 +51,7 @@ assert not hasattr(tf, "estimator")
 
 model_dir = shutil.copytree(Path(__file__).parent / "recorded" / "resumed", SCRATCH / "trees")
 script = Script(tfco.estimator, "resumed", 0, model_dir)
-assert script.results()["metrics/global_step"] == 4
+script.train()
+assert script.model.evaluate(script.rows)["global_step"] > 4
 assert tf.executing_eagerly()
 assert fit_and_reload_keras() == keras_before

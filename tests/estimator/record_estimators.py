@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import tensorflow as tf
-from estimator_cases import CASES, Script
+from estimator_cases import RECORDED, Script
 
 
 def record(name, seed, folder):
@@ -18,6 +18,7 @@ def record(name, seed, folder):
         script = Script(tf.estimator, name, seed, model_dir)
         if script.case.resumed:
             script.train(max_steps=4)
+            shutil.rmtree(folder / name, ignore_errors=True)
             (folder / name).mkdir()
             latest = Path(script.model.latest_checkpoint())
             for file in [
@@ -32,7 +33,7 @@ def record(name, seed, folder):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*", default=CASES)
+    parser.add_argument("names", nargs="*", default=RECORDED)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--folder", type=Path, default=Path(__file__).parent / "recorded")
     arguments = parser.parse_args()

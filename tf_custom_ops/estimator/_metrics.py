@@ -30,19 +30,22 @@ def add_metrics(estimator: Any, metric_fn: Callable[..., dict[str, Any]]) -> Any
     extenders._verify_metric_fn_args(metric_fn)
 
     def graph_metrics(features: Any, labels: Any, predictions: Any, config: Any) -> dict[str, Any]:
-        with tf.variable_creator_scope(_local_variable):
-            metrics = extenders._call_metric_fn(metric_fn, features, labels, predictions, config)
-        return {name: _value_and_update(name, metric) for name, metric in metrics.items()}
+        stored = tf.compat.v1.get_collection_ref(_KEYS.GLOBAL_VARIABLES)
+        known = len(stored)
+        metrics = extenders._call_metric_fn(metric_fn, features, labels, predictions, config)
+        # Keras makes global variables, which would be looked for in the checkpoint.
+        for variable in stored[known:]:
+            tf.compat.v1.add_to_collections(
+                [_KEYS.LOCAL_VARIABLES, _KEYS.METRIC_VARIABLES], variable
+            )
+        del stored[known:]
+        batch = tf.group(predictions)
+        return {name: _value_and_update(name, metric, batch) for name, metric in metrics.items()}
 
     return extenders.add_metrics(estimator, graph_metrics)
 
 
-def _local_variable(create: Callable[..., Any], **options: Any) -> Any:
-    """A global one would be looked for in the checkpoint."""
-    return create(**{**options, "collections": [_KEYS.LOCAL_VARIABLES, _KEYS.METRIC_VARIABLES]})
-
-
-def _value_and_update(name: str, metric: Any) -> Any:
+def _value_and_update(name: str, metric: Any, batch: tf.Operation) -> Any:
     if not isinstance(metric, tf.keras.metrics.Metric):
         return metric
     # `update_state` returns nothing, so its work is found in the graph.
@@ -54,4 +57,7 @@ def _value_and_update(name: str, metric: Any) -> Any:
     ]
     if not updates:
         raise ValueError(f"metric_fn must call update_state on the metric {name!r}")
+    for op in updates:
+        # A count of rows needs only their shape, and would go up once more as the input runs out.
+        op._add_control_input(batch)
     return metric.result(), tf.group(updates)

@@ -1,0 +1,111 @@
+"""The same scripts on TensorFlow 2.8.4 and here: its recorded results, and live on other data."""
+
+import os
+import shutil
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import pytest
+import tensorflow as tf
+from estimator_cases import CASES, RECORDED, Script
+from support import old_models as old
+
+import tf_custom_ops as tfco
+from tf_custom_ops import _tree_messages
+
+HERE = Path(__file__).parent
+LIVE_SEED = 100
+TREES = "checkpoint/boosted_trees:0_serialized"
+pytestmark = pytest.mark.filterwarnings("ignore:As in TensorFlow 2.8")
+
+
+def train_and_compare(folder, name, seed, model_dir):
+    if CASES[name].resumed:
+        shutil.copytree(folder / name, model_dir)
+    script = Script(tfco.estimator, name, seed, model_dir)
+    script.train()
+    results = script.results()
+    with np.load(folder / f"{name}.npz") as stored:
+        expected = dict(stored)
+    assert results.keys() == expected.keys()
+    if script.case.kind == "Regressor":
+        assert_same_bits(results, expected)
+    else:
+        assert_same_but_for_rounding(results, expected, script.case)
+    return script, results
+
+
+def assert_same_bits(results, expected):
+    for key, value in expected.items():
+        if key.startswith("metrics/"):  # These are TensorFlow's own sums.
+            np.testing.assert_allclose(results[key], value, rtol=1e-6, err_msg=key)
+        else:
+            np.testing.assert_array_equal(results[key], value, err_msg=key, strict=True)
+
+
+def assert_same_but_for_rounding(results, expected, case):
+    """These losses use TensorFlow's exp, whose last bit has changed since 2.8.4."""
+    ours, theirs = (
+        _tree_messages.TreeEnsemble.FromString(x[TREES].tobytes()) for x in (results, expected)
+    )
+    assert splits(ours) == splits(theirs)
+    if not case.options.get("center_bias"):  # Then the first split sees only exp(0).
+        assert ours.trees[0].nodes[0] == theirs.trees[0].nodes[0]
+    for key in expected.keys() - {TREES}:
+        if expected[key].dtype.kind == "f":
+            np.testing.assert_allclose(results[key], expected[key], 1e-5, 1e-5, err_msg=key)
+        else:
+            np.testing.assert_array_equal(results[key], expected[key], err_msg=key)
+
+
+def splits(ensemble):
+    return [[node.bucketized_split for node in tree.nodes] for tree in ensemble.trees]
+
+
+def export_convert_and_compare(script, results, folder):
+    def receiver():
+        inputs = {
+            key: tf.compat.v1.placeholder(tf.as_dtype(x.dtype), [None, *x.shape[1:]], key)
+            for key, x in script.features.items()
+        }
+        return tfco.estimator.export.ServingInputReceiver(dict(inputs), inputs)
+
+    export = script.model.export_saved_model(str(folder / "export"), receiver)
+    assert tfco.saved_model.convert(export, folder / "converted").differences == {"predict": 0}
+    outputs = old.run_in_session(folder / "converted", script.features)
+    key = "logits" if "logits" in outputs else "predictions"
+    np.testing.assert_array_equal(outputs[key], results[f"predictions/{key}"])
+
+
+@pytest.mark.parametrize("name", RECORDED)
+def test_recorded(name, tmp_path):
+    script, results = train_and_compare(HERE / "recorded", name, 0, tmp_path / "model_dir")
+    if name in ("categories", "three_classes"):
+        export_convert_and_compare(script, results, tmp_path)
+
+
+def test_the_cases_prune_and_use_every_column():
+    def ensemble(name):
+        with np.load(HERE / "recorded" / f"{name}.npz") as stored:
+            return _tree_messages.TreeEnsemble.FromString(stored[TREES].tobytes())
+
+    assert any(tree.post_pruned_nodes_meta for tree in ensemble("dense_columns").tree_metadata)
+    assert any(1 < len(tree.nodes) < 15 for tree in ensemble("weights").trees)
+    nodes = [node for tree in ensemble("categories").trees for node in tree.nodes]
+    assert len({node.categorical_split.feature_id for node in nodes}) == 5
+
+
+@pytest.fixture(scope="module")
+def live_results(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("live")
+    command = [os.environ["TFCO_STOCK_PYTHON"], HERE / "record_estimators.py", *CASES]
+    subprocess.run([*command, "--folder", folder, "--seed", str(LIVE_SEED)], check=True)
+    return folder
+
+
+@pytest.mark.stock
+@pytest.mark.parametrize("name", CASES)
+def test_live(name, live_results, tmp_path):
+    script, results = train_and_compare(live_results, name, LIVE_SEED, tmp_path / "model_dir")
+    export_convert_and_compare(script, results, tmp_path)

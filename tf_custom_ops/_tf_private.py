@@ -8,6 +8,7 @@ from tensorflow.python.data.ops.structured_function import StructuredFunctionWra
 from tensorflow.python.data.util import nest as data_nest
 from tensorflow.python.data.util import structure
 from tensorflow.python.eager.context import eager_mode
+from tensorflow.python.framework import op_callbacks
 from tensorflow.python.framework.kernels import get_registered_kernels_for_op
 from tensorflow.python.framework.op_def_registry import get as op_def
 from tensorflow.python.keras import metrics as keras_2_metrics
@@ -28,6 +29,7 @@ __all__ = [
     "is_compiled_by_xla",
     "keras_2_losses",
     "keras_2_metrics",
+    "op_callbacks",
     "op_def",
     "path_helpers",
     "sanitize_arg_name",

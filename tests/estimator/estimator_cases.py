@@ -54,8 +54,7 @@ class Case:
 
 
 def classes(scores, count=2):
-    """Every fourth row gets the next class. In a pure node, rounding would choose the split."""
-    return (np.digitize(scores, [0.5, 2][: count - 1]) + (np.arange(ROWS) % 4 == 0)) % count
+    return np.digitize(scores, [0.5, 2][: count - 1])
 
 
 IN_MEMORY = {"train_in_memory": True}
@@ -65,7 +64,7 @@ CASES = {
     "weights": Case(options={"weight_column": "weight", "min_node_weight": 0.3, **CENTRED, **PRE}),
     "dense_columns": Case(columns=dense_columns, options={**IN_MEMORY, **POST}),
     "categories": Case(columns=categories, options=CENTRED),
-    "resumed": Case(options={"n_batches_per_layer": 2}, resumed=True),
+    "resumed": Case(options={"n_batches_per_layer": 2, "l2_regularization": 0.01}, resumed=True),
     "resumed_in_memory": Case(options={**IN_MEMORY, **CENTRED}, resumed=True),
     "two_classes": Case("Classifier", labels=classes, options={**IN_MEMORY, **CENTRED}),
     "three_classes": Case("Classifier", labels=lambda s: classes(s, 3), options={"n_classes": 3}),
@@ -95,6 +94,13 @@ CASES = {
 RECORDED = [name for name, case in CASES.items() if case.recorded]
 
 
+def arguments_of_arithmetic():
+    """Odd in number, since the last few values of a tensor take another path."""
+    edges = [np.nan, np.inf, -np.inf, 0, 1e-40, 3e38, 88.7, 88.723, 89, -87, -87.4, -88, -100]
+    spread = np.random.RandomState(0).standard_normal([3, 335]) * [[0.1], [3], [40]]
+    return np.float32([*edges, *spread.flat, 1])
+
+
 def draw(seed):
     """Returns features, with ties and words outside the vocabulary, and a score for each row."""
     rng = np.random.RandomState(seed)
@@ -121,7 +127,7 @@ class Script:
         self.case = case = CASES[name]
         self.features, scores = draw(seed)
         self.labels = case.labels(scores)
-        options = {"n_batches_per_layer": 1, "l2_regularization": 0.01, **case.options}
+        options = {"n_batches_per_layer": 1, **case.options}
         if case.head:
             options["head"] = getattr(api, case.head)(*self.labels.shape[1:])
         self._batch_size = ROWS // options["n_batches_per_layer"]
@@ -131,7 +137,7 @@ class Script:
             case.columns(),
             config=api.RunConfig(model_dir, session_config=one_at_a_time),
             n_trees=3,
-            max_depth=3 if case.kind == "Regressor" else 2,
+            max_depth=3,
             learning_rate=0.3,
             quantile_sketch_epsilon=0.05,
             **options,

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import tensorflow as tf
-from estimator_cases import RECORDED, Script
+from estimator_cases import RECORDED, Script, arguments_of_arithmetic
 
 
 def record(name, seed, folder):
@@ -40,6 +40,8 @@ def main():
     if tf.__version__ != "2.8.4":
         parser.error(f"the reference is TensorFlow 2.8.4, not {tf.__version__}")
     arguments.folder.mkdir(exist_ok=True)
+    x = arguments_of_arithmetic()
+    np.savez(arguments.folder / "arithmetic", Exp=tf.exp(x), Reciprocal=tf.math.reciprocal(x))
     for name in arguments.names:
         record(name, arguments.seed, arguments.folder)
 

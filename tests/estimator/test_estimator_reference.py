@@ -8,11 +8,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 import tensorflow as tf
-from estimator_cases import CASES, RECORDED, Script
+from estimator_cases import CASES, RECORDED, Script, arguments_of_arithmetic
 from support import old_models as old
 
 import tf_custom_ops as tfco
 from tf_custom_ops import _tree_messages
+from tf_custom_ops.estimator._exact import _STAND_INS
 
 HERE = Path(__file__).parent
 LIVE_SEED = 100
@@ -29,38 +30,19 @@ def train_and_compare(folder, name, seed, model_dir):
     with np.load(folder / f"{name}.npz") as stored:
         expected = dict(stored)
     assert results.keys() == expected.keys()
-    if script.case.kind == "Regressor":
-        assert_same_bits(results, expected)
-    else:
-        assert_same_but_for_rounding(results, expected, script.case)
+    for key, value in expected.items():
+        if value.dtype.kind == "f" and not comes_from_the_trees(key, script.case):
+            np.testing.assert_allclose(results[key], value, rtol=1e-5, atol=1e-6, err_msg=key)
+        else:
+            np.testing.assert_array_equal(results[key], value, err_msg=key, strict=True)
     return script, results
 
 
-def assert_same_bits(results, expected):
-    for key, value in expected.items():
-        if key.startswith("metrics/"):  # These are TensorFlow's own sums.
-            np.testing.assert_allclose(results[key], value, rtol=1e-6, err_msg=key)
-        else:
-            np.testing.assert_array_equal(results[key], value, err_msg=key, strict=True)
-
-
-def assert_same_but_for_rounding(results, expected, case):
-    """These losses use TensorFlow's exp, whose last bit has changed since 2.8.4."""
-    ours, theirs = (
-        _tree_messages.TreeEnsemble.FromString(x[TREES].tobytes()) for x in (results, expected)
-    )
-    assert splits(ours) == splits(theirs)
-    if not case.options.get("center_bias"):  # Then the first split sees only exp(0).
-        assert ours.trees[0].nodes[0] == theirs.trees[0].nodes[0]
-    for key in expected.keys() - {TREES}:
-        if expected[key].dtype.kind == "f":
-            np.testing.assert_allclose(results[key], expected[key], 1e-5, 1e-5, err_msg=key)
-        else:
-            np.testing.assert_array_equal(results[key], expected[key], err_msg=key)
-
-
-def splits(ensemble):
-    return [[node.bucketized_split for node in tree.nodes] for tree in ensemble.trees]
+def comes_from_the_trees(key, case):
+    """The rest has been through a sigmoid, a softmax or a sum of TensorFlow or NumPy."""
+    if case.kind == "Regressor":
+        return not key.startswith("metrics/")
+    return key.startswith(("checkpoint/", "importances/", "predictions/logits"))
 
 
 def export_convert_and_compare(script, results, folder):
@@ -83,6 +65,13 @@ def test_recorded(name, tmp_path):
     script, results = train_and_compare(HERE / "recorded", name, 0, tmp_path / "model_dir")
     if name in ("categories", "three_classes"):
         export_convert_and_compare(script, results, tmp_path)
+
+
+@pytest.mark.parametrize("op", _STAND_INS)
+def test_arithmetic_of_training(op):
+    with np.load(HERE / "recorded" / "arithmetic.npz") as stored:
+        np.testing.assert_array_equal(_STAND_INS[op](arguments_of_arithmetic()), stored[op])
+    assert _STAND_INS[op](tf.zeros([0, 3])).shape == (0, 3)
 
 
 def test_the_cases_prune_and_use_every_column():

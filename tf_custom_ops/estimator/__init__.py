@@ -10,7 +10,7 @@ These are the classes of tensorflow-estimator 2.8.0, which the extra `estimator`
 0.0
 """
 
-from tf_custom_ops.estimator import _adapter, _warnings  # noqa: F401
+from tf_custom_ops.estimator import _adapter, _exact, _warnings  # noqa: F401
 
 # isort: split
 from tensorflow_estimator.python.estimator.canned.boosted_trees import (

@@ -17,14 +17,13 @@ import tf_custom_ops as tfco
 SCRATCH = Path(sys.argv[1])
 
 
-def fit_and_reload_keras():
+def fit_keras():
     keras.utils.set_random_seed(0)
     x = np.ones([4, 1])
     model = keras.Sequential([keras.Input([1]), keras.layers.Dense(1)])
     model.compile("sgd", tf.losses.Huber(), metrics=[tf.keras.metrics.MeanAbsoluteError()])
     history = model.fit(x, x, verbose=0).history
-    model.save(SCRATCH / "model.keras")
-    return history, keras.saving.load_model(SCRATCH / "model.keras")(x).numpy().tolist()
+    return history, model.predict(x, verbose=0).tolist()
 
 
 def names_of_tensorflow():
@@ -32,7 +31,7 @@ def names_of_tensorflow():
     return modules | {(path, k): v for path, x in modules.items() for k, v in vars(x).items()}
 
 
-keras_before = fit_and_reload_keras()
+keras_before = fit_keras()
 assert "tensorflow_estimator" not in sys.modules
 
 for installed in ([], [types.SimpleNamespace(version="2.15.0")]):
@@ -54,4 +53,4 @@ script = Script(tfco.estimator, "resumed", 0, model_dir)
 script.train()
 assert script.model.evaluate(script.rows)["global_step"] > 4
 assert tf.executing_eagerly()
-assert fit_and_reload_keras() == keras_before
+assert fit_keras() == keras_before

@@ -188,6 +188,12 @@ def test_the_weights_of_a_triple_go_to_every_statistic_without_its_own():
     assert_same(found, {"k": ["a", "b"], "mean": [2, 2.5], "own": [2, 4], "top": [2, 3]})
 
 
+def test_pipelines_that_ask_for_autotuning_run():
+    tuned = {"num_parallel_calls": tf.data.AUTOTUNE}
+    rows = tf.data.Dataset.range(3).interleave(lambda _: ROWS, **tuned).map(lambda row: row, **tuned)
+    assert_same(tfco.aggregate(rows.batch(2).prefetch(tf.data.AUTOTUNE), [], x=Sum("x")), {"x": [18]})
+
+
 def test_rewrites_that_were_asked_for_still_work():
     options = tf.data.Options()
     options.experimental_optimization.apply_default_optimizations = True

@@ -28,10 +28,12 @@ def can_feed(table: _tables.Table, uses: Sequence[Use]) -> bool:
 def feed(table: _tables.Table, names: Sequence[Hashable], handle: tf.Tensor, verbose: bool) -> None:
     """Adds the named columns of a dataset to the aggregator `handle`."""
     feeding = _Feeding(table.dataset, handle, table.components(names))
-    # The default rewrites of a pipeline take as long as aggregating millions of rows.
-    options = tf.data.Options()
-    asked = feeding.options().experimental_optimization.apply_default_optimizations
-    options.experimental_optimization.apply_default_optimizations = bool(asked)
+    # Unless they were asked for, skip the default rewrites, which take as long as aggregating
+    # millions of rows, and autotuning, which measures every string.
+    asked, options = feeding.options(), tf.data.Options()
+    rewrites = asked.experimental_optimization.apply_default_optimizations
+    options.experimental_optimization.apply_default_optimizations = bool(rewrites)
+    options.autotune.enabled = bool(asked.autotune.enabled)
     progress, done = table.progress(verbose), 0
     for done in map(int, feeding.with_options(options)):
         if verbose:

@@ -44,6 +44,8 @@ class PerCell : public Accumulator {
 
   void Grow(size_t cells, size_t) override { states_.resize(cells); }
 
+  Work work() const override { return Work::kCheap; }
+
   void Add(const Entries& entries, size_t) override {
     Value scratch[kChunkRows];
     const Value* values =

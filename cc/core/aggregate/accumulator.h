@@ -42,6 +42,9 @@ struct ResultKind {
 // thrown, the accumulator is fit only to be destroyed.
 class Accumulator {
  public:
+  // What adding a value takes. Cheap is about what looking up its key does.
+  enum class Work { kCheap, kCostly, kIndivisible };
+
   explicit Accumulator(ResultKind kind) : kind_(kind) {}
   virtual ~Accumulator() = default;
 
@@ -50,10 +53,10 @@ class Accumulator {
   // Adds empty cells until there are `cells`, and prepares for `lanes` threads.
   virtual void Grow(size_t cells, size_t lanes) = 0;
 
-  // If `has_lanes`, threads may add to different cells at once, each through a
-  // lane of its own. No result depends on the lane.
+  // Unless the work is indivisible, threads may add to different cells at once,
+  // each through a lane of its own. No result depends on the lane.
   virtual void Add(const Entries& entries, size_t lane) = 0;
-  virtual bool has_lanes() const { return true; }
+  virtual Work work() const { return Work::kCostly; }
 
   virtual size_t ResultSize(Cell) const { return *kind_.size; }
 

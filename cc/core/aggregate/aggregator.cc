@@ -1,35 +1,57 @@
-// With several threads, rows are taken a window at a time, in three steps:
+// With several threads, rows go through a pipeline a stage at a time:
 //
-// 1. The threads look up the keys of different rows, and change nothing.
+// 1. Threads look up the keys of different rows, and change nothing.
 // 2. One thread adds the keys that were not found.
-// 3. Each thread has a lane, which is a share of the groups, and goes through
-//    the whole window for their rows. So every group sees its rows in order.
+// 3. While the next stage is looked up, each statistic is a task that goes
+//    through all rows of this one. A statistic that would keep the others
+//    waiting is split into lanes, each of which takes a share of the groups.
+//
+// So every group sees its rows in order.
 
 #include "cc/core/aggregate/aggregator.h"
 
 #include <algorithm>
+#include <array>
 
 namespace tfco {
 namespace {
 
-constexpr size_t kWindowPieces = 256;
-constexpr size_t kPiecesPerTask = 8;
+constexpr size_t kWindowPieces = 1024;
+constexpr size_t kStagePieces = 32;
+constexpr size_t kPiecesPerLookup = 2;
 // Neighbouring groups share cache lines, so they share a lane.
-constexpr size_t kGroupsPerStripe = 32;
+constexpr size_t kGroupsPerStripe = 64;
+// From here on, a row of vectors costs more to add than to look up.
+constexpr size_t kCostlyWidth = 4;
 
-// Puts the positions of the rows whose group passes `test` in `chosen`.
-template <typename Test>
-size_t Choose(Selection rows, const GroupId* groups, const Test& test,
-              size_t* chosen) {
-  size_t count = 0;
-  for (size_t i = 0; i < rows.size; ++i) {
-    chosen[count] = rows.start + i;
-    count += test(groups[i]);
+// The rows of a piece whose group passes a test, with those groups.
+struct Chosen {
+  template <typename Test>
+  Chosen(Selection all, const GroupId* all_groups, const Test& test) {
+    size_t count = 0;
+    for (size_t i = 0; i < all.size; ++i) {
+      const GroupId group = all_groups[i];
+      list[count] = all.start + i;
+      groups[count] = group;
+      count += test(group);
+    }
+    rows = Selection::Of(list, count);
   }
-  return count;
-}
+
+  size_t list[kChunkRows];
+  GroupId groups[kChunkRows];
+  Selection rows;
+};
 
 }  // namespace
+
+struct Aggregator::Stage {
+  GroupId* groups(size_t piece) const { return storage + piece * kChunkRows; }
+
+  Span<const Piece> pieces;
+  GroupId* storage;
+  std::array<bool, kStagePieces> has_new_keys = {};
+};
 
 Status Aggregator::Create(const AggregatePlan& plan,
                           std::unique_ptr<Aggregator>* aggregator) {
@@ -130,80 +152,86 @@ Status Aggregator::AddInTurn(Span<const Piece> pieces) {
 
 Status Aggregator::AddInParallel(Span<const Piece> pieces,
                                  const Workers& workers) {
-  TFCO_RETURN_IF_ERROR(AssignInParallel(pieces, workers));
-  const size_t most_lanes =
-      std::min(workers.count, table_.size() / kGroupsPerStripe);
-  size_t lanes = 1;
-  while (2 * lanes <= most_lanes) lanes *= 2;
-  Grow(lanes);
+  groups_.resize(2 * kStagePieces * kChunkRows);
+  Stage next = {{}, groups_.data()};
+  Stage ready = {{}, groups_.data() + kStagePieces * kChunkRows};
+  std::vector<Lane> lanes;
+  for (size_t start = 0;; start += ready.pieces.size()) {
+    next.pieces =
+        pieces.subspan(start, std::min(kStagePieces, pieces.size() - start));
+    const size_t lookups =
+        (next.pieces.size() + kPiecesPerLookup - 1) / kPiecesPerLookup;
+    // The long tasks come first, so that the short ones fill in around them.
+    RunTasks(lanes.size() + lookups, workers.count - 1, workers.schedule,
+             [&](size_t task) {
+               task < lanes.size() ? AccumulateLane(ready, lanes[task])
+                                   : LookUp(next, task - lanes.size());
+             });
+    if (next.pieces.empty()) return {};
+    TFCO_RETURN_IF_ERROR(AssignNewKeys(next));
+    Grow(workers.count);
+    lanes = PlanLanes(workers.count);
+    std::swap(next, ready);
+  }
+}
 
-  // A statistic that is not split into lanes is a task by itself.
-  std::vector<size_t> unsplit;
+void Aggregator::LookUp(Stage& stage, size_t task) const {
+  const size_t end =
+      std::min((task + 1) * kPiecesPerLookup, stage.pieces.size());
+  for (size_t i = task * kPiecesPerLookup; i < end; ++i) {
+    const Piece& piece = stage.pieces[i];
+    table_.Find(piece.keys, piece.rows, stage.groups(i));
+    stage.has_new_keys[i] = !AllKnown({stage.groups(i), piece.rows.size});
+  }
+}
+
+Status Aggregator::AssignNewKeys(const Stage& stage) {
+  for (size_t i = 0; i < stage.pieces.size(); ++i) {
+    const auto& [batch, keys, rows] = stage.pieces[i];
+    GroupId* const groups = stage.groups(i);
+    if (!stage.has_new_keys[i]) continue;
+    Chosen added(rows, groups, [](GroupId group) { return group == kNoKey; });
+    TFCO_RETURN_IF_ERROR(table_.Assign(keys, added.rows, added.groups));
+    for (size_t j = 0; j < added.rows.size; ++j) {
+      groups[added.list[j] - rows.start] = added.groups[j];
+    }
+  }
+  return {};
+}
+
+// Picking a lane's rows costs about as much as a cheap statistic does, so those
+// are split only over threads that the lookups and the others leave idle.
+std::vector<Aggregator::Lane> Aggregator::PlanLanes(size_t threads) const {
+  std::vector<Lane> lanes;
   for (size_t i = 0; i < accumulators_.size(); ++i) {
-    if (lanes == 1 || !accumulators_[i]->has_lanes()) unsplit.push_back(i);
+    const Accumulator::Work work = accumulators_[i]->work();
+    size_t most = std::min(threads, table_.size() / kGroupsPerStripe);
+    if (work == Accumulator::Work::kIndivisible) most = 1;
+    if (work == Accumulator::Work::kCheap && Width(i) < kCostlyWidth) {
+      most = std::min(most, threads / (accumulators_.size() + 1));
+    }
+    size_t count = 1;
+    while (2 * count <= most) count *= 2;
+    for (size_t index = 0; index < count; ++index) {
+      lanes.push_back({i, index, count});
+    }
   }
-  if (unsplit.size() == accumulators_.size()) lanes = 0;
-  RunTasks(unsplit.size() + lanes, workers.count - 1, workers.schedule,
-           [&](size_t task) {
-             if (task >= unsplit.size()) {
-               return AccumulateLane(pieces, task - unsplit.size(), lanes);
-             }
-             for (size_t i = 0; i < pieces.size(); ++i) {
-               Accumulate(unsplit[task], *pieces[i].batch, pieces[i].rows,
-                          &groups_[i * kChunkRows], 0);
-             }
-           });
-  return {};
+  return lanes;
 }
 
-Status Aggregator::AssignInParallel(Span<const Piece> pieces,
-                                    const Workers& workers) {
-  groups_.resize(std::max(groups_.size(), pieces.size() * kChunkRows));
-  bool has_new_keys[kWindowPieces];
-  const size_t tasks = (pieces.size() + kPiecesPerTask - 1) / kPiecesPerTask;
-  RunTasks(tasks, workers.count - 1, workers.schedule, [&](size_t task) {
-    const size_t end = std::min((task + 1) * kPiecesPerTask, pieces.size());
-    for (size_t i = task * kPiecesPerTask; i < end; ++i) {
-      const Span<GroupId> groups(&groups_[i * kChunkRows], pieces[i].rows.size);
-      table_.Find(pieces[i].keys, pieces[i].rows, groups.data());
-      has_new_keys[i] = !AllKnown(groups);
+void Aggregator::AccumulateLane(const Stage& stage, Lane lane) {
+  const GroupId lane_bits = (lane.count - 1) * kGroupsPerStripe;
+  const GroupId our_bits = lane.index * kGroupsPerStripe;
+  for (size_t i = 0; i < stage.pieces.size(); ++i) {
+    const auto& [batch, keys, rows] = stage.pieces[i];
+    if (lane.count == 1) {
+      Accumulate(lane.statistic, *batch, rows, stage.groups(i), 0);
+      continue;
     }
-  });
-
-  for (size_t i = 0; i < pieces.size(); ++i) {
-    if (!has_new_keys[i]) continue;
-    const Selection rows = pieces[i].rows;
-    GroupId* const groups = &groups_[i * kChunkRows];
-    size_t chosen[kChunkRows];
-    const size_t count = Choose(
-        rows, groups, [](GroupId group) { return group == kNoKey; }, chosen);
-    GroupId added[kChunkRows];
-    TFCO_RETURN_IF_ERROR(
-        table_.Assign(pieces[i].keys, Selection::Of(chosen, count), added));
-    for (size_t j = 0; j < count; ++j)
-      groups[chosen[j] - rows.start] = added[j];
-  }
-  return {};
-}
-
-// `lanes` is a power of two.
-void Aggregator::AccumulateLane(Span<const Piece> pieces, size_t lane,
-                                size_t lanes) {
-  const GroupId lane_bits = (lanes - 1) * kGroupsPerStripe;
-  const GroupId our_bits = lane * kGroupsPerStripe;
-  for (size_t i = 0; i < pieces.size(); ++i) {
-    const Selection rows = pieces[i].rows;
-    const GroupId* const groups = &groups_[i * kChunkRows];
-    size_t chosen[kChunkRows];
-    const size_t count = Choose(
-        rows, groups,
-        [=](GroupId group) { return (group & lane_bits) == our_bits; }, chosen);
-    GroupId ours[kChunkRows];
-    for (size_t j = 0; j < count; ++j) ours[j] = groups[chosen[j] - rows.start];
-    for (size_t j = 0; j < accumulators_.size(); ++j) {
-      if (!accumulators_[j]->has_lanes()) continue;
-      Accumulate(j, *pieces[i].batch, Selection::Of(chosen, count), ours, lane);
-    }
+    const Chosen ours(rows, stage.groups(i), [=](GroupId group) {
+      return (group & lane_bits) == our_bits;
+    });
+    Accumulate(lane.statistic, *batch, ours.rows, ours.groups, lane.index);
   }
 }
 

@@ -26,7 +26,7 @@ struct Workers {
 };
 
 // Fewer values than this do not repay waking a thread.
-inline constexpr size_t kMinParallelValues = 1 << 15;
+inline constexpr size_t kMinParallelValues = 1 << 16;
 
 // Threads may call the const methods together.
 class Aggregator {
@@ -70,6 +70,14 @@ class Aggregator {
     Selection rows;
   };
 
+  // Some pieces and the groups of their rows.
+  struct Stage;
+
+  // One of the `count` shares of a statistic's groups. That is a power of two.
+  struct Lane {
+    size_t statistic, index, count;
+  };
+
   Aggregator(const AggregatePlan& plan, Span<const ColumnType> key_types,
              size_t max_groups)
       : plan_(plan), table_(key_types, max_groups) {}
@@ -84,8 +92,10 @@ class Aggregator {
                   const GroupId* groups, size_t lane);
   Status AddInTurn(Span<const Piece> pieces);
   Status AddInParallel(Span<const Piece> pieces, const Workers& workers);
-  Status AssignInParallel(Span<const Piece> pieces, const Workers& workers);
-  void AccumulateLane(Span<const Piece> pieces, size_t lane, size_t lanes);
+  void LookUp(Stage& stage, size_t task) const;
+  Status AssignNewKeys(const Stage& stage);
+  std::vector<Lane> PlanLanes(size_t threads) const;
+  void AccumulateLane(const Stage& stage, Lane lane);
 
   const AggregatePlan& plan_;
   GroupTable table_;
@@ -94,7 +104,7 @@ class Aggregator {
   // Kept for their capacity.
   std::vector<Column> keys_;
   std::vector<Piece> pieces_;
-  std::vector<GroupId> groups_;  // kChunkRows for each piece.
+  std::vector<GroupId> groups_;  // Of two stages.
 };
 
 }  // namespace tfco

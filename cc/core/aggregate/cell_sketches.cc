@@ -26,7 +26,7 @@ CellSketches<Value>::CellSketches(const CellSketchOptions& options,
 
 template <typename Value>
 void CellSketches<Value>::Grow(size_t cells, size_t lanes) {
-  while (arenas_.size() < lanes) arenas_.emplace_back();
+  if (arenas_.size() < lanes) arenas_.resize(lanes);
   values_.resize(cells);
   if (options_.weighted) weights_.resize(cells);
   large_.resize(cells);

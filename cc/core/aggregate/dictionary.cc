@@ -35,11 +35,18 @@ size_t Dictionary::size() const {
          (missing_ != kNoKey);
 }
 
-KeyPart Dictionary::key(KeyId id) const {
-  if (id == missing_) return Missing();
-  id -= id > missing_;
-  return std::visit([=](const auto& index) { return KeyPart(index.key(id)); },
-                    index_);
+void Dictionary::Keys(Span<const KeyId> ids, KeyPart* keys) const {
+  std::visit(
+      [&](const auto& index) {
+        for (const KeyId id : ids) {
+          if (id == missing_) {
+            *keys++ = Missing();
+          } else {
+            *keys++ = index.key(id - (id > missing_));
+          }
+        }
+      },
+      index_);
 }
 
 template <typename Indexes, typename LookUp>

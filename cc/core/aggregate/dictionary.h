@@ -25,7 +25,7 @@ class Dictionary {
   explicit Dictionary(ColumnType type);
 
   size_t size() const;
-  KeyPart key(KeyId id) const;
+  void Keys(Span<const KeyId> ids, KeyPart* keys) const;
 
   // Gives the id of each selected element, adding those that are new.
   void Assign(Column column, Selection selection, KeyId* ids);

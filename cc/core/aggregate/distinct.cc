@@ -82,7 +82,9 @@ class CountDistinct : public Accumulator {
 
   void Grow(size_t cells, size_t) override { sets_.resize(cells); }
 
-  bool has_lanes() const override { return !strings_; }
+  Work work() const override {
+    return strings_ ? Work::kIndivisible : Work::kCostly;
+  }
 
   void Add(const Entries& entries, size_t) override {
     bool gaps[kChunkRows];

@@ -62,12 +62,24 @@ void GroupTable::Find(Span<const Column> keys, Selection rows,
       [](const auto& index, auto... arguments) { index.Find(arguments...); });
 }
 
-KeyPart GroupTable::Key(GroupId group, size_t part) const {
+void GroupTable::Keys(Span<const GroupId> groups, size_t part,
+                      KeyPart* keys) const {
+  KeyId storage[kChunkRows];
+  const Span<KeyId> ids(storage, groups.size());
+  std::copy(groups.begin(), groups.end(), storage);
   for (size_t i = pairs_.size(); i > part; --i) {
-    group = First(pairs_[i - 1].key(group));
+    for (KeyId& id : ids) id = First(pairs_[i - 1].key(id));
   }
-  return columns_[part].key(part == 0 ? group
-                                      : Second(pairs_[part - 1].key(group)));
+  if (part > 0) {
+    for (KeyId& id : ids) id = Second(pairs_[part - 1].key(id));
+  }
+  columns_[part].Keys(ids, keys);
+}
+
+KeyPart GroupTable::Key(GroupId group, size_t part) const {
+  KeyPart key;
+  Keys({&group, 1}, part, &key);
+  return key;
 }
 
 std::vector<GroupId> GroupTable::Sorted() const {

@@ -39,6 +39,8 @@ class GroupTable {
   void Find(Span<const Column> keys, Selection rows, GroupId* groups) const;
 
   KeyPart Key(GroupId group, size_t part) const;
+  // The same for up to kChunkRows groups, whose reads from memory then overlap.
+  void Keys(Span<const GroupId> groups, size_t part, KeyPart* keys) const;
 
   // All groups in ascending order of key, the first column counting most and
   // missing parts coming last.

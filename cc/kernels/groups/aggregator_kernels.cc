@@ -146,10 +146,14 @@ class ResultWriter {
     TF_RETURN_IF_ERROR(Allocate(tf::DT_BOOL, groups_.size(), &missing));
     const Span<bool> is_missing = MutableElements<bool>(missing);
     return ForEachSlice(kNanosecondsPerKey, [&](size_t start, size_t end) {
-      for (size_t i = start; i < end; ++i) {
-        const KeyPart key = core_.table().Key(groups_[i], part);
-        StoreKeyPart(key, type, values, i);
-        is_missing[i] = std::holds_alternative<Missing>(key);
+      std::vector<KeyPart> keys;
+      while (start < end) {
+        keys.resize(std::min(kChunkRows, end - start));
+        core_.table().Keys({&groups_[start], keys.size()}, part, keys.data());
+        for (const KeyPart& key : keys) {
+          StoreKeyPart(key, type, values, start);
+          is_missing[start++] = std::holds_alternative<Missing>(key);
+        }
       }
       return absl::OkStatus();
     });

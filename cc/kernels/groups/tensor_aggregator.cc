@@ -12,7 +12,7 @@
 namespace tfco {
 namespace {
 
-constexpr size_t kMaxHeldBytes = 4 << 20;
+constexpr size_t kMaxHeldBytes = 8 << 20;
 constexpr size_t kMaxHeldElements = 128;
 constexpr size_t kMinBytesWorthHolding = 4 << 10;
 

@@ -115,16 +115,16 @@ TEST_CASE("Aggregator gives the quantiles of a sketch for groups of any size") {
 
 TEST_CASE("Aggregator gives the same bits on any number of threads") {
   for (const size_t keys : {3, 2000}) {
-    const Rows rows(24000, keys);
-    const auto expected = Of(rows, 0, 24000);
-    for (const size_t threads : {2, 5}) {
+    const Rows rows(50000, keys);
+    const auto expected = Of(rows, 0, 50000);
+    for (const size_t threads : {2, 50}) {
       Threads pool;
       const Workers workers = {threads, std::ref(pool)};
       const auto aggregator = Of(rows, 0, 100);
       const Batch batches[] = {rows.Slice(100, 5000), rows.Slice(5100, 0),
                                rows.Slice(5100, 6900)};
       REQUIRE_OK(aggregator->Add({batches, 3}, workers));
-      REQUIRE_OK(rows.AddTo(*aggregator, 12000, 12000, workers));
+      REQUIRE_OK(rows.AddTo(*aggregator, 12000, 38000, workers));
       RequireSameResults(*aggregator, *expected);
     }
   }

@@ -17,7 +17,7 @@ namespace tfco {
 namespace {
 
 constexpr size_t kWindowPieces = 1024;
-constexpr size_t kStagePieces = 32;
+constexpr size_t kStagePieces = 64;
 constexpr size_t kPiecesPerLookup = 2;
 // Neighbouring groups share cache lines, so they share a lane.
 constexpr size_t kGroupsPerStripe = 64;

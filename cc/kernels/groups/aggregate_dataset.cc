@@ -94,7 +94,7 @@ class AggregatingGrouper : public Grouper {
   }
 
   absl::Status Add(IteratorContext*, Tensors element) override {
-    return aggregator_.Add(settings_.components, element);
+    return aggregator_.Add(settings_.components, std::move(element));
   }
 
   bool Broken() const override { return !aggregator_.core().CheckWhole().ok(); }

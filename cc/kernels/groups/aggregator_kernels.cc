@@ -79,8 +79,8 @@ class UpdateKernel : public AggregatorKernel {
     int64_t first_row;
     TF_RETURN_IF_ERROR(ReadScalar(context, "first_row", &first_row));
     aggregator.row_count().rows = first_row;
-    TF_RETURN_IF_ERROR(aggregator.Add(components_, InputsFrom(context, 2)));
-    return aggregator.Flush();
+    return aggregator.Add(components_, InputsFrom(context, 2),
+                          /*may_hold=*/false);
   }
 
   ComponentAttributes components_;

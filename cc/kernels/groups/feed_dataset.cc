@@ -23,7 +23,7 @@ class FeedingGrouper : public Grouper {
   absl::Status Add(IteratorContext*, Tensors element) override {
     ++elements_;
     const std::lock_guard lock(resource_.mutex);
-    return resource_.aggregator.Add(components_, element);
+    return resource_.aggregator.Add(components_, std::move(element));
   }
 
   void EndInput() override {

@@ -25,10 +25,19 @@ size_t RoughBytes(const tf::Tensor& tensor) {
 }
 
 // A generator may lend a NumPy array, and fill it again for its next element.
-bool IsBorrowed(const tf::Tensor& tensor) {
-  const tf::TensorBuffer* buffer = tf::DMAHelper::buffer(&tensor);
-  return buffer != nullptr &&
-         !const_cast<tf::TensorBuffer*>(buffer)->root_buffer()->OwnsMemory();
+// So a tensor that may be held needs numbers of its own.
+void CopyIfBorrowed(tf::Tensor* tensor) {
+  tf::TensorBuffer* const buffer = tf::DMAHelper::buffer(tensor);
+  if (buffer == nullptr || buffer->root_buffer()->OwnsMemory() ||
+      !tf::DataTypeCanUseMemcpy(tensor->dtype()) ||
+      tensor->TotalBytes() >= kMaxHeldBytes) {
+    return;
+  }
+  tf::Tensor copy(tensor->dtype(), tensor->shape());
+  if (!copy.IsInitialized()) throw std::bad_alloc();
+  std::copy_n(static_cast<const char*>(tensor->data()), tensor->TotalBytes(),
+              static_cast<char*>(copy.data()));
+  *tensor = std::move(copy);
 }
 
 }  // namespace
@@ -45,27 +54,20 @@ absl::Status TensorAggregator::Initialize(const AggregatePlan& plan,
 }
 
 absl::Status TensorAggregator::Add(const ComponentAttributes& components,
-                                   const Tensors& element) {
+                                   Tensors element, bool may_hold) {
+  may_hold &= workers_.count > 1;
+  ComponentAttributes::ForEach(components, [&](auto, const Integers& places) {
+    for (const size_t place : places) {
+      if (may_hold && place < element.size()) CopyIfBorrowed(&element[place]);
+    }
+  });
   Batch batch;
   Tensors viewed;
-  absl::Status status =
-      components.ToBatch(core_->plan(), element, &batch, &viewed);
-  const uint64_t first_row = row_count_.rows;
-  if (!batch.empty()) row_count_.rows += batch[0].rows();
-  if (status.ok()) {
-    status = FromCore(CheckBatch(core_->plan(), batch, first_row));
-  }
-  if (!status.ok()) {
-    if (!row_count_.is_partial) return status;
-    return InvalidArgument(status.message(),
-                           " (rows count from the restored checkpoint)");
-  }
-
+  TF_RETURN_IF_ERROR(Check(components, element, &batch, &viewed));
   size_t bytes = 0;
   for (const tf::Tensor& tensor : viewed) bytes += RoughBytes(tensor);
-  const bool may_wait = workers_.count > 1 && bytes >= kMinBytesWorthHolding &&
-                        std::none_of(viewed.begin(), viewed.end(), IsBorrowed);
-  if (!may_wait && held_.empty()) {
+  may_hold &= bytes >= kMinBytesWorthHolding;
+  if (!may_hold && held_.empty()) {
     return FromCore(core_->Add({&batch, 1}, workers_));
   }
   held_tensors_.insert(held_tensors_.end(), viewed.begin(), viewed.end());
@@ -73,7 +75,20 @@ absl::Status TensorAggregator::Add(const ComponentAttributes& components,
   held_bytes_ += bytes;
   const bool has_room =
       held_bytes_ < kMaxHeldBytes && held_.size() < kMaxHeldElements;
-  return may_wait && has_room ? absl::OkStatus() : Flush();
+  return may_hold && has_room ? absl::OkStatus() : Flush();
+}
+
+absl::Status TensorAggregator::Check(const ComponentAttributes& components,
+                                     const Tensors& element, Batch* batch,
+                                     Tensors* viewed) {
+  const AggregatePlan& plan = core_->plan();
+  absl::Status status = components.ToBatch(plan, element, batch, viewed);
+  const uint64_t first_row = row_count_.rows;
+  if (!batch->empty()) row_count_.rows += batch->front().rows();
+  if (status.ok()) status = FromCore(CheckBatch(plan, *batch, first_row));
+  if (status.ok() || !row_count_.is_partial) return status;
+  return InvalidArgument(status.message(),
+                         " (rows count from the restored checkpoint)");
 }
 
 absl::Status TensorAggregator::Flush() {

@@ -22,8 +22,8 @@ class TensorAggregator {
 
   // A bad element fails at once and changes nothing but the count of rows. A
   // good one may be held until there are enough to share among the threads.
-  absl::Status Add(const ComponentAttributes& components,
-                   const Tensors& element);
+  absl::Status Add(const ComponentAttributes& components, Tensors element,
+                   bool may_hold = true);
 
   // Adds the elements that are held. Call it before any method below.
   absl::Status Flush();
@@ -38,6 +38,8 @@ class TensorAggregator {
                             tf::Tensor* out, size_t start = 0) const;
 
  private:
+  absl::Status Check(const ComponentAttributes& components,
+                     const Tensors& element, Batch* batch, Tensors* viewed);
   std::string DescribeKey(GroupId group) const;
 
   std::unique_ptr<Aggregator> core_;

@@ -115,8 +115,8 @@ TEST_CASE("Aggregator gives the quantiles of a sketch for groups of any size") {
 
 TEST_CASE("Aggregator gives the same bits on any number of threads") {
   for (const size_t keys : {3, 2000}) {
-    const Rows rows(50000, keys);
-    const auto expected = Of(rows, 0, 50000);
+    const Rows rows(80000, keys);
+    const auto expected = Of(rows, 0, 80000);
     for (const size_t threads : {2, 50}) {
       Threads pool;
       const Workers workers = {threads, std::ref(pool)};
@@ -124,7 +124,7 @@ TEST_CASE("Aggregator gives the same bits on any number of threads") {
       const Batch batches[] = {rows.Slice(100, 5000), rows.Slice(5100, 0),
                                rows.Slice(5100, 6900)};
       REQUIRE_OK(aggregator->Add({batches, 3}, workers));
-      REQUIRE_OK(rows.AddTo(*aggregator, 12000, 38000, workers));
+      REQUIRE_OK(rows.AddTo(*aggregator, 12000, 68000, workers));
       RequireSameResults(*aggregator, *expected);
     }
   }

@@ -190,8 +190,12 @@ def test_the_weights_of_a_triple_go_to_every_statistic_without_its_own():
 
 def test_pipelines_that_ask_for_autotuning_run():
     tuned = {"num_parallel_calls": tf.data.AUTOTUNE}
-    rows = tf.data.Dataset.range(3).interleave(lambda _: ROWS, **tuned).map(lambda row: row, **tuned)
-    assert_same(tfco.aggregate(rows.batch(2).prefetch(tf.data.AUTOTUNE), [], x=Sum("x")), {"x": [18]})
+    rows = (
+        tf.data.Dataset.range(3).interleave(lambda _: ROWS, **tuned).map(lambda row: row, **tuned)
+    )
+    assert_same(
+        tfco.aggregate(rows.batch(2).prefetch(tf.data.AUTOTUNE), [], x=Sum("x")), {"x": [18]}
+    )
 
 
 def test_rewrites_that_were_asked_for_still_work():
@@ -239,6 +243,7 @@ def test_chunks_whose_dtypes_change_give_what_the_whole_file_does():
         ([{"k": [1], "x": [[1, 2]]}, {"k": [1], "x": [[1]]}], ValueError, r"shape \[2\] in one"),
         ([{"k": [1], "y": [1]}], ValueError, "total needs the column 'x'"),
         ([{"k": [0.5], "x": [1]}], TypeError, "whole numbers"),
+        ([{"k": np.array([2**60], "M8[ns]"), "x": [1]}], TypeError, "whole microseconds"),
         ([{"k": [1], "x": ["a"]}], TypeError, "'x'"),
         ([{"k": [None], "x": [2**62]}] * 2, INVALID, "group k=missing.*overflows"),
     ],

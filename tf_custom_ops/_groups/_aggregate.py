@@ -61,10 +61,11 @@ def _aggregate_frame(
     batches = Groups(plan.keys, plan.results).batches(source, verbose)
     first_rows = {_FIRST_ROW: Min(_FIRST_ROW)} if plan.keys else {}
     groups = Groups(plan.keys, plan.results | first_rows)
+    row_dtype = tf.int32 if len(frame) < 2**31 else tf.int64
     for batch in batches:
         if plan.keys:
             end = batch.first_row + batch.keys[plan.keys[0]].values.shape[0]
-            batch.numbers[_FIRST_ROW] = tf.range(batch.first_row, end, dtype=tf.int64)
+            batch.numbers[_FIRST_ROW] = tf.range(batch.first_row, end, dtype=row_dtype)
         groups.add(batch)
     statistics = groups.results()[1]
     rows = statistics.pop(_FIRST_ROW, None)

@@ -3,9 +3,8 @@
 import datetime
 import enum
 import functools
-import itertools
 import math
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Hashable, Mapping
 from typing import Any
 
 import narwhals.stable.v2 as nw
@@ -54,7 +53,7 @@ class Column:
             return False
         if series.dtype.is_numeric() or series.dtype.is_temporal():
             return True
-        return _holds_numbers(series.drop_nulls().head(100).to_list()) is not False
+        return _holds_numbers(_first_cells(series)) is not False
 
     @property
     def spec(self) -> tf.TypeSpec:
@@ -114,7 +113,7 @@ class Column:
         if (
             series is not None
             and series.dtype in (nw.List, nw.Object)
-            and _is_sequence(next(_present(series.drop_nulls()), None))
+            and any(map(_is_sequence, _first_cells(series)))
         ):
             return read_ragged_keys(series.to_list(), self.label)
         return (read_ragged_keys if _is_ragged(data) else read_keys)(data, self.label)
@@ -212,21 +211,19 @@ def _is_ragged(data: Any) -> bool:
     return len(lengths) > 1 and None not in lengths
 
 
-def _present(cells: Any) -> Iterator[Any]:
-    """The cells that are no gaps. A series is converted only as far as it is read."""
-    if not isinstance(cells, nw.Series):
-        return (cell for cell in cells if not is_gap(cell))
-    parts = (cells[start : start + 64].to_list() for start in range(0, len(cells), 64))
-    return _present(itertools.chain.from_iterable(parts))
+def _first_cells(series: nw.Series[Any]) -> list[Any]:
+    """Some of the first that are no gaps. Most series need no pass for that."""
+    cells = [cell for cell in series.head(100).to_list() if not is_gap(cell)]
+    return cells or series.drop_nulls().head(100).to_list()
 
 
 def _first_value(data: Any) -> Any:
     """The first that is no gap, at any depth, or None."""
     if (series := as_series(data)) is not None:
-        data = series.drop_nulls()
+        data = _first_cells(series)
     elif not _is_sequence(data):
         return data
-    values = map(_first_value, _present(data))
+    values = (_first_value(cell) for cell in data if not is_gap(cell))
     return next((value for value in values if value is not None), None)
 
 

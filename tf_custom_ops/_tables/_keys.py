@@ -110,6 +110,10 @@ def _from_objects(cells: np.ndarray, label: str) -> KeyColumn:
 
 def _from_numbers(array: np.ndarray, label: str) -> KeyColumn:
     """Floats stand for integers, as in a column that has gaps or holds times."""
+    if array.dtype.kind in "mM" and np.datetime_data(array.dtype)[0] == "ns":
+        finer = array[(array.astype(np.int64) % 1000 != 0) & ~np.isnat(array)]
+        if finer.size:  # Floats would round it to another key.
+            raise TypeError(f"{label} is a key, so it must hold whole microseconds, got {finer[0]}")
     array = to_array(array, label)
     if array.dtype.kind != "f":
         return KeyColumn(array)

@@ -11,7 +11,7 @@ namespace tfco {
 namespace {
 
 // Past this many ranks, one sort is faster than a selection for each.
-constexpr size_t kMaxSelections = 2;
+constexpr size_t kMaxSelections = 3;
 
 // The value that sorting would put at `rank`. `scratch` has room for twice the
 // values. Each round keeps one side of a pivot, with no branch on a value.
@@ -43,6 +43,30 @@ Value Select(Span<const Value> values, size_t rank, Value* scratch) {
   Value* const rest = values.data() == below ? below : above;
   std::nth_element(rest, rest + rank, rest + values.size());
   return rest[rank];
+}
+
+// The same, after one pass that keeps only the values between two bounds. They
+// come from a sample, and nearly always have the answer between them (Floyd and
+// Rivest). `scratch` has room for three times the values.
+template <typename Value>
+Value SelectBySample(Span<const Value> values, size_t rank, Value* scratch) {
+  constexpr size_t kSample = 128, kMargin = 13;  // Over two standard errors.
+  if (values.size() < 8 * kSample) return Select(values, rank, scratch);
+  const size_t step = values.size() / kSample;
+  for (size_t i = 0; i < kSample; ++i) scratch[i] = values[i * step];
+  Sort<Value, double>({scratch, kSample}, nullptr);
+  const size_t place = rank * kSample / values.size();
+  const Value low = scratch[place - std::min(place, kMargin)];
+  const Value high = scratch[std::min(place + kMargin, kSample - 1)];
+  size_t below = 0, kept = 0;
+  for (const Value value : values) {
+    scratch[kept] = value;
+    below += value < low;
+    kept += (value >= low) & (value <= high);
+  }
+  if (rank < below || rank >= below + kept)
+    return Select(values, rank, scratch);
+  return Select<Value>({scratch, kept}, rank - below, scratch + kept);
 }
 
 template <typename Value>
@@ -81,12 +105,12 @@ class GroupQuantiles : public CellSketches<Value> {
                       Span<Value> out) const {
     const bool sorted = fractions_.size() > kMaxSelections;
     if (sorted) Sort<Value, double>(values, nullptr);
-    if (scratch.size() < 2 * values.size()) scratch.resize(2 * values.size());
+    if (scratch.size() < 3 * values.size()) scratch.resize(3 * values.size());
     for (size_t i = 0; i < out.size(); ++i) {
       const size_t rank =
           std::max(std::ceil(fractions_[i] * values.size()), 1.0) - 1;
-      out[i] =
-          sorted ? values[rank] : Select<Value>(values, rank, scratch.data());
+      out[i] = sorted ? values[rank]
+                      : SelectBySample<Value>(values, rank, scratch.data());
       if constexpr (!std::is_integral_v<Value>) {
         if (std::abs(out[i]) < std::numeric_limits<Value>::min()) out[i] = 0;
       }

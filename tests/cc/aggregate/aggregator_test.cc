@@ -90,8 +90,10 @@ TEST_CASE("Aggregator treats a weight as copies of its row") {
 
 TEST_CASE("Aggregator gives the quantiles of a sketch for groups of any size") {
   std::mt19937 random(6);
-  for (const std::vector<double>& parameters :
-       {std::vector{0.1, 0.5}, {0.1, 0, 1}, {0.01, 0.1, 0.3, 0.999}}) {
+  for (const std::vector<double>& parameters : {std::vector{0.1, 0.5},
+                                                {0.1, 0, 1},
+                                                {0.01, 0.0001, 0.3, 0.999},
+                                                {0.01, 0, 0.1, 0.5, 1}}) {
     const AggregatePlan plan = {
         {{"x", ColumnType::kFloat}}, {}, {{"quantiles", 0, {}, parameters}}};
     const Span<const double> fractions(&parameters[1], parameters.size() - 1);

@@ -84,31 +84,17 @@ def _bin_column(
     if values.dtype.is_floating or boundaries.dtype.is_floating:
         boundaries = tf.cast(boundaries, tf.float64)
         values = values if values.dtype.is_floating else tf.cast(values, tf.float64)
-    search = functools.partial(
-        _compiled_search if is_compiled_by_xla() else search_kernel, side=side, nan_bin=nan_bin
-    )
-    if boundaries.shape.rank == 2:
-        bins = search_by_column(values, boundaries, search, label or "values")
-    elif label is not None and boundaries.shape.rank in (0, 1):
-        bins = search(values[None], tf.reshape(boundaries, [1, -1]))[0]
-    else:
-        bins = search(values, boundaries)
-    return _tables.with_stored_values(column, bins)
-
-
-def search_by_column(
-    values: tf.Tensor, boundaries: tf.Tensor, search: Any, label: str
-) -> tf.Tensor:
-    num_columns = boundaries.shape[0]
-    if not values.shape.is_compatible_with(values.shape[:-1].concatenate([num_columns])):
+    if label is not None and boundaries.shape.rank in (0, 1):
+        boundaries = tf.reshape(boundaries, [1, -1])
+    elif boundaries.shape.rank == 2 and not values.shape[-1:].is_compatible_with(
+        boundaries.shape[:1]
+    ):
         raise ValueError(
-            f"boundaries has {num_columns} rows, one for each column, "
-            f"but {label} has shape {values.shape}"
+            f"boundaries has {boundaries.shape[0]} rows, one for each column, "
+            f"but {label or 'values'} has shape {values.shape}"
         )
-    rows = tf.reshape(values, [-1, tf.shape(values)[-1]])
-    bins = tf.reshape(tf.transpose(search(tf.transpose(rows), boundaries)), tf.shape(values))
-    bins.set_shape(values.shape)
-    return bins
+    search = _compiled_search if is_compiled_by_xla() else search_kernel
+    return _tables.with_stored_values(column, search(values, boundaries, side, nan_bin))
 
 
 def search_kernel(
@@ -125,7 +111,7 @@ def _compiled_search(
     """The same in stock ops. XLA cannot raise, so boundaries that it finds unsorted give bin -1."""
     if (known := tf.get_static_value(boundaries)) is not None:
         with tf.init_scope():
-            search_kernel(np.zeros([*known.shape[:-1], 0], known.dtype), known, side, None)
+            search_kernel(np.zeros([0, *known.shape[:-1]], known.dtype), known, side, None)
     is_number = boundaries == boundaries
     if boundaries.shape.rank == 1:
         is_number = tf.ones_like(is_number)
@@ -133,7 +119,9 @@ def _compiled_search(
     is_valid = tf.reduce_all(in_order) & tf.reduce_all(is_number == (boundaries == boundaries))
     width = tf.shape(boundaries)[-1]
     table = tf.concat([tf.reshape(boundaries, [-1]), tf.zeros([1], boundaries.dtype)], 0)
-    lengths = tf.reduce_sum(tf.cast(is_number, tf.int32), -1, keepdims=boundaries.shape.rank == 2)
+    lengths = tf.reduce_sum(tf.cast(is_number, tf.int32), axis=-1)
+    if lengths.shape == [1]:
+        lengths = lengths[0]
     starts = tf.reshape(tf.range(tf.size(lengths)) * width, tf.shape(lengths))
     wide = tf.cast(values, boundaries.dtype)
     max_length = 2**30 if boundaries.shape[-1] is None else boundaries.shape[-1]

@@ -17,6 +17,7 @@ class [[nodiscard]] Status {
   template <typename... Parts>
   [[gnu::cold, gnu::noinline]] static Status Invalid(const Parts&... parts) {
     std::ostringstream message;
+    message.exceptions(std::ios::badbit);  // Or it would swallow bad_alloc.
     message.precision(9);
     (message << ... << parts);
     return Status(message.str());

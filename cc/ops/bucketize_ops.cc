@@ -5,9 +5,9 @@
 namespace tfco {
 namespace {
 
-// `boundaries` is a vector, or a matrix with a row for each index of the first
-// axis of `values`. NaN at the end of such a row stands for no boundary.
-// `nan_bucket` is empty, for the last bucket, or one number.
+// `boundaries` is a vector, or a matrix with a row for each index of the last
+// axis of `values`, or one row for all. NaN at the end of such a row stands for
+// no boundary. `nan_bucket` is empty, for the last bucket, or one number.
 REGISTER_OP("Tfco>SearchBuckets")
     .Input("values: T")
     .Input("boundaries: Tboundaries")

@@ -18,6 +18,17 @@ REGISTER_OP("Tfco>JoinedRowsDataset")
     .Attr("output_shapes: list(shape) >= 1")
     .SetShapeFn(tensorflow::shape_inference::ScalarShape);
 
+// Strings that lie end to end, as Arrow keeps them. `bytes` begins at the first
+// of `offsets`, and each further offset ends a string.
+REGISTER_OP("Tfco>UnpackStrings")
+    .Input("bytes: uint8")
+    .Input("offsets: int64")
+    .Output("strings: string")
+    .SetShapeFn([](InferenceContext* c) {
+      c->set_output(0, c->Vector(c->UnknownDim()));
+      return absl::OkStatus();
+    });
+
 // The names that TFCO_MAX_ISA takes, and the index of the one in use.
 REGISTER_OP("Tfco>InstructionSets")
     .Output("names: string")

@@ -17,7 +17,7 @@ constexpr double kRoundingShare = 1e-10;
 struct Item {
   double known_weight;
   double gap_above;  // Of values that the summary dropped, at most.
-  double weight;     // The known weight and half of each gap.
+  double weight;     // Between the cuts on its sides.
   bool is_heavy = false;
   bool starts_bin = false;
 };
@@ -34,15 +34,21 @@ struct Run {
   size_t num_bins;
 };
 
+// A cut is taken to lie in the middle of its gap. What is unknown about a row's
+// own rank widens the gaps on both its sides, but is no weight.
 template <typename Value>
 std::vector<Item> ToItems(const Summary<Value, double>& rows) {
+  const auto beyond_rounding = [&](double weight) {
+    return weight > rows.back().max_rank * kRoundingShare ? weight : 0;
+  };
   std::vector<Item> items;
   double gap_below = 0;
   for (size_t i = 0; i < rows.size(); ++i) {
-    double gap = i + 1 < rows.size() ? Gap(rows[i], rows[i + 1]) : 0;
-    if (gap <= rows.back().max_rank * kRoundingShare) gap = 0;
+    const double gap = i + 1 < rows.size() ? Gap(rows[i], rows[i + 1]) : 0;
+    const double unknown = rows[i].MaxWeightBelow() - rows[i].min_rank;
+    const double dropped = beyond_rounding(gap_below / 2 + gap / 2 - unknown);
     items.push_back(
-        {rows[i].weight, gap, rows[i].weight + gap_below / 2 + gap / 2});
+        {rows[i].weight, beyond_rounding(gap), rows[i].weight + dropped});
     gap_below = gap;
   }
   return items;

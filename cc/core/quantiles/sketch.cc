@@ -7,6 +7,8 @@
 #include <numeric>
 #include <type_traits>
 
+#include "cc/core/quantiles/counting.h"
+
 namespace tfco {
 namespace {
 
@@ -76,11 +78,13 @@ void ReserveAtLeast(size_t size, size_t limit, Buffer<T>* buffer) {
   buffer->reserve(std::clamp(2 * buffer->capacity(), size, limit));
 }
 
-// Reorders both arguments.
+// May reorder both arguments.
 template <typename Value>
 Summary<Value, double> SummarizeChunk(Buffer<Value>& values,
                                       Buffer<double>& weights) {
   Summary<Value, double> summary;
+  if (weights.empty() && TrySummarizingByCounting<Value>(values, &summary))
+    return summary;
   Summarize<Value, double>(values, weights.empty() ? nullptr : weights.data(),
                            1, &summary);
   return summary;

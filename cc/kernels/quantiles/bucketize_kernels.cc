@@ -4,42 +4,31 @@
 #include <type_traits>
 #include <vector>
 
-#include "cc/core/bucketize/search.h"
+#include "cc/core/bucketize/columns.h"
 #include "cc/kernels/kernel.h"
 
 namespace tfco {
 namespace {
 
+// Each slice builds its own search tree, so it is long enough to repay that.
+size_t SliceLength(size_t num_boundaries) {
+  return std::max<size_t>(1 << 16, 32 * num_boundaries);
+}
+
 // A part of one feature, for one thread to search.
-template <typename T>
 struct Slice {
-  Span<const T> boundaries;
-  Span<const T> values;
+  Span<const float> boundaries;
+  Span<const float> values;
   int32_t* buckets;
 };
 
-// Each slice builds its own search tree, so it is long enough to repay that.
-template <typename T>
-void AppendSlices(const Slice<T>& feature, std::vector<Slice<T>>* slices) {
-  const size_t length =
-      std::max<size_t>(1 << 16, 32 * feature.boundaries.size());
+void AppendSlices(const Slice& feature, std::vector<Slice>* slices) {
+  const size_t length = SliceLength(feature.boundaries.size());
   for (size_t start = 0; start < feature.values.size(); start += length) {
     const size_t size = std::min(length, feature.values.size() - start);
     slices->push_back({feature.boundaries, feature.values.subspan(start, size),
                        feature.buckets + start});
   }
-}
-
-template <typename T, typename Search>
-absl::Status SearchSlices(tf::OpKernelContext* context,
-                          const std::vector<Slice<T>>& slices,
-                          const Search& search) {
-  int64_t nanoseconds = 0;
-  for (const Slice<T>& slice : slices) nanoseconds += slice.values.size();
-  return ParallelFor(context, slices.size(), nanoseconds, [&](int64_t i) {
-    search(slices[i]);
-    return absl::OkStatus();
-  });
 }
 
 absl::Status CheckBoundaryCount(const tf::Tensor& boundaries) {
@@ -73,7 +62,8 @@ class StockBucketizeKernel : public Kernel {
           "bucket_boundaries[0] must be a vector, got shape ",
           first.shape().DebugString());
     }
-    std::vector<Slice<float>> slices;
+    std::vector<Slice> slices;
+    int64_t nanoseconds = 0;
     for (int i = 0; i < num_features; ++i) {
       const tf::Tensor& values = context->input(i);
       const tf::Tensor& boundaries = context->input(num_features + i);
@@ -89,9 +79,12 @@ class StockBucketizeKernel : public Kernel {
       AppendSlices({Elements<float>(boundaries), Elements<float>(values),
                     buckets.data()},
                    &slices);
+      nanoseconds += buckets.size();
     }
-    return SearchSlices(context, slices, [](const Slice<float>& slice) {
-      SearchBucketsLikeStock(slice.boundaries, slice.values, slice.buckets);
+    return ParallelFor(context, slices.size(), nanoseconds, [&](int64_t i) {
+      SearchBucketsLikeStock(slices[i].boundaries, slices[i].values,
+                             slices[i].buckets);
+      return absl::OkStatus();
     });
   }
 };
@@ -126,10 +119,13 @@ class SearchBucketsKernel : public Kernel {
           given.shape().DebugString());
     }
     const int64_t num_lists = is_matrix ? given.dim_size(0) : 1;
-    if (is_matrix && (values.dims() == 0 || values.dim_size(0) != num_lists)) {
+    const int64_t last_axis =
+        values.dims() ? values.dim_size(values.dims() - 1) : 1;
+    if (num_lists != 1 && num_lists != last_axis) {
       return InvalidArgument(
-          "boundaries has ", num_lists, " rows, but values has ",
-          values.dims() ? values.dim_size(0) : 0, " columns");
+          "boundaries has ", num_lists,
+          " rows, one for each column, but values has shape ",
+          values.shape().DebugString());
     }
     TF_RETURN_IF_ERROR(CheckBoundaryCount(given));
     Span<int32_t> buckets;
@@ -138,32 +134,34 @@ class SearchBucketsKernel : public Kernel {
     if (buckets.empty() && given.NumElements() == 0) return absl::OkStatus();
 
     const size_t width = given.dim_size(given.dims() - 1);
-    const size_t length = buckets.size() / num_lists;
     std::deque<std::vector<T>> narrowed;
-    std::vector<Slice<T>> slices;
+    std::vector<Span<const T>> lists;
     for (int64_t i = 0; i < num_lists; ++i) {
-      Span<const Boundary> list =
-          Elements<Boundary>(given).subspan(i * width, width);
+      auto list = Elements<Boundary>(given).subspan(i * width, width);
       if (is_matrix) list = WithoutTrailingNan(list);
       const Status status = CheckAscending(list);
-      TF_RETURN_IF_ERROR(is_matrix ? FromCore(status, "for column ", i, ", ")
-                                   : FromCore(status));
-      Slice<T> column = {{},
-                         Elements<T>(values).subspan(i * length, length),
-                         buckets.data() + i * length};
+      TF_RETURN_IF_ERROR(num_lists > 1
+                             ? FromCore(status, "for column ", i, ", ")
+                             : FromCore(status));
       if constexpr (std::is_same_v<T, Boundary>) {
-        column.boundaries = list;
+        lists.push_back(list);
       } else {
-        column.boundaries =
-            narrowed.emplace_back(NarrowBoundaries(list, side_));
+        lists.push_back(narrowed.emplace_back(NarrowBoundaries(list, side_)));
       }
-      AppendSlices(column, &slices);
     }
     const int32_t nan_bucket = nan_bucket_.empty() ? width : nan_bucket_[0];
-    return SearchSlices(context, slices, [&](const Slice<T>& slice) {
-      SearchBuckets(slice.boundaries, side_, nan_bucket, slice.values,
-                    slice.buckets);
-    });
+    const size_t step =
+        std::max(SliceLength(width) / num_lists, 32 * width + 1) * num_lists;
+    const Span<const T> all = Elements<T>(values);
+    return ParallelFor(
+        context, (all.size() + step - 1) / step, all.size(), [&](int64_t i) {
+          const size_t start = i * step;
+          SearchBucketsByColumn<T>(
+              lists, side_, nan_bucket,
+              all.subspan(start, std::min(step, all.size() - start)),
+              &buckets[start]);
+          return absl::OkStatus();
+        });
   }
 
   Side side_;

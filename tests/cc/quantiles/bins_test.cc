@@ -7,6 +7,7 @@
 #include <random>
 
 #include "cc/core/quantiles/interpolation.h"
+#include "cc/core/quantiles/sketch.h"
 #include "tests/cc/testing.h"
 
 namespace tfco {
@@ -77,6 +78,20 @@ TEST_CASE("Bins follow the rule for random weights") {
       REQUIRE(std::includes(edges.begin(), edges.end(), needed.begin(),
                             needed.end()));
     }
+  }
+}
+
+TEST_CASE("Cuts of a thinned summary are within epsilon of their shares") {
+  constexpr int kSize = 60'000, kBins = 20;
+  std::vector<int64_t> values(kSize);
+  std::iota(values.begin(), values.end(), 0);
+  std::shuffle(values.begin(), values.end(), std::mt19937(2));
+  QuantileSketch<int64_t> sketch(0.02);
+  for (const int64_t value : values) sketch.Add(value, value);
+  const auto boundaries = BinBoundaries(sketch.FinalSummary(), kBins);
+  for (int bin = 1; bin < kBins; ++bin) {
+    const double below = std::pow(boundaries[bin - 1].for_floats / kSize, 2);
+    REQUIRE(std::abs(below - 1.0 * bin / kBins) <= 0.02);
   }
 }
 

@@ -2,13 +2,13 @@
 #include <cstring>
 #include <random>
 
+#include "cc/core/quantiles/counting.h"
 #include "cc/core/quantiles/sketch.h"
 #include "cc/core/quantiles/stock_stream.h"
 #include "tests/cc/testing.h"
 
 namespace tfco {
 namespace {
-
 
 bool SameBits(const StockSummary& a, const StockSummary& b) {
   return a.size() == b.size() &&
@@ -33,7 +33,8 @@ TEST_CASE("Stock block sizes") {
 TEST_CASE("Stock summary of a small batch") {
   const StockSummary expected = {
       {0, 1, 0, 1}, {3, 3, 3, 6}, {5, 1, 7, 8}, {7, 1, 9, 10}, {9, 1, 11, 12}};
-  REQUIRE(SameBits(Make({5, 1, 3, 3, 2, 8, 7, 3, 9, 4, 6, 0}, {1}, 0.5), expected));
+  REQUIRE(
+      SameBits(Make({5, 1, 3, 3, 2, 8, 7, 3, 9, 4, 6, 0}, {1}, 0.5), expected));
 }
 
 TEST_CASE("Stock summaries do not depend on the instruction set") {
@@ -70,7 +71,7 @@ TEST_CASE("Stock flush survives ranks that contradict each other") {
     const StockSummary summary = stream.FinalSummary();
     const std::vector<float> boundaries = StockBoundaries(summary, 4);
     REQUIRE(boundaries.size() <= 4);
-REQUIRE(boundaries.back() == summary.back().value);
+    REQUIRE(boundaries.back() == summary.back().value);
     REQUIRE(StockQuantiles(summary, 4).size() == 4);
   }
 }
@@ -120,6 +121,35 @@ TEST_CASE("Sketch keeps its bound through merges") {
   ExpectTheBound<int64_t>();
 }
 
+template <typename Value>
+void RequireCountingLikeSorting() {
+  std::mt19937 rng(4);
+  std::vector<Value> values(1000);
+  for (Value& value : values) value = static_cast<int>(rng() % 400) - 100;
+  values[0] = 0, values[1] = -500, values[2] = 500;
+  Summary<Value, double> counted, sorted;
+  for (const Value odd : {Value(501), Value(-1e18), Value(1e18),
+                          Value(sizeof(Value) == 4 ? 0.5 : -501)}) {
+    values[3] = odd;
+    REQUIRE_FALSE(TrySummarizingByCounting<Value>(values, &counted));
+  }
+  values[3] = 7;
+  REQUIRE(TrySummarizingByCounting<Value>(values, &counted));
+  Summarize<Value, double>(values, nullptr, 1, &sorted);
+  const auto same = [](const auto& a, const auto& b) {
+    return a.value == b.value && a.weight == b.weight &&
+           a.min_rank == b.min_rank && a.max_rank == b.max_rank;
+  };
+  REQUIRE(std::equal(counted.begin(), counted.end(), sorted.begin(),
+                     sorted.end(), same));
+}
+
+TEST_CASE("Counting whole numbers gives the summary of sorting them") {
+  RequireCountingLikeSorting<float>();
+  RequireCountingLikeSorting<double>();
+  RequireCountingLikeSorting<int64_t>();
+}
+
 TEST_CASE("Sketch refuses every truncation") {
   const std::string bytes = Bytes(MergedSketch<double>(1030, 0.5));
   QuantileSketch<double> sketch(0.5);
@@ -128,7 +158,7 @@ TEST_CASE("Sketch refuses every truncation") {
   }
   REQUIRE(sketch.total_weight() == 0);
   REQUIRE_OK(Read(bytes, &sketch));
-REQUIRE(Bytes(sketch) == bytes);
+  REQUIRE(Bytes(sketch) == bytes);
 }
 
 TEST_CASE("Sketch refuses state that breaks its bounds") {

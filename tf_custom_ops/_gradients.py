@@ -10,6 +10,6 @@ for _wrapper in dir(_library.ops):
     if _wrapper.startswith("Tfco_"):
         _name = _wrapper.removeprefix("Tfco_")
         tf.no_gradient(f"Tfco>{_name}")
-        if "BoostedTrees" in _name:
+        if "BoostedTrees" in _name or _name == "BucketizeWithInputBoundaries":
             with contextlib.suppress(KeyError):  # It is declared already.
                 tf.no_gradient(_name)

@@ -1,5 +1,8 @@
 """Quantile summaries of columns or of groups, and what can be learned from them."""
 
+from __future__ import annotations
+
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +16,11 @@ class Lists(NamedTuple):
 
     values: np.ndarray
     splits: np.ndarray
+
+    @classmethod
+    def concatenate(cls, parts: Sequence[Lists]) -> Lists:
+        lengths = np.concatenate([[0], *(np.diff(part.splits) for part in parts)])
+        return cls(np.concatenate([part.values for part in parts]), np.cumsum(lengths))
 
     def padded(self, width: int, filler: float | np.generic) -> np.ndarray:
         matrix = np.full([len(self.splits) - 1, width], filler, self.values.dtype)

@@ -1,20 +1,23 @@
 """Every transform in one pipeline, on two worker processes."""
 
 import json
+import pickle
 
 import numpy as np
 import pandas as pd
 import pytest
 from support import rank_error, run_python
+from support.layers import adapted, assert_same
 
 PIPELINE = """
-import json, os, pathlib, sys
+import json, os, pathlib, pickle, sys
 import apache_beam as beam
 import numpy as np
 import pandas as pd
 from apache_beam.runners.portability.fn_api_runner import FnApiRunner
-from tf_custom_ops.beam import Aggregate, QuantilesGlobally, QuantilesPerKey
+from tf_custom_ops.beam import Adapt, Aggregate, QuantilesGlobally, QuantilesPerKey
 from tf_custom_ops.data import Count, CountDistinct, List, Mean, Quantiles, Sum, Variance
+from tf_custom_ops.layers import GroupStatistics, QuantileDiscretization, RobustScaling
 
 folder = pathlib.Path(sys.argv[1])
 
@@ -37,10 +40,17 @@ with beam.Pipeline(FnApiRunner(), options) as pipeline:
         | QuantilesPerKey([0.25], weighted=True, dtype="int64")
         | beam.MapTuple(lambda key, result: write(result, key))
     )
+    files = pipeline | "files" >> beam.Create(list(map(str, folder.glob("*.csv"))))
+    tables = files | beam.Map(lambda path: pd.read_csv(path))
+    layers = [
+        QuantileDiscretization(8, epsilon=0.001, columns="dep_delay"),
+        RobustScaling(columns="dep_delay", by="carrier"),
+        GroupStatistics("tailnum", {"delay": Mean("dep_delay")}, smoothing=5),
+    ]
+    adapted = tables | Adapt(layers, sample_weight="distance")
+    adapted | beam.Map(lambda found: write(pickle.dumps([found, layers]).hex(), "layers"))
     (
-        pipeline
-        | "files" >> beam.Create(list(map(str, folder.glob("*.csv"))))
-        | beam.Map(lambda path: pd.read_csv(path))
+        tables
         | Aggregate(
             "carrier",
             size=Count(),
@@ -100,3 +110,10 @@ def test_aggregate_agrees_with_pandas(written, sample):
     pd.testing.assert_frame_equal(ours.drop(columns="median"), expected, rtol=1e-11)
     for carrier, delays in sample.dropna(subset="dep_delay").groupby("carrier").dep_delay:
         assert rank_error(delays.to_numpy(), [0.5], ours["median"][carrier]) <= 0.01
+
+
+def test_adapt_agrees_with_a_local_one(written, sample):
+    [pickled] = written("layers")
+    for found, given in zip(*pickle.loads(bytes.fromhex(pickled)), strict=True):
+        assert not given.built
+        assert_same(found(sample), adapted(given, sample, "distance")(sample))

@@ -133,6 +133,18 @@ def test_keys(hold, cells, expected):
     assert keys(hold({"k": cells})) == expected
 
 
+def test_arrow_strings_in_chunks_and_slices():
+    hidden = pa.Array.from_buffers(
+        pa.string(), 2, [pa.py_buffer(b"\x02"), *pa.array(["x", "y"]).buffers()[1:]]
+    )
+    column = pa.chunked_array([pa.array(["cut", "a" * 99])[1:], hidden])
+    [batch] = _tables.Table({"k": column}).batches(keys=["k"])
+    assert batch.keys["k"].values.numpy().tolist() == [b"a" * 99, b"", b"y"]
+    long = pa.array(np.arange(2**18 + 9).astype(str))[3:]
+    assert list(map(int, keys({"k": long}))) == list(range(3, 2**18 + 9))
+    assert keys({"k": long[:0]}) == []
+
+
 def test_categoricals_are_keys_by_their_text():
     frame = pd.DataFrame({"k": pd.Categorical(["b", None, "a"], ["unused", "b", "a"])})
     for data in (frame, pl.from_pandas(frame), pa.table(frame)):

@@ -5,14 +5,14 @@ import enum
 import functools
 import math
 from collections.abc import Hashable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import narwhals.stable.v2 as nw
 import numpy as np
 import tensorflow as tf
 
 from tf_custom_ops._tables import _numbers
-from tf_custom_ops._tables._frames import as_frame, as_series, is_gap
+from tf_custom_ops._tables._frames import as_frame, as_series, is_gap, is_numpy_backed
 from tf_custom_ops._tables._keys import KeyColumn, Keys, read_keys, read_ragged_keys
 
 Name = Hashable
@@ -29,6 +29,13 @@ class _Path(tuple[Name, ...]):
     """The name of a column in a dict of dicts."""
 
 
+class _InFrame(NamedTuple):
+    """A column that is not taken out of its frame until it is used, since that takes time."""
+
+    frame: nw.DataFrame[Any]
+    name: str
+
+
 class Column:
     """Converts its data on demand and by rows, so that what is not used costs nothing.
 
@@ -37,8 +44,13 @@ class Column:
 
     def __init__(self, data: Any, label: str, *, in_table: bool = True) -> None:
         self.label = label
-        self._data = data
+        self._given = data
         self._in_table = in_table
+
+    @functools.cached_property
+    def _data(self) -> Any:
+        given = self._given
+        return given.frame.get_column(given.name) if isinstance(given, _InFrame) else given
 
     @functools.cached_property
     def holds_numbers(self) -> bool:
@@ -130,7 +142,9 @@ class Column:
             return data
         if tf.is_tensor(data) or _numbers.holds_symbolic_tensors(data):
             return tf.convert_to_tensor(data)
-        if (series := as_series(data)) is not None:
+        if (series := as_series(data)) is not None and is_numpy_backed(series):
+            data = np.asarray(series.to_native())
+        elif series is not None:
             if series.dtype.is_numeric() or series.dtype in (nw.Boolean, nw.Datetime, nw.Duration):
                 return series
             data = series.to_list() if series.dtype == nw.List else series.to_numpy()
@@ -157,7 +171,7 @@ def read_columns(data: Any, label: str) -> dict[Name, Column]:
 
 def split_columns(data: Any, label: str) -> dict[Name, Any]:
     if (frame := as_frame(data, label)) is not None:
-        return {name: frame.get_column(name) for name in frame.columns}
+        return {name: _InFrame(frame, name) for name in frame.columns}
     if _is_structured(data):
         return {name: data[name] for name in data.dtype.names}
     if not isinstance(data, Mapping):

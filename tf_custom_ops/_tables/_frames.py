@@ -4,6 +4,8 @@ from collections import Counter
 from typing import Any
 
 import narwhals.stable.v2 as nw
+import numpy as np
+import tensorflow as tf
 from narwhals.dependencies import get_pandas, get_pyarrow
 
 
@@ -29,6 +31,8 @@ def as_frame(data: Any, label: str) -> nw.DataFrame[Any] | None:
 def as_series(data: Any) -> nw.Series[Any] | None:
     if isinstance(data, nw.Series):
         return data
+    if isinstance(data, np.ndarray | list | tf.Tensor):  # Asking narwhals takes longer.
+        return None
     if _is_arrow(data, "Array"):
         data = get_pyarrow().chunked_array([data])
     elif (pandas := get_pandas()) and (
@@ -36,6 +40,15 @@ def as_series(data: Any) -> nw.Series[Any] | None:
     ):
         data = pandas.Series(data)
     return nw.from_native(data, series_only=True) if nw.dependencies.is_into_series(data) else None
+
+
+def is_arrow_backed(series: nw.Series[Any]) -> bool:
+    storage = getattr(getattr(series.to_native(), "dtype", None), "storage", "")
+    return series.implementation.is_pyarrow() or storage.startswith("pyarrow")
+
+
+def is_numpy_backed(series: nw.Series[Any]) -> bool:
+    return isinstance(getattr(series.to_native(), "dtype", None), np.dtype)
 
 
 def is_gap(cell: Any) -> bool:

@@ -6,7 +6,8 @@ import narwhals.stable.v2 as nw
 import numpy as np
 import tensorflow as tf
 
-from tf_custom_ops._tables._frames import as_series, is_gap
+from tf_custom_ops._library import ops
+from tf_custom_ops._tables._frames import as_series, is_arrow_backed, is_gap
 from tf_custom_ops._tables._numbers import holds_symbolic_tensors, to_array
 
 
@@ -31,12 +32,39 @@ class KeyColumn(NamedTuple):
         )
 
 
+class _ArrowStrings:
+    """Slices of an Arrow array become tensors without a Python string for any value."""
+
+    def __init__(self, array: Any) -> None:
+        self._array = array.cast("large_string")
+        self.shape = (len(array),)
+
+    def __getitem__(self, rows: slice) -> tf.Tensor:
+        part = self._array[rows]
+        if not len(part):
+            return tf.constant([], tf.string)
+        offsets, text = _buffers(part)
+        if part.null_count and np.diff(offsets)[np.asarray(part.is_null())].any():
+            offsets, text = _buffers(part.fill_null(""))  # Arrow lets a null hide any bytes.
+        return ops.tfco_unpack_strings(text, offsets)
+
+
+def _buffers(strings: Any) -> tuple[np.ndarray, np.ndarray]:
+    strings = strings.combine_chunks() if hasattr(strings, "chunks") else strings
+    _, offsets, text = strings.buffers()
+    offsets = np.frombuffer(offsets, np.int64, len(strings) + 1, 8 * strings.offset)
+    return offsets, np.frombuffer(text or b"", np.uint8)[offsets[0] : offsets[-1]]
+
+
 def read_keys(data: Any, label: str) -> KeyColumn:
     if isinstance(data, tf.RaggedTensor | tf.SparseTensor):
         return KeyColumn(data)
     if tf.is_tensor(data) or holds_symbolic_tensors(data):
         return _from_tensor(tf.convert_to_tensor(data), label)
     if (series := as_series(data)) is not None:
+        if series.dtype == nw.String and is_arrow_backed(series):
+            missing = series.is_null().to_numpy() if series.null_count() else None
+            return KeyColumn(_ArrowStrings(series.to_arrow()), missing)
         if series.dtype in (nw.String, nw.Categorical, nw.Enum):
             return _encoded(series)
         if (series.dtype.is_integer() or series.dtype == nw.Boolean) and series.null_count():
@@ -66,8 +94,8 @@ def read_ragged_keys(rows: Any, label: str) -> KeyColumn:
 
 
 def _take(part: Any, rows: slice | None) -> Any:
-    if part is not None and rows is not None:
-        part = part[rows]
+    if isinstance(part, _ArrowStrings) or (part is not None and rows is not None):
+        part = part[rows or slice(None)]
     is_ready = part is None or isinstance(part, tf.RaggedTensor | tf.SparseTensor)
     return part if is_ready else tf.convert_to_tensor(part)
 

@@ -90,6 +90,7 @@ class Table:
             )
 
         self._weights_part = self._find_weights_part(first, weighted, pairs)
+        self._first = first
         self.columns = read_columns(self._features(first), label)
         if isinstance(weights, str):
             self.require([weights], "weights")
@@ -201,7 +202,8 @@ class Table:
             isinstance(element, tuple) and len(element) > (self._weights_part or 0)
         ):
             raise TypeError(f"{self.label} began with a tuple, but goes on with {element!r:.80}")
-        columns = read_columns(self._features(element), self.label)
+        is_first = element is self._first and self.has_fixed_dtypes
+        columns = self.columns if is_first else read_columns(self._features(element), self.label)
         if isinstance(self._weights, str):
             require(columns, [self._weights], "weights")
             return columns, columns[self._weights]

@@ -1,5 +1,6 @@
 """Transforms for Apache Beam. They need the `beam` extra, and this package on every worker."""
 
+from tf_custom_ops.beam._adapt import Adapt
 from tf_custom_ops.beam._aggregate import Aggregate
 
 # Pickles of pipelines and of their accumulators name these classes by this path.
@@ -10,4 +11,4 @@ from tf_custom_ops.beam._quantiles import (
     _Accumulator,  # noqa: F401
 )
 
-__all__ = ["Aggregate", "QuantilesCombineFn", "QuantilesGlobally", "QuantilesPerKey"]
+__all__ = ["Adapt", "Aggregate", "QuantilesCombineFn", "QuantilesGlobally", "QuantilesPerKey"]

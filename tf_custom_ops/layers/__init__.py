@@ -1,11 +1,18 @@
 """Keras 3 layers that learn statistics with our kernels and apply them with stock ops."""
 
-from tf_custom_ops.layers._base import adapt
+from tf_custom_ops.layers._adapting import adapt
 from tf_custom_ops.layers._discretization import QuantileDiscretization
+from tf_custom_ops.layers._group_statistics import GroupStatistics
 from tf_custom_ops.layers._normalization import QuantileNormalization
 from tf_custom_ops.layers._robust_scaling import RobustScaling
 
-__all__ = ["QuantileDiscretization", "QuantileNormalization", "RobustScaling", "adapt"]
+__all__ = [
+    "GroupStatistics",
+    "QuantileDiscretization",
+    "QuantileNormalization",
+    "RobustScaling",
+    "adapt",
+]
 
 for _name in __all__:
     globals()[_name].__module__ = __name__  # Saved models name a class by its public path.

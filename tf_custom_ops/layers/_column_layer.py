@@ -3,30 +3,35 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import keras
+import numpy as np
 import tensorflow as tf
 
 from tf_custom_ops import _arguments, _tables
 from tf_custom_ops._summaries import Lists, Summaries
 from tf_custom_ops._tables import WHOLE, Name
-from tf_custom_ops.layers._base import AdaptableLayer, check_names
-from tf_custom_ops.layers._layout import Layout, Shape
+from tf_custom_ops.layers._base import AdaptableLayer
+from tf_custom_ops.layers._layout import Layout, Shape, check_names
 from tf_custom_ops.layers._quantile_learner import QuantileLearner
-from tf_custom_ops.layers._stores import Arrays
+from tf_custom_ops.layers._stores import Arrays, ListsByKey, WeightStore
 
 
 class ColumnLayer(AdaptableLayer):
     """Maps a tensor to a tensor, a dict to a dict, and a frame to a matrix or a dict."""
 
+    # The tables of lists, each with what fills it before anything is learned.
+    _BLANKS: ClassVar[Mapping[str, np.generic]]
+
     def __init__(
         self, max_length: int, epsilon: float, columns: Any, by: Any, **kwargs: Any
     ) -> None:
-        super().__init__(max_length, by, **kwargs)
+        super().__init__(by, **kwargs)
         self.epsilon = _arguments.check_epsilon(epsilon)
         self.columns = None if columns is None else check_names(columns, "columns")
-        self._input_names: tuple[Name, ...] | None = None
+        self._max_length = max_length
+        self._first_lists: Any = None
 
     def build(self, input_shape: Any) -> None:
         if self._layout is None and not isinstance(input_shape, Mapping):
@@ -39,7 +44,7 @@ class ColumnLayer(AdaptableLayer):
     def compute_output_shape(self, input_shape: Any) -> Any:
         if not isinstance(input_shape, Mapping):
             if self._layout is not None:
-                self._check_shape(tuple(input_shape), self._layout.matrix_width, "inputs")
+                self._check_shape(tuple(input_shape), self._layout.width_of(None), "inputs")
             return self._output_shape(tuple(input_shape), in_table=False)
         shapes = {}
         for name, width in self._select(input_shape).items():
@@ -95,10 +100,12 @@ class ColumnLayer(AdaptableLayer):
             raise ValueError(
                 f"{self.name} was made with columns={list(self.columns)}, got {list(columns)}"
             )
-        wanted = columns or self.columns or (self._input_names if table.names else None)
+        wanted = columns or self.columns
+        if wanted is None and self._layout and self._layout_is_from_inputs and table.names:
+            wanted = list(self._layout.widths)  # Not a label, say, that the model will never get.
         table.require(self.by or (), "by")
         names = table.pick_numbers(wanted, self.by or ())
-        return QuantileLearner(table, names, self.by, self._sketch_epsilon)
+        return QuantileLearner(table, names, self.by or (), self._sketch_epsilon)
 
     def _conclude(self, learner: QuantileLearner) -> tuple[Layout, Arrays]:
         layout, arrays = learner.conclude(self._learn_lists, self._BLANKS, self._max_length)
@@ -106,6 +113,51 @@ class ColumnLayer(AdaptableLayer):
             self._check_fits(layout)
             return self._layout, arrays  # One column stays as strict about shapes as it was built.
         return layout, arrays
+
+    # The state.
+
+    def _check_fits(self, layout: Layout) -> None:
+        if self._layout and self.by is None and layout.num_lists != self._layout.num_lists:
+            raise ValueError(
+                f"{self.name} was built for {self._layout.num_lists} columns, "
+                f"but data has {layout.num_lists}"
+            )
+
+    def _set_layout(self, layout: Layout) -> None:
+        # In a variable, so that a traced function survives an adapt with columns in another order.
+        first_lists = list(layout.first_lists.values())
+        with tf.init_scope():
+            if len(first_lists) > 1 and np.size(self._first_lists) == len(first_lists):
+                self._first_lists.assign(first_lists)
+            elif len(first_lists) > 1:
+                self._first_lists = tf.Variable(first_lists, trainable=False, name="first_lists")
+        super()._set_layout(layout)
+
+    def _first_list(self, name: Name | None) -> tf.Tensor:
+        assert self._layout is not None
+        names = list(self._layout.first_lists)
+        if name is None or len(names) == 1:
+            return tf.constant(0)
+        return tf.gather(tf.convert_to_tensor(self._first_lists), names.index(name))
+
+    def _new_store(self, layout: Layout) -> WeightStore | ListsByKey:
+        if self.by is not None:
+            dtypes = {name: blank.dtype for name, blank in self._BLANKS.items()}
+            return ListsByKey(dtypes, self._max_length)
+        if (size := layout.num_lists * self._max_length) > 2**28:
+            raise ValueError(f"{self.name} would hold {size} numbers, but the limit is {2**28}")
+        weights = {}
+        for name, blank in self._BLANKS.items():
+            weights[name] = self.add_weight(
+                name=name,
+                shape=(layout.num_lists, self._max_length),
+                dtype=blank.dtype.name,
+                initializer=lambda shape, dtype, blank=blank: np.full(shape, blank),
+                trainable=False,
+                autocast=False,
+            )
+            setattr(self, f"_{name}", weights[name])  # A tf.train.Checkpoint goes by this name.
+        return WeightStore(weights, next(iter(self._BLANKS.values())))
 
     # Applying.
 
@@ -122,7 +174,6 @@ class ColumnLayer(AdaptableLayer):
         names = _tables.pick_numbers(
             columns, None if WHOLE in columns else self.columns, self.by or ()
         )
-        self._input_names = tuple(names) if is_dict else None
         return Layout.of_shapes({name: _tables.dense_shape(columns[name].spec) for name in names})
 
     def _apply(self, inputs: Any) -> Any:
@@ -132,7 +183,7 @@ class ColumnLayer(AdaptableLayer):
         if not _tables.is_table(inputs) or (gives_matrix and not self._layout.has_names):
             self._refuse_without_keys()
             inputs = _tables.as_numbers(inputs, "inputs") if is_frame else inputs
-            mapped = self._map_column(inputs, 0, self._layout.matrix_width, None, "inputs")
+            mapped = self._map_stored(inputs, None, None, "inputs")
             return self._encode(mapped, in_table=False)
 
         columns = _tables.read_columns(inputs, "inputs")
@@ -141,10 +192,10 @@ class ColumnLayer(AdaptableLayer):
             _tables.require(columns, self.by, self.name)
             groups = self._store.keys.groups([columns[name].keys() for name in self.by])
         mapped = {}
-        for name, width in self._select(columns).items():
-            first = self._first_list(name) if self._layout.has_names else 0
-            mapped[name] = self._map_column(
-                columns[name].numbers(), first, width, groups, columns[name].label
+        for name in self._select(columns):
+            known_as = name if self._layout.has_names else None
+            mapped[name] = self._map_stored(
+                columns[name].numbers(), known_as, groups, columns[name].label
             )
         if not gives_matrix:
             return {name: self._encode(part, in_table=True) for name, part in mapped.items()}
@@ -171,21 +222,29 @@ class ColumnLayer(AdaptableLayer):
         _tables.require(columns, self.columns, self.name)
         return dict.fromkeys(self.columns)
 
-    def _map_column(
-        self, column: Any, first_list: Any, width: int | None, groups: tf.Tensor | None, label: str
+    def _map_stored(
+        self, column: Any, name: Name | None, groups: tf.Tensor | None, label: str
     ) -> Any:
+        """Maps a dense, ragged or sparse column. A `name` of None means all columns at once."""
+        assert self._layout is not None
         values, rows = _tables.stored_values(column)
         values = _tables.as_numbers(values, label)
         if values.shape.rank is not None:
-            self._check_shape(tuple(values.shape), width, label)
-        lists = tf.convert_to_tensor(first_list, tf.int32)
-        if width not in (None, 1):
-            if not values.shape.is_fully_defined():
-                values = tf.ensure_shape(values, values.shape[:-1].concatenate([width]))
-            lists += tf.range(width)
+            self._check_shape(tuple(values.shape), self._layout.width_of(name), label)
         if groups is not None:
             groups = _beside_values(groups, values, rows, label)
-        return _tables.with_stored_values(column, self._map(values, lists, groups))
+        return _tables.with_stored_values(column, self._map_column(values, name, groups))
+
+    def _map_column(
+        self, values: tf.Tensor, name: Name | None, groups: tf.Tensor | None
+    ) -> tf.Tensor:
+        assert self._layout is not None
+        lists, width = self._first_list(name), self._layout.width_of(name)
+        if width not in (None, 1):
+            if values.shape.rank is None or values.shape[-1] is None:
+                values = tf.ensure_shape(values, values.shape[:-1].concatenate([width]))
+            lists += tf.range(width)
+        return self._map(values, lists, groups)
 
     def _check_shape(self, shape: Shape, width: int | None, label: str) -> None:
         if width is None or (width == 1 and len(shape) < 2):

@@ -1,6 +1,5 @@
 """`QuantileDiscretization`."""
 
-import functools
 from typing import Any, ClassVar
 
 import keras
@@ -108,19 +107,32 @@ class QuantileDiscretization(ColumnLayer):
     def _report_nothing_learned(self) -> None:
         warn(f"{self.name} puts every value in bin 0 until adapt is called")
 
+    def _map_column(
+        self, values: tf.Tensor, name: _tables.Name | None, groups: tf.Tensor | None
+    ) -> tf.Tensor:
+        """Eagerly nothing is being exported, so our own kernel may search."""
+        if groups is not None or not tf.executing_eagerly():
+            return super()._map_column(values, name, groups)
+        assert self._layout is not None
+        first_list = 0 if name is None else self._layout.first_lists[name]
+        width = self._layout.width_of(name) or 1
+
+        def rows_of(name: str) -> tf.Tensor:
+            matrix = self._store.matrix(name)
+            if width == matrix.shape[0]:
+                return matrix
+            return tf.raw_ops.Slice(input=matrix, begin=[first_list, 0], size=[width, -1])
+
+        floats = rows_of("float_boundaries")
+        if values.dtype.is_floating:
+            return _bucketize.search_kernel(values, floats, "right", self.num_bins)
+        bins = _bucketize.search_kernel(values, rows_of("integer_boundaries"), "right", None)
+        lengths = np.sum(~np.isnan(floats), axis=1, dtype=np.int32)
+        return tf.minimum(bins, lengths.squeeze())  # The largest integer passes the filler too.
+
     def _map(self, values: tf.Tensor, lists: tf.Tensor, groups: tf.Tensor | None) -> tf.Tensor:
         is_float = values.dtype.is_floating
         name = "float_boundaries" if is_float else "integer_boundaries"
-        if is_float and groups is None and tf.executing_eagerly():
-            # Nothing is being exported, so our own kernel may do it.
-            search = functools.partial(
-                _bucketize.search_kernel, side="right", nan_bin=self.num_bins
-            )
-            boundaries = tf.gather(self._store.matrix(name), tf.reshape(lists, [-1]))
-            if lists.shape.rank == 0:
-                return search(values[None], boundaries)[0]
-            return _bucketize.search_by_column(values, boundaries, search, "inputs")
-
         lookup = self._store.look_up(lists, groups)
         table = lookup.table(name)
         if values.dtype == tf.float32 and groups is None:

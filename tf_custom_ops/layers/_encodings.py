@@ -50,9 +50,9 @@ def encoded_shape(shape: Shape, mode: str, depth: int, in_table: bool) -> Shape:
 
 def _count(bins: tf.Tensor, rows: tf.Tensor, num_rows: tf.Tensor, depth: int) -> tf.Tensor:
     """Adds each value to its cell, so that nothing has the size rows x columns x bins."""
-    cells = tf.stack([tf.reshape(rows + tf.zeros_like(bins), [-1]), tf.reshape(bins, [-1])], axis=1)
-    ones = tf.ones(tf.shape(cells)[:1])
-    return tf.tensor_scatter_nd_add(tf.zeros([num_rows, depth]), cells, ones)
+    cells = tf.reshape(rows * depth + bins, [-1])
+    counts = tf.math.unsorted_segment_sum(tf.ones_like(cells, tf.float32), cells, num_rows * depth)
+    return tf.reshape(counts, [num_rows, depth])
 
 
 def _is_one_column(shape: Any) -> bool:

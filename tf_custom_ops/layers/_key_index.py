@@ -1,11 +1,12 @@
 """Finds the group of a key, with stock ops and no lookup table."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import tensorflow as tf
 
-from tf_custom_ops._tables import Keys
+from tf_custom_ops._groups._results import KeyResult
+from tf_custom_ops._tables import Batch, Keys, Name
 
 
 class KeyIndex(tf.Module):
@@ -25,8 +26,11 @@ class KeyIndex(tf.Module):
             for name in ("hashes", "groups")
         )
 
+    def __len__(self) -> int:
+        return int(tf.size(self._texts)) - 1
+
     def read(self) -> dict[str, np.ndarray]:
-        return to_arrays(self._texts[1:])
+        return _to_arrays(self._texts[1:])
 
     def assign(self, arrays: dict[str, np.ndarray]) -> None:
         lengths = arrays["key_lengths"].astype(np.int64)
@@ -45,7 +49,7 @@ class KeyIndex(tf.Module):
 
     def groups(self, parts: Sequence[Keys]) -> tf.Tensor:
         """Returns the int64 group of each row, as a vector."""
-        texts = to_text([tf.reshape(part.values, [-1]) for part in parts])
+        texts = _to_text([tf.reshape(part.values, [-1]) for part in parts])
         hashes, groups, known = map(tf.convert_to_tensor, (self._hashes, self._groups, self._texts))
         places = tf.searchsorted(hashes, _hash(texts))
         groups = tf.gather(groups, tf.minimum(places, tf.size(groups) - 1))
@@ -56,7 +60,27 @@ class KeyIndex(tf.Module):
         return tf.where(is_known, groups, tf.zeros_like(groups))
 
 
-def to_text(parts: Sequence[tf.Tensor]) -> tf.Tensor:
+def by_row(batch: Batch, names: Sequence[Name]) -> dict[Name, Keys]:
+    """Returns keys as `Groups` takes them: by names that are text, and not of the shape [n, 1]."""
+
+    def flat(part: tf.Tensor | None) -> tf.Tensor | None:
+        return (
+            tf.squeeze(part, 1) if isinstance(part, tf.Tensor) and part.shape[1:] == [1] else part
+        )
+
+    return {str(name): Keys(*map(flat, batch.keys[name])) for name in names}
+
+
+def from_results(keys: Mapping[str, KeyResult]) -> tuple[dict[str, np.ndarray], np.ndarray]:
+    """Returns what `KeyIndex.assign` takes, and which of the groups are in it."""
+    has_key = ~np.any([part.missing for part in keys.values()], axis=0)
+    if not has_key.any():
+        raise ValueError(f"data holds no values to adapt to: no row has the key {list(keys)}")
+    parts = [tf.convert_to_tensor(part.values[has_key]) for part in keys.values()]
+    return _to_arrays(_to_text(parts)), has_key
+
+
+def _to_text(parts: Sequence[tf.Tensor]) -> tf.Tensor:
     """Joins the parts of keys. All but the last say their length, so no two keys read alike."""
     texts = [
         part if part.dtype == tf.string else tf.strings.as_string(tf.cast(part, tf.int64))
@@ -66,8 +90,8 @@ def to_text(parts: Sequence[tf.Tensor]) -> tf.Tensor:
     return tf.strings.join([*lengths, *texts], ":") if lengths else texts[0]
 
 
-def to_arrays(texts: tf.Tensor) -> dict[str, np.ndarray]:
-    """Returns what `KeyIndex.assign` takes, in dtypes that any weights file can hold."""
+def _to_arrays(texts: tf.Tensor) -> dict[str, np.ndarray]:
+    """Any weights file can hold these dtypes."""
     return {
         "key_bytes": np.frombuffer(tf.strings.reduce_join(texts).numpy(), np.uint8),
         "key_lengths": tf.strings.length(texts).numpy(),

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import numbers
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from tf_custom_ops import _arguments
 from tf_custom_ops._tables import WHOLE, Name
 
 Shape = tuple[int | None, ...]
@@ -47,18 +49,24 @@ class Layout:
     def num_lists(self) -> int:
         return sum(width or 1 for width in self.widths.values())
 
-    @property
-    def matrix_width(self) -> int | None:
-        """The width of all columns side by side."""
+    def width_of(self, name: Name | None) -> int | None:
+        """Returns a column's width or, for None, that of all columns side by side."""
+        if name is not None:
+            return self.widths[name]
         return self.num_lists if len(self.widths) > 1 else next(iter(self.widths.values()))
 
+    @functools.cached_property
     def first_lists(self) -> dict[Name, int]:
-        """Returns the index of each column's first list, in an order that only the names decide."""
+        """The index of each column's first list, in an order that only the names decide."""
         firsts, count = {}, 0
         for name, width in self.widths.items():
             firsts[name] = count
             count += width or 1
         return {name: firsts[name] for name in sorted(firsts, key=repr)}
+
+
+def check_names(names: Any, argument: str) -> tuple[Name, ...]:
+    return tuple(map(plain_name, _arguments.check_names(names, argument)))
 
 
 def plain_name(name: Name) -> Name:

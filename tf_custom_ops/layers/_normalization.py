@@ -80,26 +80,29 @@ class QuantileNormalization(ScalingLayer):
         dtype, last = values.dtype, lookup.lengths - 1
         if self.fill_missing:
             median = lookup.at(quantiles, last // 2) / 2 + lookup.at(quantiles, (last + 1) // 2) / 2
+            median, _ = self._in_one_dtype(median, lookup, groups)
             values = tf.where(tf.math.is_nan(values), median, values)
 
         above = lookup.count_passed(values, quantiles)
         low, high = lookup.at(quantiles, above - 1), lookup.at(quantiles, above)
         part = (values - low) / (high - low)
         part = tf.where(tf.math.is_nan(part), tf.constant(0.5, dtype), part)  # Beside infinity.
-        rank = (tf.cast(above - 1, dtype) + part) / tf.cast(last, dtype)
-        rank = tf.where(above > last, tf.ones_like(rank), rank)
-        rank = tf.where(tf.equal(above, 0), tf.zeros_like(rank), rank)
+        # Outside the quantiles, low equals high and the part is infinite.
+        rank = tf.clip_by_value((tf.cast(above - 1, dtype) + part) / tf.cast(last, dtype), 0, 1)
         if dtype == tf.float64:  # A value that Keras has rounded to float32 is still a tie.
             for quantile, index in ((high, above), (low, above - 1)):
                 rounded = tf.cast(tf.cast(quantile, tf.float32), dtype)
                 rank = tf.where(tf.equal(values, rounded), lookup.at(ranks, index), rank)
         rank = tf.where(tf.equal(values, low), lookup.at(ranks, above - 1), rank)
 
-        is_gap = tf.math.is_nan(values) | tf.equal(lookup.lengths, 0)
         if self.output_distribution == "normal":
             rank = _inverse_normal(rank)
         middle = 0.5 if self.output_distribution == "uniform" else 0
-        return tf.where(is_gap, tf.constant(middle if self.fill_missing else np.nan, dtype), rank)
+        return tf.where(
+            tf.math.is_nan(values),
+            tf.constant(middle if self.fill_missing else np.nan, dtype),
+            rank,
+        )
 
 
 def _ranks_of_ties(quantiles: Lists) -> np.ndarray:

@@ -53,7 +53,6 @@ class RobustScaling(ScalingLayer):
         lookup = self._store.look_up(lists, groups)
         values, [table] = self._in_one_dtype(values, lookup, groups)
         scaled = (values - lookup.at(table, 0)) / lookup.at(table, 1)
-        is_gap = tf.math.is_nan(values) | tf.equal(lookup.lengths, 0)
-        return tf.where(
-            is_gap, tf.constant(0 if self.fill_missing else np.nan, scaled.dtype), scaled
-        )
+        if not self.fill_missing:
+            return scaled
+        return tf.where(tf.math.is_nan(values), tf.zeros_like(scaled), scaled)

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
 from tf_custom_ops.layers._column_layer import ColumnLayer
@@ -31,6 +32,12 @@ class ScalingLayer(ColumnLayer):
     def _in_one_dtype(
         self, values: tf.Tensor, lookup: Lookup, groups: tf.Tensor | None
     ) -> tuple[tf.Tensor, list[tf.Tensor]]:
-        """Returns the values and the tables as float64, or as float32 where TFLite may need it."""
+        """Returns the values and the tables as float64, or as float32 where TFLite may need it.
+
+        A value without a list becomes NaN. tf2onnx turns a `tf.where` into products unless it tests
+        `is_nan` or has a constant NaN, so no other may see NaN or infinity.
+        """
         dtype = tf.float32 if values.dtype == tf.float32 and groups is None else tf.float64
-        return tf.cast(values, dtype), [tf.cast(lookup.table(name), dtype) for name in self._BLANKS]
+        one, nan = tf.constant(1, dtype), tf.constant(np.nan, dtype)
+        values = tf.cast(values, dtype) * tf.where(lookup.lengths > 0, one, nan)
+        return values, [tf.cast(lookup.table(name), dtype) for name in self._BLANKS]

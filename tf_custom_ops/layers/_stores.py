@@ -26,13 +26,19 @@ class Lookup(NamedTuple):
     starts: tf.Tensor
     lengths: tf.Tensor
     max_length: int
+    rows: tf.Tensor | None = None  # Given if the tables are matrices, with a list in each row.
 
     def count_passed(self, values: tf.Tensor, table: tf.Tensor) -> tf.Tensor:
-        return _search.count_passed(values, table, self.starts, self.lengths, self.max_length)
+        if self.rows is None or not self.max_length:
+            return _search.count_passed(values, table, self.starts, self.lengths, self.max_length)
+        matrix = tf.reshape(table, [-1, self.max_length])
+        count = _search.count_passed_in_rows(values, matrix, self.rows)
+        return count if values.dtype.is_floating else tf.minimum(count, self.lengths)
 
     def at(self, table: tf.Tensor, index: Any) -> tf.Tensor:
         """Returns an entry of each list: the nearest that it has, and anything if it is empty."""
-        return tf.gather(table, self.starts + tf.maximum(tf.minimum(index, self.lengths - 1), 0))
+        index = tf.minimum(self.lengths - 1, index)
+        return _search.take(table, self.starts + tf.maximum(index, 0))
 
 
 class WeightStore:
@@ -77,29 +83,22 @@ class WeightStore:
             matrix = self.matrix(name)
             return tf.reshape(matrix, [-1]) if width else tf.zeros([1], matrix.dtype)
 
-        return Lookup(table, lists * width, tf.gather(lengths, lists), width)
+        return Lookup(table, lists * width, tf.gather(lengths, lists), width, lists)
 
 
 class KeyedStore(tf.Module):
-    """Lists for each key, of any length, which lie end to end in the tables.
+    """Keys, and arrays of any size. Group 0 is all rows, and the keys' groups follow."""
 
-    `starts` and `lengths` have a row for each list of the layout and a column for each group. Group
-    0 is all rows. A key that had no values points at that group's list.
-    """
-
-    def __init__(self, dtypes: Mapping[str, Any], max_length: int) -> None:
+    def __init__(self, empty: Arrays) -> None:
         super().__init__()
         self.keys = KeyIndex()
-        self._max_length = max_length
-        empty = {name: np.zeros([1], dtype) for name, dtype in dtypes.items()}
-        empty |= {"starts": np.zeros([1, 1], np.int64), "lengths": np.zeros([1, 1], np.int64)}
         self._variables = {
             name: tf.Variable(array, trainable=False, shape=[None] * array.ndim, name=name)
             for name, array in empty.items()
         }
 
     def has_learned(self) -> bool:
-        return bool(tf.size(self._variables["starts"]) > 1)
+        return len(self.keys) > 0
 
     def read(self) -> Arrays:
         return {name: part.numpy() for name, part in self._variables.items()} | self.keys.read()
@@ -113,6 +112,22 @@ class KeyedStore(tf.Module):
         for name, variable in self._variables.items():
             variable.assign(arrays[name])
 
+    def table(self, name: str) -> tf.Tensor:
+        return tf.convert_to_tensor(self._variables[name])
+
+
+class ListsByKey(KeyedStore):
+    """Lists of any length, which lie end to end in the tables.
+
+    `starts` and `lengths` have a row for each list of the layout and a column for each group. A key
+    that had no values points at the list of all rows.
+    """
+
+    def __init__(self, dtypes: Mapping[str, Any], max_length: int) -> None:
+        tables = {name: np.zeros([1], dtype) for name, dtype in dtypes.items()}
+        super().__init__(tables | dict.fromkeys(("starts", "lengths"), np.zeros([1, 1], np.int64)))
+        self._max_length = max_length
+
     def overall(self, name: str) -> np.ndarray:
         """Returns the lists of all rows, as a `WeightStore` would hold them."""
         starts, lengths = (self._variables[part][:, :1].numpy() for part in ("starts", "lengths"))
@@ -121,13 +136,11 @@ class KeyedStore(tf.Module):
         return np.where(is_used, self._variables[name].numpy()[starts + places * is_used], np.nan)
 
     def look_up(self, lists: tf.Tensor, groups: tf.Tensor) -> Lookup:
-        def table(name: str) -> tf.Tensor:
-            return tf.convert_to_tensor(self._variables[name])
-
-        shape = tf.shape(table("starts"), tf.int64)
+        shape = tf.shape(self.table("starts"), tf.int64)
         # Before adapt there is one empty list, which stands for all.
         cells = tf.minimum(tf.cast(lists, tf.int64), shape[0] - 1) * shape[1] + groups
         starts, lengths = (
-            tf.gather(tf.reshape(table(name), [-1]), cells) for name in ("starts", "lengths")
+            _search.take(tf.reshape(self.table(name), [-1]), cells)
+            for name in ("starts", "lengths")
         )
-        return Lookup(table, starts, lengths, self._max_length)
+        return Lookup(self.table, starts, lengths, self._max_length)

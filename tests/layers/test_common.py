@@ -1,0 +1,179 @@
+"""What holds for every layer: tables, saving, cloning and the places where layers are used."""
+
+import pickle
+
+import keras
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+import tensorflow as tf
+from support import FIXTURES
+from support.layers import KINDS, TABLE, UNKEYED, adapted, assert_same, model_of
+
+import tf_custom_ops as tfco
+from tf_custom_ops.layers import QuantileDiscretization, RobustScaling
+
+FEATURES = {name: TABLE[name] for name in ("a", "b", "k")}
+
+
+@pytest.fixture(params=KINDS)
+def make(request):
+    return KINDS[request.param]
+
+
+@pytest.mark.parametrize("kind", UNKEYED)
+def test_columns_go_by_name(kind):
+    frame = pd.DataFrame(TABLE)[["b", "k", "a"]]
+    layer = adapted(KINDS[kind](), frame)
+    by_name = layer(FEATURES)
+    matrix = np.stack([by_name["b"], by_name["a"]], axis=1)
+    for form in (frame[["a", "b"]], pl.DataFrame(TABLE), frame[["b", "a"]].to_numpy()):
+        assert_same(layer(form), matrix)
+    assert_same(adapted(KINDS[kind](columns=["a"]), frame)(frame), {"a": by_name["a"]})
+    assert_same(adapted(KINDS[kind](), frame, columns="a")(frame), matrix[:, 1:])
+    with pytest.raises(ValueError, match=r"needs the column 'b', but the columns are \['a'\]"):
+        layer(frame[["a"]])
+
+
+@pytest.mark.parametrize("mode", ["int", "one_hot", "multi_hot", "count"])
+def test_ragged_and_sparse_columns(mode):
+    ragged = tf.ragged.constant([[1.0, 2, 9], [], [8]])
+    layer = adapted(QuantileDiscretization(2, output_mode=mode), ragged)
+    expected = {
+        "int": [[0, 0, 1], [0, 0, 0], [1, 0, 0]],
+        "one_hot": [
+            [[1, 0, 0], [1, 0, 0], [0, 1, 0]],
+            [[0] * 3] * 3,
+            [[0, 1, 0], [0] * 3, [0] * 3],
+        ],
+        "multi_hot": [[1, 1, 0], [0, 0, 0], [0, 1, 0]],
+        "count": [[2, 1, 0], [0, 0, 0], [0, 1, 0]],
+    }[mode]
+    from_ragged, from_sparse = layer(ragged), layer(ragged.to_sparse())
+    if mode in ("int", "one_hot"):
+        from_ragged, from_sparse = from_ragged.to_tensor(), tf.sparse.to_dense(from_sparse)
+    assert from_ragged.numpy().tolist() == from_sparse.numpy().tolist() == expected
+
+
+def test_one_pass_serves_many_layers_and_a_failure_changes_none():
+    layers = {kind: make() for kind, make in KINDS.items()}
+    tfco.layers.adapt(layers, iter([TABLE]))
+    expected = {kind: adapted(make(), TABLE)(TABLE) for kind, make in KINDS.items()}
+    with pytest.raises(ValueError, match="no values"):
+        other = TABLE | {"a": 2 * TABLE["a"], "y": TABLE["y"] * np.nan}
+        tfco.layers.adapt(layers, other)
+    assert_same({kind: layer(TABLE) for kind, layer in layers.items()}, expected)
+    with pytest.raises(TypeError, match="layers must be"):
+        tfco.layers.adapt([keras.layers.Normalization()], TABLE)
+
+
+def test_a_layer_that_has_learned_nothing(make):
+    model = model_of(make())
+    is_released = isinstance(model.layers[-1], QuantileDiscretization)
+    for call in (model, lambda x: model.predict(x, verbose=0)):
+        with (
+            pytest.warns(UserWarning, match="adapt")
+            if is_released
+            else pytest.raises(RuntimeError, match="adapt")
+        ):
+            assert not np.any(call(FEATURES)["b"])
+    # The model gets no label, so the layer learns about none.
+    assert_same(adapted(model.layers[-1], TABLE)(TABLE), model.predict(FEATURES, verbose=0))
+    assert "y" not in model(FEATURES)
+
+
+def test_a_traced_function_sees_a_later_adapt(make):
+    layer = adapted(make(), TABLE)
+    traced = tf.function(layer)
+    traced(TABLE)
+    other = {name: TABLE[name][:9] for name in reversed(TABLE)}
+    assert_same(traced(TABLE), layer(TABLE))
+    adapted(layer, other)
+    assert_same(traced(TABLE), adapted(make(), other)(TABLE))
+
+
+def test_files_keep_what_was_learned(make, tmp_path):
+    model = model_of(make())
+    adapted(model.layers[-1], TABLE)
+    model.save(tmp_path / "model.keras")
+    model.save_weights(tmp_path / "model.weights.h5")
+    checkpoint = tf.train.Checkpoint(model).write(str(tmp_path / "checkpoint"))
+    from_weights, from_checkpoint = model_of(make()), model_of(make())
+    from_weights.load_weights(tmp_path / "model.weights.h5")
+    tf.train.Checkpoint(from_checkpoint).read(checkpoint)
+    loaded = keras.saving.load_model(tmp_path / "model.keras")
+    for copy in (
+        loaded,
+        from_weights,
+        from_checkpoint,
+        pickle.loads(pickle.dumps(model.layers[-1])),
+    ):
+        assert_same(copy(FEATURES), model(FEATURES))
+
+
+@pytest.mark.parametrize("kind", UNKEYED)
+def test_clones_keep_what_was_learned(kind):
+    layer = adapted(KINDS[kind](), TABLE["a"])
+    model = keras.Sequential([keras.Input([]), layer])
+    for copy in (keras.models.clone_model(model), type(layer).from_config(layer.get_config())):
+        assert_same(copy(TABLE["a"]), layer(TABLE["a"]))
+    assert_same(adapted(copy, TABLE["b"])(TABLE["b"]), adapted(layer, TABLE["b"])(TABLE["b"]))
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_files_of_format_2(kind):
+    loaded = keras.saving.load_model(FIXTURES / "layers_v2" / f"{kind}.keras")
+    with np.load(FIXTURES / "layers_v2" / f"{kind}.npz") as outputs:
+        assert_same(dict(loaded(FEATURES)), dict(outputs))
+
+
+def test_weights_of_format_1():
+    model = keras.Sequential([keras.Input([2]), QuantileDiscretization(2)])
+    model.load_weights(FIXTURES / "sketch_v1" / "layer.keras")
+    assert model(np.float32([[49, 1050]])).numpy().tolist() == [[0, 1]]
+    model.set_weights([np.array([[1.0], [2]]), np.array([[1], [2]])])
+    assert model.predict(np.float32([[1, 1]]), verbose=0).tolist() == [[1, 0]]
+
+
+def test_a_later_format_is_refused():
+    config = adapted(RobustScaling(), [1, 2]).get_config()
+    config["learned"]["format"] = 3
+    with pytest.raises(ValueError, match="format 3"):
+        RobustScaling.from_config(config)
+
+
+def test_in_a_dataset_and_under_mixed_precision(make):
+    expected = adapted(make(), TABLE)(TABLE)
+    batches = tf.data.Dataset.from_tensor_slices(TABLE).batch(len(TABLE["a"]))
+    [found] = batches.map(adapted(make(dtype="mixed_float16"), batches))
+    assert_same(found, expected, rtol=2e-3)
+
+
+def test_in_a_feature_space(tmp_path):
+    layers = {
+        "a": QuantileDiscretization(3, output_mode="one_hot"),
+        "b": tfco.layers.QuantileNormalization(fill_missing=True),
+        "y": RobustScaling(),
+        "k": tfco.layers.GroupStatistics("k", {"rows": tfco.data.Count()}),
+    }
+    space = keras.utils.FeatureSpace(
+        {
+            name: keras.utils.FeatureSpace.feature(
+                "string" if name == "k" else "float32", layer, "float"
+            )
+            for name, layer in layers.items()
+        }
+    )
+    space.adapt(tf.data.Dataset.from_tensor_slices(TABLE).batch(16))
+    expected = np.hstack([layers[name](TABLE[name][:, None]) for name in sorted(layers)])
+    assert expected.shape[1] == 7
+    space.save(tmp_path / "space.keras")
+    for copy in (space, keras.saving.load_model(tmp_path / "space.keras")):
+        assert_same(copy(TABLE), expected)
+
+
+def test_another_backend_is_refused_at_once(make, monkeypatch):
+    monkeypatch.setattr(keras.backend, "backend", lambda: "jax")
+    with pytest.raises(RuntimeError, match="KERAS_BACKEND=tensorflow"):
+        make()

@@ -1,0 +1,80 @@
+"""Adapts layers to a PCollection of tables."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import apache_beam as beam
+import keras
+
+from tf_custom_ops import _tables
+from tf_custom_ops.layers import _adapting
+from tf_custom_ops.layers._adapting import Learner
+
+
+class Adapt(beam.PTransform):
+    """Turns a PCollection of tables into one element: a list with an adapted copy of each layer.
+
+    Workers exchange partial states, never rows. The last of them holds all that is learned, as the
+    layers will. The layers that are passed in stay as they are.
+
+    Args:
+      layers: Layers of `tfco.layers`, or a dict of them.
+      sample_weight: The name of the column that holds the weights, if any.
+
+    >>> import apache_beam as beam
+    >>> from tf_custom_ops.beam import Adapt
+    >>> tables = [{"delay": [0, 4]}, {"delay": [8]}]
+    >>> show = beam.Map(lambda layers: print(layers[0]([12]).numpy()))
+    >>> with beam.Pipeline("FnApiRunner") as pipeline:
+    ...     _ = pipeline | beam.Create(tables) | Adapt([tfco.layers.RobustScaling()]) | show
+    [2.]
+    """
+
+    def __init__(self, layers: Any, sample_weight: str | None = None) -> None:
+        super().__init__()
+        if not isinstance(sample_weight, str | None):
+            raise TypeError(
+                f"sample_weight must be the name of a column, got {sample_weight!r:.80}"
+            )
+        configs = list(map(keras.saving.serialize_keras_object, _adapting.check_layers(layers)))
+        self._combine_fn = _AdaptFn(configs, sample_weight)
+
+    def expand(self, tables: beam.PCollection) -> beam.PCollection:
+        combine = beam.CombineGlobally(self._combine_fn)
+        return tables | combine.with_defaults(tables.windowing.is_default())
+
+
+class _AdaptFn(beam.CombineFn):
+    """An accumulator has a learner for each layer, or none until the first table comes."""
+
+    def __init__(self, configs: list[dict[str, Any]], sample_weight: str | None) -> None:
+        super().__init__()
+        self._configs, self._sample_weight = configs, sample_weight
+
+    def create_accumulator(self) -> list[Learner]:
+        return []
+
+    def add_input(self, learners: list[Learner], element: Any) -> list[Learner]:
+        # As an iterator's batch, since the next table may have other dtypes.
+        table = _tables.Table(iter([element]), "a table", weights=self._sample_weight)
+        learners = learners or [layer._new_learner(table, None) for layer in self._new_layers()]
+        _adapting.feed(learners, table)
+        return learners
+
+    def merge_accumulators(self, accumulators: Iterable[list[Learner]]) -> list[Learner]:
+        filled = filter(None, accumulators)
+        merged: list[Learner] = next(filled, [])
+        for learners in filled:
+            for ours, theirs in zip(merged, learners, strict=True):
+                ours.merge(theirs)
+        return merged
+
+    def extract_output(self, learners: list[Learner]) -> list[Any]:
+        if not learners:
+            raise ValueError("the PCollection holds no tables to adapt to")
+        layers = self._new_layers()
+        _adapting.conclude(layers, learners)
+        return layers
+
+    def _new_layers(self) -> list[Any]:
+        return list(map(keras.saving.deserialize_keras_object, self._configs))

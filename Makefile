@@ -21,7 +21,7 @@ SANITIZE := -O1 -g -fsanitize=address,undefined,float-cast-overflow -fno-sanitiz
 FUZZERS := $(patsubst tests/fuzz/%_fuzzer.cc,%,$(wildcard tests/fuzz/$(ONLY)*_fuzzer.cc))
 CC_FILES = $(shell find cc tests -name '*.cc' -o -name '*.h')
 
-.PHONY: library demo test test-core test-threads test-arm test-stock test-install test-matrix test-bazel
+.PHONY: library demo example test test-core test-threads test-arm test-stock test-install test-matrix test-bazel
 .PHONY: test-memory fuzz record bench chart lint format clean environments
 # Targets share environments, and each uses every core by itself.
 .NOTPARALLEL:
@@ -31,6 +31,9 @@ library: $(VENV)/demo.installed
 
 demo: library
 	$(RUN) examples/flight_delays.py
+
+example: library $(VENV)/test.installed
+	$(RUN) examples/late_flights.py build/late_flights
 
 test: library $(VENV)/test.installed
 	$(RUN) -m pytest $(IN_PARALLEL) $(SELECT)

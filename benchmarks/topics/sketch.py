@@ -56,6 +56,17 @@ def _batches(values: np.ndarray, batch_size: int) -> tf.data.Dataset:
     return tf.data.Dataset.from_tensor_slices(values.reshape(-1, batch_size, 1))
 
 
+def by_one_graph(values: np.ndarray, batch_size: int) -> np.ndarray:
+    """The same pass as one call of TensorFlow, which Ctrl-C cannot interrupt."""
+    sketch = tfco.QuantileSketch(epsilon=0.01, dtype="float32")
+    _batches(values, batch_size).reduce(0, lambda unused, batch: (sketch.update(batch), unused)[1])
+    return sketch.quantiles(DECILES).numpy()
+
+
+def by_pass(values: np.ndarray, batch_size: int) -> np.ndarray:
+    return tfco.quantiles(_batches(values, batch_size), DECILES).numpy()
+
+
 def _rank_error(ordered: np.ndarray, deciles: np.ndarray) -> float:
     below, through = (
         np.searchsorted(ordered, deciles, side) / len(ordered) for side in ("left", "right")
@@ -108,6 +119,10 @@ def run(bench: Bench) -> None:
     methods = {"tfco.quantiles": by_quantiles, "KLL": by_kll, "np.quantile": by_numpy}
     for name, method in methods.items():
         bench.report(f"Deciles of 2^22 values, {name}", partial(accuracy, method))
+
+    ours, in_graph = (partial(timed, by, 100_000, batch_size=32) for by in (by_pass, by_one_graph))
+    work = "tfco.quantiles, 100,000 values in batches of 32"
+    bench.compare(work, ours, in_graph, peer="Dataset.reduce", goal=0.67)
 
     for size, batch_size in ((100_000, 32), (SIZE, 4096)):
         work = f"adapt, {size:,} values in batches of {batch_size:,}"

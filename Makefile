@@ -17,7 +17,9 @@ SELECT := $(if $(ONLY),-k "$(ONLY)")
 SELECT_CASES := $(if $(ONLY),--test-case="*$(ONLY)*")
 IN_PARALLEL := -n $(JOBS) --dist loadfile
 WITH_STOCK := TFCO_STOCK_PYTHON="$(abspath $(STOCK_VENV))/bin/python"
-SANITIZE := -O1 -g -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all
+SANITIZE := -O1 -g1 -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all
+# A replay of the seeds takes less time than optimizing for it would.
+FUZZ_FLAGS := -fsanitize=fuzzer $(if $(filter 0,$(FUZZ_SECONDS)),-O0)
 FUZZERS := $(patsubst tests/fuzz/%_fuzzer.cc,%,$(wildcard tests/fuzz/$(ONLY)*_fuzzer.cc))
 CC_FILES = $(shell find cc tests -name '*.cc' -o -name '*.h')
 
@@ -38,13 +40,14 @@ example: library $(VENV)/test.installed
 test: library $(VENV)/test.installed
 	$(RUN) -m pytest $(IN_PARALLEL) $(SELECT)
 
+# The tests of the core need Debian's doctest-dev.
 test-core:
 	@$(BUILD) OUT=build/sanitized CXXFLAGS="$(CXXFLAGS) $(SANITIZE)" build/sanitized/core_tests
 	build/sanitized/core_tests $(SELECT_CASES)
 
 # setarch turns address randomization off, which older ThreadSanitizers cannot cope with.
 test-threads:
-	@$(BUILD) OUT=build/threads CXXFLAGS="$(CXXFLAGS) -O1 -g -fsanitize=thread" build/threads/core_tests
+	@$(BUILD) OUT=build/threads CXXFLAGS="$(CXXFLAGS) -O0 -g1 -fsanitize=thread" build/threads/core_tests
 	setarch -R build/threads/core_tests --test-case="*threads*"
 
 # Needs Debian's g++-aarch64-linux-gnu and qemu-user.
@@ -70,7 +73,7 @@ test-bazel: $(VENV)/demo.installed $(VENV)/test.installed .venvs/bazel/bin/bazel
 
 # Needs clang and its runtime. Findings and the grown corpus stay in build/fuzz/.
 fuzz:
-	@$(BUILD) OUT=build/fuzz CXX=clang++ CXXFLAGS="$(CXXFLAGS) $(SANITIZE) -fsanitize=fuzzer" \
+	@$(BUILD) OUT=build/fuzz CXX=clang++ CXXFLAGS="$(CXXFLAGS) $(SANITIZE) $(FUZZ_FLAGS)" \
 	  $(or $(FUZZERS:%=build/fuzz/%_fuzzer),$(error No fuzz target's name starts with "$(ONLY)"))
 	printf '%s\n' $(FUZZERS) | xargs -P $(JOBS) -I NAME tools/run_fuzzer NAME $(FUZZ_SECONDS)
 
@@ -78,7 +81,7 @@ record: $(STOCK_VENV)/installed
 	cd tests && "$(abspath $(STOCK_VENV))/bin/python" -m reference.record $(ONLY)
 	$(if $(ONLY),,$(STOCK_VENV)/bin/python tests/estimator/record_estimators.py)
 
-bench: library $(VENV)/dev.installed $(STOCK_VENV)/installed
+bench: library $(VENV)/test.installed $(VENV)/dev.installed $(STOCK_VENV)/installed
 	$(WITH_STOCK) $(RUN) -m benchmarks $(ONLY)
 
 chart: $(VENV)/dev.installed

@@ -154,7 +154,7 @@ def test_wheel_by_current_pip(environment, checkout):
         assert requirements(archive.read(metadata)) == [f"{name.replace('_', '-')}=={version}"]
         files = [file for file in archive.namelist() if ".dist-info/" not in file]
     data = sorted(file.removeprefix("tf_custom_ops/") for file in files if not file.endswith(".py"))
-    assert data == [f"libtfco-tf{version}.so", "py.typed"]
+    assert data == ["boosted_trees.proto", f"libtfco-tf{version}.so", "py.typed"]
     assert all(file.startswith("tf_custom_ops/") for file in files)
 
     shutil.rmtree(checkout)

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "cc/core/specialize.h"
 #include "cc/core/trees/block.h"
 
 namespace tfco {
@@ -12,95 +13,117 @@ size_t FirstWholeTree(const CachedBatch& batch, size_t row) {
   return batch.cached_tree_ids[row] + size_t{batch.cached_node_ids[row] >= 0};
 }
 
-Status CheckCachedTree(const Forest& forest, const CachedBatch& batch,
-                       size_t row) {
-  const int32_t id = batch.cached_tree_ids[row];
-  if (static_cast<size_t>(id) < forest.size()) return {};
-  return Status::Invalid("cached_tree_ids[", row, "] is ", id,
-                         ", but the ensemble has ", forest.size(), " trees");
-}
+// A tree in which rows are cached.
+class CachedTree {
+ public:
+  // The tree must have metadata.
+  CachedTree(const Ensemble& ensemble, size_t index)
+      : tree_(ensemble.forest()[index]) {
+    const proto::TreeMetadata& metadata = ensemble.tree_metadata(index);
+    if (metadata.is_finalized) moves_ = metadata.post_pruned_nodes_meta;
+  }
 
-// Finds the node that a cached id means today, and what pruning has added to
-// the rows there. `*change` stays null for a tree that was not pruned.
-Status FindCachedNode(const Ensemble& ensemble, const Tree& tree,
-                      const CachedBatch& batch, size_t row, const Node** node,
-                      const float** change) {
-  if (tree.index() >= ensemble.tree_metadata().size()) {
-    return ensemble.CheckTreeMetadata();
-  }
-  const auto invalid = [&](const auto&... parts) {
-    return Status::Invalid("cached_node_ids[", row, "] is ",
-                           batch.cached_node_ids[row], ", but tree ",
-                           tree.index(), parts...);
-  };
-  const proto::TreeMetadata& metadata = ensemble.tree_metadata()[tree.index()];
-  const auto& moves = metadata.post_pruned_nodes_meta;
-  size_t id = batch.cached_node_ids[row];
-  if (metadata.is_finalized && !moves.empty()) {
-    if (id >= moves.size()) {
-      return invalid(" had ", moves.size(), " nodes before it was pruned");
+  // Sets the outputs of `row` to what the rest of this tree gives it.
+  template <typename Size>
+  Status Finish(const CachedBatch& batch, Size dimension, size_t row) const {
+    size_t id = batch.cached_node_ids[row];
+    const float* change = nullptr;  // What pruning has added.
+    if (!moves_.empty()) {
+      if (id >= moves_.size() || moves_[id].logit_change.size() != dimension) {
+        return NoSuchNode(batch, row);
+      }
+      change = moves_[id].logit_change.data();
+      id = moves_[id].new_node_id;
     }
-    const proto::PostPruneNodeUpdate& move = moves[id];
-    id = move.new_node_id;
-    if (id >= tree.nodes().size()) {
-      return invalid(" has ", tree.nodes().size(),
-                     " nodes and gives it the new_node_id ", move.new_node_id);
+    if (id >= tree_.nodes().size()) return NoSuchNode(batch, row);
+    const Node* node = &tree_.nodes()[id];
+    const Span<const float> cached = tree_.value(*node);
+    if (!cached.empty() && cached.size() != dimension) {
+      return tree_.WrongSize(*node, dimension, row);
     }
-    if (move.logit_change.size() != batch.dimension) {
-      return invalid(" gives it a logit_change of size ",
-                     move.logit_change.size(), ", and logits_dimension is ",
-                     batch.dimension);
+    TFCO_RETURN_IF_ERROR(
+        tree_.WalkToLeaf(batch.features, row, dimension, &node));
+    const Span<const float> leaf = tree_.value(*node);
+    for (size_t j = 0; j < dimension; ++j) {
+      float p = change ? change[j] : 0.0f;
+      if (!cached.empty()) p -= cached[j];
+      batch.partial_logits[row * dimension + j] =
+          0.0f + tree_.weight() * (p + leaf[j]);
     }
-    *change = move.logit_change.data();
+    batch.node_ids[row] = tree_.id(*node);
+    return {};
   }
-  if (id >= tree.nodes().size()) {
-    return invalid(" has ", tree.nodes().size(), " nodes");
-  }
-  *node = &tree.nodes()[id];
-  return {};
-}
 
-// Sets the outputs of a row with a cached node to what the rest of that node's
-// tree gives.
-Status FinishCachedTree(const Ensemble& ensemble, const CachedBatch& batch,
-                        size_t row) {
-  const Tree& tree = ensemble.forest()[batch.cached_tree_ids[row]];
-  const size_t dimension = batch.dimension;
-  const Node* node = nullptr;
-  const float* change = nullptr;
-  TFCO_RETURN_IF_ERROR(
-      FindCachedNode(ensemble, tree, batch, row, &node, &change));
-  const Span<const float> cached = tree.value(*node);
-  if (!cached.empty() && cached.size() != dimension) {
-    return tree.WrongSize(*node, dimension, row);
+ private:
+  [[gnu::noinline]] Status NoSuchNode(const CachedBatch& batch,
+                                      size_t row) const {
+    const size_t id = batch.cached_node_ids[row];
+    const auto invalid = [&](const auto&... parts) {
+      return Status::Invalid("cached_node_ids[", row, "] is ", id,
+                             ", but tree ", tree_.index(), parts...);
+    };
+    if (moves_.empty()) return invalid(" has ", tree_.nodes().size(), " nodes");
+    if (id >= moves_.size()) {
+      return invalid(" had ", moves_.size(), " nodes before it was pruned");
+    }
+    return invalid(", of ", tree_.nodes().size(),
+                   " nodes, gives it the new_node_id ", moves_[id].new_node_id,
+                   " and a logit_change of size ",
+                   moves_[id].logit_change.size(), ", and logits_dimension is ",
+                   batch.dimension);
   }
-  TFCO_RETURN_IF_ERROR(tree.WalkToLeaf(batch.features, row, dimension, &node));
-  const Span<const float> leaf = tree.value(*node);
-  float* const logits = batch.partial_logits + row * dimension;
-  for (size_t j = 0; j < dimension; ++j) {
-    float p = change ? change[j] : 0.0f;
-    if (!cached.empty()) p -= cached[j];
-    logits[j] = 0.0f + tree.weight() * (p + leaf[j]);
-  }
-  batch.node_ids[row] = tree.id(*node);
-  return {};
+
+  const Tree& tree_;
+  Span<const proto::PostPruneNodeUpdate> moves_;  // Empty unless it was pruned.
+};
+
+// Checks the cached positions of the rows in [begin, end), and takes those with
+// a node through the rest of its tree. Neighbours are mostly in the same tree.
+[[gnu::flatten]] Status FinishCachedTrees(const Ensemble& ensemble,
+                                          const CachedBatch batch, size_t begin,
+                                          size_t end) {
+  return WithConstantSize<1, 1>(batch.dimension, [&](auto dimension) -> Status {
+    for (size_t row = begin; row < end;) {
+      const int32_t id = batch.cached_tree_ids[row];
+      const size_t index = id;
+      if (index >= ensemble.forest().size()) {
+        return Status::Invalid("cached_tree_ids[", row, "] is ", id,
+                               ", but the ensemble has ",
+                               ensemble.forest().size(), " trees");
+      }
+      if (batch.cached_node_ids[row] < 0) {
+        ++row;
+        continue;
+      }
+      if (!ensemble.has_tree_metadata(index)) {
+        return ensemble.CheckTreeMetadata();
+      }
+      const CachedTree tree(ensemble, index);
+      do {
+        TFCO_RETURN_IF_ERROR(tree.Finish(batch, dimension, row));
+      } while (++row < end && batch.cached_tree_ids[row] == id &&
+               batch.cached_node_ids[row] >= 0);
+    }
+    return {};
+  });
 }
 
 // For a tree that `row` entered at the root.
+template <typename Size>
 void AddLeaf(const Tree& tree, const Node& leaf, const CachedBatch& batch,
-             size_t row) {
-  float* logit = batch.partial_logits + row * batch.dimension;
-  for (const float x : tree.value(leaf)) *logit++ += tree.weight() * (0.0f + x);
+             Size dimension, size_t row) {
+  const Span<const float> value = tree.value(leaf);
+  for (size_t j = 0; j < dimension; ++j) {
+    batch.partial_logits[row * dimension + j] +=
+        tree.weight() * (0.0f + value[j]);
+  }
   batch.node_ids[row] = tree.id(leaf);
 }
 
 Status PredictRow(const Ensemble& ensemble, const CachedBatch& batch,
                   size_t row) {
   const Forest& forest = ensemble.forest();
-  TFCO_RETURN_IF_ERROR(CheckCachedTree(forest, batch, row));
-  if (batch.cached_node_ids[row] >= 0) {
-    TFCO_RETURN_IF_ERROR(FinishCachedTree(ensemble, batch, row));
-  }
+  TFCO_RETURN_IF_ERROR(FinishCachedTrees(ensemble, batch, row, row + 1));
   for (size_t index = FirstWholeTree(batch, row); index < forest.size();
        ++index) {
     const Tree& tree = forest[index];
@@ -112,7 +135,7 @@ Status PredictRow(const Ensemble& ensemble, const CachedBatch& batch,
       std::fill_n(batch.partial_logits + row * batch.dimension, batch.dimension,
                   0.0f);
     }
-    AddLeaf(tree, *leaf, batch, row);
+    AddLeaf(tree, *leaf, batch, batch.dimension, row);
   }
   return {};
 }
@@ -123,12 +146,9 @@ Status PredictBlock(const Ensemble& ensemble, const CachedBatch& batch,
   const Forest& forest = ensemble.forest();
   float* const logits = batch.partial_logits + first * batch.dimension;
   std::fill_n(logits, rows * batch.dimension, 0.0f);
+  TFCO_RETURN_IF_ERROR(FinishCachedTrees(ensemble, batch, first, first + rows));
   size_t earliest = forest.size(), latest = 0;
   for (size_t row = first; row < first + rows; ++row) {
-    TFCO_RETURN_IF_ERROR(CheckCachedTree(forest, batch, row));
-    if (batch.cached_node_ids[row] >= 0) {
-      TFCO_RETURN_IF_ERROR(FinishCachedTree(ensemble, batch, row));
-    }
     earliest = std::min(earliest, FirstWholeTree(batch, row));
     latest = std::max(latest, FirstWholeTree(batch, row));
   }
@@ -143,10 +163,12 @@ Status PredictBlock(const Ensemble& ensemble, const CachedBatch& batch,
     }
     uint32_t leaves[kBlockRows];
     block.FindLeaves(index, leaves);
-    for (size_t i = 0; i < rows; ++i) {
-      if (index < FirstWholeTree(batch, first + i)) continue;
-      AddLeaf(tree, tree.nodes()[leaves[i]], batch, first + i);
-    }
+    WithConstantSize<1, 1>(batch.dimension, [&](auto dimension) {
+      for (size_t i = 0; i < rows; ++i) {
+        if (index < FirstWholeTree(batch, first + i)) continue;
+        AddLeaf(tree, tree.nodes()[leaves[i]], batch, dimension, first + i);
+      }
+    });
   }
   return {};
 }

@@ -26,14 +26,8 @@ class Solver {
     float computed_norm;
     size_t origin;
   };
-
-  float* column(size_t j) { return &matrix_[j * size_]; }
-
-  // Makes A upper triangular, applies the same steps to b, and gives the rank.
-  size_t Factor();
-  void Reflect(size_t k);
-  void UpdateNorms(size_t k);
-  void Substitute(size_t rank);
+  template <typename Size>
+  class Run;
 
   size_t size_;
   std::vector<float> matrix_;

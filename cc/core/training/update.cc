@@ -50,7 +50,7 @@ bool StartsATree(const Ensemble& ensemble) {
   const size_t trees = ensemble.forest().size();
   return trees == 0 ||
          (ensemble.forest()[trees - 1].nodes().size() == 1 &&
-          (trees == 1 || ensemble.tree_metadata()[trees - 2].is_finalized));
+          (trees == 1 || ensemble.tree_metadata(trees - 2).is_finalized));
 }
 
 // Records the gain and the old leaf in `node`, and gives the value that its
@@ -143,7 +143,7 @@ Status SplitLastTree(Span<const Candidate* const> chosen,
   }
   growing->last_layer_node_end = tree.nodes.size();
 
-  proto::TreeMetadata metadata = ensemble->tree_metadata()[index];
+  proto::TreeMetadata metadata = ensemble->tree_metadata(index);
   Increment(&metadata.num_layers_grown);
   const bool is_full = metadata.num_layers_grown >= options.max_depth;
   metadata.is_finalized |= is_full;

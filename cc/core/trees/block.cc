@@ -2,37 +2,30 @@
 
 #include <algorithm>
 #include <numeric>
-#include <type_traits>
 
 #include "cc/core/isa.h"
+#include "cc/core/specialize.h"
 
 namespace tfco {
 namespace {
 
+// Calls `add(dimension)`, with a Constant for the usual few logits.
+template <typename Add>
+void WithDimension(size_t dimension, const Add& add) {
+  WithConstantSize<1, 4>(dimension, add);
+}
+
 // Adds the values at `leaf_of(i, dimension)` to the logits of each row i.
 template <typename LeafOf>
-void AddLeaves(size_t rows, size_t dimension, float* all_logits,
+void AddLeaves(size_t rows, size_t any_dimension, float* all_logits,
                const LeafOf& leaf_of) {
-  const auto add = [&](auto dimension) {
+  WithDimension(any_dimension, [&](auto dimension) {
     float* __restrict logits = all_logits;
     for (size_t i = 0; i < rows; ++i, logits += dimension) {
       const float* leaf = leaf_of(i, dimension);
       for (size_t j = 0; j < dimension; ++j) logits[j] += leaf[j];
     }
-  };
-  // A loop over a few logits costs several times its additions.
-  switch (dimension) {
-    case 1:
-      return add(std::integral_constant<size_t, 1>());
-    case 2:
-      return add(std::integral_constant<size_t, 2>());
-    case 3:
-      return add(std::integral_constant<size_t, 3>());
-    case 4:
-      return add(std::integral_constant<size_t, 4>());
-    default:
-      return add(dimension);
-  }
+  });
 }
 
 // Takes the walks whose numbers are in `walking` to their leaves, at most
@@ -114,26 +107,29 @@ void Block::Walk(const Tree& tree, const Node** leaves) const {
 
 // One row walks many trees together.
 void AddTreesToRow(const Forest& forest, Span<const Feature> features,
-                   size_t row, float* logits) {
+                   size_t row, Span<float> logits) {
   for (size_t first = 0; first < forest.size(); first += kBlockRows) {
     const size_t count = std::min(kBlockRows, forest.size() - first);
-    const Tree* trees[kBlockRows];
+    const float* values[kBlockRows];
     const Node* leaves[kBlockRows];
     uint32_t walking[kBlockRows], walks = 0, depth = 0;
     for (size_t i = 0; i < count; ++i) {
-      const Tree& tree = forest[first + i];
-      trees[i] = &tree;
-      leaves[i] = &tree.root();
+      const TreeEntrance& tree = forest.entrance(first + i);
+      values[i] = tree.weighted_values;
+      leaves[i] = tree.root;
       // A lone leaf has no feature that it could read.
-      if (tree.depth() > 0) walking[walks++] = i;
-      depth = std::max(depth, tree.depth());
+      if (tree.depth > 0) walking[walks++] = i;
+      depth = std::max(depth, tree.depth);
     }
     WalkInStep(features, depth, {walking, walks}, leaves,
                [row](uint32_t) { return row; });
-    for (size_t i = 0; i < count; ++i) {
-      float* logit = logits;
-      for (const float x : trees[i]->weighted_value(*leaves[i])) *logit++ += x;
-    }
+    WithDimension(logits.size(), [&](auto dimension) {
+      float* __restrict sums = logits.data();
+      for (size_t i = 0; i < count; ++i) {
+        const float* const leaf = values[i] + leaves[i]->value_start;
+        for (size_t j = 0; j < dimension; ++j) sums[j] += leaf[j];
+      }
+    });
   }
 }
 

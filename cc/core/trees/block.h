@@ -48,7 +48,7 @@ class Block {
 // Adds the weighted leaves that `row` reaches to its logits, in tree order. The
 // forest must fit.
 void AddTreesToRow(const Forest& forest, Span<const Feature> features,
-                   size_t row, float* logits);
+                   size_t row, Span<float> logits);
 
 }  // namespace tfco
 

@@ -23,7 +23,8 @@ class Ensemble::TreeBuilder {
     }
     TFCO_RETURN_IF_ERROR(tree_.Finish());
     encoded_.shrink_to_fit();
-    ensemble_.trees_.Set(tree_.index(), std::move(encoded_));
+    ensemble_.trees_.Set(tree_.index(),
+                         std::make_shared<std::string>(std::move(encoded_)));
     ensemble_.forest_.Set(std::move(tree_));
     ensemble_.parsed_bytes_.reset();
     return {};
@@ -86,10 +87,11 @@ Status Ensemble::ParseTree(std::string_view bytes) {
 std::string Ensemble::Serialize() const {
   if (parsed_bytes_) return *parsed_bytes_;
   proto::TreeEnsemble message;
-  for (size_t i = 0; i < trees_.size(); ++i) message.trees.push_back(trees_[i]);
+  for (size_t i = 0; i < trees_.size(); ++i)
+    message.trees.push_back(*trees_[i]);
   message.tree_weights.assign(tree_weights_.begin(), tree_weights_.end());
   for (size_t i = 0; i < tree_metadata_.size(); ++i) {
-    message.tree_metadata.push_back(tree_metadata_[i]);
+    message.tree_metadata.push_back(tree_metadata(i));
   }
   message.growing_metadata = growing_metadata_;
   if (unknown_fields_) message.unknown_fields = *unknown_fields_;
@@ -106,7 +108,7 @@ proto::Tree Ensemble::DecodeTree(size_t index) const {
   proto::Tree tree;
   tree.nodes.reserve(forest_[index].nodes().size());
   // Cannot fail: TreeBuilder wrote these bytes.
-  static_cast<void>(wire::Decode(trees_[index], &tree));
+  static_cast<void>(wire::Decode(*trees_[index], &tree));
   return tree;
 }
 
@@ -125,7 +127,8 @@ Status Ensemble::AppendTree(const proto::Leaf& leaf) {
 }
 
 void Ensemble::SetTreeMetadata(size_t index, proto::TreeMetadata metadata) {
-  tree_metadata_.Set(index, std::move(metadata));
+  tree_metadata_.Set(
+      index, std::make_shared<proto::TreeMetadata>(std::move(metadata)));
   parsed_bytes_.reset();
 }
 

@@ -35,9 +35,10 @@ class Ensemble {
 
   const Forest& forest() const { return forest_; }
 
-  // It may be shorter or longer than the forest.
-  const SharedList<proto::TreeMetadata>& tree_metadata() const {
-    return tree_metadata_;
+  // There may be fewer entries than trees, or more.
+  bool has_tree_metadata(size_t i) const { return i < tree_metadata_.size(); }
+  const proto::TreeMetadata& tree_metadata(size_t i) const {
+    return *tree_metadata_[i];
   }
   // Fails unless every tree has an entry in tree_metadata.
   Status CheckTreeMetadata() const;
@@ -65,9 +66,9 @@ class Ensemble {
 
   // The fields of the message. Each tree is kept in its canonical encoding,
   // which is a tenth the size of its decoded nodes and ready to be serialized.
-  SharedList<std::string> trees_;
+  SharedList<std::shared_ptr<const std::string>> trees_;
   AppendOnlyList<float> tree_weights_;
-  SharedList<proto::TreeMetadata> tree_metadata_;
+  SharedList<std::shared_ptr<const proto::TreeMetadata>> tree_metadata_;
   std::optional<proto::GrowingMetadata> growing_metadata_;
   std::shared_ptr<const std::string> unknown_fields_;
 

@@ -34,8 +34,12 @@ void Forest::Set(Tree tree) {
     }
   }
   SweptTree swept = catalog_->planner.Plan(tree);
-  const size_t index = tree.index();
-  trees_.Set(index, {std::move(tree), std::move(swept)});
+  const auto forms =
+      std::make_shared<const Forms>(Forms{std::move(tree), std::move(swept)});
+  const Tree& stored = forms->walked;
+  const TreeEntrance entrance = {
+      &stored.root(), stored.weighted_values().data(), stored.depth()};
+  trees_.Set(stored.index(), {entrance, forms});
   needed_widths_ = catalog_->needed_widths;
   columns_ = catalog_->planner.columns();
 }

@@ -14,14 +14,23 @@
 
 namespace tfco {
 
+// What a walk needs of a tree. These lie side by side, which saves a single row
+// two cache lines for each tree.
+struct TreeEntrance {
+  const Node* root;
+  const float* weighted_values;
+  uint32_t depth;
+};
+
 // Copies are cheap and share their trees, under the rules of shared_list.h.
 class Forest {
  public:
   bool empty() const { return trees_.empty(); }
   size_t size() const { return trees_.size(); }
-  const Tree& operator[](size_t i) const { return trees_[i].walked; }
+  const Tree& operator[](size_t i) const { return trees_[i].forms->walked; }
 
-  const SweptTree& swept(size_t i) const { return trees_[i].swept; }
+  const SweptTree& swept(size_t i) const { return trees_[i].forms->swept; }
+  const TreeEntrance& entrance(size_t i) const { return trees_[i].entrance; }
   Span<const ByteColumn> columns() const { return columns_; }
 
   // Replaces the tree at `tree.index()`, or appends it. For the last tree, the
@@ -38,13 +47,17 @@ class Forest {
     Tree walked;
     SweptTree swept;
   };
+  struct Entry {
+    TreeEntrance entrance;
+    std::shared_ptr<const Forms> forms;
+  };
   struct NeededWidth {
     uint32_t feature;
     uint32_t width;
   };
   struct Catalog;
 
-  SharedList<Forms> trees_;
+  SharedList<Entry> trees_;
   size_t smallest_leaf_ = std::numeric_limits<size_t>::max();
   size_t largest_leaf_ = 0;
 

@@ -27,7 +27,8 @@ void PredictBlock(const Forest& forest, Span<const Feature> features,
   std::fill_n(logits, rows * dimension, 0.0f);
   if (rows < kMinBlockRows) {
     for (size_t i = 0; i < rows; ++i) {
-      AddTreesToRow(forest, features, first + i, logits + i * dimension);
+      AddTreesToRow(forest, features, first + i,
+                    {logits + i * dimension, dimension});
     }
     return;
   }

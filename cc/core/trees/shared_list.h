@@ -9,6 +9,7 @@
 #define TFCO_CC_CORE_TREES_SHARED_LIST_H_
 
 #include <memory>
+#include <optional>
 #include <utility>
 #include <vector>
 
@@ -44,37 +45,34 @@ class AppendOnlyList {
 };
 
 // Holds its last element apart, since that is the one that training replaces.
+// Elements are handles: copying one must be cheap, and must not throw.
 template <typename T>
 class SharedList {
  public:
   bool empty() const { return !last_; }
   size_t size() const { return earlier_.size() + !empty(); }
-  const T& back() const { return *last_; }
   const T& operator[](size_t i) const {
-    return i < earlier_.size() ? *earlier_[i] : *last_;
+    return i < earlier_.size() ? earlier_[i] : *last_;
   }
 
   // Replaces element `i`, or appends if `i` is size(). Appending and replacing
-  // the last take amortized constant time; otherwise all pointers are copied.
-  void Set(size_t i, T value) {
-    Pointer element = std::make_shared<const T>(std::move(value));
+  // the last take amortized constant time; otherwise all elements are copied.
+  void Set(size_t i, T element) {
     if (i >= earlier_.size()) {
-      if (last_ && i == size()) earlier_.push_back(last_);
+      if (last_ && i == size()) earlier_.push_back(*last_);
       last_ = std::move(element);
       return;
     }
-    AppendOnlyList<Pointer> changed;
-    for (const Pointer& old : earlier_) {
+    AppendOnlyList<T> changed;
+    for (const T& old : earlier_) {
       changed.push_back(changed.size() == i ? element : old);
     }
     earlier_ = std::move(changed);
   }
 
  private:
-  using Pointer = std::shared_ptr<const T>;
-
-  AppendOnlyList<Pointer> earlier_;
-  Pointer last_;
+  AppendOnlyList<T> earlier_;
+  std::optional<T> last_;
 };
 
 }  // namespace tfco

@@ -80,6 +80,7 @@ class Tree {
   Span<const float> value(const Node& node) const {
     return {values_.data() + node.value_start, node.value_size};
   }
+  Span<const float> weighted_values() const { return weighted_values_; }
   Span<const float> weighted_value(const Node& node) const {
     return {weighted_values_.data() + node.value_start, node.value_size};
   }

@@ -86,7 +86,7 @@ class GetStatesKernel : public Kernel {
     TF_RETURN_IF_ERROR(FromCore(ensemble->CheckTreeMetadata()));
     const size_t trees = ensemble->forest().size();
     const bool is_growing =
-        trees > 0 && !ensemble->tree_metadata()[trees - 1].is_finalized;
+        trees > 0 && !ensemble->tree_metadata(trees - 1).is_finalized;
     const proto::GrowingMetadata growth = ensemble->growing_metadata();
     TF_RETURN_IF_ERROR(WriteScalar(context, 0, ensemble->stamp));
     TF_RETURN_IF_ERROR(WriteScalar<int32_t>(context, 1, trees));

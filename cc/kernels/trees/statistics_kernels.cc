@@ -14,10 +14,6 @@ absl::Status ReadDerivatives(tf::OpKernelContext* context, const char* name,
   const tf::Tensor* tensor = nullptr;
   TF_RETURN_IF_ERROR(ReadTensor(context, name, {rows, kAnySize}, &tensor));
   const size_t width = tensor->dim_size(1);
-  if (width == 0 || width > kMaxStatistics / 2 - 1) {
-    return InvalidArgument(name, " must have between 1 and ",
-                           kMaxStatistics / 2 - 1, " columns, got ", width);
-  }
   *derivatives = {Elements<float>(*tensor).data(), width, width};
   return absl::OkStatus();
 }
@@ -69,6 +65,8 @@ class StatisticsKernel : public Kernel {
         ReadDerivatives(context, "gradients", rows.size(), &rows.gradients));
     TF_RETURN_IF_ERROR(
         ReadDerivatives(context, "hessians", rows.size(), &rows.hessians));
+    TF_RETURN_IF_ERROR(CheckRange("the columns of gradients and hessians",
+                                  rows.width(), 1, kMaxStatistics - 1));
     NodeRange range;
     TF_RETURN_IF_ERROR(
         FromCore(FindNodeRange(rows.node_ids, max_splits_, &range)));
@@ -84,6 +82,11 @@ class MakeSummaryKernel : public StatisticsKernel {
   absl::Status Sum(tf::OpKernelContext* context, TrainingRows rows,
                    NodeRange range) override {
     constexpr char kName[] = "bucketized_features_list";
+    if (rows.gradients.width == 0 || rows.hessians.width == 0) {
+      return InvalidArgument("gradients and hessians need a column each, got ",
+                             rows.gradients.width, " and ",
+                             rows.hessians.width);
+    }
     rows.gradients.width = rows.hessians.width = 1;
     const int count = context->num_inputs() - 3;
     std::vector<Span<const int32_t>> features(count);

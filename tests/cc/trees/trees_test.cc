@@ -51,15 +51,29 @@ TEST_CASE("Predict walks the trees that would need too many columns") {
   REQUIRE(logits[15] == 16'999);
 }
 
+TEST_CASE("Predict reads no feature for a tree of one leaf") {
+  const Ensemble ensemble = Parsed(Encode(
+      {{LeafNode({10})},
+       {SplitNode(NodeKind::kBucketized, {1, 0, 0, 1, 1}), LeafNode({20})}}));
+  const int32_t values[kBlockRows] = {};
+  const std::vector<Feature> features = {{nullptr, 0}, {values, 1}};
+  for (const size_t rows : {size_t{1}, kBlockRows}) {
+    std::vector<float> logits(rows);
+    REQUIRE_OK(Predict(ensemble.forest(), features, 0, rows, 1, logits.data()));
+    REQUIRE(logits == std::vector<float>(rows, 3));
+  }
+}
+
 TEST_CASE("Ensemble with shared children is never expanded") {
   Nodes nodes;
-  for (int32_t id = 1; id <= 100; ++id) {
+  for (int32_t id = 1; id <= 20'000; ++id) {
     nodes.push_back(SplitNode(NodeKind::kBucketized, {0, 0, 0, id, id}));
   }
   nodes.push_back(LeafNode({1}));
   const Ensemble ensemble = Parsed(Encode({nodes}));
-  REQUIRE(ensemble.forest()[0].depth() == 100);
+  REQUIRE(ensemble.forest()[0].depth() == 20'000);
   REQUIRE(ensemble.forest().swept(0).steps.empty());
+  REQUIRE(Generator(0, 1).Logits(ensemble).back() == 0.1f);
 }
 
 TEST_CASE("Ensemble is refused wherever it is cut") {

@@ -1,0 +1,48 @@
+// Ways to compile one loop several times and choose a copy at run time.
+
+#ifndef TFCO_CC_CORE_SPECIALIZE_H_
+#define TFCO_CC_CORE_SPECIALIZE_H_
+
+#include <cstddef>
+#include <type_traits>
+
+#include "cc/core/isa.h"
+
+namespace tfco {
+
+// A size that the compiler knows. It converts to size_t.
+template <size_t kValue>
+using Constant = std::integral_constant<size_t, kValue>;
+
+// Calls `body(size)`, with a Constant if `size` lies in [kFirst, kLast]. A loop
+// over a few elements otherwise costs several times its arithmetic.
+template <size_t kFirst, size_t kLast, typename Body>
+auto WithConstantSize(size_t size, const Body& body) {
+  if constexpr (kFirst > kLast) {
+    return body(size);
+  } else {
+    if (size == kFirst) return body(Constant<kFirst>());
+    return WithConstantSize<kFirst + 1, kLast>(size, body);
+  }
+}
+
+#if TFCO_HAS_AVX2
+template <typename Body>
+[[gnu::flatten]] TFCO_AVX2 auto InlinedForAvx2(const Body& body) {
+  return body();
+}
+#endif
+
+// Calls `body`, a lambda whose loops the compiler vectorizes, compiled for the
+// active instruction set.
+template <typename Body>
+auto Vectorized(const Body& body) {
+#if TFCO_HAS_AVX2
+  if (ActiveIsa() >= Isa::kAvx2) return InlinedForAvx2(body);
+#endif
+  return body();
+}
+
+}  // namespace tfco
+
+#endif  // TFCO_CC_CORE_SPECIALIZE_H_

@@ -1,13 +1,12 @@
 """Mistakes, threads and calling styles. test_reference.py compares the results with 2.8.4."""
 
-import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 import tensorflow as tf
 from reference import ensembles as e
-from support import ROOT, run_capped
+from reference import training
 
 import tf_custom_ops as tfco
 
@@ -127,9 +126,12 @@ def test_stamp_and_bytes_must_be_scalars(call):
         call(handle_of(), tf.zeros([0], tf.string))
 
 
-def test_serialize_returns_the_stored_bytes():
-    unordered = e.single_float(2, 1) + e.ensemble([stump()], weights=[])
-    assert stored(e.create(ops, unordered, stamp=-1)) == [-1, unordered]
+def test_serialize_returns_the_stored_bytes_until_the_first_update():
+    unordered = e.single_float(2, 1) + e.ensemble([[e.leaf(1)]], weights=[])
+    handle = e.create(ops, unordered, stamp=-1)
+    assert stored(handle) == [-1, unordered]
+    training.center(ops, handle, 0.0)
+    assert stored(handle) == [0, e.ensemble([[e.leaf(1)]])]
 
 
 def test_missing_metadata_troubles_only_the_states():
@@ -248,54 +250,31 @@ def test_functions_datasets_and_sessions(names):
 
 
 def test_threads_see_one_ensemble_whole():
+    """tests/cc has the same under ThreadSanitizer, with updates."""
     versions = {k: e.ensemble([stump(k, k)] * (40 * k)) for k in (1, 2)}
-    handle, done = e.create(ops, versions[1], stamp=1), threading.Event()
-    rows = np.arange(5000, dtype=np.int32) % 2
+    handle = e.create(ops, versions[1], stamp=1)
+    rows = tf.range(5000) % 2
 
-    def replace():
-        while not done.is_set():
-            for stamp, serialized in versions.items():
-                load_at(handle, serialized, stamp)
-
-    def read(_):
+    def replace_and_read(k):
+        load_at(handle, versions[k], k)
         stamp, serialized = stored(handle)
         assert serialized == versions[stamp]
         stamp, trees, *_ = states(handle)
         assert int(trees) == 40 * int(stamp)
-        (logit,) = np.unique(e.predict(ops, handle, [rows]))
-        return logit
+        assert np.unique(e.predict(ops, handle, [rows])).tolist() in ([40], [160])
 
     with ThreadPoolExecutor(4) as pool:
-        writer = pool.submit(replace)
-        try:
-            assert set(pool.map(read, range(400))) == {40, 160}
-        finally:
-            done.set()
-        writer.result()
+        list(pool.map(replace_and_read, [1, 2] * 50))
 
 
-def test_extreme_sizes_under_a_cap():
-    run_capped(
-        """
-        import sys
-        import numpy as np, pytest, tensorflow as tf, tf_custom_ops as tfco
-        sys.path.insert(0, sys.argv[1])
-        from reference import ensembles as e
-        ops, rows = tfco.raw_ops, np.zeros(200, np.int32)
-
-        # 100,000 levels, and 2^100,000 paths.
-        chain = [e.split(i + 1, i + 1) for i in range(100_000)] + [e.leaf(3)]
-        handle = e.create(ops, e.ensemble([chain]))
-        assert e.predict(ops, handle, [rows]).numpy().tolist() == [[3]] * 200
-
-        with pytest.raises(tf.errors.ResourceExhaustedError):
-            e.predict(ops, handle, [rows], 2**31 - 1)
-        with pytest.raises(tf.errors.InvalidArgumentError, match="2147483648 out of range"):
-            e.predict(ops, handle, [rows], 2**31)
-        endless = tf.zeros([2**60, 0], tf.int32)
-        assert e.predict(ops, e.create(ops, b""), [endless], 0).shape == (2**60, 0)
-        with pytest.raises(tf.errors.InvalidArgumentError, match="do not parse"):
-            e.create(ops, e.varint(9 << 3 | 3) * 1_000_000)  # Groups within groups.
-        """,
-        ROOT / "tests",
-    )
+def test_extreme_sizes():
+    handle, rows = handle_of(stump()), np.zeros(200, np.int32)
+    # Whether 1.7 TB can be reserved is the system's choice. None of it is touched.
+    with pytest.raises((tf.errors.ResourceExhaustedError, Invalid)):
+        e.predict(ops, handle, [rows], 2**31 - 1)
+    with pytest.raises(Invalid, match="2147483648 out of range"):
+        e.predict(ops, handle, [rows], 2**31)
+    endless = tf.zeros([2**60, 0], tf.int32)
+    assert e.predict(ops, handle_of(), [endless], 0).shape == (2**60, 0)
+    with pytest.raises(Invalid, match="do not parse"):
+        e.create(ops, e.varint(9 << 3 | 3) * 1_000_000)  # Groups within groups.

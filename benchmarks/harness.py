@@ -87,14 +87,24 @@ class Bench:
         sides.append((self._worker(peer == STOCK, threads), peer_job or ours))
         rounds = [[_time(*side, overhead) for side in sides] for _ in range(ROUNDS)]
         ours_seconds, peer_seconds = map(statistics.median, zip(*rounds, strict=True))
-        row = Comparison(work, peer, threads, ours_seconds, peer_seconds, goal)
-        self.comparisons.append(row)
-        verdict = f"  goal {goal:g}x{'' if row.ratio >= goal else ', MISSED'}" if goal else ""
-        print(
-            f"{work:<64} {threads} thread{'s' if threads > 1 else ' '} {_duration(ours_seconds)}"
-            f"  {peer:<16}{_duration(peer_seconds)} {row.ratio:8.2f}x{verdict}",
-            flush=True,
-        )
+        self._record(Comparison(work, peer, threads, ours_seconds, peer_seconds, goal))
+
+    def compare_once(
+        self, work: str, ours: Job, peers: dict[str, Job], *, goal: float | None = None
+    ) -> None:
+        """For long work: times one call on each side, in a fresh process and on one thread.
+
+        The goal is for the peer called STOCK.
+        """
+        if self._only not in work:
+            return
+        ours_seconds = _first_call(ours, stock=False)[0]
+        for peer, job in peers.items():
+            is_stock = peer == STOCK
+            seconds = _first_call(job, stock=is_stock)[0]
+            self._record(
+                Comparison(work, peer, 1, ours_seconds, seconds, goal if is_stock else None)
+            )
 
     def footprint(self, work: str, job: Job, *, stock: bool = False) -> None:
         """Prints the time and added peak memory of one call in a fresh process.
@@ -103,9 +113,7 @@ class Bench:
         """
         if self._only not in work:
             return
-        worker = Worker(stock=stock, threads=1)
-        seconds, before, peak, remark = worker.ask("footprint", job)
-        worker.close()
+        seconds, before, peak, remark = _first_call(job, stock=stock)
         memory = f"peak +{(peak - before) / 2**20:.1f} MiB, of {peak / 2**20:.0f}"
         print(f"{work:<64} 1 thread  {_duration(seconds)}  {memory}  {remark}", flush=True)
 
@@ -118,10 +126,27 @@ class Bench:
         for worker in self._workers.values():
             worker.close()
 
+    def _record(self, row: Comparison) -> None:
+        self.comparisons.append(row)
+        threads, goal = f"{row.threads} thread{'s' if row.threads > 1 else ' '}", row.goal
+        verdict = f"  goal {goal:g}x{'' if row.ratio >= goal else ', MISSED'}" if goal else ""
+        print(
+            f"{row.work:<64} {threads} {_duration(row.our_seconds)}"
+            f"  {row.peer:<16}{_duration(row.peer_seconds)} {row.ratio:8.2f}x{verdict}",
+            flush=True,
+        )
+
     def _worker(self, stock: bool, threads: int) -> Worker:
         if (stock, threads) not in self._workers:
             self._workers[stock, threads] = Worker(stock=stock, threads=threads)
         return self._workers[stock, threads]
+
+
+def _first_call(job: Job, *, stock: bool) -> tuple[float, int, int, str]:
+    worker = Worker(stock=stock, threads=1)
+    measured = worker.ask("footprint", job)
+    worker.close()
+    return measured
 
 
 def _time(worker: Worker, job: Job, overhead: Job | None) -> float:

@@ -3,7 +3,8 @@
 PYTHON ?= python3
 VENV ?= .venv
 STOCK_VENV ?= .venv-stock
-MATRIX ?= 2.16 2.19 2.21 2.22
+# A version of TensorFlow, with that of Python if it is not $(PYTHON)'s, or a name with a rule below.
+MATRIX ?= oldest 2.16 2.19 2.21 2.22-py3.13 conda
 FUZZ_SECONDS ?= 600
 JOBS := $(shell nproc)
 # Without bytecode, every process takes twice as long to import TensorFlow.
@@ -12,7 +13,8 @@ unexport PYTHONDONTWRITEBYTECODE
 BIN := $(VENV)/bin
 RUN := PYTHONPATH="$(CURDIR)" TF_CPP_MIN_LOG_LEVEL=2 $(BIN)/python
 BUILD := $(MAKE) -s -f cc/build.mk -j$(JOBS)
-PIP_INSTALL := -m pip install --quiet --no-compile
+PIP_INSTALL := -m pip install --no-compile --disable-pip-version-check
+CONDA_CREATE := micromamba create --quiet --yes -c conda-forge --prefix
 SELECT := $(if $(ONLY),-k "$(ONLY)")
 SELECT_CASES := $(if $(ONLY),--test-case="*$(ONLY)*")
 IN_PARALLEL := -n $(JOBS) --dist loadfile
@@ -31,8 +33,10 @@ CC_FILES = $(shell find cc tests -name '*.cc' -o -name '*.h')
 library: $(VENV)/demo.installed
 	@$(BIN)/python tools/build_library.py
 
+# Where TensorFlow turns oneDNN on, it says so at every log level.
 demo: library
-	$(RUN) examples/flight_delays.py
+	@echo "Running examples/flight_delays.py"
+	@TF_ENABLE_ONEDNN_OPTS=0 $(RUN) examples/flight_delays.py
 
 example: library $(VENV)/test.installed
 	$(RUN) examples/late_flights.py build/late_flights
@@ -62,7 +66,7 @@ test-memory: library $(VENV)/test.installed
 	$(RUN) -m pytest tests/test_memory.py -m memory -n $(JOBS) $(SELECT)
 
 test-install: library $(VENV)/test.installed $(VENV)/install.installed
-	$(RUN) -m pytest tests/install/test_install.py -m install -n $(JOBS) $(SELECT)
+	$(RUN) -m pytest tests/install -m install -n $(JOBS) $(SELECT)
 
 # Installs the sdist beside each TensorFlow and tests that copy, from outside the checkout.
 test-matrix: $(MATRIX:%=.venvs/%/installed)
@@ -106,21 +110,37 @@ environments: $(patsubst %,$(VENV)/%.installed,demo test dev install) $(STOCK_VE
 environments: $(MATRIX:%=.venvs/%/installed) .venvs/bazel/bin/bazel
 
 $(BIN)/pip:
-	$(PYTHON) -m venv $(VENV)
+	@echo "Creating a Python environment in $(VENV)"
+	@$(PYTHON) -m venv $(VENV)
 
 $(VENV)/%.installed: requirements/%.txt | $(BIN)/pip
-	$(BIN)/python $(PIP_INSTALL) -r $<
+	@echo "Downloading and installing $<:" $$(cat $<)
+	@$(BIN)/python $(PIP_INSTALL) -r $<
 	@touch $@
 
+# Python 3.10 is the last that TensorFlow 2.8.4 runs on.
 $(STOCK_VENV)/installed: requirements/stock.txt
-	tools/create_python310_env $(STOCK_VENV)
+	tools/create_env $(STOCK_VENV) 3.10
 	$(STOCK_VENV)/bin/python $(PIP_INSTALL) -r $<
 	@touch $@
 
+.venvs/%/installed: VERSIONS = $(subst -py, ,$*)
 .venvs/%/installed: requirements/test.txt
-	$(PYTHON) -m venv $(@D)
-	$(@D)/bin/python $(PIP_INSTALL) "tensorflow-cpu==$*.*" build -r $<
+	$(if $(word 2,$(VERSIONS)),tools/create_env $(@D) $(word 2,$(VERSIONS)),$(PYTHON) -m venv $(@D))
+	$(@D)/bin/python $(PIP_INSTALL) "tensorflow-cpu==$(word 1,$(VERSIONS)).*" build -r $<
 	@touch $@
 
-.venvs/bazel/bin/bazel:
-	micromamba create --quiet --yes --prefix "$(CURDIR)/.venvs/bazel" -c conda-forge bazel=7.7.1
+.venvs/oldest/installed: requirements/test.txt requirements/oldest.txt
+	tools/create_env $(@D) 3.10
+	$(@D)/bin/python $(PIP_INSTALL) build $(^:%=-r %)
+	@touch $@
+
+# Naming tensorflow keeps pip to the versions of protobuf and NumPy that it accepts.
+.venvs/conda/installed: requirements/test.txt
+	$(CONDA_CREATE) "$(CURDIR)/$(@D)" tensorflow-cpu=2.19 python=3.12 pip
+	$(@D)/bin/python $(PIP_INSTALL) tensorflow build -r $<
+	@touch $@
+
+.venvs/bazel/bin/bazel: .bazelversion
+	$(CONDA_CREATE) "$(CURDIR)/.venvs/bazel" bazel=$(file <$<)
+	@touch $@

@@ -8,7 +8,7 @@ from setuptools import Distribution, setup
 from setuptools.command.build import build
 from setuptools.command.build_ext import build_ext
 
-from tools import build_library
+from tools import build_library, installer
 
 
 class BinaryDistribution(Distribution):
@@ -26,20 +26,20 @@ class BuildAfresh(build):
 
 class BuildLibrary(build_ext):
     def run(self) -> None:
-        library = build_library.build()
+        library = build_library.build(installer.find_tensorflow())
         package = Path(self.build_lib, "tf_custom_ops")
         package.mkdir(parents=True, exist_ok=True)
         shutil.copy2(library, package)
 
 
-def tensorflow_requirement() -> str:
-    """A wheel names the very distribution it was built for, so that pip adds no second one."""
-    tensorflow = None if "sdist" in sys.argv else build_library.find_tensorflow()
-    return build_library.pin(tensorflow) if tensorflow else build_library.DEFAULT_REQUIREMENT
+def requirements() -> list[str]:
+    """requirements/oldest.txt tests the bounds."""
+    tensorflow = None if "sdist" in sys.argv else installer.find_tensorflow()
+    return [*installer.requirements_beside(tensorflow, ["keras>=3.4", "numpy"]), "narwhals>=2.10"]
 
 
 setup(
     distclass=BinaryDistribution,
     cmdclass={"build": BuildAfresh, "build_ext": BuildLibrary},
-    install_requires=[tensorflow_requirement(), "keras>=3.4", "narwhals>=2.10", "numpy"],
+    install_requires=requirements(),
 )

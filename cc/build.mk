@@ -1,6 +1,7 @@
 # Compiles the C++ into $(OUT). Run it from the top of the repository. The
 # library needs TENSORFLOW_DIR, the folder of the installed package, and an OUT
-# of its own for each TensorFlow.
+# of its own for each TensorFlow. TENSORFLOW_PREFIX is for a TensorFlow that
+# keeps Abseil and protobuf outside that folder, as conda-forge's does.
 
 include cc/flags.bzl
 
@@ -16,12 +17,18 @@ PRECOMPILED := $(OUT)/precompiled.h
 COMPILE := $(CXX) $(call unquoted,$(COPTS)) $(CXXFLAGS) -I. -MMD -MP
 LINK := $(CXX) $(CXXFLAGS) $(LDFLAGS)
 WITH_TENSORFLOW := $(call unquoted,$(TENSORFLOW_COPTS)) -isystem "$$TENSORFLOW_DIR/include"
+TENSORFLOW_LIBRARIES := -L"$$TENSORFLOW_DIR" -l:libtensorflow_framework.so.2
+ifneq ($(TENSORFLOW_PREFIX),)
+WITH_TENSORFLOW += -isystem "$$TENSORFLOW_PREFIX/include"
+# No run path is needed: TensorFlow has loaded these before it loads the library.
+TENSORFLOW_LIBRARIES += -Wl,--as-needed "$$TENSORFLOW_PREFIX"/lib/libabsl_*.so \
+  "$$TENSORFLOW_PREFIX"/lib/libprotobuf.so
+endif
 
 $(OUT)/libtfco.so: $(PRECOMPILED).gch $(CORE) $(PLUGIN) cc/exports.lds $(OUT)/link.settings
 	@echo "  link $@"
 	@$(LINK) -shared $(filter %.o,$^) $(call unquoted,$(LINKOPTS)) \
-	  -Wl,--version-script=cc/exports.lds \
-	  -L"$$TENSORFLOW_DIR" -l:libtensorflow_framework.so.2 -o $@
+	  -Wl,--version-script=cc/exports.lds $(TENSORFLOW_LIBRARIES) -o $@
 
 $(OUT)/core_tests: $(TESTS) $(CORE) $(OUT)/link.settings
 	@$(LINK) $(filter %.o,$^) -pthread -o $@
@@ -47,7 +54,7 @@ $(PRECOMPILED).gch: cc/precompiled.h $(OUT)/compile.settings
 # A settings file changes only when its text does, so that another compiler,
 # other flags or a deleted source rebuild what they affect.
 $(OUT)/compile.settings: SETTINGS = $(shell $(CXX) --version) $(COMPILE) $(WITH_TENSORFLOW)
-$(OUT)/link.settings: SETTINGS = $(LINK) $(LINKOPTS) $(CORE) $(PLUGIN) $(TESTS)
+$(OUT)/link.settings: SETTINGS = $(LINK) $(LINKOPTS) $(TENSORFLOW_LIBRARIES) $(CORE) $(PLUGIN) $(TESTS)
 $(OUT)/compile.settings $(OUT)/link.settings: FORCE | $(OUT)
 	@$(file >$@.new,$(SETTINGS))cmp -s $@.new $@ && rm $@.new || mv $@.new $@
 

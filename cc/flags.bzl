@@ -8,7 +8,7 @@ TEST_SOURCES = "tests/cc/*.cc tests/cc/*/*.cc"
 # A fused multiply-add rounds once where TensorFlow 2.8.4 rounds twice.
 COPTS = "-std=c++17 -O3 -fPIC -ffp-contract=off -fvisibility=hidden -fvisibility-inlines-hidden -Wall -Wextra"
 
-# What TensorFlow's wheels are built with; tests/install/test_library.py checks them.
+# What TensorFlow's wheels are built with. tools/build_library.py refuses a TensorFlow with others.
 TENSORFLOW_COPTS = "-DNDEBUG -D_GLIBCXX_USE_CXX11_ABI=1 -DEIGEN_MAX_ALIGN_BYTES=64"
 
 # A missing symbol fails the link instead of the user's import.

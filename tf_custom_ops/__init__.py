@@ -1,6 +1,6 @@
 """Quantile, bucketize, tree and group-by ops for TensorFlow.
 
-Importing the package also gives TensorFlow's BoostedTrees serving ops their kernels back.
+Importing the package also gives TensorFlow's BoostedTrees ops their kernels back.
 """
 
 import importlib
@@ -13,6 +13,8 @@ from tf_custom_ops._groups import aggregate
 from tf_custom_ops._library import library_path
 from tf_custom_ops._quantiles import quantiles
 from tf_custom_ops._sketch import QuantileSketch
+
+__version__ = "0.1.0"
 
 __all__ = [
     "QuantileSketch",

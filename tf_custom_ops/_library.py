@@ -17,7 +17,11 @@ _LIBRARY = _PACKAGE / f"{_PREFIX}{tf.__version__}.so"
 
 
 def library_path() -> str:
-    """Returns the path of the shared library, for `tf.load_op_library` in another process."""
+    """Returns the path of the shared library, for `tf.load_op_library` in another process.
+
+    >>> tfco.library_path().endswith(f"libtfco-tf{tf.__version__}.so")
+    True
+    """
     return str(_LIBRARY)
 
 
@@ -40,7 +44,7 @@ def _remedy() -> str:
     installed = metadata.distributions(name="tf-custom-ops", path=[str(_PACKAGE.parent)])
     distribution = next(iter(installed), None)
     if distribution and (distribution.read_text("INSTALLER") or "").strip() == "uv":
-        command = ["uv", "pip", "install", "--python", sys.executable, "--no-build-isolation"]
+        command = ["uv", "pip", "install", "--python", sys.executable]
     else:
         command = [sys.executable, "-m", "pip", "install"]
     command += ["--force-reinstall", "--no-deps", "--no-cache-dir"]
@@ -64,4 +68,10 @@ def _source(distribution: metadata.Distribution) -> str | None:
 
 if not _LIBRARY.exists():
     raise ImportError(f"{_problem()} {_remedy()}")
-ops = tf.load_op_library(library_path())
+try:
+    ops = tf.load_op_library(library_path())
+except tf.errors.NotFoundError as error:  # A symbol is missing, as between PyPI's and conda's.
+    raise ImportError(
+        f"tf_custom_ops does not load into this build of TensorFlow {tf.__version__} "
+        f"({error.message}). {_remedy()}"
+    ) from None

@@ -4,12 +4,12 @@ from typing import Any
 
 from setuptools.build_meta import *  # noqa: F403
 
-from tools import build_library
+from tools import build_library, installer
 
 
 def get_requires_for_build_wheel(config_settings: Any = None) -> list[str]:
     build_library.check_toolchain()  # Before a download of hundreds of megabytes.
-    return [] if build_library.find_tensorflow() else [build_library.DEFAULT_REQUIREMENT]
+    return installer.build_requirements()
 
 
 get_requires_for_build_editable = get_requires_for_build_wheel

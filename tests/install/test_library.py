@@ -1,11 +1,10 @@
-"""How the library is built and loaded. test_install.py goes through the installers."""
+"""How the library is loaded, and what the import says when it cannot be."""
 
 import json
-import os
+import re
 import runpy
 import shlex
 import shutil
-import subprocess
 import sys
 from pathlib import Path
 
@@ -13,6 +12,7 @@ import pytest
 import tensorflow as tf
 from support import ROOT, run_python
 from support.library_checks import check_library_alone
+from support.stand_ins import distribution, write
 
 import tf_custom_ops as tfco
 
@@ -20,13 +20,8 @@ PACKAGE = Path(tfco.__file__).parent
 REINSTALL = ["--force-reinstall", "--no-deps", "--no-cache-dir"]
 
 
-def test_flags_are_those_of_tensorflow():
-    ours = runpy.run_path(ROOT / "cc" / "flags.bzl")
-    theirs = {flag.replace("--std", "-std") for flag in tf.sysconfig.get_compile_flags()}
-    theirs.remove(f"-I{tf.sysconfig.get_include()}")
-    [standard] = [flag for flag in ours["COPTS"].split() if flag.startswith("-std")]
-    assert {standard, *ours["TENSORFLOW_COPTS"].split()} == theirs | {"-DNDEBUG"}
-    assert tf.sysconfig.get_link_flags()[1:] == ["-l:libtensorflow_framework.so.2"]
+def test_version():
+    assert re.fullmatch(r"\d+\.\d+\.\d+", tfco.__version__)
 
 
 def test_library_works_without_the_package():
@@ -51,19 +46,11 @@ def import_error(folder, built_for="2.15.1"):
     package.mkdir()
     shutil.copy(PACKAGE / "_library.py", package)
     if built_for:
-        (package / f"libtfco-tf{built_for}.so").write_text("Loading this would raise another error")
+        (package / f"libtfco-tf{built_for}.so").write_text("This does not load")
     with pytest.raises(ImportError) as caught:
         runpy.run_path(package / "_library.py")
     message, command = str(caught.value).splitlines()
     return message, shlex.split(command)
-
-
-def add_distribution(folder, name, version, **files):
-    info = folder / f"{name}-{version}.dist-info"
-    info.mkdir()
-    files["METADATA"] = f"Name: {name}\nVersion: {version}\n"
-    for file, text in files.items():
-        (info / file).write_text(text)
 
 
 @pytest.mark.parametrize(
@@ -81,7 +68,8 @@ def add_distribution(folder, name, version, **files):
     ids=["folder", "git", "wheel", "deleted", "unknown"],
 )
 def test_mismatch_names_both_versions_and_the_source(tmp_path, origin, source):
-    add_distribution(tmp_path, "tf_custom_ops", "0.1.0", **{"direct_url.json": json.dumps(origin)})
+    files = distribution("tf_custom_ops", "0.1.0")
+    write(tmp_path, files | {"tf_custom_ops-0.1.0.dist-info/direct_url.json": json.dumps(origin)})
     message, command = import_error(tmp_path)
     assert f"built for TensorFlow 2.15.1, but this is TensorFlow {tf.__version__}" in message
     assert command == [sys.executable, "-m", "pip", "install", *REINSTALL, source]
@@ -96,56 +84,7 @@ def test_checkout_that_was_never_built(tmp_path):
     assert command == [sys.executable, script]
 
 
-def build_error(**variables):
-    command = [sys.executable, ROOT / "tools" / "build_library.py"]
-    result = subprocess.run(command, env=os.environ | variables, capture_output=True, text=True)
-    assert (result.returncode, result.stdout) == (1, "")
-    [line] = result.stderr.splitlines()
-    return line
-
-
-def test_missing_compiler_gets_one_line(tmp_path):
-    assert "'g++' was not found" in build_error(PATH=str(tmp_path), CXX="")
-    assert "'no-such-c++' was not found" in build_error(CXX="no-such-c++ -O2")
-    assert "'make' was not found" in build_error(PATH=str(tmp_path), CXX=sys.executable)
-
-
-@pytest.mark.parametrize(
-    ("installed", "words"),
-    [
-        ({"tensorflow_cpu": "2.15.1"}, "2.16 to 2.22, but tensorflow-cpu==2.15.1 is installed"),
-        ({"tf_nightly": "2.23.0.dev1"}, "2.16 to 2.22, but tf-nightly==2.23.0.dev1 is installed"),
-        ({"tensorflow": "2.19.0", "tensorflow_cpu": "2.22.0"}, "have overwritten each other"),
-    ],
-)
-def test_unusable_tensorflow_gets_one_line(tmp_path, installed, words):
-    for name, version in installed.items():
-        add_distribution(tmp_path, name, version, RECORD="tensorflow/__init__.py,,\n")
-    assert words in build_error(PYTHONPATH=str(tmp_path))
-
-
-def test_make_follows_flags_headers_and_deleted_sources(tmp_path):
-    files = {
-        "cc/core/value.h": "#define VALUE 1\n",
-        "cc/core/extra.cc": '#include <cstdio>\nint extra = std::printf("extra ");\n',
-        "tests/cc/main.cc": '#include <cstdio>\n#include "cc/core/value.h"\n'
-        'int main() { std::printf("%d", VALUE + OFFSET); }\n',
-        **{name: (ROOT / name).read_text() for name in ("cc/build.mk", "cc/flags.bzl")},
-    }
-    for name, text in files.items():
-        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / name).write_text(text)
-
-    def build(offset):
-        """Returns how many files were compiled, and what the program prints."""
-        make = ["make", "-f", "cc/build.mk", "OUT=out", f"CXXFLAGS=-DOFFSET={offset}"]
-        log = subprocess.check_output([*make, "out/core_tests"], cwd=tmp_path, text=True)
-        return log.count("  compile "), subprocess.check_output(tmp_path / "out" / "core_tests")
-
-    assert build(10) == (2, b"extra 11")
-    assert build(10) == (0, b"extra 11")
-    assert build(20) == (2, b"extra 21")
-    (tmp_path / "cc/core/value.h").write_text("#define VALUE 2\n")
-    assert build(20) == (1, b"extra 22")
-    (tmp_path / "cc/core/extra.cc").unlink()
-    assert build(20) == (0, b"22")
+def test_library_for_another_build_of_this_version(tmp_path):
+    message, command = import_error(tmp_path, built_for=tf.__version__)
+    assert f"does not load into this build of TensorFlow {tf.__version__}" in message
+    assert command == [sys.executable, "-m", "pip", "install", *REINSTALL, "."]

@@ -19,6 +19,9 @@ def _installed_tensorflow(ctx):
         fail("%s has no TensorFlow: set PYTHON_BIN_PATH to a Python that does" % python)
     folder = ctx.path(found.stdout.strip())
 
+    if not folder.get_child("include").get_child("absl").exists:
+        fail("Bazel needs a TensorFlow that holds Abseil's headers, as PyPI's do: %s has none" % folder)
+
     # Look again when the environment changes or its TensorFlow is replaced.
     ctx.getenv("VIRTUAL_ENV")
     ctx.watch(folder.get_child("__init__.py"))

@@ -33,9 +33,9 @@ class BuildLibrary(build_ext):
 
 
 def requirements() -> list[str]:
-    """requirements/oldest.txt tests the bounds."""
+    """requirements/oldest.txt tests the bounds. Older Keras exports named inputs as a list."""
     tensorflow = None if "sdist" in sys.argv else installer.find_tensorflow()
-    return [*installer.requirements_beside(tensorflow, ["keras>=3.4", "numpy"]), "narwhals>=2.10"]
+    return [*installer.requirements_beside(tensorflow, ["keras>=3.10", "numpy"]), "narwhals>=2.11"]
 
 
 setup(

@@ -19,9 +19,9 @@ SELECT := $(if $(ONLY),-k "$(ONLY)")
 SELECT_CASES := $(if $(ONLY),--test-case="*$(ONLY)*")
 IN_PARALLEL := -n $(JOBS) --dist loadfile
 WITH_STOCK := TFCO_STOCK_PYTHON="$(abspath $(STOCK_VENV))/bin/python"
-SANITIZE := -O1 -g1 -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all
-# A replay of the seeds takes less time than optimizing for it would.
-FUZZ_FLAGS := -fsanitize=fuzzer $(if $(filter 0,$(FUZZ_SECONDS)),-O0)
+# Under sanitizers, optimizing takes longer than the tests or a replay of the fuzzers' seeds do.
+SANITIZE := -O0 -g1 -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all
+FUZZ_FLAGS := -fsanitize=fuzzer $(if $(filter-out 0,$(FUZZ_SECONDS)),-O1)
 FUZZERS := $(patsubst tests/fuzz/%_fuzzer.cc,%,$(wildcard tests/fuzz/$(ONLY)*_fuzzer.cc))
 CC_FILES = $(shell find cc tests -name '*.cc' -o -name '*.h')
 

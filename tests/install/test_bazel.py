@@ -8,6 +8,7 @@ import sys
 
 import pytest
 from support import ROOT
+from support.environments import manual_commands
 from support.library_checks import check_library_alone
 
 pytestmark = pytest.mark.bazel
@@ -24,12 +25,17 @@ TOOLCHAIN_FLAGS = {
 }
 
 
-def bazel(command, *arguments):
+def shell(commands):
+    """Runs `commands` at the top of the repository, and returns their standard output."""
     prefix = ROOT / ".venvs" / "bazel"
-    variables = {"PYTHON_BIN_PATH": sys.executable, "JAVA_HOME": str(prefix / "lib" / "jvm")}
+    variables = {
+        "BAZEL": str(prefix / "bin" / "bazel"),
+        "JAVA_HOME": str(prefix / "lib" / "jvm"),
+        "PYTHON_BIN_PATH": sys.executable,
+    }
+    bazel = 'bazel() { "$BAZEL" --batch "$@"; }'  # --batch leaves no server running.
     result = subprocess.run(
-        # --batch leaves no server running.
-        [prefix / "bin" / "bazel", "--batch", command, "--noshow_progress", *arguments],
+        ["bash", "-ec", f"{bazel}\n{commands}"],
         cwd=ROOT,
         env=os.environ | variables,
         stdout=subprocess.PIPE,
@@ -55,10 +61,8 @@ def flags_by_source(commands):
 
 def test_same_sources_and_flags_as_make(tmp_path):
     """setup.py compiles through Make, so this covers all three."""
-    query = "//:core+//:kernels+//:core_test"
-    actions = json.loads(bazel("aquery", "--output=jsonproto", "--noinclude_artifacts", query))[
-        "actions"
-    ]
+    query = "bazel aquery --output=jsonproto --noinclude_artifacts //:core+//:kernels+//:core_test"
+    actions = json.loads(shell(query))["actions"]
     by_bazel = flags_by_source(action.get("arguments", []) for action in actions)
 
     make = ["make", "--dry-run", "-f", "cc/build.mk", f"OUT={tmp_path}", "CXXFLAGS="]
@@ -73,5 +77,5 @@ def test_same_sources_and_flags_as_make(tmp_path):
 
 
 def test_every_target_builds_and_works():
-    assert bazel("test", "//:all").count("PASSED") == 2
+    assert shell(manual_commands("With Bazel")).count("PASSED") == 2
     check_library_alone(ROOT / "bazel-bin" / "libtfco.so")

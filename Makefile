@@ -85,10 +85,10 @@ record: $(STOCK_VENV)/installed
 	cd tests && "$(abspath $(STOCK_VENV))/bin/python" -m reference.record $(ONLY)
 	$(if $(ONLY),,$(STOCK_VENV)/bin/python tests/estimator/record_estimators.py)
 
-bench: library $(VENV)/test.installed $(VENV)/dev.installed $(STOCK_VENV)/installed
+bench: library $(VENV)/test.installed $(VENV)/bench.installed $(STOCK_VENV)/installed
 	$(WITH_STOCK) $(RUN) -m benchmarks $(ONLY)
 
-chart: $(VENV)/dev.installed
+chart: $(VENV)/test.installed
 	$(RUN) -m benchmarks.chart
 
 lint: $(VENV)/demo.installed $(VENV)/dev.installed

@@ -3,10 +3,12 @@
 import doctest
 import importlib
 import pkgutil
+import shutil
 
 import numpy as np
 import pytest
 import tensorflow as tf
+from support import FIXTURES
 
 import tf_custom_ops as tfco
 
@@ -28,6 +30,7 @@ EXAMPLES = examples()
 
 @pytest.mark.parametrize("name", sorted(EXAMPLES))
 def test_example(name, tmp_path, monkeypatch):
+    shutil.copytree(FIXTURES / "models" / "binary" / "model", tmp_path / "old_model")
     monkeypatch.chdir(tmp_path)
     names = {"np": np, "tf": tf, "tfco": tfco}
     example = doctest.DocTestParser().get_doctest(EXAMPLES[name], names, name, None, 0)

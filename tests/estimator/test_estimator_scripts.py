@@ -1,5 +1,7 @@
 """What old scripts use beside the estimators themselves."""
 
+import doctest
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -31,6 +33,14 @@ def regressor(model_dir, columns=COLUMNS, **options):
 def trained(tmp_path_factory):
     """Gives 0 and 3."""
     return regressor(tmp_path_factory.mktemp("trained")).train(endless_rows)
+
+
+@pytest.mark.parametrize("name", [x for x in estimator.__all__ if x.startswith("BoostedTrees")])
+def test_docstring_example(name):
+    text, names = getattr(estimator, name).__doc__, {"tf": tf, "tfco": tfco}
+    example = doctest.DocTestParser().get_doctest(text, names, name, None, 0)
+    failed, attempted = doctest.DocTestRunner(verbose=False).run(example)
+    assert attempted and not failed
 
 
 def test_train_and_evaluate_with_hooks_and_exporters(tmp_path):

@@ -1,16 +1,11 @@
 """The boosted trees of `tf.estimator`, and what their scripts use, as in TensorFlow 2.8.
 
-These are the classes of tensorflow-estimator 2.8.0, which the extra `estimator` installs.
-
->>> columns = [tf.feature_column.numeric_column("x")]
->>> def rows():
-...     return {"x": tf.constant([1.0, 2.0, 3.0, 4.0])}, tf.constant([0.0, 0.0, 8.0, 8.0])
->>> model = tfco.estimator.BoostedTreesRegressor(columns, 1, n_trees=1, learning_rate=1.0)
->>> float(model.train(rows).evaluate(rows, steps=1)["average_loss"])
-0.0
+These are the classes of tensorflow-estimator 2.8.0, which the extra `estimator` installs. Where
+their docstrings say `tf.estimator`, read `tfco.estimator`. For an example, see
+`BoostedTreesClassifier`.
 """
 
-from tf_custom_ops.estimator import _adapter, _exact, _warnings  # noqa: F401
+from tf_custom_ops.estimator import _adapter, _exact, _examples, _warnings  # noqa: F401
 
 # isort: split
 from tensorflow_estimator.python.estimator.canned.boosted_trees import (

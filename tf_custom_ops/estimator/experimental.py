@@ -1,4 +1,15 @@
-"""`tf.estimator.experimental`: early stopping, and the receiver for exports of all modes."""
+"""`tf.estimator.experimental`: early stopping, and the receiver for exports of all modes.
+
+This ends training once an evaluation has found a loss below 0.1:
+
+>>> model = tfco.estimator.BoostedTreesRegressor([tf.feature_column.numeric_column("x")], 1)
+>>> stop = tfco.estimator.experimental.stop_if_lower_hook(model, "average_loss", 0.1)
+>>> def rows():
+...     return {"x": tf.constant([1.0, 2.0])}, tf.constant([0.0, 8.0])
+>>> training = tfco.estimator.TrainSpec(rows, hooks=[stop])  # For train_and_evaluate.
+>>> training.hooks == (stop,)
+True
+"""
 
 from tensorflow_estimator.python.estimator.early_stopping import (
     make_early_stopping_hook,

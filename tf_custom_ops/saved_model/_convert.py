@@ -36,6 +36,9 @@ class Conversion:
         not_compared: By signature, why there is no such figure.
 
     In a model of several graphs, a signature's key has its graph's tags in front: `serve,gpu/key`.
+
+    >>> tfco.saved_model.convert("old_model", "new_model")
+    Conversion(renamed_inputs={}, differences={'predict': 0.0}, not_compared={})
     """
 
     renamed_inputs: dict[str, str] = dataclasses.field(default_factory=dict)
@@ -66,6 +69,14 @@ def convert(src: _folders.AnyPath, dst: _folders.AnyPath, tags: _files.Tags = No
         FileExistsError: `dst` exists.
         ValueError: The model is damaged, has no such tags, has lost its trees, has an op that
             cannot be rewritten, or gives other outputs once converted.
+
+    Here the folder `old_model` holds a BoostedTreesClassifier with the features `x` and `y`:
+
+    >>> print(tfco.saved_model.convert("old_model", "new_model"))
+    Signature 'predict': largest difference 0.
+    >>> predict = tf.saved_model.load("new_model").signatures["predict"]
+    >>> predict(x=tf.constant([0.5]), y=tf.constant([2.0]))["probabilities"].shape
+    TensorShape([1, 2])
     """
     source, destination = _folders.locate(src), _folders.locate(dst)
     model = _files.read_model(source, tags)

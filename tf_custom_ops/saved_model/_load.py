@@ -39,6 +39,13 @@ def load(path: _folders.AnyPath, tags: _files.Tags = None) -> Any:
     Raises:
         FileNotFoundError: `path` holds no model.
         ValueError: The model is damaged, or `tags` selects no graph.
+
+    Here the folder `old_model` holds a BoostedTreesClassifier with the features `x` and `y`:
+
+    >>> predict = tfco.saved_model.load("old_model").signatures["predict"]
+    >>> outputs = predict(x=tf.constant([0.5, -1.0, 3.0]), y=tf.constant([2.0, 0.0, 1.0]))
+    >>> outputs["probabilities"].shape
+    TensorShape([3, 2])
     """
     folder = _folders.locate(path)
     model = _files.read_model(folder, tags)

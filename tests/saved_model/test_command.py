@@ -1,9 +1,12 @@
-"""`--tags` and `--json`."""
+"""`--tags`, `--json` and the commands that the manual prints."""
 
 import json
+import re
+import shutil
 
 import pytest
 import tensorflow as tf
+from support import ROOT
 from support import old_models as old
 
 import tf_custom_ops as tfco
@@ -15,6 +18,21 @@ X = {"x": [-0.9, 0.1, 0.6]}
 @pytest.fixture
 def run(capsys):
     return lambda *words: (_run(list(map(str, words))), *capsys.readouterr())
+
+
+def test_commands_of_the_manual_in_their_order(run, tmp_path, monkeypatch):
+    shutil.copytree(old.BINARY, tmp_path / "old_model")
+    shutil.copytree(old.ALL_MODES, tmp_path / "all_modes")
+    monkeypatch.chdir(tmp_path)
+    page = (ROOT / "docs" / "old-models.md").read_text("utf-8")
+    samples = re.findall(r"^\$ python -m tf_custom_ops (.*?)\n(.*?)^```", page, re.M | re.S)
+    assert samples
+    for command, shown in samples:
+        status, printed, _ = run(*command.split())
+        shown = re.sub(r"TensorFlow [\d.]+", f"TensorFlow {tf.__version__}", shown)
+        assert status == 0 and re.match(
+            ".*".join(map(re.escape, shown.split("..."))), printed, re.S
+        )
 
 
 def test_check_says_how_to_select_a_graph(run):
@@ -62,7 +80,7 @@ def test_check_as_json(run, tmp_path):
     assert status == 0 and "größe²" in text
     assert "BoostedTreesPredict" in report.pop("supplied_ops")
     faults = ["the input 'größe²' cannot be a Python parameter"]
-    graph = {"tags": ["serve"], "load_error": None, "stock_loader_faults": faults, "lost": []}
+    graph = {"tags": ["serve"], "load_error": None, "tf_loader_faults": faults, "lost": []}
     assert report == {
         "ok": True,
         "tensorflow": tf.__version__,

@@ -1,4 +1,4 @@
-"""Converting old models to stock ops."""
+"""Converting old models to the ops that TensorFlow has built in."""
 
 import numpy as np
 import pytest
@@ -10,7 +10,7 @@ from support import old_models as old
 
 import tf_custom_ops as tfco
 from tf_custom_ops.__main__ import _run
-from tf_custom_ops.saved_model import _stock_graphs
+from tf_custom_ops.saved_model import _builtin_buckets, _builtin_trees, _graph
 
 pytestmark = pytest.mark.filterwarnings("ignore:The input")
 convert = tfco.saved_model.convert
@@ -22,7 +22,7 @@ def nodes_of(folder):
     return [node for nodes in lists for node in nodes]
 
 
-def assert_only_stock_ops(folder):
+def assert_only_builtin_ops(folder):
     listed = old.read(folder).meta_graphs[0].meta_info_def.stripped_op_list.op
     ops = {node.op for node in nodes_of(folder)} | {op.name for op in listed}
     assert not [op for op in ops if "BoostedTrees" in op or "Tfco" in op]
@@ -37,7 +37,7 @@ def converted(tmp_path_factory):
 @pytest.mark.parametrize("name", old.NAMES)
 def test_everything_but_the_ops_is_kept(converted, name):
     source, result, conversion = old.MODELS[name] / "model", converted[0] / name, converted[1][name]
-    assert_only_stock_ops(result)
+    assert_only_builtin_ops(result)
     (before,), (after,) = old.read(source).meta_graphs, old.read(result).meta_graphs
     assert after.meta_info_def.tags == before.meta_info_def.tags
     if not conversion.renamed_inputs:
@@ -96,7 +96,7 @@ def test_bucketize_makes_the_same_probes(known_length):
     pool = np.float32([np.nan, -np.inf, np.inf, -0.0, 0, 1e-45, 1, 2, 3, 4, 5])
     values = np.concatenate([pool, pool + 0.5])
     specs = None if known_length else [tf.TensorSpec(None), tf.TensorSpec([None])]
-    bucketize = tf.function(_stock_graphs.bucketize, specs, autograph=False)
+    bucketize = tf.function(_builtin_buckets.bucketize, specs, autograph=False)
     for length in [0, 1, 2, 3, 4, 7, 8, 21]:
         for arrange in [np.sort, np.asarray] * 8:
             boundaries = arrange(rng.choice(pool, length))
@@ -155,7 +155,7 @@ def test_predict_in_a_tensorflow_2_model(tmp_path, dimension):
         return e.predict(tfco.raw_ops, handle, columns, dimension) + tf.cast(trees, tf.float32)
 
     convert(save_module(tmp_path / "source", serve, serialized), tmp_path / "result")
-    assert_only_stock_ops(tmp_path / "result")
+    assert_only_builtin_ops(tmp_path / "result")
     rows = tf.range(200)
     actual = tf.saved_model.load(str(tmp_path / "result")).serve(rows)["y"]
     np.testing.assert_array_equal(actual, serve(rows, e.create(tfco.raw_ops, serialized)))
@@ -172,22 +172,84 @@ def test_bucketize_in_nested_functions_with_computed_boundaries(tmp_path):
 
     source = save_module(tmp_path / "source", serve, spec=tf.TensorSpec([None]))
     assert convert(source, tmp_path / "result").differences == {"serving_default": 0}
-    assert_only_stock_ops(tmp_path / "result")
+    assert_only_builtin_ops(tmp_path / "result")
     x = tf.constant([5, -1.5, np.nan, 1, 0, -9])
     np.testing.assert_array_equal(
         tf.saved_model.load(str(tmp_path / "result")).serve(x)["y"], serve(x)
     )
 
 
-def test_graph_grows_with_depth_alone(tmp_path):
+def test_graph_does_not_grow_with_the_trees(tmp_path):
     def size(name, serialized):
         convert(save_module(tmp_path / name, serve_logits, serialized), tmp_path / f"{name}_result")
         return len(nodes_of(tmp_path / f"{name}_result"))
 
     rng = np.random.RandomState(0)
     bushy = [e.random_tree(rng, 6, widths=[1], operands=range(99), value=rng.rand)] * 20
-    sizes = [size("empty", b""), size("leaf", chain(0)), size("chain", chain(6))]
-    assert sizes[0] < sizes[1] < sizes[2] == size("bushy", e.ensemble(bushy))
+    assert size("empty", b"") < size("chain", chain(2000)) == size("bushy", e.ensemble(bushy))
+
+
+def bucketized(values, boundaries):
+    return tf.raw_ops.BoostedTreesBucketize(float_values=[values], bucket_boundaries=[boundaries])[
+        0
+    ]
+
+
+def checked_buckets(x):
+    with tf.control_dependencies([tf.debugging.Assert(tf.reduce_all(x != 7), ["seven"])]):
+        return bucketized(x, [3.0, 1, 2])
+
+
+def searches_needed_for(folder):
+    """Counts the calls of a rewritten Bucketize that the signature's outputs depend on."""
+    (meta_graph,) = old.read(folder).meta_graphs
+    bodies = _graph.bodies(meta_graph.graph_def)
+    outputs = _graph.output_names(meta_graph.signature_def["predict"])
+    needed = _graph.needed_for(meta_graph.graph_def, outputs)
+    return sum(i == 0 and "Bucketize" in bodies[i].nodes[name].name for i, name in needed)
+
+
+def test_trees_of_an_estimator_read_the_floats(converted):
+    assert searches_needed_for(old.MODELS["vector_features"] / "model") == 2
+    assert searches_needed_for(converted[0] / "vector_features") == 0
+
+
+@pytest.mark.parametrize(
+    "buckets",
+    [
+        lambda x: bucketized(x, [3.0, 1, 2]),
+        lambda x: tf.expand_dims(bucketized(x, [3.0, 1, 2]), -1),
+        lambda x: tf.expand_dims(bucketized(x, [3.0, 1, 2]), 0),
+        lambda x: bucketized(x, tf.sort(x)),
+        checked_buckets,
+    ],
+)
+def test_ways_from_bucketize_to_predict(tmp_path, buckets):
+    def serve(x, handle):
+        return serve_logits(buckets(x), handle)
+
+    stump = e.ensemble([[e.split(1, 2, threshold=1), e.leaf(1), e.leaf(2)]])
+    convert(
+        save_module(tmp_path / "source", serve, stump, spec=tf.TensorSpec([None])), tmp_path / "b"
+    )
+    result, x = tf.saved_model.load(str(tmp_path / "b")), tf.constant([1.5, 1, np.nan, 0, 4])
+    np.testing.assert_array_equal(result.serve(x)["y"], serve(x, e.create(tfco.raw_ops, stump)))
+    if buckets is checked_buckets:
+        with pytest.raises(tf.errors.InvalidArgumentError, match="seven"):
+            result.serve([7.0])
+
+
+def test_buckets_that_a_signature_feeds_are_not_bypassed(tmp_path):
+    def edit(model):
+        (meta_graph,) = model.meta_graphs
+        (predict,) = [n for n in meta_graph.graph_def.node if n.op == "BoostedTreesPredict"]
+        x = meta_graph.signature_def["predict"].inputs["x"]
+        x.name, x.dtype = f"{predict.input[1]}:0", tf.int32.as_datatype_enum
+        x.tensor_shape.dim.add(size=1)
+
+    conversion = convert(old.edited(tmp_path / "source", edit), tmp_path / "result")
+    assert conversion.differences == {"predict": 0}
+    assert searches_needed_for(tmp_path / "result") > 0
 
 
 def test_each_predict_gets_its_own_ensemble(tmp_path):
@@ -218,7 +280,6 @@ def replace_trees(x, handle):
     [
         (lambda x, h: e.debug(tf.raw_ops, h, [x]), [b""], "BoostedTreesExampleDebugOutputs"),
         (replace_trees, [b""], "DeserializeEnsemble: .* changes the loaded model"),
-        (serve_logits, [chain(1001)], "depth 1001, and the limit is 1000"),
         (serve_logits, [e.ensemble([[e.leaf([1, 2])]])], "Predict at .* a leaf of size 2"),
         (serve_logits, [e.ensemble([[e.split(1, 1, feature=4), e.leaf(1)]])], "feature_id 4"),
         (serve_either, [b"", b""], "may be any of 2"),
@@ -232,8 +293,8 @@ def test_what_cannot_be_rewritten_is_named(tmp_path, serve, ensembles, words):
 
 
 def test_wrong_result_is_never_written(tmp_path, monkeypatch):
-    predict = _stock_graphs.predict
-    monkeypatch.setattr(_stock_graphs, "predict", lambda *arguments: predict(*arguments) + 1e-3)
+    predict = _builtin_trees.predict
+    monkeypatch.setattr(_builtin_trees, "predict", lambda *arguments: predict(*arguments) + 1e-3)
     with pytest.raises(ValueError, match=r"differs from the source's by 0\.001"):
         convert(old.MODELS["pruned"] / "model", tmp_path / "result")
     assert not list(tmp_path.iterdir())
@@ -261,7 +322,7 @@ def test_every_graph_is_converted(tmp_path):
 
     conversion = convert(old.edited(tmp_path / "source", edit), tmp_path / "result")
     assert conversion.differences == {"serve/predict": 0, "serve,gpu/predict": 0}
-    assert_only_stock_ops(tmp_path / "result")
+    assert_only_builtin_ops(tmp_path / "result")
 
 
 def test_source_and_existing_folders_are_never_touched(tmp_path):

@@ -1,4 +1,4 @@
-"""Opens SavedModels of TensorFlow 2.8 and older, and converts them to stock ops."""
+"""Opens SavedModels of TensorFlow 2.8 and older, and converts them to run without the plugin."""
 
 from tf_custom_ops.saved_model._convert import Conversion, convert
 from tf_custom_ops.saved_model._load import load

@@ -17,7 +17,7 @@ class GraphReport:
 
     tags: list[str]
     load_error: str | None
-    stock_loader_faults: list[str]
+    tf_loader_faults: list[str]
     lost: list[str]
 
     def describe(self, needs_plugin: bool) -> str:
@@ -26,8 +26,8 @@ class GraphReport:
             return f"{subject} cannot predict: {_resources.explain_loss(self.lost)}"
         if self.load_error is not None:
             return f"{subject} does not load: {self.load_error}"
-        if self.stock_loader_faults:
-            faults = _list("tf.saved_model.load cannot open it:", self.stock_loader_faults)
+        if self.tf_loader_faults:
+            faults = _list("tf.saved_model.load cannot open it:", self.tf_loader_faults)
             return f"{subject} loads with tf_custom_ops.saved_model.load.\n{faults}"
         return f"{subject} loads{' after `import tf_custom_ops`' if needs_plugin else ''}."
 
@@ -60,7 +60,7 @@ def check(path: _folders.AnyPath, tags: _files.Tags = None) -> Report:
     model = _files.read_model(folder, tags)
     _files.verify_checkpoint(model, folder)
     ops = set().union(*(_graph.op_names(graph.graph_def) for graph in model.meta_graphs))
-    lacking = set(filter(_graph.stock_lacks, ops))
+    lacking = set(filter(_graph.tensorflow_lacks, ops))
     supplied = set(filter(_tf_private.has_kernel, lacking))
     graphs = [_check_graph(folder, graph) for graph in model.meta_graphs]
     ok = lacking == supplied and all(g.load_error is None and not g.lost for g in graphs)

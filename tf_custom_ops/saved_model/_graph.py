@@ -15,6 +15,10 @@ from tf_custom_ops import _tf_private
 _PREFIX = "Tfco>"
 ENSEMBLE_HANDLE = "BoostedTreesEnsembleResourceHandleOp"
 QUANTILE_HANDLE = "BoostedTreesQuantileStreamResourceHandleOp"
+CREATE_ENSEMBLE = "BoostedTreesCreateEnsemble"
+GET_BOUNDARIES = "BoostedTreesQuantileStreamResourceGetBucketBoundaries"
+BUCKETIZE = "BoostedTreesBucketize"
+PREDICT = "BoostedTreesPredict"
 # Of tf.contrib, in Transform graphs of early 2019.
 CONTRIB_BUCKETIZE = "BucketizeWithInputBoundaries"
 # Where loaders look for the op that initializes tables.
@@ -24,6 +28,7 @@ _TRAIN_SIGNATURE = "__saved_model_train_op"
 
 
 def stock_name(op: str) -> str:
+    """Returns the name that `op` had in TensorFlow 2.8.4."""
     return op.removeprefix(_PREFIX)
 
 
@@ -31,7 +36,7 @@ def is_handle(node: NodeDef) -> bool:
     return stock_name(node.op) in (ENSEMBLE_HANDLE, QUANTILE_HANDLE)
 
 
-def stock_lacks(op: str) -> bool:
+def tensorflow_lacks(op: str) -> bool:
     """Whether this TensorFlow could not run `op` without the plugin."""
     is_ours = op.startswith(_PREFIX) or "BoostedTrees" in op or op == CONTRIB_BUCKETIZE
     return is_ours or not _tf_private.has_kernel(op)
@@ -67,8 +72,8 @@ class Body:
         node = self.producer(self.origin(reference))
         return tf.make_ndarray(node.attr["value"].tensor) if node and node.op == "Const" else None
 
-    def shape(self, reference: str) -> list[int] | None:
-        """Returns the recorded dimensions, with -1 for an unknown one."""
+    def shape(self, reference: str) -> list[int | None] | None:
+        """Returns the recorded dimensions, with None for what is unknown."""
         node = self.producer(reference)
         if node is None or "_output_shapes" not in node.attr:
             return None
@@ -76,7 +81,7 @@ class Body:
         index = output_index(node, reference)
         if index >= len(shapes) or shapes[index].unknown_rank:
             return None
-        return [dimension.size for dimension in shapes[index].dim]
+        return tf.TensorShape(shapes[index]).as_list()
 
 
 def output_index(node: NodeDef, reference: str) -> int:
@@ -186,6 +191,12 @@ def tensor_names(info: TensorInfo) -> list[str]:
 
 def output_names(signature: SignatureDef) -> list[str]:
     return [name for _, info in sorted(signature.outputs.items()) for name in tensor_names(info)]
+
+
+def fed_nodes(meta_graph: MetaGraphDef) -> set[str]:
+    """Returns the nodes of the top level whose outputs some signature takes from its caller."""
+    inputs = (info for s in signatures(meta_graph).values() for info in s.inputs.values())
+    return {node_name(name) for info in inputs for name in tensor_names(info)}
 
 
 def signatures(meta_graph: MetaGraphDef) -> dict[str, SignatureDef]:

@@ -9,13 +9,12 @@ from tensorflow.core.protobuf.meta_graph_pb2 import MetaGraphDef
 
 from tf_custom_ops.saved_model import _graph
 
-_CREATE_ENSEMBLE = "BoostedTreesCreateEnsemble"
 # By what a resource holds: the ops that need it, and those that can put it there.
 _USES = {
     "trees": (
-        {"BoostedTreesPredict", "BoostedTreesExampleDebugOutputs"},
+        {_graph.PREDICT, "BoostedTreesExampleDebugOutputs"},
         {
-            _CREATE_ENSEMBLE,
+            _graph.CREATE_ENSEMBLE,
             "BoostedTreesCenterBias",
             "BoostedTreesDeserializeEnsemble",
             "BoostedTreesUpdateEnsemble",
@@ -23,7 +22,7 @@ _USES = {
         },
     ),
     "bucket boundaries": (
-        {"BoostedTreesQuantileStreamResourceGetBucketBoundaries"},
+        {_graph.GET_BOUNDARIES},
         {
             "BoostedTreesQuantileStreamResourceDeserialize",
             "BoostedTreesQuantileStreamResourceFlush",
@@ -33,6 +32,8 @@ _USES = {
 
 
 class Resource(NamedTuple):
+    """Handles that agree in these fields refer to the same trees or boundaries."""
+
     handle_op: str
     container: bytes
     shared_name: bytes
@@ -46,6 +47,8 @@ class Resource(NamedTuple):
 
 
 class Resources:
+    """Tells which resource a node of `graph` works on, without running it."""
+
     def __init__(self, graph: GraphDef) -> None:
         # A TensorFlow 2 object repeats its handle in a function, perhaps under another name.
         handles = list(filter(_graph.is_handle, graph.node))
@@ -112,7 +115,8 @@ def find_lost(meta_graph: MetaGraphDef) -> list[str]:
 
 
 def _creates_empty_ensemble(body: _graph.Body, node: NodeDef) -> bool:
-    return _graph.stock_name(node.op) == _CREATE_ENSEMBLE and body.constant(node.input[2]) == b""
+    creates = _graph.stock_name(node.op) == _graph.CREATE_ENSEMBLE
+    return creates and body.constant(node.input[2]) == b""
 
 
 def explain_loss(lost: list[str]) -> str:

@@ -1,41 +1,43 @@
-"""Replaces each BoostedTrees node of a graph with a call to a function of stock ops.
+"""Replaces each BoostedTrees node of a graph with a call to a function of built-in ops.
 
 A node keeps its name and its outputs, so signatures, savers and other nodes stay as they are.
 """
 
-from collections.abc import Callable, Sequence
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 from tensorflow.core.framework.node_def_pb2 import NodeDef
 from tensorflow.core.protobuf.meta_graph_pb2 import MetaGraphDef
 
-from tf_custom_ops import _library, _tf_private, raw_ops
-from tf_custom_ops.saved_model import _files, _graph, _repair, _stock_graphs
-from tf_custom_ops.saved_model._resources import Resource, Resources
+from tf_custom_ops import _tf_private
+from tf_custom_ops.saved_model import _builtin_buckets, _builtin_trees, _files, _graph, _repair
+from tf_custom_ops.saved_model._bypass import Boundaries, Bypass
+from tf_custom_ops.saved_model._loaded_resources import LoadedResources
+from tf_custom_ops.saved_model._resources import Resource
 
-_BUCKETIZE, _PREDICT = "BoostedTreesBucketize", "BoostedTreesPredict"
-_SEARCHES = {_BUCKETIZE, _graph.CONTRIB_BUCKETIZE}
-_BOUNDARIES = "BoostedTreesQuantileStreamResourceGetBucketBoundaries"
+_SEARCHES = {_graph.BUCKETIZE, _graph.CONTRIB_BUCKETIZE}
 # These become what they give once the model is loaded.
 _READERS = {
     "BoostedTreesGetEnsembleStates",
     "BoostedTreesSerializeEnsemble",
     "IsBoostedTreesEnsembleInitialized",
     "IsBoostedTreesQuantileStreamResourceInitialized",
-    _BOUNDARIES,
+    _graph.GET_BOUNDARIES,
 }
 # These have then done their work.
-_CREATORS = {"BoostedTreesCreateEnsemble", "BoostedTreesCreateQuantileStreamResource"}
+_CREATORS = {_graph.CREATE_ENSEMBLE, "BoostedTreesCreateQuantileStreamResource"}
 _RESTORERS = {"BoostedTreesDeserializeEnsemble", "BoostedTreesQuantileStreamResourceDeserialize"}
 _HANDLES = {_graph.ENSEMBLE_HANDLE, _graph.QUANTILE_HANDLE}
-_REWRITABLE = {_PREDICT} | _SEARCHES | _READERS | _CREATORS | _RESTORERS | _HANDLES
+_REWRITABLE = {_graph.PREDICT} | _SEARCHES | _READERS | _CREATORS | _RESTORERS | _HANDLES
 
 
 def require_rewritable(meta_graph: MetaGraphDef) -> None:
     """Raises ValueError, naming the ops that stand in the way."""
     graph = meta_graph.graph_def
-    lacking = filter(_graph.stock_lacks, _graph.op_names(graph))
+    lacking = filter(_graph.tensorflow_lacks, _graph.op_names(graph))
     if others := sorted(op for op in lacking if _graph.stock_name(op) not in _REWRITABLE):
         raise ValueError(f"cannot rewrite {', '.join(others)}")
 
@@ -49,7 +51,7 @@ def require_rewritable(meta_graph: MetaGraphDef) -> None:
 def rewrite(meta_graph: MetaGraphDef, session: tf.compat.v1.Session) -> list[float]:
     """Rewrites a graph that `session` has loaded. Returns the bucket boundaries that it holds."""
     graph = meta_graph.graph_def
-    rewriter = _Rewriter(Resources(graph), session)
+    rewriter = _Rewriter(meta_graph, session)
     for body in _graph.bodies(graph):
         rewriter.rewrite(body)
     graph.library.function.extend(rewriter.functions.values())
@@ -64,27 +66,28 @@ def rewrite(meta_graph: MetaGraphDef, session: tf.compat.v1.Session) -> list[flo
 
 
 class _Rewriter:
-    def __init__(self, resources: Resources, session: tf.compat.v1.Session) -> None:
+    def __init__(self, meta_graph: MetaGraphDef, session: tf.compat.v1.Session) -> None:
         self.functions: dict[str, Any] = {}
         self.boundaries: list[float] = []
-        self._session = session
-        self._resources = resources
+        self._resources = LoadedResources(meta_graph.graph_def, session)
+        self._fed = _graph.fed_nodes(meta_graph)
         self._traces: dict[tuple[Any, ...], Any] = {}
 
     def rewrite(self, body: _graph.Body) -> None:
         nodes = [node for node in body.nodes.values() if _graph.stock_name(node.op) in _REWRITABLE]
-        has_trees = any(_graph.stock_name(node.op) == _PREDICT for node in nodes)
+        # First, while the searches and their boundaries can still be told by their ops.
+        bypass, features = Bypass(body, self._resources, () if body.function else self._fed), {}
+        for node in nodes:
+            if _graph.stock_name(node.op) == _graph.PREDICT:
+                with _naming(node):
+                    features[node.name] = bypass.connect(node)
         if body.function:
             _rename_outputs(body, {node.name for node in nodes if not _graph.is_handle(node)})
         # Bucketize comes last, when the lengths of learned boundaries are known.
         for node in sorted(nodes, key=lambda node: _graph.stock_name(node.op) in _SEARCHES):
-            op = node.op
-            try:
-                self._rewrite_node(body, node)
-            except (ValueError, tf.errors.OpError) as error:
-                cause = _files.summarize(error)
-                raise ValueError(f"cannot rewrite {op} at {node.name!r}: {cause}") from None
-        if has_trees:
+            with _naming(node):
+                self._rewrite_node(body, node, features.get(node.name, ()))
+        if features:
             self._look_up_class_names(body)
 
     def _look_up_class_names(self, body: _graph.Body) -> None:
@@ -96,7 +99,9 @@ class _Rewriter:
                 dtype = tf.as_dtype(node.attr["T"].type)
                 self._call(node, _graph.data_inputs(node), _class_names, classes, dtype)
 
-    def _rewrite_node(self, body: _graph.Body, node: NodeDef) -> None:
+    def _rewrite_node(
+        self, body: _graph.Body, node: NodeDef, features: Sequence[Boundaries]
+    ) -> None:
         op = _graph.stock_name(node.op)
         inputs = _graph.data_inputs(node)
         if op in _CREATORS | _RESTORERS:
@@ -105,30 +110,26 @@ class _Rewriter:
             boundaries = inputs[len(inputs) // 2 :]
             for constant in map(body.constant, boundaries):
                 self.boundaries.extend([] if constant is None else constant.flat)
-            if op == _BUCKETIZE:
-                lengths = [s[0] if s and s[0] >= 0 else None for s in map(body.shape, boundaries)]
+            if op == _graph.BUCKETIZE:
+                lengths = [shape[0] if shape else None for shape in map(body.shape, boundaries)]
                 self._call(node, inputs, _bucketize, tuple(lengths))
             else:
                 dtypes = tf.as_dtype(node.attr["T"].type), tf.float32
-                specs = map(tf.TensorSpec, (_known(body.shape(x)) for x in inputs), dtypes)
+                specs = map(tf.TensorSpec, map(body.shape, inputs), dtypes)
                 self._call(node, inputs, _contrib_bucketize, *specs)
-        elif op == _PREDICT:
-            options = len(inputs) - 1, node.attr["logits_dimension"].i
+        elif op == _graph.PREDICT:
+            options = features, node.attr["logits_dimension"].i
             self._call(node, inputs[1:], self._predict, self._resources.find(body, node), *options)
         elif op in _READERS:
-            count = node.attr["num_features"].i if op == _BOUNDARIES else None
+            count = node.attr["num_features"].i if op == _graph.GET_BOUNDARIES else None
             self._call(node, [], self._constants, self._resources.find(body, node), op, count)
 
     def _call(self, node: NodeDef, inputs: list[str], trace: Callable[..., Any], *key: Any) -> None:
         """Makes `node` call the function `trace(*key)`, which equal nodes share."""
-        if (trace, key) not in self._traces:
-            self._traces[trace, key] = trace(*key)
-        function = self._traces[trace, key]
-        for function_def in (
-            function.function_def,
-            *function.graph.as_graph_def().library.function,
-        ):
-            self.functions[function_def.signature.name] = function_def
+        if (function := self._traces.get((trace, key))) is None:
+            function = self._traces[trace, key] = trace(*key)
+            callees = function.graph.as_graph_def().library.function
+            self.functions |= {f.signature.name: f for f in (function.function_def, *callees)}
         _become(node, "PartitionedCall", inputs)
         node.attr["f"].func.name = function.function_def.signature.name
         for name, tensors in (("Tin", function.inputs), ("Tout", function.outputs)):
@@ -136,47 +137,50 @@ class _Rewriter:
             node.attr[name].list.type.extend(x.dtype.as_datatype_enum for x in tensors)
         node.attr["_output_shapes"].list.shape.extend(x.shape.as_proto() for x in function.outputs)
 
-    def _read(self, resource: Resource, read: Callable[[tf.Tensor], Any]) -> Any:
-        op, container, shared_name = resource
-        with self._session.graph.as_default():
-            handle = getattr(raw_ops, op)(container=container, shared_name=shared_name)
-            return self._session.run(read(handle))
-
     def _constants(self, resource: Resource, op: str, count: int | None) -> Any:
-        def read(handle: tf.Tensor) -> Any:
-            inputs = {_tf_private.op_def(op).input_arg[0].name: handle}
-            return getattr(raw_ops, op)(**inputs, **attributes)
-
-        attributes = {} if count is None else {"num_features": count}
-        values = self._read(resource, read)
-        if op == _BOUNDARIES:
+        values = self._resources.read(resource, op, count)
+        if op == _graph.GET_BOUNDARIES:
             self.boundaries += [x for boundaries in values for x in boundaries]
-        return _trace("constants", lambda: list(map(tf.constant, tf.nest.flatten(values))), [])
+        return _trace("constants", lambda: list(map(tf.constant, values)), [])
 
-    def _predict(self, resource: Resource, features: int, dimension: int) -> Any:
-        def read_tables(handle: tf.Tensor) -> Any:
-            _, serialized = raw_ops.BoostedTreesSerializeEnsemble(tree_ensemble_handle=handle)
-            return _library.ops.tfco_ensemble_node_tables(serialized, logits_dimension=dimension)
+    def _predict(self, resource: Resource, features: Sequence[Boundaries], dimension: int) -> Any:
+        tables = self._resources.trees(resource, dimension)
+        boundaries = {i: np.float32(x) for i, x in enumerate(features) if x is not None}
+        dtypes = [tf.int32 if x is None else tf.float32 for x in features]
+        return _trace(
+            "predict",
+            lambda *inputs: _builtin_trees.predict(tables, inputs, boundaries, dimension),
+            [tf.TensorSpec(None, dtype) for dtype in dtypes],
+        )
 
-        tables = self._read(resource, read_tables)
-        specs = [tf.TensorSpec(None, tf.int32)] * features
-        return _trace("predict", lambda *x: _stock_graphs.predict(tables, x, dimension), specs)
+
+@contextlib.contextmanager
+def _naming(node: NodeDef) -> Iterator[None]:
+    op = node.op
+    try:
+        yield
+    except (ValueError, tf.errors.OpError) as error:
+        cause = _files.summarize(error)
+        raise ValueError(f"cannot rewrite {op} at {node.name!r}: {cause}") from None
 
 
 def _bucketize(lengths: Sequence[int | None]) -> Any:
-    def bucketize_all(*inputs: tf.Tensor) -> list[tf.Tensor]:
-        return list(map(_stock_graphs.bucketize, inputs[: len(lengths)], inputs[len(lengths) :]))
+    searches = {
+        n: _trace("search", _builtin_buckets.bucketize, [tf.TensorSpec(None), tf.TensorSpec([n])])
+        for n in dict.fromkeys(lengths)
+    }
+    if len(lengths) == 1:
+        return searches[lengths[0]]
+
+    def search_all(*inputs: tf.Tensor) -> list[tf.Tensor]:
+        return [searches[n](inputs[i], inputs[len(lengths) + i]) for i, n in enumerate(lengths)]
 
     specs = [tf.TensorSpec(None)] * len(lengths) + [tf.TensorSpec([n]) for n in lengths]
-    return _trace("bucketize", bucketize_all, specs)
+    return _trace("bucketize", search_all, specs)
 
 
 def _contrib_bucketize(*specs: tf.TensorSpec) -> Any:
-    return _trace("count_passed", lambda *x: _stock_graphs.count_passed(*x), list(specs))
-
-
-def _known(shape: list[int] | None) -> list[int | None] | None:
-    return None if shape is None else [size if size >= 0 else None for size in shape]
+    return _trace("count_passed", _builtin_buckets.count_passed, list(specs))
 
 
 def _count_classes(body: _graph.Body, reference: str) -> int | None:
@@ -186,7 +190,7 @@ def _count_classes(body: _graph.Body, reference: str) -> int | None:
         return None
     shape, axis = body.shape(node.input[0]) or [], body.constant(node.input[1])
     is_column = (body.shape(reference) or [])[1:] == [1]
-    return shape[1] if is_column and len(shape) == 2 and shape[1] > 0 and axis in (-1, 1) else None
+    return shape[1] if is_column and len(shape) == 2 and axis in (-1, 1) else None
 
 
 def _class_names(classes: int, dtype: tf.DType) -> Any:
@@ -195,8 +199,11 @@ def _class_names(classes: int, dtype: tf.DType) -> Any:
 
 
 def _trace(name: str, function: Callable[..., Any], specs: list[tf.TensorSpec]) -> Any:
-    function.__name__ = f"stock_{name}"
-    return tf.function(function, autograph=False).get_concrete_function(*specs)
+    def named(*inputs: tf.Tensor) -> Any:
+        return function(*inputs)
+
+    named.__name__ = f"converted_{name}"
+    return tf.function(named, autograph=False).get_concrete_function(*specs)
 
 
 def _become(node: NodeDef, op: str, inputs: list[str]) -> None:

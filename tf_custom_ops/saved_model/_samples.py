@@ -16,6 +16,7 @@ _MAX_VALUES = 2**24
 _WORDS_FROM_EACH_SOURCE = 100
 
 Feeds = dict[str, np.ndarray]
+_Shape = tuple[int, ...] | None
 
 
 class Sampler:
@@ -34,16 +35,17 @@ class Sampler:
         Raises ValueError for an input that cannot be made up.
         """
         inputs = [info for _, info in sorted(signature.inputs.items())]
+        int64_shapes = {_dimensions(info) for info in inputs if info.dtype == tf.int64}
         for harsh in (True, False):
             feeds: Feeds = {}
             for info in inputs:
-                parts = self._tensor(info, harsh, inputs)
+                parts = self._tensor(info, harsh, int64_shapes)
                 feeds.update(zip(_graph.tensor_names(info), parts, strict=True))
             if self._example_features and [info.dtype for info in inputs] == [tf.string]:
                 yield {name: self._examples(x.shape, harsh) for name, x in feeds.items()}
             yield feeds
 
-    def _tensor(self, info: TensorInfo, harsh: bool, inputs: list[TensorInfo]) -> list[np.ndarray]:
+    def _tensor(self, info: TensorInfo, harsh: bool, int64_shapes: set[_Shape]) -> list[np.ndarray]:
         if info.HasField("composite_tensor"):
             raise ValueError("an input is a composite tensor")
         dtype, dimensions = tf.as_dtype(info.dtype), _dimensions(info)
@@ -51,14 +53,13 @@ class Sampler:
             indices, shape = _one_value_a_row(len(dimensions) if dimensions else 2)
             return [indices, self._values(dtype, [ROWS], harsh), shape]
         # TensorFlow 2 spreads a sparse tensor over three inputs.
-        int64_shapes = [_dimensions(other) for other in inputs if other.dtype == tf.int64]
         if dtype == tf.int64 and dimensions:
             rank = dimensions[-1]
-            if rank > 0 and [rank] in int64_shapes and [-1, rank] in int64_shapes:
+            if rank > 0 and {(rank,), (-1, rank)} <= int64_shapes:
                 indices, shape = _one_value_a_row(rank)
                 return [shape if len(dimensions) == 1 else indices]
-        sizes = [-1] if dimensions is None else dimensions
-        sizes = [size if size >= 0 else 1 if i else ROWS for i, size in enumerate(sizes)]
+        declared = (-1,) if dimensions is None else dimensions
+        sizes = [size if size >= 0 else 1 if i else ROWS for i, size in enumerate(declared)]
         return [self._values(dtype, sizes, harsh)]
 
     def _values(self, dtype: tf.DType, shape: Sequence[int], harsh: bool) -> np.ndarray:
@@ -89,9 +90,9 @@ class Sampler:
         return np.array([x.SerializeToString() for x in examples], object).reshape(shape)
 
 
-def _dimensions(info: TensorInfo) -> list[int] | None:
+def _dimensions(info: TensorInfo) -> _Shape:
     shape = info.tensor_shape
-    return None if shape.unknown_rank else [dimension.size for dimension in shape.dim]
+    return None if shape.unknown_rank else tuple(dimension.size for dimension in shape.dim)
 
 
 def _one_value_a_row(rank: int) -> tuple[np.ndarray, np.ndarray]:

@@ -1,0 +1,237 @@
+"""Predict in ops that TensorFlow, XLA, TFLite and ONNX all have built in, with 2.8.4's bits.
+
+A loop takes a group of trees at a time, and adds their leaves to the logits. Tensors have a row for
+each tree of the group and a column for each example. The larger the batch, the smaller the group,
+so that they stay in the processor's cache and memory does not grow with examples x trees.
+
+TFLite and ONNX lack the bit operations that masks of reachable leaves would need.
+"""
+
+import functools
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import tensorflow as tf
+
+from tf_custom_ops import _tf_private, raw_ops
+
+_PAIRS_IN_A_GROUP = 2**16  # Of an example and a tree.
+_LOGITS_IN_A_GROUP = 2**18
+# A test of a whole column costs a tenth of a step down, which gathers single numbers.
+_TOP_LEVELS = 4
+_INT32_MIN = np.iinfo(np.int32).min
+
+
+class NodeTables(NamedTuple):
+    """The outputs of Tfco>EnsembleNodeTables. cc/core/trees/node_tables.h describes them."""
+
+    depth: int
+    roots: np.ndarray
+    features: np.ndarray
+    dimensions: np.ndarray
+    lowest_left: np.ndarray
+    highest_left: np.ndarray
+    left: np.ndarray
+    right: np.ndarray
+    leaf_values: np.ndarray
+
+    @property
+    def is_split(self) -> np.ndarray:
+        return self.features >= 0
+
+    @property
+    def is_categorical(self) -> np.ndarray:
+        return self.is_split & (self.lowest_left > _INT32_MIN)
+
+
+def features_needing_buckets(tables: NodeTables, count: int) -> set[int]:
+    """Returns which of `count` features `predict` cannot take as the floats before Bucketize."""
+    operands = tables.highest_left[tables.is_split]
+    # One matrix holds all features, and float32 would round larger integers.
+    if (np.abs(operands, dtype=np.int64) >= 2**24).any():
+        return set(range(count))
+    return set(tables.features[tables.is_categorical | (tables.dimensions != 0)].tolist())
+
+
+def predict(
+    tables: NodeTables,
+    features: Sequence[tf.Tensor],
+    boundaries: Mapping[int, np.ndarray],
+    dimension: int,
+) -> tf.Tensor:
+    """Returns [examples, dimension] logits.
+
+    A feature whose index is in `boundaries` holds floats, and counts as their buckets. The others
+    hold integers.
+    """
+    if (last := tables.features.max(initial=-1)) >= len(features):
+        raise ValueError(f"a split has feature_id {last}, but there are {len(features)}")
+    examples, trees = tf.shape(features[0])[0], tables.roots.size
+    zeros = tf.zeros([examples, dimension])
+    if not trees or not dimension:
+        return zeros
+    forest = _Forest(tables, features, boundaries, examples) if tables.depth else None
+    pairs = min(_PAIRS_IN_A_GROUP, _LOGITS_IN_A_GROUP // dimension)
+    largest_group = tf.maximum(pairs // tf.maximum(examples, 1), 1)
+    size = _divide_up(trees, _divide_up(trees, largest_group))
+    group = tf.range(size)
+
+    def add_group(first: tf.Tensor, logits: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        # XLA wants groups of one size, so the last is filled with repeats, which the sum stops at.
+        roots = tf.gather(tables.roots[:, np.newaxis], tf.minimum(first + group, trees - 1))
+        leaves = forest.find_leaves(roots) if forest else tf.tile(roots, [1, examples])
+        values = tf.gather(tables.leaf_values.reshape(-1, dimension), leaves)
+        # A running sum adds in tree order. reduce_sum would round differently.
+        sums = tf.cumsum(tf.concat([tf.expand_dims(logits, 0), values], 0))
+        return first + size, tf.gather(sums, tf.minimum(size, trees - first))
+
+    _, logits = tf.while_loop(
+        lambda first, _: (first < trees) & (examples > 0),
+        add_group,
+        (0, zeros),
+        parallel_iterations=1,
+        name="groups_of_trees",
+    )
+    return tf.stop_gradient(logits)
+
+
+def _divide_up(dividend: int, divisor: tf.Tensor) -> tf.Tensor:
+    return (divisor + (dividend - 1)) // divisor
+
+
+class _Splits(NamedTuple):
+    """Some nodes, field by field. A leaf is a split whose children are itself."""
+
+    column: tf.Tensor
+    left: tf.Tensor
+    right: tf.Tensor
+    highest_left: tf.Tensor
+    lowest_left: tf.Tensor | None = None  # Only if the forest has categorical splits.
+
+    def sends_right(self, values: tf.Tensor) -> tf.Tensor:
+        """NaN goes left, as it falls in the lowest bucket."""
+        above = values > self.highest_left
+        return above if self.lowest_left is None else above | (values < self.lowest_left)
+
+
+class _Forest:
+    """The splits of all trees, and the columns of a batch that they read."""
+
+    def __init__(
+        self,
+        tables: NodeTables,
+        features: Sequence[tf.Tensor],
+        boundaries: Mapping[int, np.ndarray],
+        examples: tf.Tensor,
+    ) -> None:
+        self._depth = tables.depth
+        self._first_split = np.count_nonzero(~tables.is_split)
+        self._examples, self._example_ids = examples, tf.range(examples)
+        columns, self._matrix = _read_columns(tables, features, boundaries)
+        has_categorical = tables.is_categorical.any()
+        if boundaries:
+            tables = _split_on_floats(tables, boundaries)
+        limits = [tables.highest_left, *([tables.lowest_left] if has_categorical else [])]
+        self._links = tf.constant(np.stack([columns, tables.left, tables.right], 1))
+        self._limits = tf.constant(np.stack(limits, 1))
+
+    def find_leaves(self, roots: tf.Tensor) -> tf.Tensor:
+        """Takes [trees, 1] roots to [trees, examples] leaves."""
+        nodes = self._pass_top_levels(roots, min(self._depth, _TOP_LEVELS))
+        if self._depth <= _TOP_LEVELS:
+            return nodes
+        (leaves,) = tf.while_loop(
+            lambda nodes: tf.reduce_any(nodes >= self._first_split),
+            lambda nodes: [self._step_down(nodes)],
+            [nodes],
+            parallel_iterations=1,
+            name="lower_levels",
+        )
+        return leaves
+
+    def _pass_top_levels(self, nodes: tf.Tensor, levels: int) -> tf.Tensor:
+        """Takes [n, 1] nodes to the [n, examples] nodes that lie `levels` below them.
+
+        Every example is tested at every node on the way, and so gets an answer from both children.
+        The test at the parent says which of the two counts.
+        """
+        splits = self._look_up(nodes)
+        goes_right = splits.sends_right(tf.gather(self._matrix, tf.reshape(splits.column, [-1])))
+        left, right = splits.left, splits.right
+        if levels > 1:
+            left, right = tf.split(
+                self._pass_top_levels(tf.concat([left, right], 0), levels - 1), 2
+            )
+        return tf.where(goes_right, right, left)
+
+    def _step_down(self, nodes: tf.Tensor) -> tf.Tensor:
+        splits = self._look_up(nodes)
+        places = splits.column * self._examples + self._example_ids
+        values = tf.gather(tf.reshape(self._matrix, [-1]), places)
+        return tf.where(splits.sends_right(values), splits.right, splits.left)
+
+    def _look_up(self, nodes: tf.Tensor) -> _Splits:
+        """TFLite's default optimization would round the limits to 8 bits for a plain `gather`."""
+        nodes = tf.expand_dims(nodes, -1)
+        links, limits = tf.gather_nd(self._links, nodes), tf.gather_nd(self._limits, nodes)
+        return _Splits(*tf.unstack(links, axis=2), *tf.unstack(limits, axis=2))
+
+
+def _read_columns(
+    tables: NodeTables, features: Sequence[tf.Tensor], boundaries: Mapping[int, np.ndarray]
+) -> tuple[np.ndarray, tf.Tensor]:
+    """Returns which column each node reads, and those columns as [columns, examples]."""
+
+    @functools.cache
+    def as_matrix(index: int) -> tf.Tensor:
+        matrix = tf.reshape(features[index], [tf.shape(features[index])[0], -1])
+        return tf.cast(matrix, tf.float32) if boundaries else matrix
+
+    reads = np.stack([tables.features, tables.dimensions], 1)[tables.is_split]
+    used, positions = np.unique(reads, axis=0, return_inverse=True)
+    column_of_node = np.zeros_like(tables.features)
+    column_of_node[tables.is_split] = positions.ravel()
+    columns = [
+        tf.reshape(features[i], [-1]) if i in boundaries else tf.gather(as_matrix(i), d, axis=1)
+        for i, d in used.tolist()
+    ]
+    return column_of_node, tf.stack(columns)
+
+
+def _split_on_floats(tables: NodeTables, boundaries: Mapping[int, np.ndarray]) -> NodeTables:
+    """Turns each test of a bucket into a test of the float that was put in it."""
+    highest, left = tables.highest_left.astype(np.float32), tables.left.copy()
+    for index, nodes in _places_of_each(tables.features).items():
+        if index in boundaries:
+            highest[nodes] = _largest_up_to(tables.highest_left[nodes], boundaries[index])
+            always_right = nodes[tables.highest_left[nodes] < 0]
+            left[always_right] = tables.right[always_right]
+    # NaN is the limit that nothing passes. TFLite would make an infinity finite.
+    highest[highest == np.inf] = np.nan
+    lowest = np.where(tables.is_categorical, tables.lowest_left, np.nan).astype(np.float32)
+    return tables._replace(highest_left=highest, lowest_left=lowest, left=left)
+
+
+def _largest_up_to(buckets: np.ndarray, boundaries: np.ndarray) -> np.ndarray:
+    """Returns for each of `buckets` the largest float that falls in it or in a lower one.
+
+    Even among unsorted or NaN boundaries, a bisection never gives a larger float a lower bucket,
+    and its answer changes only just above a boundary. With boundaries 3 1 2, floats up to 1 fall in
+    bucket 0 and all others in bucket 2, so buckets 0 1 2 give 1 1 inf.
+    """
+    candidates = np.sort(
+        np.append(boundaries[~np.isnan(boundaries)], np.float32([-np.inf, np.inf]))
+    )
+    with _tf_private.eager_mode():
+        (their_buckets,) = raw_ops.BoostedTreesBucketize(
+            float_values=[candidates], bucket_boundaries=[boundaries]
+        )
+    return candidates[np.searchsorted(their_buckets.numpy(), buckets, "right") - 1]
+
+
+def _places_of_each(keys: np.ndarray) -> dict[int, np.ndarray]:
+    """Returns where each key occurs, by ascending key."""
+    order = np.argsort(keys, kind="stable")
+    distinct, starts = np.unique(keys[order], return_index=True)
+    return dict(zip(distinct.tolist(), np.split(order, starts[1:]), strict=True))

@@ -1,12 +1,10 @@
-// Ways to compile one loop several times and choose a copy at run time.
+// Compiles one loop for several sizes, and chooses a copy at run time.
 
 #ifndef TFCO_CC_CORE_SPECIALIZE_H_
 #define TFCO_CC_CORE_SPECIALIZE_H_
 
 #include <cstddef>
 #include <type_traits>
-
-#include "cc/core/isa.h"
 
 namespace tfco {
 
@@ -24,23 +22,6 @@ auto WithConstantSize(size_t size, const Body& body) {
     if (size == kFirst) return body(Constant<kFirst>());
     return WithConstantSize<kFirst + 1, kLast>(size, body);
   }
-}
-
-#if TFCO_HAS_AVX2
-template <typename Body>
-[[gnu::flatten]] TFCO_AVX2 auto InlinedForAvx2(const Body& body) {
-  return body();
-}
-#endif
-
-// Calls `body`, a lambda whose loops the compiler vectorizes, compiled for the
-// active instruction set.
-template <typename Body>
-auto Vectorized(const Body& body) {
-#if TFCO_HAS_AVX2
-  if (ActiveIsa() >= Isa::kAvx2) return InlinedForAvx2(body);
-#endif
-  return body();
 }
 
 }  // namespace tfco

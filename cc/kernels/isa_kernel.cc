@@ -1,6 +1,6 @@
 #include <vector>
 
-#include "cc/core/isa.h"
+#include "cc/core/simd/isa.h"
 #include "cc/kernels/kernel.h"
 
 namespace tfco {
@@ -13,9 +13,9 @@ class InstructionSetsKernel : public Kernel {
  private:
   absl::Status Run(tf::OpKernelContext* context) override {
     std::vector<tf::tstring> names;
-    for (const NamedIsa& isa : kIsas) names.emplace_back(isa.name);
+    for (const Isa& isa : Isas()) names.emplace_back(isa.name);
     TF_RETURN_IF_ERROR(WriteVector(context, 0, names));
-    return WriteScalar(context, 1, static_cast<int64_t>(ActiveIsa()));
+    return WriteScalar(context, 1, int64_t{&ActiveIsa() - Isas().begin()});
   }
 };
 

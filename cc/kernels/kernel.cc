@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <mutex>
 
-#include "cc/core/isa.h"
 #include "cc/core/parallel.h"
+#include "cc/core/simd/isa.h"
 #include "tensorflow/core/platform/denormal.h"
 #include "tensorflow/core/platform/threadpool.h"
 #include "tensorflow/core/util/work_sharder.h"

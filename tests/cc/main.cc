@@ -7,13 +7,13 @@
 
 int main(int argc, char** argv) {
   int failed = 0;
-  for (const auto& [isa, name] : tfco::kIsas) {
-    tfco::LimitIsa(isa);
-    if (tfco::ActiveIsa() != isa) {
-      std::printf("== %s: skipped, this CPU lacks it\n", name);
+  for (const tfco::Isa& isa : tfco::Isas()) {
+    if (!isa.is_supported()) {
+      std::printf("== %s: skipped, this CPU lacks it\n", isa.name);
       continue;
     }
-    std::printf("== %s\n", name);
+    std::printf("== %s\n", isa.name);
+    tfco::LimitIsa(isa);
     doctest::Context context(argc, argv);
     context.setOption("no-intro", true);
     failed |= context.run();

@@ -10,10 +10,19 @@
 namespace tfco {
 namespace {
 
-// Around the sizes at which the tree gains a layer.
-constexpr size_t kBoundaryCounts[] = {0,   1,   2,   14,  15,   16,   17,
-                                      100, 255, 256, 257, 4095, 4096, 4097};
-constexpr size_t kValueCounts[] = {0, 7, 1029};
+// Around the sizes at which a tree gains a level or a layer, on any vectors.
+std::vector<size_t> BoundaryCounts() {
+  std::vector<size_t> counts = {0, 100};
+  for (const size_t layers : {1, 17, 17 * 17}) {
+    for (size_t buckets = 2 * layers; buckets < 10'000; buckets *= 2) {
+      counts.insert(counts.end(), {buckets - 1, buckets});
+    }
+  }
+  return counts;
+}
+
+// More values than this make a tree pay.
+size_t ManyValues(size_t num_boundaries) { return 517 + num_boundaries / 4; }
 
 template <typename T>
 std::vector<T> RandomNumbers(size_t size, bool with_nan, std::mt19937& rng) {
@@ -30,21 +39,24 @@ std::vector<T> RandomNumbers(size_t size, bool with_nan, std::mt19937& rng) {
 template <typename T>
 void ExpectStandardBounds() {
   std::mt19937 rng(1);
-  for (const size_t num_boundaries : kBoundaryCounts) {
+  for (const size_t num_boundaries : BoundaryCounts()) {
     std::vector<T> sorted = RandomNumbers<T>(num_boundaries, false, rng);
     std::sort(sorted.begin(), sorted.end());
-    for (const size_t size : kValueCounts) {
+    for (const size_t size :
+         {size_t{0}, size_t{7}, ManyValues(num_boundaries)}) {
       const std::vector<T> values = RandomNumbers<T>(size, true, rng);
       std::vector<int32_t> left(size), right(size);
       SearchBuckets<T>(sorted, Side::kLeft, -1, values, left.data());
       SearchBuckets<T>(sorted, Side::kRight, -1, values, right.data());
-      for (size_t i = 0; i < size; ++i) {
+      std::vector<int32_t> lower, upper;
+      for (const T value : values) {
         const auto [low, high] =
-            std::equal_range(sorted.begin(), sorted.end(), values[i]);
-        REQUIRE(left[i] == (std::isnan(values[i]) ? -1 : low - sorted.begin()));
-        REQUIRE(right[i] ==
-               (std::isnan(values[i]) ? -1 : high - sorted.begin()));
+            std::equal_range(sorted.begin(), sorted.end(), value);
+        lower.push_back(std::isnan(value) ? -1 : low - sorted.begin());
+        upper.push_back(std::isnan(value) ? -1 : high - sorted.begin());
       }
+      REQUIRE(left == lower);
+      REQUIRE(right == upper);
     }
   }
 }
@@ -57,9 +69,10 @@ TEST_CASE("Search finds lower and upper bounds") {
 
 TEST_CASE("Search like stock bisects unsorted boundaries") {
   std::mt19937 rng(2);
-  for (const size_t num_boundaries : kBoundaryCounts) {
+  for (const size_t num_boundaries : BoundaryCounts()) {
     const auto boundaries = RandomNumbers<float>(num_boundaries, true, rng);
-    const auto values = RandomNumbers<float>(1029, true, rng);
+    const auto values =
+        RandomNumbers<float>(ManyValues(num_boundaries), true, rng);
     std::vector<int32_t> buckets(values.size());
     SearchBucketsLikeStock(boundaries, values, buckets.data());
     for (size_t i = 0; i < values.size(); ++i) {
@@ -68,7 +81,8 @@ TEST_CASE("Search like stock bisects unsorted boundaries") {
         const int probe = (low + high) / 2;
         boundaries[probe] < values[i] ? low = probe + 1 : high = probe;
       }
-      REQUIRE(buckets[i] == std::max(0, std::min<int>(low, num_boundaries - 1)));
+      REQUIRE(buckets[i] ==
+              std::max(0, std::min<int>(low, num_boundaries - 1)));
     }
   }
 }

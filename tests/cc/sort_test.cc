@@ -19,7 +19,7 @@ std::vector<std::vector<Key>> Inputs() {
   std::mt19937_64 rng(1);
   std::vector<size_t> sizes(70);
   std::iota(sizes.begin(), sizes.end(), 0);
-  sizes.insert(sizes.end(), {127, 128, 129, 1000, 2048, 5000});
+  sizes.insert(sizes.end(), {127, 128, 129, 255, 257, 1000, 2048, 5000});
   std::vector<std::vector<Key>> inputs;
   for (const size_t size : sizes) {
     std::vector<Key> random, tied, sorted, organ_pipe;
@@ -63,7 +63,7 @@ void ExpectTheOrderOfThePortablePath() {
     };
     const std::vector<Weight> origins = testing::Portably(permutation);
     REQUIRE(WithPairsOrdered(input, permutation()) ==
-           WithPairsOrdered(input, origins));
+            WithPairsOrdered(input, origins));
 #ifdef __GLIBCXX__
     std::vector<Weight> expected(input.size());
     std::iota(expected.begin(), expected.end(), 0);
@@ -87,6 +87,25 @@ TEST_CASE("Sort orders ties as stock does") {
   ExpectTheOrderOfThePortablePath<float, double>();
   ExpectTheOrderOfThePortablePath<double, double>();
   ExpectTheOrderOfThePortablePath<int64_t, double>();
+}
+
+template <typename Key>
+void ExpectEveryRun() {
+  for (std::vector<Key> keys : Inputs<Key>()) {
+    if (keys.empty()) continue;
+    std::sort(keys.begin(), keys.end());
+    Buffer<uint32_t> starts;
+    for (size_t i = 0; i <= keys.size(); ++i) {
+      if (i % keys.size() == 0 || keys[i - 1] < keys[i]) starts.push_back(i);
+    }
+    REQUIRE(FindRuns<Key>(keys) == starts);
+  }
+}
+
+TEST_CASE("FindRuns lists where keys rise") {
+  ExpectEveryRun<float>();
+  ExpectEveryRun<double>();
+  ExpectEveryRun<int64_t>();
 }
 
 }  // namespace

@@ -9,7 +9,7 @@
 #include <string>
 #include <vector>
 
-#include "cc/core/isa.h"
+#include "cc/core/simd/isa.h"
 #include "cc/core/status.h"
 
 // Both print the status's message when they fail.
@@ -35,10 +35,10 @@ struct Containing {
 template <typename Body>
 auto Portably(const Body& body) {
   struct Restore {
-    Isa isa = ActiveIsa();
+    const Isa& isa = ActiveIsa();
     ~Restore() { LimitIsa(isa); }
   } restore;
-  LimitIsa(Isa::kPortable);
+  LimitIsa(Isas()[0]);
   return body();
 }
 

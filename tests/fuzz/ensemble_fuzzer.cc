@@ -135,8 +135,8 @@ void CheckServing(const Ensemble& ensemble, Random& random) {
   for (const size_t width : kWidths) {
     features.push_back({&values[features.size() * kRows], width});
   }
-  for (const NamedIsa& path : kIsas) {
-    LimitIsa(path.isa);
+  for (const Isa& isa : Isas()) {
+    LimitIsa(isa);
     CheckPredict(ensemble.forest(), features);
     CheckCachedRows(ensemble, features, random);
   }

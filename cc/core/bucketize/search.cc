@@ -3,131 +3,32 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
-#include <type_traits>
 
-#include "cc/core/bucketize/search_tree.h"
-#include "cc/core/buffer.h"
-#include "cc/core/isa.h"
+#include "cc/core/simd/routines.h"
 
 namespace tfco {
 namespace {
 
 constexpr float kInfinity = std::numeric_limits<float>::infinity();
 
-// Values go through one layer at a time, in blocks that stay in the L1 cache.
-constexpr size_t kBlockSize = 512;
-
-// For too few values to repay a tree. All take each step together, since one
-// alone would wait for every load.
+// Takes all values through each step together, since one alone would wait for
+// every load.
 template <Side kSide, typename T>
-void Bisect(Span<const T> boundaries, Span<const T> values, int32_t* buckets) {
+void Bisect(Span<const T> boundaries, int32_t nan_bucket, Span<const T> values,
+            int32_t* buckets) {
   std::fill_n(buckets, values.size(), 0);
   for (size_t candidates = boundaries.size() + 1; candidates > 1;) {
     const int32_t step = candidates / 2;
     const T* const probes = &boundaries[step - 1];
     for (size_t i = 0; i < values.size(); ++i) {
-      buckets[i] += step * Passes<kSide>(values[i], probes[buckets[i]]);
+      const T probe = probes[buckets[i]];
+      buckets[i] += step * (kSide == Side::kLeft ? probe < values[i]
+                                                 : probe <= values[i]);
     }
     candidates -= step;
   }
-}
-
-template <Side kSide, typename T>
-void Descend(const SearchLayer<T>& layer, Span<const T> values,
-             int32_t* positions) {
-#if TFCO_HAS_AVX2
-  if (ActiveIsa() == Isa::kAvx2)
-    return avx2::Descend<kSide>(layer, values, positions);
-#endif
-  for (size_t i = 0; i < values.size(); ++i) {
-    const T* keys = layer.nodes[positions[i]].keys;
-    size_t passed = 0;
-    for (size_t step = kFanout / 2; step > 0; step /= 2) {
-      passed += step * Passes<kSide>(values[i], keys[passed + step - 1]);
-    }
-    positions[i] = ChildPosition<T>(positions[i], passed, layer.last_child);
-  }
-}
-
-template <Side kSide, typename T>
-void EnterTree(const SearchLayer<T>& root, Span<const T> values,
-               int32_t* positions) {
-#if TFCO_HAS_AVX2
-  if constexpr (std::is_same_v<T, float>) {
-    if (ActiveIsa() == Isa::kAvx2)
-      return avx2::EnterTree<kSide>(*root.nodes, values, positions);
-  }
-#endif
-  std::fill_n(positions, values.size(), 0);
-  Descend<kSide>(root, values, positions);
-}
-
-template <Side kSide, typename T>
-class SearchTree {
- public:
-  explicit SearchTree(Span<const T> boundaries)
-      : num_boundaries_(boundaries.size()) {
-    using Limits = std::numeric_limits<T>;
-    const T unused =
-        Limits::has_quiet_NaN ? Limits::quiet_NaN() : Limits::max();
-    while (root_stride_ * kFanout <= num_boundaries_) root_stride_ *= kFanout;
-    nodes_.reserve(num_boundaries_ / (kFanout - 1) + 8);
-    for (size_t stride = root_stride_; stride > 0; stride /= kFanout) {
-      for (size_t first = 0; first <= num_boundaries_;
-           first += stride * kFanout) {
-        T* keys = nodes_.emplace_back().keys;
-        std::fill_n(keys, kFanout, unused);
-        const size_t used =
-            std::min<size_t>(kFanout - 1, (num_boundaries_ - first) / stride);
-        for (size_t k = 0; k < used; ++k) {
-          keys[k] = boundaries[first + (k + 1) * stride - 1];
-        }
-      }
-    }
-  }
-
-  // NaN ends in bucket 0.
-  void Search(Span<const T> values, int32_t* buckets) const {
-    SearchLayer<T> layer = {nodes_.data(), 0};
-    for (size_t stride = root_stride_; stride > 0; stride /= kFanout) {
-      const size_t num_nodes = layer.last_child + 1;
-      layer.last_child = num_boundaries_ / stride;
-      if (stride == root_stride_) {
-        EnterTree<kSide>(layer, values, buckets);
-      } else {
-        Descend<kSide>(layer, values, buckets);
-      }
-      layer.nodes += num_nodes;
-    }
-  }
-
- private:
-  size_t num_boundaries_;
-  size_t root_stride_ = 1;       // Buckets under each child of the root.
-  Buffer<SearchNode<T>> nodes_;  // Layer after layer.
-};
-
-template <typename T>
-void PlaceNans(Span<const T> values, int32_t nan_bucket, int32_t* buckets) {
-  if (std::is_integral_v<T> || nan_bucket == 0) return;
   for (size_t i = 0; i < values.size(); ++i) {
     buckets[i] = values[i] != values[i] ? nan_bucket : buckets[i];
-  }
-}
-
-template <Side kSide, typename T>
-void Search(Span<const T> boundaries, int32_t nan_bucket, Span<const T> values,
-            int32_t* buckets) {
-  if (values.size() < 16 + boundaries.size() / 4) {
-    Bisect<kSide>(boundaries, values, buckets);
-    return PlaceNans(values, nan_bucket, buckets);
-  }
-  const SearchTree<kSide, T> tree(boundaries);
-  for (size_t start = 0; start < values.size(); start += kBlockSize) {
-    const Span<const T> block =
-        values.subspan(start, std::min(kBlockSize, values.size() - start));
-    tree.Search(block, buckets + start);
-    PlaceNans(block, nan_bucket, buckets + start);
   }
 }
 
@@ -188,10 +89,19 @@ std::vector<float> NarrowBoundaries(Span<const double> boundaries, Side side) {
 template <typename T>
 void SearchBuckets(Span<const T> boundaries, Side side, int32_t nan_bucket,
                    Span<const T> values, int32_t* buckets) {
-  if (side == Side::kLeft) {
-    Search<Side::kLeft>(boundaries, nan_bucket, values, buckets);
-  } else {
-    Search<Side::kRight>(boundaries, nan_bucket, values, buckets);
+  const SearchRoutines<T>* const vector = ActiveRoutines();
+  const bool tree_pays = values.size() >= 16 + boundaries.size() / 4;
+  if (vector && tree_pays) {
+    return vector->search_by_tree(boundaries, side, nan_bucket, values,
+                                  buckets);
+  }
+  const auto bisect =
+      side == Side::kLeft ? Bisect<Side::kLeft, T> : Bisect<Side::kRight, T>;
+  constexpr size_t kBlockSize = 512;  // Stays in the L1 cache.
+  for (size_t start = 0; start < values.size(); start += kBlockSize) {
+    const size_t size = std::min(kBlockSize, values.size() - start);
+    bisect(boundaries, nan_bucket, values.subspan(start, size),
+           buckets + start);
   }
 }
 
@@ -204,7 +114,7 @@ void SearchBucketsLikeStock(Span<const float> boundaries,
     SortPreservingBisection(sorted, -kInfinity, kInfinity);
     boundaries = sorted;
   }
-  Search<Side::kLeft>(boundaries.subspan(0, last), 0, values, buckets);
+  SearchBuckets(boundaries.subspan(0, last), Side::kLeft, 0, values, buckets);
 }
 
 template Status CheckAscending(Span<const double>);

@@ -7,7 +7,9 @@
 #include <utility>
 #include <vector>
 
+#include "cc/core/quantiles/merge.h"
 #include "cc/core/quantiles/summary.h"
+#include "cc/core/quantiles/thin.h"
 
 namespace tfco {
 
@@ -24,6 +26,14 @@ struct Thinning {
   template <typename Value, typename Rank>
   void Apply(size_t level, Summary<Value, Rank>* summary) const {
     Thin(target_rows, ToleranceAt(level), summary);
+  }
+
+  // The summary of new values for level 0. The arguments are Summarize's.
+  template <typename Value, typename Rank>
+  void Summarize(Span<Value> values, Rank* weights, Rank common_weight,
+                 Summary<Value, Rank>* summary) const {
+    SummarizeThinly(values, weights, common_weight, target_rows, tolerance,
+                    summary);
   }
 };
 
@@ -52,14 +62,6 @@ void Carry(const Thinning& thinning, size_t level, Summary<Value, Rank>* carry,
   if (level >= levels->size()) levels->resize(level + 1);
   std::fill(levels->begin() + first, levels->begin() + level, nullptr);
   (*levels)[level] = std::move(stored);
-}
-
-// Adds a new summary at level 0.
-template <typename Value, typename Rank>
-void Insert(const Thinning& thinning, Summary<Value, Rank>* summary,
-            Summary<Value, Rank>* scratch, Levels<Value, Rank>* levels) {
-  thinning.Apply(0, summary);
-  Carry(thinning, 0, summary, scratch, levels);
 }
 
 // Merges `summary` with every level, from the lowest up.

@@ -78,15 +78,20 @@ void ReserveAtLeast(size_t size, size_t limit, Buffer<T>* buffer) {
   buffer->reserve(std::clamp(2 * buffer->capacity(), size, limit));
 }
 
-// May reorder both arguments.
+constexpr Thinning kNoThinning = {std::numeric_limits<int64_t>::max(), 0};
+
+// May reorder `values` and `weights`.
 template <typename Value>
 Summary<Value, double> SummarizeChunk(Buffer<Value>& values,
-                                      Buffer<double>& weights) {
+                                      Buffer<double>& weights,
+                                      const Thinning& thinning) {
   Summary<Value, double> summary;
-  if (weights.empty() && TrySummarizingByCounting<Value>(values, &summary))
-    return summary;
-  Summarize<Value, double>(values, weights.empty() ? nullptr : weights.data(),
-                           1, &summary);
+  if (weights.empty() && TrySummarizingByCounting<Value>(values, &summary)) {
+    thinning.Apply(0, &summary);
+  } else {
+    thinning.Summarize<Value, double>(
+        values, weights.empty() ? nullptr : weights.data(), 1, &summary);
+  }
   return summary;
 }
 
@@ -242,8 +247,8 @@ void QuantileSketch<Value>::AppendWeighted(Span<const Value> values,
 
 template <typename Value>
 void QuantileSketch<Value>::FlushChunk() {
-  Rows summary = SummarizeChunk(chunk_, chunk_weights_), scratch;
-  Insert(thinning(), &summary, &scratch, &levels_);
+  Rows summary = SummarizeChunk(chunk_, chunk_weights_, thinning()), scratch;
+  Carry(thinning(), 0, &summary, &scratch, &levels_);
   chunk_.clear();
   chunk_weights_.clear();
   chunk_weight_ = 0;
@@ -293,7 +298,7 @@ template <typename Value>
 Summary<Value, double> QuantileSketch<Value>::FinalSummary() const {
   Buffer<Value> values = chunk_;
   Buffer<double> weights = chunk_weights_;
-  return MergeLevels(levels_, SummarizeChunk(values, weights));
+  return MergeLevels(levels_, SummarizeChunk(values, weights, kNoThinning));
 }
 
 template <typename Value>

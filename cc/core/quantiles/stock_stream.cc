@@ -146,13 +146,13 @@ Status MakeStockSummary(Span<const float> values, Span<const float> weights,
     const size_t size =
         FillChunk(values, weight_is_common ? nullptr : weights.data(), &next,
                   chunk, chunk_weights);
-    Summarize(Span(chunk.data(), size), chunk_weights, weights[0], summary);
-    if (levels.empty() &&
-        next == values.size()) {  // Spares a small batch two copies.
-      thinning.Apply(0, summary);
+    thinning.Summarize(Span(chunk.data(), size), chunk_weights, weights[0],
+                       summary);
+    // Spares a small batch two copies.
+    if (levels.empty() && next == values.size()) {
       return CheckNoOverflow(*summary);
     }
-    Insert(thinning, summary, &scratch, &levels);
+    Carry(thinning, 0, summary, &scratch, &levels);
   }
   *summary = MergeLevels(levels);
   return CheckNoOverflow(*summary);
@@ -183,7 +183,8 @@ Status StockStream::CheckInsertable(const Thinning& thinning,
 
 void StockStream::Insert(const Thinning& thinning, Span<const StockRow> rows) {
   StockSummary summary(rows.begin(), rows.end()), scratch;
-  tfco::Insert(thinning, &summary, &scratch, &levels_);
+  thinning.Apply(0, &summary);
+  Carry(thinning, 0, &summary, &scratch, &levels_);
   has_huge_ranks_ |= !IsOrdinary(rows);
 }
 

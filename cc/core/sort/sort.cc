@@ -1,6 +1,9 @@
-// Introsort with a median-of-three pivot. A partition first lists where its two
-// scans would stop and then swaps, which gives the permutation of the textbook
-// loop without its unpredictable branches.
+// Introsort, making the same moves as libstdc++'s std::sort: partition around a
+// median of three until a range is a leaf, and heapsort a range that is still
+// longer after 2 log2(n) partitions.
+//
+// Invariant: no key of a range exceeds a key of a range to its right. So
+// sorting each leaf stably gives what std::sort's last insertion sort does.
 
 #include "cc/core/sort/sort.h"
 
@@ -8,31 +11,21 @@
 #include <cstdint>
 #include <limits>
 #include <stdexcept>
-#include <type_traits>
 #include <utility>
 
 #include "cc/core/buffer.h"
-#include "cc/core/sort/sort_avx2.h"
+#include "cc/core/simd/routines.h"
 
 namespace tfco {
 namespace {
 
-template <typename Key>
-Stops FindStops(Span<const Key> keys, Key pivot, Stops stops) {
-#if TFCO_HAS_AVX2
-  if (ActiveIsa() == Isa::kAvx2) return avx2::FindStops(keys, pivot, stops);
-#endif
-  for (uint32_t i = 0; i < keys.size(); ++i) {
-    *stops.not_below = *stops.not_above = i;
-    stops.not_below += keys[i] >= pivot;
-    stops.not_above += keys[i] <= pivot;
-  }
-  return stops;
-}
-
 // Keys and their weights, from some offset on.
-template <typename Key, typename Weight>
-struct Elements {
+template <typename K, typename W>
+struct WeightedKeys {
+  using Key = K;
+  using Weight = W;
+  using Routines = SortRoutines<Key, Weight>;
+
   struct Element {
     Key key;
     Weight weight;
@@ -47,7 +40,7 @@ struct Elements {
     std::swap(keys[i], keys[j]);
     if (weights) std::swap(weights[i], weights[j]);
   }
-  Elements From(size_t offset) const {
+  WeightedKeys From(size_t offset) const {
     return {keys + offset, weights ? weights + offset : nullptr};
   }
 
@@ -56,12 +49,24 @@ struct Elements {
 };
 
 template <typename Range>
-void SortLeaf(Range range, size_t size) {
-#if TFCO_HAS_AVX2
-  if (ActiveIsa() == Isa::kAvx2) {
-    return avx2::SortLeaf(Span(range.keys, size), range.weights);
+Stops FindStops(Range range, size_t size, typename Range::Key pivot,
+                Stops stops) {
+  if (const typename Range::Routines* vector = ActiveRoutines()) {
+    return vector->find_stops({range.keys, size}, pivot, stops);
   }
-#endif
+  for (uint32_t i = 0; i < size; ++i) {
+    *stops.not_below = *stops.not_above = i;
+    stops.not_below += range.keys[i] >= pivot;
+    stops.not_above += range.keys[i] <= pivot;
+  }
+  return stops;
+}
+
+template <typename Range>
+void SortLeaf(Range range, size_t size) {
+  if (const typename Range::Routines* vector = ActiveRoutines()) {
+    return vector->sort_leaf({range.keys, size}, range.weights);
+  }
   for (size_t i = 1; i < size; ++i) {
     const auto element = range.Get(i);
     size_t slot = i;
@@ -110,14 +115,22 @@ size_t PivotOffset(const Key* keys, size_t size) {
   return offsets[kMedian[a < b][a < c][b < c]];
 }
 
-// Returns the size of the left part, which holds the pivot.
+// Hoare's partition without its unpredictable branches. It lists where each of
+// the two scans would stop, and then swaps the k-th stop from the left with the
+// k-th from the right until they cross. With the pivot 4:
+//
+//   keys       5 1 4 7 2 6
+//   not below  0   2 3   5
+//   not above    1 2   4      swaps 0 and 4; then both scans are at 2
+//
+// The right part starts where the left scan stops last: at its next stop, or at
+// the last key that was swapped into its way. Returns the size of the left
+// part, which holds the pivot.
 template <typename Range>
 size_t Partition(Range range, size_t size, Stops scratch) {
-  using Key = std::remove_pointer_t<decltype(range.keys)>;
   range.Swap(0, PivotOffset(range.keys, size));
   const Range rest = range.From(1);
-  const Stops ends =
-      FindStops<Key>({rest.keys, size - 1}, *range.keys, scratch);
+  const Stops ends = FindStops(rest, size - 1, *range.keys, scratch);
   // The pivot is a median of three, so each scan stops at least once.
   const uint32_t* left = scratch.not_below;
   const uint32_t* right = ends.not_above;
@@ -146,20 +159,40 @@ void Introsort(Range range, size_t size, int depth_left, Stops scratch) {
 template <typename Key, typename Weight>
 void Sort(Span<Key> keys, Weight* weights) {
   const size_t size = keys.size();
-  const Elements<Key, Weight> range = {keys.data(), weights};
+  const WeightedKeys<Key, Weight> range = {keys.data(), weights};
   if (size <= kLeafSize) return SortLeaf(range, size);
-#if TFCO_HAS_AVX2
-  if (ActiveIsa() == Isa::kAvx2 && avx2::TrySortingByNetwork(keys, weights))
-    return;
-#endif
+  const SortRoutines<Key, Weight>* const vector = ActiveRoutines();
+  if (vector && vector->try_network(keys, weights)) return;
   if (size > std::numeric_limits<uint32_t>::max()) {
     throw std::length_error("too many keys to sort");
   }
-  Buffer<uint32_t> offsets(2 * (size + 8));
+  const size_t room = size + kListSlack;
+  Buffer<uint32_t> offsets(2 * room);
   const int floor_log2 = 63 - __builtin_clzll(size);
-  Introsort(range, size, 2 * floor_log2, {&offsets[0], &offsets[size + 8]});
+  Introsort(range, size, 2 * floor_log2, {&offsets[0], &offsets[room]});
 }
 
+template <typename Key>
+Buffer<uint32_t> FindRuns(Span<const Key> sorted) {
+  Buffer<uint32_t> starts(sorted.size() + 1 + kListSlack);
+  uint32_t* end = starts.data();
+  *end++ = 0;
+  if (const SortRoutines<Key, double>* vector = ActiveRoutines()) {
+    end = vector->find_rises(sorted, end);
+  } else {
+    for (uint32_t i = 1; i < sorted.size(); ++i) {
+      *end = i;
+      end += sorted[i - 1] < sorted[i];
+    }
+  }
+  *end++ = sorted.size();
+  starts.resize(end - starts.data());
+  return starts;
+}
+
+template Buffer<uint32_t> FindRuns(Span<const float>);
+template Buffer<uint32_t> FindRuns(Span<const double>);
+template Buffer<uint32_t> FindRuns(Span<const int64_t>);
 template void Sort(Span<float>, float*);
 template void Sort(Span<float>, double*);
 template void Sort(Span<double>, double*);

@@ -1,6 +1,9 @@
 #ifndef TFCO_CC_CORE_SORT_SORT_H_
 #define TFCO_CC_CORE_SORT_SORT_H_
 
+#include <cstdint>
+
+#include "cc/core/buffer.h"
 #include "cc/core/span.h"
 
 namespace tfco {
@@ -14,6 +17,11 @@ namespace tfco {
 // Throws std::length_error for 2^32 keys or more.
 template <typename Key, typename Weight>
 void Sort(Span<Key> keys, Weight* weights);
+
+// The offsets at which runs of equal keys start, and then the number of keys,
+// which is from 1 to 2^32 - 1.
+template <typename Key>
+Buffer<uint32_t> FindRuns(Span<const Key> sorted);
 
 }  // namespace tfco
 

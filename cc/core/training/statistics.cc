@@ -4,6 +4,7 @@
 #include <limits>
 #include <utility>
 
+#include "cc/core/simd/vectorized.h"
 #include "cc/core/specialize.h"
 
 namespace tfco {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
-#include "cc/core/isa.h"
+#include "cc/core/simd/routines.h"
 #include "cc/core/specialize.h"
 
 namespace tfco {
@@ -55,7 +55,11 @@ void WalkInStep(Span<const Feature> features, uint32_t depth,
 
 void Block::AddTree(size_t index, float* logits) {
   const SweptTree& swept = forest_.swept(index);
-  if (uint8_t leaves[kBlockRows]; Sweep(swept, leaves)) {
+  if (alignas(64) uint32_t leaves[kBlockRows]; Sweep(swept, leaves)) {
+    if (dimension_ == 1 &&
+        ActiveRoutines()->try_adding_leaves(swept, leaves, {logits, rows_})) {
+      return;
+    }
     const float* const values = swept.leaf_values.data();
     return AddLeaves(rows_, dimension_, logits, [&](size_t i, size_t size) {
       return values + leaves[i] * size;
@@ -69,10 +73,10 @@ void Block::AddTree(size_t index, float* logits) {
   });
 }
 
-void Block::FindLeaves(size_t index, uint32_t* ids) {
+void Block::FindLeaves(size_t index, uint32_t (&ids)[kBlockRows]) {
   const SweptTree& swept = forest_.swept(index);
-  if (uint8_t leaves[kBlockRows]; Sweep(swept, leaves)) {
-    for (size_t i = 0; i < rows_; ++i) ids[i] = swept.leaf_ids[leaves[i]];
+  if (Sweep(swept, ids)) {
+    for (size_t i = 0; i < rows_; ++i) ids[i] = swept.leaf_ids[ids[i]];
     return;
   }
   const Tree& tree = forest_[index];
@@ -81,19 +85,18 @@ void Block::FindLeaves(size_t index, uint32_t* ids) {
   for (size_t i = 0; i < rows_; ++i) ids[i] = tree.id(*leaves[i]);
 }
 
-bool Block::Sweep([[maybe_unused]] const SweptTree& tree,
-                  [[maybe_unused]] uint8_t* leaves) {
-#if TFCO_HAS_AVX2
-  if (ActiveIsa() >= Isa::kAvx2 && !tree.steps.empty()) {
-    if (bytes_.empty()) {
-      bytes_.resize(forest_.columns().size());
-      NarrowAvx2(forest_.columns(), features_, first_, rows_, bytes_.data());
-    }
-    SweepAvx2(tree.steps, bytes_.data(), leaves);
-    return true;
+bool Block::Sweep(const SweptTree& tree, uint32_t* leaves) {
+  const SweepRoutines* const vector = ActiveRoutines();
+  if (!vector || tree.steps.empty()) return false;
+  if (bytes_.empty()) {
+    const size_t size = forest_.columns().size() * vector->column_bytes(rows_);
+    bytes_.resize(size / sizeof(CacheLine) + 1);
+    vector->narrow(forest_.columns(), features_, first_, rows_,
+                   reinterpret_cast<int8_t*>(bytes_.data()));
   }
-#endif
-  return false;
+  vector->sweep(tree.steps, reinterpret_cast<int8_t*>(bytes_.data()), rows_,
+                leaves);
+  return true;
 }
 
 // The rows of a block walk one tree together.

@@ -4,8 +4,8 @@
 #define TFCO_CC_CORE_TREES_BLOCK_H_
 
 #include <cstdint>
-#include <vector>
 
+#include "cc/core/buffer.h"
 #include "cc/core/span.h"
 #include "cc/core/trees/forest.h"
 
@@ -30,11 +30,15 @@ class Block {
   void AddTree(size_t index, float* logits);
 
   // Writes the id of each row's leaf in one tree.
-  void FindLeaves(size_t index, uint32_t* ids);
+  void FindLeaves(size_t index, uint32_t (&ids)[kBlockRows]);
 
  private:
-  // Writes kBlockRows leaf numbers, unless the tree has to be walked.
-  bool Sweep(const SweptTree& tree, uint8_t* leaves);
+  struct alignas(64) CacheLine {
+    int8_t bytes[64];
+  };
+
+  // Writes up to kBlockRows leaf numbers, unless the tree has to be walked.
+  bool Sweep(const SweptTree& tree, uint32_t* leaves);
   void Walk(const Tree& tree, const Node** leaves) const;
 
   const Forest& forest_;
@@ -42,7 +46,7 @@ class Block {
   const size_t first_;
   const size_t rows_;
   const size_t dimension_;
-  std::vector<ByteBlock> bytes_;  // Filled by the first sweep.
+  Buffer<CacheLine> bytes_;  // Filled by the first sweep.
 };
 
 // Adds the weighted leaves that `row` reaches to its logits, in tree order. The

@@ -7,7 +7,7 @@ namespace tfco {
 namespace {
 
 constexpr size_t kMaxLeaves = 256;
-// Keeps a thread's blocks near 2 MiB.
+// Keeps a thread's blocks near 4 MiB.
 constexpr size_t kMaxColumns = 1 << 14;
 
 // The bytes 0 to 255 decide this many consecutive thresholds.

@@ -4,9 +4,14 @@
 // byte, the leftmost leaf that it can still reach. Visit the splits, parents
 // first. The rows that have come to a split are those that hold its leftmost
 // leaf, and the ones that go right take the leftmost leaf of the right child.
-// That is four vector instructions a split for 32 rows, whatever the shape of
-// the tree. It visits every split, yet beats a walk up to the 256 leaves that a
-// byte can tell apart.
+//
+//   tree       a ? (c ? 3 : 2) : (b ? 1 : 0)
+//   steps      a: 0 -> 2    b: 0 -> 1    c: 2 -> 3
+//   a row with a and b, but not c, holds 0, then 2, 2 and 2
+//
+// That is two comparisons and a blend a split for a whole vector of rows,
+// whatever the shape of the tree. It visits every split, yet beats a walk up to
+// the 256 leaves that a byte can tell apart.
 
 #ifndef TFCO_CC_CORE_TREES_SWEEP_H_
 #define TFCO_CC_CORE_TREES_SWEEP_H_
@@ -16,27 +21,22 @@
 #include <tuple>
 #include <vector>
 
-#include "cc/core/isa.h"
 #include "cc/core/trees/shared_list.h"
 #include "cc/core/trees/tree.h"
 
 namespace tfco {
 
 // Rows are processed this many at a time.
-inline constexpr size_t kBlockRows = 128;
+inline constexpr size_t kBlockRows = 256;
 
 // One dimension of a feature, narrowed to a byte that decides some splits:
-// x becomes min(max(x, floor) - base, 255), with an unsigned difference.
+// x becomes min(max(x, floor) - base, 255) - 128, with an unsigned difference.
+// The 128 is there because AVX2 compares with signs.
 struct ByteColumn {
   uint32_t feature;
   uint32_t dimension;
   int32_t floor;
   int32_t base;
-};
-
-// A column's bytes for one block of rows, less 128: AVX2 compares with signs.
-struct alignas(32) ByteBlock {
-  int8_t rows[kBlockRows];
 };
 
 // A split. Each byte is stored four times, so that a plain load broadcasts it.
@@ -68,17 +68,6 @@ class SweepPlanner {
   std::map<std::tuple<uint32_t, uint32_t, int32_t, int32_t>, uint32_t>
       positions_;
 };
-
-#if TFCO_HAS_AVX2
-// Fills one block for each column from `rows` <= kBlockRows rows at `first`.
-TFCO_AVX2 void NarrowAvx2(Span<const ByteColumn> columns,
-                          Span<const Feature> features, size_t first,
-                          size_t rows, ByteBlock* blocks);
-
-// Writes kBlockRows leaf numbers.
-TFCO_AVX2 void SweepAvx2(Span<const SweepStep> steps, const ByteBlock* blocks,
-                         uint8_t* leaves);
-#endif
 
 }  // namespace tfco
 

@@ -21,27 +21,26 @@ TEST_CASE("Predict gives the same logits on every path") {
   for (size_t dimension = 1; dimension <= 9; ++dimension) {
     Generator generator(dimension, dimension);
     std::vector<Nodes> trees;
-    for (const int leaves : {2, 1, 7, 64, 129, 256, 257, 600, 3}) {
+    // The sweep takes up to 256 leaves, and looks them up in powers of two.
+    for (const int leaves :
+         {2, 1, 8, 9, 16, 17, 32, 33, 64, 129, 256, 257, 600, 3}) {
       trees.push_back(generator.Tree(leaves));
     }
     const Ensemble ensemble = Parsed(Encode(trees));
-    REQUIRE(ensemble.forest().swept(5).steps.size() == 255);
-    REQUIRE(ensemble.forest().swept(6).steps.empty());
     const std::vector<float> row_by_row = generator.Logits(ensemble, 1);
-    for (const size_t batch : {5, 33, 1000}) {
+    for (const size_t batch : {5, 16, 17, 33, 65, 129, 1000}) {
       REQUIRE(generator.Logits(ensemble, batch) == row_by_row);
     }
   }
 }
 
-TEST_CASE("Predict walks the trees that would need too many columns") {
+TEST_CASE("Predict takes more distinct questions than the sweep has columns") {
   std::vector<Nodes> stumps;
   for (int32_t value = 0; value < 17'000; ++value) {
     stumps.push_back({SplitNode(NodeKind::kCategorical, {0, 0, value, 1, 2}),
                       LeafNode({10.0f * value}), LeafNode({0})});
   }
   const Ensemble ensemble = Parsed(Encode(stumps));
-  REQUIRE(ensemble.forest().columns().size() == 1 << 14);
   std::vector<int32_t> values(16, 16'999);
   values[0] = 3;
   const Feature feature = {values.data(), 1};
@@ -72,7 +71,6 @@ TEST_CASE("Ensemble with shared children is never expanded") {
   nodes.push_back(LeafNode({1}));
   const Ensemble ensemble = Parsed(Encode({nodes}));
   REQUIRE(ensemble.forest()[0].depth() == 20'000);
-  REQUIRE(ensemble.forest().swept(0).steps.empty());
   REQUIRE(Generator(0, 1).Logits(ensemble).back() == 0.1f);
 }
 

@@ -1,0 +1,119 @@
+// Drops rows of a summary, at a known cost in error.
+
+#ifndef TFCO_CC_CORE_QUANTILES_THIN_H_
+#define TFCO_CC_CORE_QUANTILES_THIN_H_
+
+#include <algorithm>
+#include <cstdint>
+#include <limits>
+
+#include "cc/core/buffer.h"
+#include "cc/core/quantiles/summary.h"
+#include "cc/core/sort/sort.h"
+#include "cc/core/span.h"
+
+namespace tfco {
+namespace internal {
+
+// The rows that Summarize gives for values that weigh 1, made when asked for.
+template <typename Value, typename Rank>
+class CountedRows {
+ public:
+  // Up to here, every rank is exact.
+  static constexpr size_t kMaxValues = size_t{1}
+                                       << std::numeric_limits<float>::digits;
+
+  explicit CountedRows(Span<const Value> sorted)
+      : sorted_(sorted), starts_(FindRuns(sorted)) {}
+
+  size_t size() const { return starts_.size() - 1; }
+  SummaryRow<Value, Rank> operator[](size_t i) const {
+    const Rank below = int32_t(starts_[i]), through = int32_t(starts_[i + 1]);
+    return {sorted_[starts_[i]], through - below, below, through};
+  }
+
+ private:
+  Span<const Value> sorted_;
+  Buffer<uint32_t> starts_;
+};
+
+// Copies the rows that Thin keeps to `kept`, which may be where they are, and
+// returns their number. There must be more than `target_rows`. With
+// kGapsOnlyGrow, no gap from a row is smaller than that to a nearer row.
+//
+// The rows are picked as Bresenham picks the steps of a line. Each move to the
+// next row adds target_rows to a balance. When that reaches the number of rows,
+// the row is kept and the number is paid back. Thinning 10 rows to 4:
+//
+//   row       0   1   2   3    4   5    6   7   8    9
+//   balance   0   4   8   12   6   10   4   8   12   6
+//   kept      *           *        *            *    *    (the last always is)
+//
+// A row that is kept early, because the next would open too wide a gap, leaves
+// a debt, which longer strides then repay. So whenever a row has been kept, the
+// balance is below target_rows.
+template <bool kGapsOnlyGrow, typename Rows, typename Row>
+size_t KeepEvenly(const Rows& rows, int64_t target_rows, double tolerance,
+                  Row* kept) {
+  const int64_t size = rows.size(), last = size - 1;
+  const int64_t least_stride = size / target_rows;
+  const double max_gap =
+      rows[last].max_rank * std::max(1.0 / target_rows, tolerance);
+  Row* next = kept;
+  Row left = *next++ = rows[0];
+  for (int64_t i = 0, balance = 0; i != last; balance -= size) {
+    const auto fits = [&](int64_t j) { return Gap(left, rows[j]) <= max_gap; };
+    const bool leaps =
+        kGapsOnlyGrow && i + least_stride <= last && fits(i + least_stride);
+    if (leaps) {
+      i += least_stride;
+      balance += (least_stride - 1) * target_rows;
+    }
+    if (leaps || fits(++i)) {
+      while ((balance += target_rows) < size && i != last && fits(i + 1)) ++i;
+    }
+    left = *next++ = rows[i];
+  }
+  return next - kept;
+}
+
+}  // namespace internal
+
+// Drops rows evenly, aiming at `target_rows` (at least 2), but opens no gap
+// above max(1 / target_rows, tolerance) of the total weight.
+template <typename Value, typename Rank>
+void Thin(int64_t target_rows, double tolerance,
+          Summary<Value, Rank>* summary) {
+  if (static_cast<int64_t>(summary->size()) <= target_rows) return;
+  summary->resize(
+      internal::KeepEvenly<false>(Span(summary->data(), summary->size()),
+                                  target_rows, tolerance, summary->data()));
+}
+
+// Summarize and then Thin. Where all weights are 1, it never makes the rows
+// that would be dropped.
+template <typename Value, typename Rank>
+void SummarizeThinly(Span<Value> values, Rank* weights, Rank common_weight,
+                     int64_t target_rows, double tolerance,
+                     Summary<Value, Rank>* summary) {
+  using CountedRows = internal::CountedRows<Value, Rank>;
+  if (weights || common_weight != 1 ||
+      static_cast<int64_t>(values.size()) <= target_rows ||
+      values.size() > CountedRows::kMaxValues) {
+    Summarize(values, weights, common_weight, summary);
+    return Thin(target_rows, tolerance, summary);
+  }
+  Sort<Value, Rank>(values, nullptr);
+  const CountedRows rows(values);
+  summary->resize(rows.size());
+  if (static_cast<int64_t>(rows.size()) <= target_rows) {
+    for (size_t i = 0; i < rows.size(); ++i) (*summary)[i] = rows[i];
+  } else {
+    summary->resize(internal::KeepEvenly<true>(rows, target_rows, tolerance,
+                                               summary->data()));
+  }
+}
+
+}  // namespace tfco
+
+#endif  // TFCO_CC_CORE_QUANTILES_THIN_H_

@@ -221,7 +221,7 @@ def _largest_up_to(buckets: np.ndarray, boundaries: np.ndarray) -> np.ndarray:
     bucket 0 and all others in bucket 2, so buckets 0 1 2 give 1 1 inf.
     """
     candidates = np.sort(
-        np.append(boundaries[~np.isnan(boundaries)], np.float32([-np.inf, np.inf]))
+        np.append(boundaries[~np.isnan(boundaries)], np.array([-np.inf, np.inf], np.float32))
     )
     with _tf_private.eager_mode():
         (their_buckets,) = raw_ops.BoostedTreesBucketize(

@@ -145,7 +145,7 @@ class _Rewriter:
 
     def _predict(self, resource: Resource, features: Sequence[Boundaries], dimension: int) -> Any:
         tables = self._resources.trees(resource, dimension)
-        boundaries = {i: np.float32(x) for i, x in enumerate(features) if x is not None}
+        boundaries = {i: np.array(x, np.float32) for i, x in enumerate(features) if x is not None}
         dtypes = [tf.int32 if x is None else tf.float32 for x in features]
         return _trace(
             "predict",

@@ -16,8 +16,8 @@ import tensorflow as tf
 
 from tf_custom_ops import _tf_private, raw_ops
 
-_PAIRS_IN_A_GROUP = 2**16  # Of an example and a tree.
-_LOGITS_IN_A_GROUP = 2**18
+_PAIRS_IN_A_GROUP = 2**14  # Of an example and a tree.
+_LOGITS_IN_A_GROUP = 2**16
 # A test of a whole column costs a tenth of a step down, which gathers single numbers.
 _TOP_LEVELS = 4
 _INT32_MIN = np.iinfo(np.int32).min
@@ -81,7 +81,7 @@ def predict(
         # XLA wants groups of one size, so the last is filled with repeats, which the sum stops at.
         roots = tf.gather(tables.roots[:, np.newaxis], tf.minimum(first + group, trees - 1))
         leaves = forest.find_leaves(roots) if forest else tf.tile(roots, [1, examples])
-        values = tf.gather(tables.leaf_values.reshape(-1, dimension), leaves)
+        values = _take(tables.leaf_values.reshape(-1, dimension), leaves)
         # A running sum adds in tree order. reduce_sum would round differently.
         sums = tf.cumsum(tf.concat([tf.expand_dims(logits, 0), values], 0))
         return first + size, tf.gather(sums, tf.minimum(size, trees - first))
@@ -98,6 +98,11 @@ def predict(
 
 def _divide_up(dividend: int, divisor: tf.Tensor) -> tf.Tensor:
     return (divisor + (dividend - 1)) // divisor
+
+
+def _take(table: tf.Tensor, rows: tf.Tensor) -> tf.Tensor:
+    """`tf.gather`, but twice as fast on short rows, and TFLite's optimizer keeps `table` exact."""
+    return tf.gather_nd(table, tf.expand_dims(rows, -1))
 
 
 class _Splits(NamedTuple):
@@ -168,13 +173,11 @@ class _Forest:
     def _step_down(self, nodes: tf.Tensor) -> tf.Tensor:
         splits = self._look_up(nodes)
         places = splits.column * self._examples + self._example_ids
-        values = tf.gather(tf.reshape(self._matrix, [-1]), places)
+        values = _take(tf.reshape(self._matrix, [-1]), places)
         return tf.where(splits.sends_right(values), splits.right, splits.left)
 
     def _look_up(self, nodes: tf.Tensor) -> _Splits:
-        """TFLite's default optimization would round the limits to 8 bits for a plain `gather`."""
-        nodes = tf.expand_dims(nodes, -1)
-        links, limits = tf.gather_nd(self._links, nodes), tf.gather_nd(self._limits, nodes)
+        links, limits = _take(self._links, nodes), _take(self._limits, nodes)
         return _Splits(*tf.unstack(links, axis=2), *tf.unstack(limits, axis=2))
 
 

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
+from tensorflow.core.framework.function_pb2 import FunctionDef
 from tensorflow.core.framework.node_def_pb2 import NodeDef
 from tensorflow.core.protobuf.meta_graph_pb2 import MetaGraphDef
 
@@ -54,7 +55,7 @@ def rewrite(meta_graph: MetaGraphDef, session: tf.compat.v1.Session) -> list[flo
     rewriter = _Rewriter(meta_graph, session)
     for body in _graph.bodies(graph):
         rewriter.rewrite(body)
-    graph.library.function.extend(rewriter.functions.values())
+    graph.library.function.extend(map(_without_defaults, rewriter.functions.values()))
     _remove_handles(meta_graph)
 
     listed = meta_graph.meta_info_def.stripped_op_list.op
@@ -67,7 +68,7 @@ def rewrite(meta_graph: MetaGraphDef, session: tf.compat.v1.Session) -> list[flo
 
 class _Rewriter:
     def __init__(self, meta_graph: MetaGraphDef, session: tf.compat.v1.Session) -> None:
-        self.functions: dict[str, Any] = {}
+        self.functions: dict[str, FunctionDef] = {}
         self.boundaries: list[float] = []
         self._resources = LoadedResources(meta_graph.graph_def, session)
         self._fed = _graph.fed_nodes(meta_graph)
@@ -204,6 +205,16 @@ def _trace(name: str, function: Callable[..., Any], specs: list[tf.TensorSpec]) 
 
     named.__name__ = f"converted_{name}"
     return tf.function(named, autograph=False).get_concrete_function(*specs)
+
+
+def _without_defaults(function: FunctionDef) -> FunctionDef:
+    """An older TensorFlow, as in a server, complains of attributes that were added since."""
+    for node in function.node_def:
+        for attribute in getattr(_tf_private.op_def(node.op), "attr", ()):
+            has_default = attribute.HasField("default_value")
+            if has_default and node.attr.get(attribute.name) == attribute.default_value:
+                del node.attr[attribute.name]
+    return function
 
 
 def _become(node: NodeDef, op: str, inputs: list[str]) -> None:

@@ -1,8 +1,9 @@
-"""Predict beside TensorFlow 2.8.4, and a converted model beside the plugin."""
+"""Predict and converted models beside TensorFlow 2.8.4, and trees beside XGBoost and YDF."""
 
+import contextlib
 import os
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -10,12 +11,13 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from benchmarks import tiny
+from benchmarks import flight_model, tiny, tree_peers
 from benchmarks.harness import Bench
 from tests.reference import ensembles
 
 ROWS = 32_768
 BUCKETS = 100
+TRAINED = "the trained model"
 
 # Gives a serialized ensemble, its logits dimension, and features of so many rows.
 Source = Callable[[int], tuple[bytes, int, list[np.ndarray]]]
@@ -47,19 +49,31 @@ def _inputs(folder: Path, rows: int) -> dict[str, np.ndarray]:
         return {key: np.random.RandomState(0).choice(x, rows) for key, x in stored.items()}
 
 
-def exported(folder: Path, rows: int) -> tuple[bytes, int, list[np.ndarray]]:
-    """What reaches Predict inside a SavedModel."""
+@contextlib.contextmanager
+def _inside(folder: Path, rows: int) -> Iterator[tuple[tf.Operation, bytes, Callable[[Any], Any]]]:
+    """Gives a SavedModel's Predict op, its serialized trees, and a way to evaluate tensors."""
     tf.get_logger().setLevel("ERROR")  # The loader is deprecated, and says so.
     with tf.compat.v1.Session(graph=tf.Graph()) as session:
         model = tf.compat.v1.saved_model.load(session, ["serve"], str(folder / "model"))
         inputs = model.signature_def["predict"].inputs
+        feeds = {inputs[key].name: x for key, x in _inputs(folder, rows).items()}
         (op,) = [op for op in session.graph.get_operations() if op.type == "BoostedTreesPredict"]
-        handle, *features = op.inputs
-        (_, serialized), features = session.run(
-            [tf.raw_ops.BoostedTreesSerializeEnsemble(tree_ensemble_handle=handle), features],
-            {inputs[key].name: x for key, x in _inputs(folder, rows).items()},
-        )
-    return serialized, op.get_attr("logits_dimension"), features
+        _, serialized = tf.raw_ops.BoostedTreesSerializeEnsemble(tree_ensemble_handle=op.inputs[0])
+        yield op, session.run(serialized), partial(session.run, feed_dict=feeds)
+
+
+def exported(folder: Path, rows: int) -> tuple[bytes, int, list[np.ndarray]]:
+    """What reaches Predict inside a SavedModel."""
+    with _inside(folder, rows) as (op, serialized, evaluate):
+        return serialized, op.get_attr("logits_dimension"), evaluate(op.inputs[1:])
+
+
+def from_floats(engine: Callable[[tree_peers.Task], Any], rows: int) -> Callable[[], object]:
+    """Each input of the trained model's Predict is `ExpandDims(Bucketize(floats, boundaries))`."""
+    with _inside(flight_model.FOLDER, rows) as (op, serialized, evaluate):
+        searches = [list(feature.op.inputs[0].op.inputs) for feature in op.inputs[1:]]
+        columns, boundaries = zip(*evaluate(searches), strict=True)
+    return engine(tree_peers.Task(serialized, list(boundaries), list(columns)))
 
 
 def predict(source: Source, rows: int) -> Callable[[], object]:
@@ -69,29 +83,62 @@ def predict(source: Source, rows: int) -> Callable[[], object]:
     return partial(ensembles.predict, tf.raw_ops, handle, features, dimension)
 
 
-def serve(folder: Path, rows: int, *, convert: bool) -> Callable[[], object]:
-    import tf_custom_ops as tfco
-
+def serve(folder: Path, rows: int, *, convert: bool) -> Callable[..., object]:
+    tf.get_logger().setLevel("ERROR")
     with tempfile.TemporaryDirectory() as scratch:
         path = folder / "model"
         if convert:
+            import tf_custom_ops as tfco
+
             tfco.saved_model.convert(path, path := Path(scratch, "model"))
         model = tf.saved_model.load(str(path))
     inputs = {key: tf.constant(x) for key, x in _inputs(folder, rows).items()}
-    return lambda: model.signatures["predict"](**inputs)
+    return lambda **others: model.signatures["predict"](**(others or inputs))
+
+
+def _warmed_up(folder: Path, rows: int) -> Callable[[], object]:
+    """A first call optimizes the graph, whose memory is not the batch's."""
+    call = serve(folder, rows, convert=True)
+    call(**{key: tf.constant(x) for key, x in _inputs(folder, 1).items()})
+    return call
 
 
 def run(bench: Bench) -> None:
-    depth_6 = partial(generated, depth=6)
-    with_goals: dict[str, Source] = {"depth 6": depth_6, "depth 7": partial(generated, depth=7)}
-    model = Path(__file__).parents[2] / "tests/fixtures/models/binary"
+    flight_model.train()
+    extras = {}
     if "TFCO_MODELS" in os.environ:
-        model = Path(os.environ["TFCO_MODELS"], "late_classifier")
-        with_goals = {model.name: partial(exported, model), **with_goals}
-    for name, source in with_goals.items():
+        extras["late_classifier"] = Path(os.environ["TFCO_MODELS"], "late_classifier")
+    _beside_other_libraries(bench)
+    _predict_beside_stock(bench, extras)
+    _converted(bench, {TRAINED: flight_model.FOLDER, **extras})
+
+
+def _beside_other_libraries(bench: Bench) -> None:
+    for rows, goal in ((ROWS, 3), (1024, None), (1, None)):
+        for peer, engine in {"XGBoost": tree_peers.in_xgboost, "YDF": tree_peers.in_ydf}.items():
+            bench.compare(
+                f"Bucketize and Predict, batch of {rows:,}",
+                partial(from_floats, tree_peers.ours, rows),
+                partial(from_floats, engine, rows),
+                peer=peer,
+                goal=goal,
+            )
+
+
+def _predict_beside_stock(bench: Bench, extras: dict[str, Path]) -> None:
+    trained, depth_6 = partial(exported, flight_model.FOLDER), partial(generated, depth=6)
+    has_avx512 = "avx512bw" in Path("/proc/cpuinfo").read_text()
+    with_goals: list[tuple[str, Source, float]] = [
+        (TRAINED, trained, 100 if has_avx512 else 15),
+        ("depth 6", depth_6, 15),
+        ("depth 7", partial(generated, depth=7), 15),
+    ]
+    for name, source, goal in with_goals:
         job = partial(predict, source, ROWS)
-        bench.compare(f"Predict, {name}", job, goal=15)
+        bench.compare(f"Predict, {name}", job, goal=goal)
         bench.compare(f"Predict, {name}", job, threads=2, goal=12)
+    for name, folder in extras.items():
+        bench.compare(f"Predict, {name}", partial(predict, partial(exported, folder), ROWS))
 
     # Low thresholds send most rows right, which is down the chain.
     chains = partial(generated, trees=10, chain=True, operands=range(-100, 1))
@@ -110,7 +157,7 @@ def run(bench: Bench) -> None:
     for name, source in shapes.items():
         bench.compare(f"Predict, 4,096 rows, {name}", partial(predict, source, 4096), goal=1)
     small = ("depth 2", "depth 10, 20 trees", "pruned, up to depth 12", "1,000 features")
-    for name, source in [next(iter(with_goals.items())), *((name, shapes[name]) for name in small)]:
+    for name, source in [(TRAINED, trained), *((name, shapes[name]) for name in small)]:
         for rows in (1, 32):
             tiny.compare(bench, f"Predict, batch of {rows}, {name}", partial(predict, source, rows))
 
@@ -119,11 +166,15 @@ def run(bench: Bench) -> None:
     ten_times = partial(predict, partial(depth_6, trees=1000), ROWS)
     bench.footprint(f"Predict, depth 6, {ROWS:,} rows, 1,000 trees", ten_times)
 
-    for rows in (1, 4096):
-        job = partial(serve, model, rows)
-        bench.compare(
-            f"Converted {model.name}, batch of {rows:,}",
-            partial(job, convert=True),
-            partial(job, convert=False),
-            peer="the plugin",
-        )
+
+def _converted(bench: Bench, models: dict[str, Path]) -> None:
+    for name, folder in models.items():
+        for rows in (1, 4096):
+            work = f"Converted, {name}, batch of {rows:,}"
+            converted, source = (partial(serve, folder, rows, convert=x) for x in (True, False))
+            is_headline = name == TRAINED and rows > 1
+            bench.compare(work, converted, source, goal=1.5 if is_headline else None)
+            bench.compare(work, converted, source, peer="the plugin")
+    for rows in (4096, ROWS, 2**20):
+        job = partial(_warmed_up, flight_model.FOLDER, rows)
+        bench.footprint(f"Converted, {TRAINED}, batch of {rows:,}", job)

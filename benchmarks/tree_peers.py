@@ -1,6 +1,7 @@
 """One forest in this package, in XGBoost and in YDF, each as a call from floats to logits.
 
-The peers are given the very same trees, with each bucket replaced by its boundary.
+The peers are given the very same trees, with each bucket replaced by its boundary. Each trains a
+throwaway model first, whose trees are then replaced.
 """
 
 import json
@@ -49,7 +50,7 @@ def in_xgboost(task: Task) -> Call:
     matrix = np.stack(task.columns, axis=1)
     forest = _forest(task)
     options = {"base_score": 0, "nthread": 1, "max_depth": 1}
-    blank = xgboost.train(options, xgboost.DMatrix(matrix[:2], [0, 0]), len(forest))
+    blank = xgboost.train(options, xgboost.DMatrix(np.zeros_like(matrix[:1]), [0]), len(forest))
     model = json.loads(blank.save_raw("json"))
     for tree, nodes in zip(
         model["learner"]["gradient_booster"]["model"]["trees"], forest, strict=True
@@ -80,7 +81,7 @@ def in_ydf(task: Task) -> Call:
     learner = ydf.GradientBoostedTreesLearner(
         "y", task=ydf.Task.REGRESSION, num_trees=1, validation_ratio=0.0
     )
-    model = learner.train({**data, "y": task.columns[0]}, verbose=0)
+    model = learner.train(dict.fromkeys([*data, "y"], np.arange(100.0)), verbose=0)
     model.remove_tree(0)
     model.set_initial_predictions([0])
     places = {feature.name: feature.column_idx for feature in model.input_features()}

@@ -59,6 +59,7 @@ def assert_same_bits(actual, expected):
 def test_groups_of_every_size(monkeypatch, options):
     """Batches take all trees at once, in groups that do and do not come out even, and singly."""
     monkeypatch.setattr(_builtin_trees, "_PAIRS_IN_A_GROUP", 64)
+    monkeypatch.setattr(_builtin_trees, "_LONG_ROW", 12)
     serialized, features = random_input(np.random.RandomState(1), 100, trees=30, **options)
     dimension = options.get("dimension", 1)
     predict = traced(serialized, features, dimension=dimension)
@@ -133,6 +134,7 @@ def in_onnx(function):
 )
 def test_other_runtimes(monkeypatch, export):
     monkeypatch.setattr(_builtin_trees, "_PAIRS_IN_A_GROUP", 1000)
+    monkeypatch.setattr(_builtin_trees, "_LONG_ROW", 100)
     normal = FLOATS[np.abs(FLOATS) != np.float32(1e-45)]
     serialized, features, boundaries = mixed_model(np.random.RandomState(0), normal, [8, 21])
     predict = export(traced(serialized, features, boundaries))

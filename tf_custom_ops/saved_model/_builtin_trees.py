@@ -20,6 +20,8 @@ _PAIRS_IN_A_GROUP = 2**14  # Of an example and a tree.
 _LOGITS_IN_A_GROUP = 2**16
 # A test of a whole column costs a tenth of a step down, which gathers single numbers.
 _TOP_LEVELS = 4
+# A turn of a loop costs as much as the running sum of this many numbers.
+_LONG_ROW = 1024
 _INT32_MIN = np.iinfo(np.int32).min
 
 
@@ -82,9 +84,7 @@ def predict(
         roots = tf.gather(tables.roots[:, np.newaxis], tf.minimum(first + group, trees - 1))
         leaves = forest.find_leaves(roots) if forest else tf.tile(roots, [1, examples])
         values = _take(tables.leaf_values.reshape(-1, dimension), leaves)
-        # A running sum adds in tree order. reduce_sum would round differently.
-        sums = tf.cumsum(tf.concat([tf.expand_dims(logits, 0), values], 0))
-        return first + size, tf.gather(sums, tf.minimum(size, trees - first))
+        return first + size, _add_in_order(logits, values, tf.minimum(size, trees - first))
 
     _, logits = tf.while_loop(
         lambda first, _: (first < trees) & (examples > 0),
@@ -94,6 +94,27 @@ def predict(
         name="groups_of_trees",
     )
     return tf.stop_gradient(logits)
+
+
+def _add_in_order(start: tf.Tensor, rows: tf.Tensor, count: tf.Tensor) -> tf.Tensor:
+    """Returns `start + rows[0] + ... + rows[count - 1]`. reduce_sum would round differently."""
+
+    def by_running_sum() -> tf.Tensor:
+        return tf.gather(tf.cumsum(tf.concat([tf.expand_dims(start, 0), rows], 0)), count)
+
+    def row_by_row() -> tf.Tensor:
+        _, total = tf.while_loop(
+            lambda index, _: index < count,
+            lambda index, total: (index + 1, total + tf.gather(rows, index)),
+            (0, start),
+            parallel_iterations=1,
+            name="row_by_row",
+        )
+        return total
+
+    total = tf.cond(tf.size(start) < _LONG_ROW, by_running_sum, row_by_row, name="add_in_order")
+    total.set_shape(start.shape)
+    return total
 
 
 def _divide_up(dividend: int, divisor: tf.Tensor) -> tf.Tensor:

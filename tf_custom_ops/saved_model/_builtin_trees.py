@@ -18,7 +18,8 @@ from tf_custom_ops import _tf_private, raw_ops
 
 _PAIRS_IN_A_GROUP = 2**14  # Of an example and a tree.
 _LOGITS_IN_A_GROUP = 2**16
-# A test of a whole column costs a tenth of a step down, which gathers single numbers.
+# A test of a whole column costs a tenth of a step down, which gathers single numbers. The fourth
+# level has 8 such tests, and the fifth would have 16.
 _TOP_LEVELS = 4
 # A turn of a loop costs as much as the running sum of this many numbers.
 _LONG_ROW = 1024

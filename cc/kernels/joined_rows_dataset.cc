@@ -6,6 +6,7 @@
 #include <optional>
 #include <vector>
 
+#include "cc/kernels/borrowed.h"
 #include "cc/kernels/kernel.h"
 #include "tensorflow/core/framework/dataset.h"
 
@@ -179,7 +180,7 @@ class JoinedRowsDataset : public tf::data::DatasetBase {
                                  " is not a plain tensor of ",
                                  tf::DataTypeString(type));
         }
-        picked.push_back(element[component]);
+        CopyIfBorrowed(&picked.emplace_back(element[component]));
       }
       next_ = std::move(picked);
       return absl::OkStatus();

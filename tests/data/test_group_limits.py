@@ -3,6 +3,7 @@
 The checks share one process, which `run_capped` sets up.
 """
 
+import math
 import resource
 import time
 from pathlib import Path
@@ -74,17 +75,25 @@ def check_that_threads_change_no_bit():
 
 
 def check_that_a_generator_may_reuse_its_array():
-    memory = np.zeros(1100, np.int64)
-    aligned = memory[-memory.ctypes.data % 64 // 8 :][:1024]  # So TensorFlow does not copy it.
+    def lending(*shape):
+        memory = np.zeros(70_000, np.int64)
+        aligned = memory[-memory.ctypes.data % 64 // 8 :]  # So TensorFlow does not copy it.
+        lent = aligned[: math.prod(shape)].reshape(shape)
 
-    def batches():
-        for key in range(3):
-            aligned[:] = key
-            yield {"k": aligned}
+        def batches():
+            for key in range(3):
+                lent[...] = key
+                yield {"k": lent}
 
-    specs = {"k": tf.TensorSpec([None], tf.int64)}
-    rows = tf.data.Dataset.from_generator(batches, output_signature=specs)
-    assert tfco.aggregate(rows, "k", n=Count())["n"].tolist() == [1024] * 3
+        specs = {"k": tf.TensorSpec(shape, tf.int64)}
+        return tf.data.Dataset.from_generator(batches, output_signature=specs)
+
+    for size in (1024, 2**16):
+        assert tfco.aggregate(lending(size), "k", n=Count())["n"].tolist() == [size] * 3
+        assert tfco.quantiles(lending(size), [0, 0.5, 1])["k"].numpy().tolist() == [0, 1, 2]
+    count = Reducer(lambda _: 0, lambda n, _: n + 1, lambda n: n)
+    runs = lending().apply(group_by(lambda row: row["k"], count, order="consecutive"))
+    assert list(runs.as_numpy_iterator()) == [1, 1, 1]
 
 
 def check_that_memory_does_not_grow_with_the_rows():

@@ -7,6 +7,7 @@
 #include <optional>
 #include <tuple>
 
+#include "cc/kernels/borrowed.h"
 #include "cc/kernels/groups/grouping_dataset.h"
 #include "cc/kernels/groups/user_function.h"
 #include "tensorflow/core/common_runtime/input_colocation_exemption_registry.h"
@@ -230,6 +231,7 @@ class ConsecutiveGrouper : public ReducingGrouper {
   absl::Status Add(IteratorContext* context, Tensors element) override {
     Tensors key;
     TF_RETURN_IF_ERROR(ComputeKey(context, element, &key));
+    for (tf::Tensor& part : key) CopyIfBorrowed(&part);
     if (!state_) {
       key_ = std::move(key);
     } else if (!std::equal(key.begin(), key.end(), key_.begin(), SamePart)) {

@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "absl/strings/str_join.h"
-#include "tensorflow/core/common_runtime/dma_helper.h"
+#include "cc/kernels/borrowed.h"
 #include "tensorflow/core/platform/denormal.h"
 #include "tensorflow/core/platform/threadpool.h"
 #include "tensorflow/core/util/work_sharder.h"
@@ -22,22 +22,6 @@ size_t RoughBytes(const tf::Tensor& tensor) {
   const Span<const tf::tstring> strings = Elements<tf::tstring>(tensor);
   if (strings.empty()) return 0;
   return strings.size() * (sizeof(tf::tstring) + strings.front().size());
-}
-
-// A generator may lend a NumPy array, and fill it again for its next element.
-// So a tensor that may be held needs numbers of its own.
-void CopyIfBorrowed(tf::Tensor* tensor) {
-  tf::TensorBuffer* const buffer = tf::DMAHelper::buffer(tensor);
-  if (buffer == nullptr || buffer->root_buffer()->OwnsMemory() ||
-      !tf::DataTypeCanUseMemcpy(tensor->dtype()) ||
-      tensor->TotalBytes() >= kMaxHeldBytes) {
-    return;
-  }
-  tf::Tensor copy(tensor->dtype(), tensor->shape());
-  if (!copy.IsInitialized()) throw std::bad_alloc();
-  std::copy_n(static_cast<const char*>(tensor->data()), tensor->TotalBytes(),
-              static_cast<char*>(copy.data()));
-  *tensor = std::move(copy);
 }
 
 }  // namespace
@@ -58,7 +42,12 @@ absl::Status TensorAggregator::Add(const ComponentAttributes& components,
   may_hold &= workers_.count > 1;
   ComponentAttributes::ForEach(components, [&](auto, const Integers& places) {
     for (const size_t place : places) {
-      if (may_hold && place < element.size()) CopyIfBorrowed(&element[place]);
+      // A tensor that fills the room by itself is added before we return.
+      if (may_hold && place < element.size() &&
+          element[place].dtype() != tf::DT_STRING &&
+          element[place].TotalBytes() < kMaxHeldBytes) {
+        CopyIfBorrowed(&element[place]);
+      }
     }
   });
   Batch batch;

@@ -235,6 +235,28 @@ def test_chunks_whose_dtypes_change_give_what_the_whole_file_does():
     assert_same(tfco.aggregate(tables, "k", **results), expected)
 
 
+@pytest.mark.parametrize("later", [np.float64, np.int32])
+@pytest.mark.parametrize("size", [3, 20_000])
+def test_float32_chunks_may_be_followed_by_wider_ones(size, later):
+    chunks = [np.arange(size, dtype=np.float32) / 8, np.array([7, -2, 2**24 + 1], later)]
+    results = {
+        "sum": Sum("x"),
+        "max": Max("x"),
+        "quantiles": Quantiles("x", [0, 0.5, 1], epsilon=0.01),
+        "distinct": CountDistinct("x"),
+        "last": List("x", order_by="x", last=2),
+    }
+    expected = lists(tfco.aggregate({"x": np.concatenate(chunks)}, [], **results))
+    assert_same(tfco.aggregate(({"x": x} for x in chunks), [], **results), expected)
+
+
+def test_an_order_of_missing_strings_may_be_followed_by_numbers():
+    first = pd.DataFrame({"x": [1, 2], "order": pd.array([None, None], "string")})
+    second = pd.DataFrame({"x": [3, 4], "order": [2.0, 1.0]})
+    found = tfco.aggregate(iter([first, second]), [], x=List("x", order_by="order"))
+    assert list(found["x"][0]) == [4, 3, 1, 2]
+
+
 @pytest.mark.parametrize(
     ("tables", "error", "words"),
     [

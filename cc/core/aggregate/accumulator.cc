@@ -68,10 +68,13 @@ class PerCell : public Accumulator {
     return {};
   }
 
-  void Write(Cell cell, AsDoubles as_doubles,
+  void Write(Cell cell, Conversions conversions,
              ByteWriter* writer) const override {
-    as_doubles.values ? WriteState(Statistic::OfDoubles(states_[cell]), writer)
-                      : WriteState(states_[cell], writer);
+    if (conversions.values == Conversion::kIntegersToDoubles) {
+      WriteState(Statistic::OfDoubles(states_[cell]), writer);
+    } else {
+      WriteState(states_[cell], writer);
+    }
   }
 
   Status Merge(Cell cell, ByteReader* reader, Layout layout) override {

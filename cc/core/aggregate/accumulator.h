@@ -67,7 +67,7 @@ class Accumulator {
   // Frees what it can of a cell that will not be used again.
   virtual void Release(Cell) {}
 
-  virtual void Write(Cell cell, AsDoubles as_doubles,
+  virtual void Write(Cell cell, Conversions conversions,
                      ByteWriter* writer) const = 0;
 
   // Adds what Write wrote, as if its values came now. An empty cell becomes an

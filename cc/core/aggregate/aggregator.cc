@@ -269,18 +269,19 @@ void Aggregator::Release(GroupId group) {
 void Aggregator::WriteGroups(Span<const GroupId> groups,
                              const AggregatePlan& reader,
                              ByteWriter* writer) const {
-  const auto turns = [&](std::optional<size_t> column) {
-    return column && IsInteger(plan_.columns[*column].type) &&
-           reader.columns[*column].type == ColumnType::kDouble;
+  const auto conversion = [&](std::optional<size_t> column) {
+    if (!column) return Conversion::kNone;
+    return ConversionBetween(plan_.columns[*column].type,
+                             reader.columns[*column].type);
   };
   writer->Write<uint64_t>(groups.size());
   for (const GroupId group : groups) {
     table_.WriteKey(group, writer);
     for (size_t i = 0; i < accumulators_.size(); ++i) {
-      const AsDoubles as_doubles = {turns(plan_.statistics[i].values),
-                                    turns(plan_.statistics[i].order)};
+      const Conversions conversions = {conversion(plan_.statistics[i].values),
+                                       conversion(plan_.statistics[i].order)};
       for (size_t j = 0, width = Width(i); j < width; ++j) {
-        accumulators_[i]->Write(group * width + j, as_doubles, writer);
+        accumulators_[i]->Write(group * width + j, conversions, writer);
       }
     }
   }

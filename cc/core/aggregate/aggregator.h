@@ -55,8 +55,8 @@ class Aggregator {
   void Release(GroupId group);
 
   // A uint64 count, then each group's key and statistics, for an aggregator of
-  // the plan `reader`. That is ours, but its columns may have turned from
-  // integers to int64 or to double, or to any type if they held only gaps.
+  // the plan `reader`. That is ours, but a column may have turned from integers
+  // to int64, from numbers to double, or to any type if it held only gaps.
   void WriteGroups(Span<const GroupId> groups, const AggregatePlan& reader,
                    ByteWriter* writer) const;
   // Merges what WriteGroups wrote, which is untrusted, and gives the count.

@@ -113,21 +113,24 @@ bool CellSketches<Value>::TryValues(Cell cell, Buffer<Value>* values) const {
 // A flag, then the weight and the sketch if it is set, which is all that
 // Layout::kFirst has; then the chained values, and their weights if any.
 template <typename Value>
-void CellSketches<Value>::Write(Cell cell, AsDoubles as_doubles,
+void CellSketches<Value>::Write(Cell cell, Conversions conversions,
                                 ByteWriter* writer) const {
+  const bool as_doubles =
+      conversions.values == Conversion::kIntegersToDoubles ||
+      conversions.values == Conversion::kFloatsToDoubles;
   const Large* const large = large_[cell].get();
   writer->Write<uint8_t>(large != nullptr);
   if (large) {
     writer->Write(large->weight);
-    as_doubles.values ? large->sketch.AsDoubles().Write(writer)
-                      : large->sketch.Write(writer);
+    as_doubles ? large->sketch.AsDoubles().Write(writer)
+               : large->sketch.Write(writer);
   }
   const auto write = [&](const auto& chain, auto elements) {
     chain.CopyTo(&elements);
     writer->WriteArray(elements);
   };
-  as_doubles.values ? write(values_[cell], Buffer<double>())
-                    : write(values_[cell], Buffer<Value>());
+  as_doubles ? write(values_[cell], Buffer<double>())
+             : write(values_[cell], Buffer<Value>());
   if (options_.weighted) write(weights_[cell], Buffer<double>());
 }
 

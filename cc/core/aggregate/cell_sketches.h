@@ -34,7 +34,8 @@ class CellSketches : public Accumulator {
   void Grow(size_t cells, size_t lanes) final;
   void Add(const Entries& entries, size_t lane) final;
   void Release(Cell cell) final { large_[cell].reset(); }
-  void Write(Cell cell, AsDoubles as_doubles, ByteWriter* writer) const final;
+  void Write(Cell cell, Conversions conversions,
+             ByteWriter* writer) const final;
   Status Merge(Cell cell, ByteReader* reader, Layout layout) final;
 
  protected:

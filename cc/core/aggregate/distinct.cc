@@ -118,15 +118,17 @@ class CountDistinct : public Accumulator {
   void Release(Cell cell) override { sets_[cell] = WordSet(); }
 
   // Sorted, so that the bytes do not depend on the salt.
-  void Write(Cell cell, AsDoubles as_doubles,
+  void Write(Cell cell, Conversions conversions,
              ByteWriter* writer) const override {
+    const bool as_doubles =
+        conversions.values == Conversion::kIntegersToDoubles;
     std::vector<int64_t> words;
     sets_[cell].ForEach([&](int64_t word) { words.push_back(word); });
     std::sort(words.begin(), words.end());
     writer->Write<uint64_t>(words.size());
     for (const int64_t word : words) {
       strings_ ? writer->WriteArray(strings_->key(word))
-               : writer->Write(as_doubles.values ? WordAsDouble(word) : word);
+               : writer->Write(as_doubles ? WordAsDouble(word) : word);
     }
   }
 

@@ -3,6 +3,7 @@
 #ifndef TFCO_CC_CORE_AGGREGATE_LAYOUT_H_
 #define TFCO_CC_CORE_AGGREGATE_LAYOUT_H_
 
+#include "cc/core/aggregate/column.h"
 #include "cc/core/status.h"
 
 namespace tfco {
@@ -14,12 +15,29 @@ enum class Layout {
   kLatest,
 };
 
-// Which of a statistic's integer columns are written as if they held doubles.
-// That lets a stream go on whose integers turn into floats at the first gap.
-// The numbers must convert exactly, and must not be uint64.
-struct AsDoubles {
-  bool values = false;
-  bool order = false;
+// A column's type may change in the middle of a stream, as when the integers of
+// a file turn into floats at the first gap. The groups are then written as if
+// the column had always had its new type, and read back under that type.
+enum class Conversion {
+  kNone,               // Both types have the same stored form.
+  kIntegersToDoubles,  // They must convert exactly, and must not be uint64.
+  kFloatsToDoubles,
+  kGapsToOtherKind,  // From strings to numbers or back. All must be gaps.
+};
+
+inline Conversion ConversionBetween(ColumnType from, ColumnType to) {
+  if ((from == ColumnType::kString) != (to == ColumnType::kString)) {
+    return Conversion::kGapsToOtherKind;
+  }
+  if (to != ColumnType::kDouble || from == to) return Conversion::kNone;
+  return IsInteger(from) ? Conversion::kIntegersToDoubles
+                         : Conversion::kFloatsToDoubles;
+}
+
+// For the columns of one statistic. Weights are always held as doubles.
+struct Conversions {
+  Conversion values;
+  Conversion order;
 };
 
 inline Status GroupCutShort() {

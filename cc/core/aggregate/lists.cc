@@ -23,10 +23,7 @@ struct Number {
   void Store(ColumnType type, void* out, size_t index) const {
     Narrow(word, type, out, index);
   }
-  void Write(bool as_double, ByteWriter* writer) const {
-    const bool converts = as_double && word != Gap().word;
-    writer->Write(converts ? WordAsDouble(word) : word);
-  }
+  void Write(Conversion conversion, ByteWriter* writer) const;
   bool Read(ByteReader* reader) { return reader->Read(&word); }
 
   int64_t word;
@@ -43,7 +40,10 @@ struct Text {
   void Store(ColumnType, void* out, size_t index) const {
     static_cast<std::string_view*>(out)[index] = text;
   }
-  void Write(bool, ByteWriter* writer) const {
+  void Write(Conversion conversion, ByteWriter* writer) const {
+    if (conversion == Conversion::kGapsToOtherKind) {
+      return Number::Gap().Write(Conversion::kNone, writer);
+    }
     writer->Write(is_gap);
     writer->WriteArray(text);
   }
@@ -55,8 +55,17 @@ struct Text {
   uint8_t is_gap;
 };
 
+void Number::Write(Conversion conversion, ByteWriter* writer) const {
+  if (conversion == Conversion::kGapsToOtherKind) {
+    return Text::Gap().Write(Conversion::kNone, writer);
+  }
+  const bool converts =
+      conversion == Conversion::kIntegersToDoubles && word != Gap().word;
+  writer->Write(converts ? WordAsDouble(word) : word);
+}
+
 struct Unordered {
-  void Write(bool, ByteWriter*) const {}
+  void Write(Conversion, ByteWriter*) const {}
   bool Read(ByteReader*) { return true; }
 };
 
@@ -125,12 +134,12 @@ class Lists : public Accumulator {
 
   void Release(Cell cell) override { lists_[cell] = List(); }
 
-  void Write(Cell cell, AsDoubles as_doubles,
+  void Write(Cell cell, Conversions conversions,
              ByteWriter* writer) const override {
     writer->Write<uint64_t>(lists_[cell].size());
     for (const Item& item : lists_[cell]) {
-      item.value.Write(as_doubles.values, writer);
-      item.Order::Write(as_doubles.order, writer);
+      item.value.Write(conversions.values, writer);
+      item.Order::Write(conversions.order, writer);
     }
   }
 

@@ -168,22 +168,59 @@ TEST_CASE("Aggregator splits by key and merges") {
   }
 }
 
-TEST_CASE("Aggregator writes integers as the doubles that they equal") {
+TEST_CASE("Aggregator writes numbers as the doubles that they equal") {
   const Rows rows(9000, 50);
   AggregatePlan plan = kEveryStatistic;
-  plan.columns[kRagged].type = plan.columns[kWeight].type = ColumnType::kDouble;
+  for (const size_t column : {kRagged, kWeight, kPair}) {
+    plan.columns[column].type = ColumnType::kDouble;
+  }
   auto widened = Empty(plan);
   REQUIRE_OK(MergeSerializedGroups(
       SerializeGroups(*Of(rows, 0, 9000), plan, 1)[0], &widened));
 
   const std::vector<double> ragged(rows.ragged.begin(), rows.ragged.end());
   const std::vector<double> weights(rows.weights.begin(), rows.weights.end());
+  const std::vector<double> pairs(rows.pairs.begin(), rows.pairs.end());
   Batch batch = rows.Slice(0, 9000);
+  batch[kPair].elements = {ColumnType::kDouble, pairs.data()};
   batch[kRagged].elements = {ColumnType::kDouble, ragged.data()};
   batch[kWeight].elements = {ColumnType::kDouble, weights.data()};
   const auto expected = Empty(plan);
   REQUIRE_OK(expected->Add({&batch, 1}));
   RequireSameResults(*widened, *expected);
+}
+
+TEST_CASE("An order that held only gaps may turn into any type") {
+  const int64_t values[] = {1, 2}, integers[] = {5, 4};
+  const double doubles[] = {5, 4};
+  const std::string_view texts[] = {"b", "a"};
+  const bool missing[] = {true, true};
+  const Column orders[] = {{ColumnType::kInt64, integers},
+                           {ColumnType::kDouble, doubles},
+                           {ColumnType::kString, texts}};
+  const auto plan_for = [](Column order) -> AggregatePlan {
+    return {{{"x", ColumnType::kInt64}, {"order", order.type}},
+            {},
+            {{"list", 0, {}, {}, 1}}};
+  };
+  const auto add = [&](Column order, Aggregator& aggregator) {
+    const Batch batch = {{{ColumnType::kInt64, values}, 2}, {order, 2}};
+    REQUIRE_OK(aggregator.Add({&batch, 1}));
+  };
+  for (const Column& before : orders) {
+    for (const Column& after : orders) {
+      const AggregatePlan old_plan = plan_for(before), plan = plan_for(after);
+      const auto gaps = Empty(old_plan);
+      add({before.type, before.data, missing}, *gaps);
+      auto all = Empty(plan);
+      REQUIRE_OK(
+          MergeSerializedGroups(SerializeGroups(*gaps, plan, 1)[0], &all));
+      add(after, *all);
+      std::vector<int64_t> list(all->ResultSize(0, 0));
+      REQUIRE_OK(all->Results(0, std::vector<GroupId>{0}, list.data()));
+      REQUIRE(list == std::vector<int64_t>{2, 1, 1, 2});
+    }
+  }
 }
 
 TEST_CASE(

@@ -235,8 +235,9 @@ class JoinedRowsKernel : public tf::data::UnaryDatasetOpKernel {
     OP_REQUIRES(
         context,
         settings_.types.size() == count && settings_.shapes.size() == count,
-        InvalidArgument("each of ", count,
-                        " outputs needs a type and a shape"));
+        InvalidArgument("output_types and output_shapes need ", count,
+                        " entries each, got ", settings_.types.size(), " and ",
+                        settings_.shapes.size()));
   }
 
  private:

@@ -439,7 +439,9 @@ def test_by_may_be_any_sequence_of_names():
         ({"key_columns": [-1]}, "key_columns must be between"),
         ({"value_columns": [1]}, "value_columns must be between"),
         ({"weight_columns": [-2]}, "weight_columns must be between"),
-        ({"column_names": ["a", "b"]}, "one entry for each"),
+        ({"column_names": ["a", "b"]}, "components must have one entry for each of 2 col.*got 1"),
+        ({"order_columns": [0, 0]}, "order_columns must have one entry for each of 1 stat.*got 2"),
+        ({"statistics": ["key"], "key_columns": []}, "is 0, which is not among key_columns"),
         ({"statistics": ["mode"]}, "no statistic 'mode'"),
         ({"output_types": [tf.int8]}, "output 0 cannot be int8"),
         ({"output_shapes": [[0]]}, "output 0 cannot be"),
@@ -462,6 +464,33 @@ def test_a_forged_graph_is_refused(changes, words):
     }
     with pytest.raises(INVALID, match=words):
         tfco._library.ops.tfco_aggregate_dataset(**arguments | changes)
+
+
+@pytest.mark.parametrize(
+    ("element", "split_components", "words"),
+    [
+        (lambda: [tf.zeros([2**62, 0])], [], "4 elements in a row"),  # 2**62 * 4 wraps to 0.
+        (lambda: [tf.zeros([1, 4], tf.int32)], [], "type float, got int32"),
+        (lambda: [tf.zeros([1, 4])], [1], "component 1, but an element has 1"),
+        (lambda: [tf.zeros([1, 4]), tf.zeros([0], tf.int64)], [1], "splits of 'x' are empty"),
+    ],
+)
+def test_a_forged_element_is_refused(element, split_components, words):
+    ops = tfco._library.ops
+    handle, _ = ops.tfco_aggregator_create(
+        [np.zeros(0)],
+        column_types=[tf.float32],
+        column_names=["x"],
+        column_widths=[4],
+        key_columns=[],
+        statistics=["sum"],
+        value_columns=[0],
+        weight_columns=[-1],
+    )
+    with pytest.raises(INVALID, match=words):
+        ops.tfco_aggregator_update(
+            handle, 0, element(), components=[0], split_components=split_components
+        )
 
 
 def test_the_example_prints_every_carrier(flights, capsys, monkeypatch):

@@ -35,7 +35,11 @@ Status CheckSummary(const Summary<Value, double>& rows) {
       return Status::Invalid("values must ascend, but row ", i, " has ", value);
     }
     const double ranks[] = {weight, min_rank, max_rank};
-    TFCO_RETURN_IF_ERROR(CheckWeights({ranks, 3}));
+    if (!CheckWeights({ranks, 3}).ok()) {
+      return Status::Invalid("ranks must be finite and not negative, but row ",
+                             i, " has ", weight, ", ", min_rank, ", ",
+                             max_rank);
+    }
   }
   return {};
 }

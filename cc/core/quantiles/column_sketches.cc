@@ -125,7 +125,11 @@ Status SketchOptions::Check() const {
     return Status::Invalid("the sketch has the unknown dtype ",
                            static_cast<int>(type));
   }
-  if (num_columns < 0 || num_columns > kMaxSketchColumns) {
+  if (num_columns < 0) {
+    return Status::Invalid("num_columns must not be negative, got ",
+                           num_columns);
+  }
+  if (num_columns > kMaxSketchColumns) {
     return Status::Invalid("num_columns may be at most ", kMaxSketchColumns,
                            ", got ", num_columns);
   }

@@ -1,6 +1,7 @@
 #include "cc/kernels/groups/aggregate_attributes.h"
 
 #include <optional>
+#include <utility>
 
 namespace tfco {
 namespace {
@@ -16,21 +17,24 @@ absl::Status ReadEach(tf::OpKernelConstruction* context,
 }
 
 // A list that older graphs lack stands for one of -1s.
-bool HasSizeOrDefault(Integers& list, size_t size) {
-  if (list.empty()) list.resize(size, -1);
-  return list.size() == size;
+void FillIfEmpty(size_t size, Integers* list) {
+  if (list->empty()) list->resize(size, -1);
 }
 
 std::optional<size_t> UnlessNegative(int64_t number) {
   return number < 0 ? std::nullopt : std::optional<size_t>(number);
 }
 
+bool HasRowsOf(size_t width, const tf::Tensor& values) {
+  if (values.dims() < 2) return false;
+  // By division: a tensor without elements may claim any number of rows.
+  const size_t rows = values.dim_size(0);
+  return rows == 0 || values.NumElements() / rows == width;
+}
+
 absl::Status CheckShape(const AggregatePlan::Input& column,
                         const tf::Tensor& values) {
-  if (column.width
-          ? values.dims() > 1 && static_cast<size_t>(values.NumElements()) ==
-                                     values.dim_size(0) * *column.width
-          : values.dims() <= 1) {
+  if (column.width ? HasRowsOf(*column.width, values) : values.dims() <= 1) {
     return absl::OkStatus();
   }
   return InvalidArgument(
@@ -42,6 +46,13 @@ absl::Status CheckShape(const AggregatePlan::Input& column,
 
 }  // namespace
 
+absl::Status CheckOneForEach(const char* name, size_t size, size_t count,
+                             const char* things) {
+  if (size == count) return absl::OkStatus();
+  return InvalidArgument(name, " must have one entry for each of ", count, " ",
+                         things, ", got ", size);
+}
+
 absl::Status CheckEach(const char* name, const Integers& list, int64_t low,
                        int64_t high) {
   for (const int64_t entry : list) {
@@ -52,31 +63,29 @@ absl::Status CheckEach(const char* name, const Integers& list, int64_t low,
 
 absl::Status PlanAttributes::Read(tf::OpKernelConstruction* context) {
   TF_RETURN_IF_ERROR(ReadEach(context, *this));
-  const size_t count = statistics.size();
-  if (!HasSizeOrDefault(column_widths, column_names.size()) ||
-      !HasSizeOrDefault(order_columns, count) ||
-      value_columns.size() != count || weight_columns.size() != count) {
-    return InvalidArgument("the lists must have one entry for each of ",
-                           column_names.size(), " columns or ", count,
-                           " statistics");
-  }
+  FillIfEmpty(column_names.size(), &column_widths);
+  FillIfEmpty(statistics.size(), &order_columns);
+  TF_RETURN_IF_ERROR(CheckOneForEach("column_widths", column_widths.size(),
+                                     column_names.size(), "columns"));
   const int64_t last = column_names.size() - 1;
-  TF_RETURN_IF_ERROR(CheckEach("key_columns", key_columns, 0, last));
-  TF_RETURN_IF_ERROR(CheckEach("value_columns", value_columns, -1, last));
-  TF_RETURN_IF_ERROR(CheckEach("order_columns", order_columns, -1, last));
-  return CheckEach("weight_columns", weight_columns, -1, last);
+  for (const auto& [name, list] : {std::pair("value_columns", &value_columns),
+                                   {"weight_columns", &weight_columns},
+                                   {"order_columns", &order_columns}}) {
+    TF_RETURN_IF_ERROR(
+        CheckOneForEach(name, list->size(), statistics.size(), "statistics"));
+    TF_RETURN_IF_ERROR(CheckEach(name, *list, -1, last));
+  }
+  return CheckEach("key_columns", key_columns, 0, last);
 }
 
 absl::Status PlanAttributes::ToPlan(const tf::DataTypeVector& column_types,
                                     const Tensors& parameters,
                                     AggregatePlan* plan) const {
-  if (column_types.size() != column_names.size() ||
-      parameters.size() != statistics.size()) {
-    return InvalidArgument("there must be one entry for each of ",
-                           column_names.size(), " columns and ",
-                           statistics.size(), " statistics, got ",
-                           column_types.size(), " and ", parameters.size());
-  }
+  TF_RETURN_IF_ERROR(CheckOneForEach("column_types or components",
+                                     column_types.size(), column_names.size(),
+                                     "columns"));
+  TF_RETURN_IF_ERROR(CheckOneForEach("parameters", parameters.size(),
+                                     statistics.size(), "statistics"));
   for (size_t i = 0; i < column_names.size(); ++i) {
     ColumnType type;
     TF_RETURN_IF_ERROR(ToColumnType(column_types[i], &type));
@@ -98,30 +107,35 @@ absl::Status PlanAttributes::ToPlan(const tf::DataTypeVector& column_types,
 
 absl::Status ComponentAttributes::Read(tf::OpKernelConstruction* context) {
   TF_RETURN_IF_ERROR(ReadEach(context, *this));
-  if (HasSizeOrDefault(split_components, components.size()) &&
-      HasSizeOrDefault(missing_components, components.size())) {
-    return absl::OkStatus();
-  }
-  return InvalidArgument("the lists must have one entry for each of ",
-                         components.size(), " columns");
+  const size_t count = components.size();
+  FillIfEmpty(count, &split_components);
+  FillIfEmpty(count, &missing_components);
+  TF_RETURN_IF_ERROR(CheckOneForEach(
+      "split_components", split_components.size(), count, "columns"));
+  return CheckOneForEach("missing_components", missing_components.size(), count,
+                         "columns");
 }
 
 absl::Status ComponentAttributes::ToBatch(const AggregatePlan& plan,
                                           const Tensors& element, Batch* batch,
                                           Tensors* viewed) const {
-  if (components.size() != plan.columns.size()) {
-    return InvalidArgument("components must have one entry for each of ",
-                           plan.columns.size(), " columns");
-  }
+  TF_RETURN_IF_ERROR(CheckOneForEach("components", components.size(),
+                                     plan.columns.size(), "columns"));
   batch->reserve(components.size());
   viewed->reserve(components.size());
   for (size_t i = 0; i < components.size(); ++i) {
     const AggregatePlan::Input& input = plan.columns[i];
     const auto take = [&](size_t component, tf::DataType dtype) {
-      if (component >= element.size() || element[component].dtype() != dtype) {
+      if (component >= element.size()) {
+        return InvalidArgument("column '", input.name, "' needs component ",
+                               component, ", but an element has ",
+                               element.size());
+      }
+      if (element[component].dtype() != dtype) {
         return InvalidArgument("column '", input.name, "' needs component ",
                                component, " to have type ",
-                               tf::DataTypeString(dtype));
+                               tf::DataTypeString(dtype), ", got ",
+                               tf::DataTypeString(element[component].dtype()));
       }
       viewed->push_back(element[component]);
       return absl::OkStatus();
@@ -134,12 +148,18 @@ absl::Status ComponentAttributes::ToBatch(const AggregatePlan& plan,
     if (split_components[i] >= 0) {
       TF_RETURN_IF_ERROR(take(split_components[i], tf::DT_INT64));
       batch->back().splits = Elements<int64_t>(viewed->back());
+      if (batch->back().splits.empty()) {
+        return InvalidArgument("the row splits of '", input.name,
+                               "' are empty");
+      }
     }
     if (missing_components[i] >= 0) {
       TF_RETURN_IF_ERROR(take(missing_components[i], tf::DT_BOOL));
       if (!viewed->back().IsSameSize(values)) {
         return InvalidArgument("the gaps of column '", input.name,
-                               "' must have the shape of its values");
+                               "' must have shape ",
+                               values.shape().DebugString(), ", got ",
+                               viewed->back().shape().DebugString());
       }
       batch->back().elements.missing = Elements<bool>(viewed->back()).data();
     }

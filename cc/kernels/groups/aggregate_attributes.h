@@ -64,6 +64,12 @@ struct ComponentAttributes {
   Integers missing_components;
 };
 
+// Demands that the list `name`, of `size` entries, has one for each of `count`
+// things.
+absl::Status CheckOneForEach(const char* name, size_t size, size_t count,
+                             const char* things);
+
+// Demands that every entry lies in [low, high].
 absl::Status CheckEach(const char* name, const Integers& list, int64_t low,
                        int64_t high);
 

@@ -23,10 +23,9 @@ struct Settings {
   absl::Status Read(tf::OpKernelConstruction* context) {
     TF_RETURN_IF_ERROR(declared.Read(context));
     TF_RETURN_IF_ERROR(attributes.Read(context));
-    if (declared.types.size() != attributes.statistics.size()) {
-      return InvalidArgument("the lists must have one entry for each of ",
-                             declared.types.size(), " outputs");
-    }
+    TF_RETURN_IF_ERROR(CheckOneForEach("statistics",
+                                       attributes.statistics.size(),
+                                       declared.types.size(), "outputs"));
     return components.Read(context);
   }
 
@@ -53,7 +52,8 @@ struct Settings {
           std::find(plan.keys.begin(), plan.keys.end(), column) -
           plan.keys.begin();
       if (part == plan.keys.size())
-        return InvalidArgument(column, " is no key");
+        return InvalidArgument("value_columns[", i, "] is ", column,
+                               ", which is not among key_columns");
       TF_RETURN_IF_ERROR(
           AddOutput({true, part, {}}, {plan.columns[column].type, 1}));
     }
@@ -64,7 +64,8 @@ struct Settings {
     const size_t i = outputs.size();
     const tf::PartialTensorShape& shape = declared.shapes[i];
     if (kind.size && !shape.AsTensorShape(&output.shape.emplace())) {
-      return InvalidArgument("the shape of output ", i, " must be known");
+      return InvalidArgument("the shape of output ", i, " must be known, got ",
+                             shape.DebugString());
     }
     if (declared.types[i] != ToDataType(kind.type) ||
         (kind.size ? static_cast<size_t>(shape.num_elements()) != kind.size

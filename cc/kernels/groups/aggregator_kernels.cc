@@ -100,9 +100,8 @@ class SerializeKernel : public AggregatorKernel {
     TF_RETURN_IF_ERROR(ReadScalar(context, "parts", &parts));
     TF_RETURN_IF_ERROR(CheckRange("parts", parts, 1, kMaxParts));
     AggregatePlan reader = aggregator.core()->plan();
-    TF_RETURN_IF_ERROR(CheckRange("the number of column_types",
-                                  column_types_.size(), reader.columns.size(),
-                                  reader.columns.size()));
+    TF_RETURN_IF_ERROR(CheckOneForEach("column_types", column_types_.size(),
+                                       reader.columns.size(), "columns"));
     for (size_t i = 0; i < column_types_.size(); ++i) {
       TF_RETURN_IF_ERROR(
           ToColumnType(column_types_[i], &reader.columns[i].type));
@@ -186,8 +185,9 @@ class ResultWriter {
   absl::Status Allocate(tf::DataType dtype, int64_t size, tf::Tensor** out) {
     const int index = outputs_++;
     if (context_->expected_output_dtype(index) != dtype) {
-      return InvalidArgument("output ", index, " must have type ",
-                             tf::DataTypeString(dtype));
+      return InvalidArgument(
+          "output ", index, " must have type ", tf::DataTypeString(dtype),
+          ", got ", tf::DataTypeString(context_->expected_output_dtype(index)));
     }
     return context_->allocate_output(index, {size}, out);
   }
@@ -228,8 +228,8 @@ class ResultsKernel : public AggregatorKernel {
                      TensorAggregator& aggregator) override {
     const AggregatePlan& plan = aggregator.core()->plan();
     const int64_t outputs = 2 * (plan.keys.size() + plan.statistics.size());
-    TF_RETURN_IF_ERROR(CheckRange("the number of outputs",
-                                  context->num_outputs(), outputs, outputs));
+    TF_RETURN_IF_ERROR(CheckOneForEach("output_types", context->num_outputs(),
+                                       outputs, "outputs"));
     ResultWriter writer(context, aggregator);
     for (size_t part = 0; part < plan.keys.size(); ++part) {
       TF_RETURN_IF_ERROR(writer.WriteKey(part));

@@ -55,7 +55,7 @@ class StockBucketizeKernel : public Kernel {
     if (num_features == 0) {
       return InvalidArgument("float_values must hold a feature, got 0");
     }
-    // Stock flattens the later lists.
+    // 2.8.4 checks only the first list, and flattens the others.
     if (const tf::Tensor& first = context->input(num_features);
         first.dims() != 1) {
       return InvalidArgument(
@@ -106,6 +106,8 @@ class SearchBucketsKernel : public Kernel {
     OP_REQUIRES_OK(context, context->GetAttr("side", &side));
     side_ = side == "left" ? Side::kLeft : Side::kRight;
     OP_REQUIRES_OK(context, context->GetAttr("nan_bucket", &nan_bucket_));
+    OP_REQUIRES_OK(context, CheckRange("the length of nan_bucket",
+                                       nan_bucket_.size(), 0, 1));
   }
 
  private:
@@ -150,6 +152,7 @@ class SearchBucketsKernel : public Kernel {
       }
     }
     const int32_t nan_bucket = nan_bucket_.empty() ? width : nan_bucket_[0];
+    // Whole rows, and enough of them to repay a search tree for each column.
     const size_t step =
         std::max(SliceLength(width) / num_lists, 32 * width + 1) * num_lists;
     const Span<const T> all = Elements<T>(values);

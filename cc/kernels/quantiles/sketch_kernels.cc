@@ -231,8 +231,9 @@ absl::Status QueryColumns(tf::OpKernelContext* context,
         context, columns.size(), columns.size() * kNanosecondsPerQuery,
         [&](int64_t i) {
           if (std::is_integral_v<Value> && columns[i].total_weight() == 0) {
-            return absl::FailedPreconditionError(
-                "the sketch is empty, and int64 has no NaN to say so");
+            return absl::FailedPreconditionError(absl::StrCat(
+                columns.size() > 1 ? absl::StrCat("in column ", i, ", ") : "",
+                "the sketch is empty, and int64 has no NaN to say so"));
           }
           query(columns[i], output.subspan(i * count, count));
           return absl::OkStatus();

@@ -1,11 +1,21 @@
 """group_by_reducer against TensorFlow's own, in the same process."""
 
 import collections
+import threading
 
 import numpy as np
 import pytest
 import tensorflow as tf
-from support.groups import SUM, Reducer, elements, failing_at, from_graph, steps, to_graph
+from support.groups import (
+    SUM,
+    Reducer,
+    elements,
+    failing_at,
+    from_graph,
+    steps,
+    to_graph,
+    unoptimized,
+)
 
 import tf_custom_ops as tfco
 
@@ -145,6 +155,33 @@ def inner_dataset():
     return by_remainder, summing(triangle)
 
 
+def captured_iterator():
+    squares = iter(tf.data.Dataset.range(99).map(tf.square, num_parallel_calls=2))
+    return by_remainder, summing(lambda x: x * squares.get_next())
+
+
+def single_element():
+    return by_remainder, summing(
+        lambda x: tf.data.Dataset.from_tensors(x).prefetch(1).get_single_element()
+    )
+
+
+def switch_and_merge():
+    def absolute(x):
+        positive, negative = tf.raw_ops.Switch(data=x, pred=x < 0)
+        return tf.raw_ops.Merge(inputs=[positive, -negative]).output
+
+    return by_remainder, summing(absolute)
+
+
+def merge_that_is_no_control_flow():
+    def size(x):
+        summary = tf.raw_ops.ScalarSummary(tags=tf.as_string(x), values=1.0)
+        return tf.cast(tf.strings.length(tf.raw_ops.MergeSummary(inputs=[summary])), tf.int64)
+
+    return by_remainder, summing(size)
+
+
 def dataset_result():
     return by_remainder, Reducer(SUM.init_func, lambda n, _: n + 1, tf.data.Dataset.range)
 
@@ -202,7 +239,8 @@ def failing_functions():
         *[cond, case, while_loop, long_wide_loop, nested_calls, nested_cond],
         *[call_that_is_not_inlined, compiled_call, queue, named_device, py_function],
         *[inner_dataset, dataset_result, nested_state, growing_state, growing_rank, sparse_state],
-        *[ragged_result, failing_functions],
+        *[ragged_result, failing_functions, captured_iterator, single_element],
+        *[switch_and_merge, merge_that_is_no_control_flow],
     ],
 )
 def test_same_elements_errors_and_spec(functions):
@@ -211,6 +249,31 @@ def test_same_elements_errors_and_spec(functions):
     expected = steps(iter(stock))
     assert any(not isinstance(outcome, type) for outcome in expected)
     assert steps(iter(ours)) == expected
+
+
+@pytest.mark.parametrize("nested", [False, True])
+@pytest.mark.parametrize(
+    "call_python",
+    [
+        lambda f, x: tf.py_function(f, [x], tf.int64),
+        lambda f, x: tf.numpy_function(f, [x], tf.int64),
+        lambda f, x: tf.numpy_function(f, [x], tf.int64, stateful=False),
+    ],
+)
+def test_python_does_not_run_on_the_thread_that_iterates(call_python, nested):
+    threads = set()
+
+    def note_thread(x):
+        threads.add(threading.get_ident())
+        return x
+
+    def term(x):
+        return call_python(note_thread, x)
+
+    reducer = summing(tf.function(term) if nested else term)
+    groups = tf.data.Dataset.range(4).apply(OURS(lambda x: x % 2, reducer))
+    assert elements(unoptimized(groups)) == [2, 4]
+    assert threads and threading.get_ident() not in threads
 
 
 def test_ragged_state_grows():
@@ -320,13 +383,14 @@ def test_every_way_of_running(run, functions):
     assert run(lambda: numbers().apply(OURS(*functions()))) == expected
 
 
-def test_old_control_flow_in_a_session():
+@pytest.mark.parametrize("functions", [cond, while_loop])
+def test_old_control_flow_in_a_session(functions):
     tf.compat.v1.disable_control_flow_v2()
     try:
-        ours = in_session(lambda: numbers().apply(OURS(*cond())))
+        ours = in_session(lambda: numbers().apply(OURS(*functions())))
     finally:
         tf.compat.v1.enable_control_flow_v2()
-    assert ours == elements(numbers().apply(STOCK(*cond())))
+    assert ours == elements(numbers().apply(STOCK(*functions())))
 
 
 def test_a_variable_on_another_device():

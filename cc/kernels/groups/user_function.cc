@@ -2,22 +2,16 @@
 
 #include <algorithm>
 #include <functional>
-#include <initializer_list>
 
-#include "absl/strings/match.h"
 #include "tensorflow/core/framework/function.h"
+#include "tensorflow/core/framework/node_def_util.h"
+#include "tensorflow/core/framework/op_def_util.h"
+#include "tensorflow/core/graph/graph.h"
 #include "tensorflow/core/platform/denormal.h"
 #include "tensorflow/core/util/device_name_utils.h"
 
 namespace tfco {
 namespace {
-
-bool ContainsAny(std::string_view name,
-                 std::initializer_list<std::string_view> words) {
-  return std::any_of(words.begin(), words.end(), [&](std::string_view word) {
-    return absl::StrContains(name, word);
-  });
-}
 
 bool IsElsewhere(const std::string& requested, const tf::DeviceBase& device) {
   tf::DeviceNameUtils::ParsedName name;
@@ -26,37 +20,58 @@ bool IsElsewhere(const std::string& requested, const tf::DeviceBase& device) {
                                                      device.parsed_name());
 }
 
-bool HasFunctionAttribute(const tf::OpDef& op) {
+// Nothing in their definitions tells these from other ops.
+bool CallsPython(const tf::OpDef& op) {
+  return op.name() == "PyFunc" || op.name() == "PyFuncStateless" ||
+         op.name() == "EagerPyFunc";
+}
+
+// Whether the op makes a dataset or may run one. An op that runs one is
+// stateful, and either takes it as a variant, as MakeIterator does, or declares
+// its elements, as IteratorGetNext does.
+bool UsesDataset(const tf::OpDef& op) {
+  if (tf::data::DatasetOpKernel::IsDatasetOp(op)) return true;
+  const bool takes_variant = std::any_of(
+      op.input_arg().begin(), op.input_arg().end(),
+      [](const auto& input) { return input.type() == tf::DT_VARIANT; });
+  const bool declares_elements =
+      tf::FindAttr("output_types", op) && tf::FindAttr("output_shapes", op);
+  return op.is_stateful() && (takes_variant || declares_elements);
+}
+
+// As If and While do.
+bool TakesFunction(const tf::OpDef& op) {
   return std::any_of(op.attr().begin(), op.attr().end(), [](const auto& attr) {
-    return absl::StrContains(attr.type(), "func");
+    return attr.type() == "func" || attr.type() == "list(func)";
   });
 }
 
-// What `node` itself needs. The functions that it calls are judged apart.
-Dispatch DispatchFor(const tf::NodeDef& node,
+// What a node itself needs. The functions that it calls are judged apart. One
+// that we cannot judge runs as it would in TensorFlow's own datasets.
+//
+// Only a node in a graph says whether it is control flow, so it is added to
+// `scratch`.
+Dispatch DispatchFor(tf::NodeDef definition,
                      const tf::FunctionLibraryDefinition& library,
-                     const tf::DeviceBase& device) {
-  const std::string& name = node.op();
-  if (IsElsewhere(node.device(), device)) return Dispatch::kPool;
-  if (library.Contains(name) || name == "PartitionedCall" ||
-      name == "StatefulPartitionedCall") {
-    return Dispatch::kStraightLine;
-  }
+                     const tf::DeviceBase& device, tf::Graph* scratch) {
+  if (IsElsewhere(definition.device(), device)) return Dispatch::kPool;
+  if (library.Contains(definition.op())) return Dispatch::kStraightLine;
   const tf::OpDef* op;
-  if (ContainsAny(name, {"PyFunc", "Dataset", "Iterator"}) ||
-      !library.LookUpOpDef(name, &op).ok() ||
-      !tf::KernelDefAvailable(tf::DeviceType(tf::DEVICE_CPU), node)) {
+  if (!library.LookUpOpDef(definition.op(), &op).ok()) return Dispatch::kPool;
+  tf::AddDefaultsToNodeDef(*op, &definition);
+  if (CallsPython(*op) || UsesDataset(*op) ||
+      !tf::KernelDefAvailable(tf::DeviceType(tf::DEVICE_CPU), definition)) {
     return Dispatch::kPool;
   }
-  const bool has_reference =
-      std::any_of(op->output_arg().begin(), op->output_arg().end(),
-                  [](const auto& output) { return output.is_ref(); });
-  const bool is_control_flow =
-      HasFunctionAttribute(*op) ||
-      ContainsAny(name, {"Switch", "Merge", "Enter", "Exit", "NextIteration"});
-  return op->is_stateful() || has_reference || is_control_flow
-             ? Dispatch::kInline
-             : Dispatch::kStraightLine;
+  const auto added = scratch->AddNode(std::move(definition));
+  if (!added.ok()) return Dispatch::kPool;
+  const tf::Node& node = **added;
+  if (node.IsPartitionedCall()) return Dispatch::kStraightLine;
+  const tf::DataTypeVector& outputs = node.output_types();
+  const bool is_plain =
+      !op->is_stateful() && !node.IsControlFlow() && !TakesFunction(*op) &&
+      std::none_of(outputs.begin(), outputs.end(), tf::IsRefType);
+  return is_plain ? Dispatch::kStraightLine : Dispatch::kInline;
 }
 
 Dispatch DispatchFor(const tf::FunctionDef& function,
@@ -64,8 +79,10 @@ Dispatch DispatchFor(const tf::FunctionDef& function,
                      const tf::DeviceBase& device) {
   Dispatch dispatch = Dispatch::kStraightLine;
   const auto include = [&](const tf::FunctionDef& body) {
+    tf::Graph scratch(tf::OpRegistry::Global());
     for (const tf::NodeDef& node : body.node_def()) {
-      dispatch = std::max(dispatch, DispatchFor(node, library, device));
+      dispatch =
+          std::max(dispatch, DispatchFor(node, library, device, &scratch));
     }
   };
   include(function);
@@ -157,7 +174,8 @@ absl::Status UserFunction::Instantiate(IteratorContext* context,
                                        tf::data::CapturedFunction* captured) {
   info_ = &info;
   captured_tensors_ = &captured->captured_inputs();
-  // TensorFlow subtracts the one from the other without looking.
+  // TensorFlow would crash on more captured tensors than arguments. CheckTypes
+  // then fails, and gives the message.
   if (captured_tensors_->size() > info.argument_types.size()) {
     return CheckTypes({});
   }

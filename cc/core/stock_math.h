@@ -1,5 +1,8 @@
-// Functions with the bits that TensorFlow 2.8.4 gives on x86-64. Later versions
-// differ in the last bit, which is enough to choose other splits.
+// Throughout the C++, "stock" means TensorFlow 2.8.4 as released for x86-64,
+// and never the TensorFlow that the library is loaded into.
+//
+// These functions give stock's bits. Later versions differ in the last bit,
+// which is enough to choose other splits.
 
 #ifndef TFCO_CC_CORE_STOCK_MATH_H_
 #define TFCO_CC_CORE_STOCK_MATH_H_

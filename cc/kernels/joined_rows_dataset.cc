@@ -43,7 +43,7 @@ bool HaveSameRowShape(const tf::Tensor& a, const tf::Tensor& b) {
 }
 
 // Elements that wait to be joined.
-class Batch {
+class PendingElements {
  public:
   bool empty() const { return elements_.empty(); }
   int64_t size() const { return elements_.size(); }
@@ -99,6 +99,7 @@ class Batch {
   }
 
   std::vector<Tensors> elements_;
+  // Not set for an element whose components differ in length. It stays alone.
   std::optional<int64_t> rows_ = 0;
   size_t bytes_ = 0;
 };
@@ -150,7 +151,7 @@ class JoinedRowsDataset : public tf::data::DatasetBase {
       const std::lock_guard lock(mutex_);
       return CatchOutOfMemory([&] {
         const auto deadline = std::chrono::steady_clock::now() + kEnoughTime;
-        Batch batch;
+        PendingElements batch;
         do {
           if (next_.empty()) TF_RETURN_IF_ERROR(ReadNext(context));
         } while (!next_.empty() && batch.TryAdd(&next_) && !batch.full() &&
@@ -166,8 +167,9 @@ class JoinedRowsDataset : public tf::data::DatasetBase {
     // Leaves `next_` empty at the end of the input.
     absl::Status ReadNext(IteratorContext* context) {
       Tensors element;
-      if (!ended_)
+      if (!ended_) {
         TF_RETURN_IF_ERROR(input_->GetNext(context, &element, &ended_));
+      }
       if (ended_) return absl::OkStatus();
       const Settings& settings = dataset()->settings_;
       Tensors picked;

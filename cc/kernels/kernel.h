@@ -135,7 +135,7 @@ absl::Status ParallelFor(tf::OpKernelContext* context, int64_t count,
                           __VA_ARGS__)
 
 // For an op that TensorFlow defines but has no kernel for: serves our op and
-// the stock one.
+// TensorFlow's.
 #define TFCO_REGISTER_REVIVED_KERNEL(name, ...) \
   TFCO_REGISTER_KERNEL(name, __VA_ARGS__);      \
   REGISTER_KERNEL_BUILDER(Name(name).Device(tf::DEVICE_CPU), __VA_ARGS__)

@@ -125,10 +125,8 @@ REGISTER_OP("Tfco>EnsembleNodeTables")
     .Output("leaf_values: float")
     .Attr("logits_dimension: int >= 0")
     .SetShapeFn([](InferenceContext* c) {
+      TF_RETURN_IF_ERROR(AllOutputsAreVectors(c));
       c->set_output(0, c->Scalar());
-      for (int i = 1; i < c->num_outputs(); ++i) {
-        c->set_output(i, c->Vector(c->UnknownDim()));
-      }
       return InputsHaveRank(c, 0, 1, 0);
     });
 

@@ -5,20 +5,15 @@
 namespace tfco {
 namespace {
 
-absl::Status SameShape(InferenceContext* c) {
-  c->set_output(0, c->input(0));
-  return absl::OkStatus();
-}
-
 REGISTER_OP("Tfco>ExpLikeStock")
     .Input("x: float")
     .Output("y: float")
-    .SetShapeFn(SameShape);
+    .SetShapeFn(UnchangedShape);
 
 REGISTER_OP("Tfco>ReciprocalLikeStock")
     .Input("x: float")
     .Output("y: float")
-    .SetShapeFn(SameShape);
+    .SetShapeFn(UnchangedShape);
 
 }  // namespace
 }  // namespace tfco

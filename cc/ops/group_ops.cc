@@ -1,7 +1,6 @@
 // The ops that group their input. docs/ops.md describes them.
 
 #include "cc/ops/shapes.h"
-#include "tensorflow/core/framework/common_shape_fns.h"
 #include "tensorflow/core/framework/full_type_util.h"
 
 namespace tfco {
@@ -113,13 +112,6 @@ REGISTER_OP("Tfco>AggregatorFeedDataset")
     .Attr("components: list(int) >= 1")
     .TFCO_MORE_COMPONENTS()
     .TFCO_DATASET_OUTPUT();
-
-absl::Status AllOutputsAreVectors(InferenceContext* c) {
-  for (int i = 0; i < c->num_outputs(); ++i) {
-    c->set_output(i, c->Vector(c->UnknownDim()));
-  }
-  return absl::OkStatus();
-}
 
 // The groups, split by key, for an aggregator whose columns have the same types
 // or wider ones.

@@ -76,9 +76,7 @@ REGISTER_OP("Tfco>BoostedTreesQuantileStreamResourceGetBucketBoundaries")
     .Output("bucket_boundaries: num_features * float")
     .Attr("num_features: int >= 0")
     .SetShapeFn([](InferenceContext* c) {
-      for (int i = 0; i < c->num_outputs(); ++i) {
-        c->set_output(i, c->Vector(c->UnknownDim()));
-      }
+      TF_RETURN_IF_ERROR(AllOutputsAreVectors(c));
       return InputsHaveRank(c, 0, 1, 0);
     });
 

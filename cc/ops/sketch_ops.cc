@@ -7,8 +7,9 @@ namespace {
 
 // Whether a result has a column axis is known to the resource alone.
 absl::Status UnknownOutputs(InferenceContext* c) {
-  for (int i = 0; i < c->num_outputs(); ++i)
+  for (int i = 0; i < c->num_outputs(); ++i) {
     c->set_output(i, c->UnknownShape());
+  }
   return InputsHaveRank(c, 0, 1, 0);
 }
 

@@ -10,13 +10,6 @@
 namespace tfco {
 namespace {
 
-absl::Status AllOutputsAreVectors(InferenceContext* c) {
-  for (int i = 0; i < c->num_outputs(); ++i) {
-    c->set_output(i, c->Vector(c->UnknownDim()));
-  }
-  return absl::OkStatus();
-}
-
 #define TFCO_REGISTER_SUMMARY_OP(name)   \
   REGISTER_OP(name)                      \
       .Input("values: T")                \

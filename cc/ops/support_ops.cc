@@ -1,7 +1,6 @@
 // Ops that the Python package uses for itself, eagerly.
 
 #include "cc/ops/shapes.h"
-#include "tensorflow/core/framework/common_shape_fns.h"
 
 namespace tfco {
 namespace {
@@ -24,10 +23,7 @@ REGISTER_OP("Tfco>UnpackStrings")
     .Input("bytes: uint8")
     .Input("offsets: int64")
     .Output("strings: string")
-    .SetShapeFn([](InferenceContext* c) {
-      c->set_output(0, c->Vector(c->UnknownDim()));
-      return absl::OkStatus();
-    });
+    .SetShapeFn(AllOutputsAreVectors);
 
 // The names that TFCO_MAX_ISA takes, and the index of the one in use.
 REGISTER_OP("Tfco>InstructionSets")

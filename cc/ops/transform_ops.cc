@@ -12,10 +12,7 @@ namespace {
       .Input("boundaries: float")               \
       .Output("output: int32")                  \
       .Attr("T: {int32, int64, float, double}") \
-      .SetShapeFn([](InferenceContext* c) {     \
-        c->set_output(0, c->input(0));          \
-        return absl::OkStatus();                \
-      })
+      .SetShapeFn(UnchangedShape)
 
 TFCO_DEFINE_BUCKETIZE("BucketizeWithInputBoundaries");
 TFCO_DEFINE_BUCKETIZE("Tfco>BucketizeWithInputBoundaries");

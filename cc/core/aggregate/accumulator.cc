@@ -50,9 +50,9 @@ class PerCell : public Accumulator {
     Value scratch[kChunkRows];
     const Value* values =
         entries.values.type == ColumnType::kString
-            ? Widen({ColumnType::kDouble, kPresent},
-                    Selection::Run(0, entries.cells.size()), scratch)
-            : Widen(entries.values, entries.elements, scratch);
+            ? ToWorkingForm({ColumnType::kDouble, kPresent},
+                            Selection::Run(0, entries.cells.size()), scratch)
+            : ToWorkingForm(entries.values, entries.elements, scratch);
     if (const double* weights = entries.weights) {
       AddValues(entries.cells, values, [=](size_t i) { return weights[i]; });
     } else {

@@ -26,10 +26,12 @@ using Cell = uint32_t;
 struct Entries {
   Span<const Cell> cells;
   Column values;
-  Selection elements;     // Of `values`.
-  Selection rows;         // The row that each comes from.
-  const double* weights;  // If the statistic has any. Sound beside a value.
-  const Column* order;    // Likewise. It has an element for each row.
+  Selection elements;  // Of `values`.
+  Selection rows;      // The row that each comes from.
+  // Null unless the statistic has them. There is a weight for each value, but
+  // that of a NaN has not been checked. `order` is indexed by `rows`.
+  const double* weights;
+  const Column* order;
 };
 
 // What each cell gives.

@@ -1,4 +1,6 @@
-// With several threads, rows go through a pipeline a stage at a time:
+// Batches are cut into pieces of up to kChunkRows rows, which a lone thread
+// adds one by one. With several threads, runs of pieces, called stages, go
+// through a pipeline:
 //
 // 1. Threads look up the keys of different rows, and change nothing.
 // 2. One thread adds the keys that were not found.
@@ -16,6 +18,9 @@
 namespace tfco {
 namespace {
 
+// Fewer values than this do not repay waking a thread.
+constexpr size_t kMinParallelValues = 1 << 16;
+// The most pieces that are listed at once, so that the list stays small.
 constexpr size_t kWindowPieces = 1024;
 constexpr size_t kStagePieces = 64;
 constexpr size_t kPiecesPerLookup = 2;
@@ -219,6 +224,8 @@ std::vector<Aggregator::Lane> Aggregator::PlanLanes(size_t threads) const {
   return lanes;
 }
 
+// Stripes of groups are dealt to the lanes in turn. Of two lanes, the first has
+// groups 0 to 63, 128 to 191 and so on.
 void Aggregator::AccumulateLane(const Stage& stage, Lane lane) {
   const GroupId lane_bits = (lane.count - 1) * kGroupsPerStripe;
   const GroupId our_bits = lane.index * kGroupsPerStripe;

@@ -25,9 +25,6 @@ struct Workers {
   Scheduler schedule;
 };
 
-// Fewer values than this do not repay waking a thread.
-inline constexpr size_t kMinParallelValues = 1 << 16;
-
 // Threads may call the const methods together.
 class Aggregator {
  public:
@@ -82,6 +79,7 @@ class Aggregator {
              size_t max_groups)
       : plan_(plan), table_(key_types, max_groups) {}
 
+  // Runs `update`. If that fails or throws, CheckWhole fails from then on.
   template <typename Update>
   Status Guarded(const Update& update);
   size_t Width(size_t statistic) const {

@@ -43,7 +43,7 @@ std::optional<BadWeight> FindBadWeight(
   const Column& column = batch[*statistic.weights].elements;
   double scratch[kChunkRows];
   if (!column.missing &&
-      CheckWeights({Widen(column, rows, scratch), rows.size}).ok()) {
+      CheckWeights({ToWorkingForm(column, rows, scratch), rows.size}).ok()) {
     return std::nullopt;
   }
   static constexpr GroupId kAnyGroups[kChunkRows] = {};

@@ -32,7 +32,11 @@ Status CheckBatch(const AggregatePlan& plan, const Batch& batch,
 
 // Calls `visit(Entries)` with the values that `statistic` has in the selected
 // rows, in order and a chunk at a time. Leaves out those marked as missing.
-// Element j of a vector of width w goes to cell w * group + j.
+// Element j of a vector of width w goes to cell w * group + j. So with width 2,
+// the rows [a, b] of group 3 and [c, missing] of group 0 give
+//
+//   value   a   b   c
+//   cell    6   7   0
 template <typename Visit>
 void ForEachChunk(const AggregatePlan& plan,
                   const AggregatePlan::Statistic& statistic, const Batch& batch,
@@ -45,13 +49,14 @@ void ForEachChunk(const AggregatePlan& plan,
                         Selection their_rows) {
     double scratch[kChunkRows];
     const auto weights = statistic.weights, order = statistic.order;
-    visit(Entries{{cells, elements.size},
-                  column.elements,
-                  elements,
-                  their_rows,
-                  weights ? Widen(batch[*weights].elements, their_rows, scratch)
-                          : nullptr,
-                  order ? &batch[*order].elements : nullptr});
+    visit(Entries{
+        {cells, elements.size},
+        column.elements,
+        elements,
+        their_rows,
+        weights ? ToWorkingForm(batch[*weights].elements, their_rows, scratch)
+                : nullptr,
+        order ? &batch[*order].elements : nullptr});
   };
   const size_t width = plan.WidthOf(statistic);
   const bool* const missing = column.elements.missing;

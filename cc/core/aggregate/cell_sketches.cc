@@ -45,7 +45,8 @@ inline void CellSketches<Value>::Append(Cell cell, Value value, double weight,
 template <typename Value>
 void CellSketches<Value>::Add(const Entries& entries, size_t lane) {
   Value scratch[kChunkRows];
-  const Value* values = Widen(entries.values, entries.elements, scratch);
+  const Value* values =
+      ToWorkingForm(entries.values, entries.elements, scratch);
   const Span<const Cell> cells = entries.cells;
   BlockArena& arena = arenas_[lane];
   for (size_t i = 0; i < cells.size(); ++i) {
@@ -64,8 +65,9 @@ void CellSketches<Value>::DrainIfLong(Cell cell, BlockArena& arena) {
   if (size < kMaxChainedBesideSketch) return;
   std::unique_ptr<Large>& large = large_[cell];
   if (!large && size < max_chained_) return;
-  if (!large)
+  if (!large) {
     large.reset(new Large{QuantileSketch<Value>(options_.epsilon), 0});
+  }
   AddChained(cell, large.get());
   values_[cell].Clear(arena);
   if (options_.weighted) weights_[cell].Clear(arena);

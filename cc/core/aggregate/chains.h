@@ -71,7 +71,7 @@ class Chain {
 
   void Append(T element, BlockArena& arena) {
     if (full()) Extend(arena);
-    Elements(last_)[used_++] = element;
+    ContentOf(last_)[used_++] = element;
   }
 
   template <typename Out>
@@ -81,7 +81,7 @@ class Chain {
     const Block* block = last_;
     for (size_t i = blocks_; i-- > 0; block = block->previous) {
       const size_t count = i + 1 == blocks_ ? used_ : Capacity(i);
-      std::copy_n(Elements(block), count, end -= count);
+      std::copy_n(ContentOf(block), count, end -= count);
     }
   }
 
@@ -93,7 +93,7 @@ class Chain {
   }
 
   // Where the next element goes, unless the chain is full.
-  const void* end() const { return last_ ? Elements(last_) + used_ : nullptr; }
+  const void* end() const { return last_ ? ContentOf(last_) + used_ : nullptr; }
 
  private:
   using Block = BlockArena::Block;
@@ -104,8 +104,8 @@ class Chain {
   static size_t Capacity(size_t index) {
     return (BlockArena::Bytes(SizeClass(index)) - sizeof(Block)) / sizeof(T);
   }
-  static T* Elements(Block* block) { return reinterpret_cast<T*>(block + 1); }
-  static const T* Elements(const Block* block) {
+  static T* ContentOf(Block* block) { return reinterpret_cast<T*>(block + 1); }
+  static const T* ContentOf(const Block* block) {
     return reinterpret_cast<const T*>(block + 1);
   }
 

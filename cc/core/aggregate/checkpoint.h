@@ -9,7 +9,6 @@
 #define TFCO_CC_CORE_AGGREGATE_CHECKPOINT_H_
 
 #include <cstdint>
-#include <optional>
 #include <string>
 #include <string_view>
 

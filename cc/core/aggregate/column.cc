@@ -78,7 +78,7 @@ std::string_view Name(ColumnType type) {
 }
 
 template <typename T>
-const T* Widen(Column column, Selection selection, T* scratch) {
+const T* ToWorkingForm(Column column, Selection selection, T* scratch) {
   const T* result = scratch;
   WithNumericType(column.type, [&](auto zero) {
     using Element = decltype(zero);
@@ -98,7 +98,7 @@ const T* Widen(Column column, Selection selection, T* scratch) {
 }
 
 template <typename T>
-void Narrow(T value, ColumnType type, void* out, size_t index) {
+void FromWorkingForm(T value, ColumnType type, void* out, size_t index) {
   WithNumericType(type, [&](auto zero) {
     using Element = decltype(zero);
     if constexpr (std::is_integral_v<T>) {
@@ -125,18 +125,19 @@ void FindGaps(Column column, Selection selection, bool* gaps) {
   double scratch[kChunkRows];
   const bool has_nan =
       column.type == ColumnType::kFloat || column.type == ColumnType::kDouble;
-  const double* numbers = has_nan ? Widen(column, selection, scratch) : nullptr;
+  const double* numbers =
+      has_nan ? ToWorkingForm(column, selection, scratch) : nullptr;
   for (size_t i = 0; i < selection.size; ++i) {
     gaps[i] = (has_nan && std::isnan(numbers[i])) ||
               (column.missing && column.missing[selection[i]]);
   }
 }
 
-template const int64_t* Widen(Column, Selection, int64_t*);
-template const float* Widen(Column, Selection, float*);
-template const double* Widen(Column, Selection, double*);
-template void Narrow(int64_t, ColumnType, void*, size_t);
-template void Narrow(float, ColumnType, void*, size_t);
-template void Narrow(double, ColumnType, void*, size_t);
+template const int64_t* ToWorkingForm(Column, Selection, int64_t*);
+template const float* ToWorkingForm(Column, Selection, float*);
+template const double* ToWorkingForm(Column, Selection, double*);
+template void FromWorkingForm(int64_t, ColumnType, void*, size_t);
+template void FromWorkingForm(float, ColumnType, void*, size_t);
+template void FromWorkingForm(double, ColumnType, void*, size_t);
 
 }  // namespace tfco

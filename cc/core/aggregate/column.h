@@ -1,5 +1,13 @@
-// Columns of any element type, and their widening to the few types that the
-// group table and the accumulators compute with.
+// Columns of any element type, and the few working forms in which the group
+// table and the accumulators compute with their elements:
+//
+//   float, double   the number, converted
+//   string_view     a view of the string
+//   int64_t         a "word", which orders and compares as the number does
+//
+// The word of most integers is the integer itself. That of a uint64 is 2^63
+// less, so 0 becomes INT64_MIN. That of a float is the bits of its double, with
+// all but the sign flipped if it is negative; -0 and subnormals become 0.
 
 #ifndef TFCO_CC_CORE_AGGREGATE_COLUMN_H_
 #define TFCO_CC_CORE_AGGREGATE_COLUMN_H_
@@ -80,25 +88,21 @@ struct Column {
       &ViewStringsOf<std::string_view>;
 };
 
-// Gives the selected numbers as T: in place if they are a run of that type,
-// else converted into `scratch`.
-//
-// T is float, double or int64_t. An int64_t is a word that orders and compares
-// as the number does: a uint64 is 2^63 less, and a float has its bits
-// rearranged, with -0 and subnormals as 0.
+// Gives the selected numbers as T, which is float, double or int64_t: in place
+// if they are a run of that type, else converted into `scratch`.
 template <typename T>
-const T* Widen(Column column, Selection selection, T* scratch);
+const T* ToWorkingForm(Column column, Selection selection, T* scratch);
 
 // The same for strings.
-inline const std::string_view* Widen(Column column, Selection selection,
-                                     std::string_view* scratch) {
+inline const std::string_view* ToWorkingForm(Column column, Selection selection,
+                                             std::string_view* scratch) {
   column.view_strings(column.data, selection, scratch);
   return scratch;
 }
 
-// The inverse of Widen: stores `value` as element `index` of `out`.
+// Stores `value` as element `index` of `out`, whose elements have `type`.
 template <typename T>
-void Narrow(T value, ColumnType type, void* out, size_t index = 0);
+void FromWorkingForm(T value, ColumnType type, void* out, size_t index = 0);
 
 // The word of the double that equals an integer.
 int64_t WordAsDouble(int64_t integer);

@@ -18,7 +18,7 @@ void WithKeys(Indexes& indexes, Column column, Selection selection, KeyId* ids,
           Scratch() {}
           typename std::decay_t<decltype(index)>::Key keys[kChunkRows];
         } scratch;
-        look_up(index, Widen(column, selection, scratch.keys),
+        look_up(index, ToWorkingForm(column, selection, scratch.keys),
                 Span<KeyId>(ids, selection.size));
       },
       indexes);
@@ -65,6 +65,8 @@ bool Dictionary::LookUpPresent(Indexes& indexes, Column column,
   if (missing_ != kNoKey) {
     for (size_t i = 0; i < count; ++i) ids[i] = FromIndex(ids[i]);
   }
+  // The first `count` ids are those of the present elements. Moving them to
+  // their places from the back overwrites none that is still needed.
   for (size_t i = selection.size; count < i;) {
     --i;
     ids[i] = column.missing[selection[i]] ? missing_ : ids[--count];

@@ -17,7 +17,7 @@ namespace tfco {
 
 struct Missing {};
 
-// A widened number, a view into the dictionary, or nothing.
+// A number's word (column.h), a view into the dictionary, or nothing.
 using KeyPart = std::variant<int64_t, std::string_view, Missing>;
 
 class Dictionary {
@@ -51,7 +51,12 @@ class Dictionary {
   }
 
   std::variant<IntegerIndex, StringIndex> index_;
-  // The index does not know of this id, so its later ones are one too small.
+  // The id of the missing element, once one has come. The index never sees it,
+  // so from there on its ids are one less than ours, and FromIndex converts:
+  //
+  //   element   "b"   missing   "a"
+  //   our id     0       1       2
+  //   index's    0               1
   KeyId missing_ = kNoKey;
 };
 

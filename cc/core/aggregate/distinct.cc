@@ -94,10 +94,11 @@ class CountDistinct : public Accumulator {
     const int64_t* words = scratch;
     if (strings_) {
       std::string_view texts[kChunkRows];
-      Number({Widen(entries.values, entries.elements, texts), cells.size()},
-             scratch);
+      AssignIds({ToWorkingForm(entries.values, entries.elements, texts),
+                 cells.size()},
+                scratch);
     } else {
-      words = Widen(entries.values, entries.elements, scratch);
+      words = ToWorkingForm(entries.values, entries.elements, scratch);
     }
     for (size_t i = 0; i < cells.size(); ++i) {
       PrefetchAhead(sets_, cells, i);
@@ -141,14 +142,14 @@ class CountDistinct : public Accumulator {
         return GroupCutShort();
       }
       const std::string_view view = text;
-      if (strings_) Number({&view, 1}, &word);
+      if (strings_) AssignIds({&view, 1}, &word);
       sets_[cell].Insert(word, salt_);
     }
     return {};
   }
 
  private:
-  void Number(Span<const std::string_view> texts, int64_t* words) {
+  void AssignIds(Span<const std::string_view> texts, int64_t* words) {
     KeyId ids[kChunkRows];
     strings_->Assign(texts.data(), {ids, texts.size()});
     if (strings_->size() > kMaxGroups) throw std::length_error("many strings");

@@ -64,8 +64,9 @@ Value SelectBySample(Span<const Value> values, size_t rank, Value* scratch) {
     below += value < low;
     kept += (value >= low) & (value <= high);
   }
-  if (rank < below || rank >= below + kept)
+  if (rank < below || rank >= below + kept) {
     return Select(values, rank, scratch);
+  }
   return Select<Value>({scratch, kept}, rank - below, scratch + kept);
 }
 
@@ -93,7 +94,7 @@ class GroupQuantiles : public CellSketches<Value> {
       }
       for (const Value& quantile : quantiles) {
         is_empty ? StoreNothing(type, out, index++)
-                 : Narrow(quantile, type, out, index++);
+                 : FromWorkingForm(quantile, type, out, index++);
       }
     }
     return {};

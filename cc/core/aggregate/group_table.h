@@ -3,7 +3,11 @@
 //
 // Each column has a dictionary of its own. A further dictionary for each column
 // after the first numbers the pairs (id of the tuple so far, id in the column),
-// so all work is done a column at a time and tuples are never built.
+// so all work is done a column at a time and tuples are never built:
+//
+//   key           ("UA", 7)   ("AA", 7)   ("UA", 9)   ("AA", 7)
+//   pair of ids     (0, 0)      (1, 0)      (0, 1)      (1, 0)
+//   group             0           1           2           1
 
 #ifndef TFCO_CC_CORE_AGGREGATE_GROUP_TABLE_H_
 #define TFCO_CC_CORE_AGGREGATE_GROUP_TABLE_H_

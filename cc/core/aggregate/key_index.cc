@@ -25,7 +25,8 @@ uint64_t Load(const char* bytes) {
   return word;
 }
 
-// The bytes, and the length in the top byte. Overlapping loads avoid a loop.
+// The bytes, and the length in the top byte. Overlapping loads avoid a loop:
+// "abcde" is "abcd" ORed with "bcde" one byte further up.
 int64_t PackShort(std::string_view key) {
   const char* bytes = key.data();
   const size_t size = key.size();
@@ -78,8 +79,8 @@ void ForEachUnknown(Span<const KeyId> ids, const Visit& visit) {
   for (const uint32_t i : Span(unknown, count)) visit(i);
 }
 
-inline int64_t ToWord(std::string_view key,
-                      const std::array<uint64_t, 3>& salts) {
+inline int64_t PackOrHash(std::string_view key,
+                          const std::array<uint64_t, 3>& salts) {
   return key.size() <= kShortString ? PackShort(key) : HashLong(key, salts);
 }
 
@@ -224,7 +225,7 @@ void StringIndex::Find(const std::string_view* keys, Span<KeyId> ids) const {
   const auto salts = Salts();
   int64_t any = 0;
   for (size_t i = 0; i < ids.size(); ++i) {
-    any |= words[i] = ToWord(keys[i], salts);
+    any |= words[i] = PackOrHash(keys[i], salts);
   }
   slots_.FindEach(words, ids);
   // Only long strings can share a word.
@@ -237,7 +238,7 @@ void StringIndex::Find(const std::string_view* keys, Span<KeyId> ids) const {
 void StringIndex::Assign(const std::string_view* keys, Span<KeyId> ids) {
   Find(keys, ids);
   ForEachUnknown(ids, [&](size_t i) {
-    const int64_t word = ToWord(keys[i], Salts());
+    const int64_t word = PackOrHash(keys[i], Salts());
     const KeyId added_earlier = FindOne(keys[i], word);
     ids[i] = added_earlier != kNoKey ? added_earlier : Add(keys[i], word);
   });

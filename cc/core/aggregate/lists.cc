@@ -11,17 +11,18 @@
 namespace tfco {
 namespace {
 
-// The forms in which a value or an order is held. Each says what it is widened
-// to, what stands for a gap in an order, and how it is stored.
+// The forms in which a value or an order is held. Each names the working form
+// that it is made from, what stands for a gap in an order, and how it is
+// stored.
 
 struct Number {
-  using Wide = int64_t;
+  using Working = int64_t;
   static Number Gap() { return {std::numeric_limits<int64_t>::max()}; }
-  static Number Of(Wide word) { return {word}; }
+  static Number Of(Working word) { return {word}; }
 
   bool operator<(const Number& other) const { return word < other.word; }
   void Store(ColumnType type, void* out, size_t index) const {
-    Narrow(word, type, out, index);
+    FromWorkingForm(word, type, out, index);
   }
   void Write(Conversion conversion, ByteWriter* writer) const;
   bool Read(ByteReader* reader) { return reader->Read(&word); }
@@ -30,9 +31,9 @@ struct Number {
 };
 
 struct Text {
-  using Wide = std::string_view;
+  using Working = std::string_view;
   static Text Gap() { return {"", true}; }
-  static Text Of(Wide text) { return {std::string(text), false}; }
+  static Text Of(Working text) { return {std::string(text), false}; }
 
   bool operator<(const Text& other) const {
     return is_gap != other.is_gap ? is_gap < other.is_gap : text < other.text;
@@ -74,18 +75,18 @@ template <typename Form>
 class Chunk {
  public:
   Chunk(const Column* column, Selection selection)
-      : wide_(Widen(*column, selection, scratch_)) {
+      : working_(ToWorkingForm(*column, selection, scratch_)) {
     FindGaps(*column, selection, gaps_);
   }
 
   bool is_gap(size_t i) const { return gaps_[i]; }
   Form operator[](size_t i) const {
-    return gaps_[i] ? Form::Gap() : Form::Of(wide_[i]);
+    return gaps_[i] ? Form::Gap() : Form::Of(working_[i]);
   }
 
  private:
-  typename Form::Wide scratch_[kChunkRows];
-  const typename Form::Wide* wide_;
+  typename Form::Working scratch_[kChunkRows];
+  const typename Form::Working* working_;
   bool gaps_[kChunkRows];
 };
 
@@ -124,7 +125,7 @@ class Lists : public Accumulator {
     for (const Cell cell : cells) {
       items.clear();
       for (const Item& item : lists_[cell]) items.push_back(&item);
-      Sort(items, [](const Item* item) -> const Item& { return *item; });
+      SortByOrder(items, [](const Item* item) -> const Item& { return *item; });
       for (size_t i = items.size() - ResultSize(cell); i < items.size(); ++i) {
         items[i]->value.Store(kind().type, out, index++);
       }
@@ -164,8 +165,8 @@ class Lists : public Accumulator {
   // Items of equal order stand as they came.
   using List = std::vector<Item>;
 
-  template <typename Elements, typename ItemOf>
-  static void Sort(Elements& elements, const ItemOf& item_of) {
+  template <typename Sequence, typename ItemOf>
+  static void SortByOrder(Sequence& elements, const ItemOf& item_of) {
     if constexpr (!std::is_same_v<Order, Unordered>) {
       const auto before = [&](const auto& a, const auto& b) {
         return item_of(a) < item_of(b);
@@ -179,7 +180,7 @@ class Lists : public Accumulator {
   void Append(Item item, List& list) const {
     list.push_back(std::move(item));
     if (list.size() < 2 * last_ + 8) return;
-    Sort(list, [](const Item& held) -> const Item& { return held; });
+    SortByOrder(list, [](const Item& held) -> const Item& { return held; });
     list.erase(list.begin(), list.end() - last_);
   }
 

@@ -1,6 +1,6 @@
 // The statistics whose state is a few numbers. Each has
 //
-//   Value                       what the values are widened to
+//   Value                       the working form of the values (column.h)
 //   State                       what a cell holds: 8-byte numbers, all zero
 //                               when empty, whose every bit pattern is harmless
 //   Add(state, value, weight)   for a value that is not NaN and a weight > 0
@@ -88,6 +88,7 @@ struct IntegerSum : Basics<__uint128_t> {
   using Value = int64_t;
   static constexpr bool kSigned = std::is_signed_v<Total>;
 
+  // The word of a uint64 is 2^63 less than the number.
   static void Add(State& sum, Value value, double) {
     sum += __int128_t{value} + (kSigned ? 0 : uint64_t{1} << 63);
   }
@@ -101,6 +102,7 @@ struct IntegerSum : Basics<__uint128_t> {
                            ", overflows ", Name(type));
   }
 
+  // Split at bit 52, so that each part is exact for sums below 2^105.
   static CompensatedSum OfDoubles(State sum) {
     const auto exact = static_cast<__int128_t>(sum);
     CompensatedSum parts = {static_cast<double>(exact >> 52) * 0x1p52, 0};
@@ -159,8 +161,8 @@ struct WeightedMean : Basics<SumAndWeight, SumAndCount> {
 template <typename Sum>
 struct Moments {
   double weight;
-  // Its two parts keep the digits of values that lie close together, far from
-  // 0.
+  // In two parts, which keep the digits of values such as 1e9 + 0.001 and
+  // 1e9 + 0.002 that lie close together but far from 0.
   CompensatedSum mean;
   Sum squared_deviations;
 };
@@ -171,7 +173,8 @@ struct Variance : Basics<Moments<WideSum>, Moments<double>> {
 
   static void Add(State& state, Value value, double weight) {
     if (weight != 1 || state.weight < 1) return Join(state, {value, 0}, weight);
-    // The usual row, for which the first part of the mean is near enough.
+    // Welford's update, for the usual row. The step goes to the mean's second
+    // part alone, which so holds the small distance from the first values.
     const double deviation = value - state.mean.sum - state.mean.error;
     const double step = deviation / (state.weight + 1);
     state.squared_deviations.Add(deviation, state.weight++, step);
@@ -243,7 +246,7 @@ struct Extreme : Basics<Best<Number>, Number> {
   }
 
   Status Result(const State& best, void* out, size_t index) const {
-    best.found ? Narrow(best.value, type, out, index)
+    best.found ? FromWorkingForm(best.value, type, out, index)
                : StoreNothing(type, out, index);
     return {};
   }

@@ -138,8 +138,9 @@ void MarkBinStarts(Span<Item> items, size_t num_bins) {
       continue;
     }
     std::vector<Run> parts = SplitAtHeavyItems(run.items);
-    for (size_t i = 1; i < parts.size(); ++i)
+    for (size_t i = 1; i < parts.size(); ++i) {
       parts[i].items[0].starts_bin = true;
+    }
     if (parts.size() > run.num_bins) {
       JoinLightestRuns(parts, run.num_bins);
     } else {

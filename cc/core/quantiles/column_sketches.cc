@@ -26,10 +26,12 @@ Status CheckSameOptions(const char* name, const SketchOptions& theirs,
     return Status::Invalid(name, " has ", option, " ", theirs,
                            ", but this sketch has ", ours);
   };
-  if (theirs.type != ours.type)
+  if (theirs.type != ours.type) {
     return differs("dtype", Name(theirs.type), Name(ours.type));
-  if (theirs.epsilon != ours.epsilon)
+  }
+  if (theirs.epsilon != ours.epsilon) {
     return differs("epsilon", theirs.epsilon, ours.epsilon);
+  }
   if (theirs.num_columns != ours.num_columns) {
     return differs("num_columns", theirs.num_columns, ours.num_columns);
   }

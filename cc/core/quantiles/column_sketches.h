@@ -24,8 +24,8 @@ enum class ValueType : uint8_t { kFloat32 = 1, kFloat64 = 2, kInt64 = 3 };
 struct SketchOptions {
   ValueType type;
   double epsilon;
-  int64_t
-      num_columns;  // 0 pools all values in one sketch, with no column axis.
+  // 0 pools all values in one sketch, with no column axis.
+  int64_t num_columns;
 
   Status Check() const;
 };

@@ -65,7 +65,9 @@ inline float Negated(float x, size_t i, size_t size) {
   return i < InBlocks(size) ? 0.0f - x : -x;
 }
 
-// One element of a vector times a matrix: v times one of its columns.
+// One element of a vector times a matrix: v times one of its columns. After the
+// whole blocks, terms are added one by one, except that 2.8.4 takes half a
+// block at once in the last column of a matrix of odd size.
 inline float ColumnProduct(const float* v, const float* column, size_t size,
                            bool is_last_column) {
   const auto term = [&](size_t i) { return v[i] * column[i]; };
@@ -74,8 +76,9 @@ inline float ColumnProduct(const float* v, const float* column, size_t size,
   if (i > 0) {
     Block block = {};
     for (size_t j = 0; j < i; j += kLanes) {
-      for (size_t lane = 0; lane < kLanes; ++lane)
+      for (size_t lane = 0; lane < kLanes; ++lane) {
         block[lane] += term(j + lane);
+      }
     }
     sum = Fold(block);
   }

@@ -194,8 +194,9 @@ Status PredictSinceCache(const Ensemble& ensemble, const CachedBatch& batch,
     TFCO_RETURN_IF_ERROR(PredictBlock(ensemble, batch, row, rows));
     row += rows;
   }
-  for (; row < end; ++row)
+  for (; row < end; ++row) {
     TFCO_RETURN_IF_ERROR(PredictRow(ensemble, batch, row));
+  }
   return {};
 }
 

@@ -111,7 +111,9 @@ class DenseSearcher {
                                 (search_.buckets + 1) * width();
   }
 
-  // Columns in whole blocks take the cells after the first four at a time.
+  // Sums the node's cells in 2.8.4's order. A gradient or hessian that lies in
+  // a whole block of lanes.h takes the first cell, and then four at a time: c0
+  // + ((c1 + c2) + (c3 + c4)) + c5. The others take them one by one.
   void SumOwnCells() {
     const float* const cells = Cells(search_.summaries[0], 0);
     for (size_t j = 0; j < width(); ++j) {
@@ -148,8 +150,9 @@ class DenseSearcher {
                           Contest<Scorer>* contest) {
     constexpr bool kSkipsEmpty = std::is_same_v<Scorer, VectorScorer>;
     Sums whole = scorer_.Zeros(), below = whole, with_missing = whole;
-    for (size_t b = 0; b <= search_.buckets; ++b)
+    for (size_t b = 0; b <= search_.buckets; ++b) {
       Add(cells + b * width(), &whole);
+    }
     const float* const missing = cells + search_.buckets * width();
     const bool has_missing = !IsZero(missing, width());
     for (size_t b = 0; b < search_.buckets; ++b) {
@@ -172,24 +175,26 @@ class DenseSearcher {
   Sums own_;
 };
 
-using Pair = ScalarScorer::Sums;
+using ScalarSums = ScalarScorer::Sums;  // A gradient and a hessian.
 
 // The cells of one node, by dimension and bucket.
-using SparseNode = std::map<int32_t, std::map<int32_t, Pair>>;
+using SparseNode = std::map<int32_t, std::map<int32_t, ScalarSums>>;
 
 void SearchSparseNode(int32_t id, const SparseNode& node, int32_t buckets,
                       const Penalties& penalties,
                       std::vector<FoundSplit>* found) {
-  Pair own = {};
-  for (const auto& [bucket, cell] : node.begin()->second)
+  ScalarSums own = {};
+  for (const auto& [bucket, cell] : node.begin()->second) {
     Add(cell.data(), &own);
+  }
   if (own[1] < penalties.min_node_weight) return;
   ScalarScorer scorer(penalties.l1, penalties.l2);
   Contest<ScalarScorer> contest(&scorer);
   for (const auto& [dimension, cells] : node) {
-    const Pair missing = cells.count(buckets) ? cells.at(buckets) : Pair();
-    const Pair present = {own[0] - missing[0], own[1] - missing[1]};
-    Pair below = {};
+    const ScalarSums missing =
+        cells.count(buckets) ? cells.at(buckets) : ScalarSums();
+    const ScalarSums present = {own[0] - missing[0], own[1] - missing[1]};
+    ScalarSums below = {};
     for (const auto& [b, cell] : cells) {
       if (b == buckets) break;
       Add(cell.data(), &below);
@@ -231,9 +236,10 @@ void KeepBetter(std::optional<FoundSplit> later,
   }
 }
 
-std::optional<FoundSplit> SearchBuckets(int32_t node, Span<const float> cells,
-                                        const Penalties& penalties) {
-  Pair own = {}, below = {};
+std::optional<FoundSplit> SearchOneFeature(int32_t node,
+                                           Span<const float> cells,
+                                           const Penalties& penalties) {
+  ScalarSums own = {}, below = {};
   for (size_t i = 0; i < cells.size(); i += 2) Add(&cells[i], &own);
   if (own[1] < penalties.min_node_weight) return std::nullopt;
   ScalarScorer scorer(penalties.l1, penalties.l2);
@@ -265,7 +271,7 @@ Status SearchSparse(const SparseSummary& summary, NodeRange range,
   for (size_t i = 0; i < summary.values.size(); ++i) {
     TFCO_RETURN_IF_ERROR(CheckSparseEntry(summary, range, i));
     const int32_t* const index = summary.indices + 4 * i;
-    Pair& cell = node[index[1]][index[2]];
+    ScalarSums& cell = node[index[1]][index[2]];
     if (index[3] < 2) cell[index[3]] = summary.values[i];
     if (i + 1 < summary.values.size() && index[4] == index[0]) continue;
     SearchSparseNode(index[0], node, summary.buckets, penalties, found);

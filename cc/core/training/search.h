@@ -39,8 +39,9 @@ void KeepBetter(std::optional<FoundSplit> later,
 
 // `cells` holds a gradient and a hessian for each bucket, and none for missing
 // values. If no candidate has a merit, the split has threshold and weights 0.
-std::optional<FoundSplit> SearchBuckets(int32_t node, Span<const float> cells,
-                                        const Penalties& penalties);
+std::optional<FoundSplit> SearchOneFeature(int32_t node,
+                                           Span<const float> cells,
+                                           const Penalties& penalties);
 
 struct DenseSummary {
   const float* values;  // [nodes, dimensions, buckets + 1, logits + hessians]

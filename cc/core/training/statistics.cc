@@ -11,7 +11,7 @@ namespace tfco {
 namespace {
 
 // Rows whose cells are located together, in a loop that vectorizes.
-constexpr size_t kChunkRows = 512;
+constexpr size_t kRowsAtOnce = 512;
 
 // Writes where each row's cell starts among the sums of one dimension, whose
 // shape is [range.size(), cells, width]. Returns false if a value has no
@@ -23,7 +23,8 @@ bool LocateCells(Span<const int32_t> node_ids, NodeRange range,
   const uint32_t shift = shape.has_missing, cells = shape.buckets + shift;
   uint32_t greatest = 0;
   for (size_t i = 0; i < node_ids.size(); ++i) {
-    // Without a sign, -1 is both the greatest value and the one before 0.
+    // Unsigned, the missing value -1 is the greatest of all, so `min` sends it
+    // to the last cell. Adding `shift` wraps it to 0, which passes the check.
     const uint32_t value = values[i * stride];
     greatest = std::max(greatest, value + shift);
     const uint32_t node = node_ids[i] - range.begin;
@@ -67,9 +68,9 @@ void AddToCells(const TrainingRows& rows, size_t first,
 size_t AddRows(const TrainingRows& rows, NodeRange range, Feature feature,
                size_t dimensions, const DenseStatistics& shape,
                Span<double> sums) {
-  uint32_t starts[kChunkRows];
-  for (size_t first = 0; first < rows.size(); first += kChunkRows) {
-    const size_t count = std::min(kChunkRows, rows.size() - first);
+  uint32_t starts[kRowsAtOnce];
+  for (size_t first = 0; first < rows.size(); first += kRowsAtOnce) {
+    const size_t count = std::min(kRowsAtOnce, rows.size() - first);
     for (size_t d = 0; d < dimensions; ++d) {
       const bool ok = WithConstantSize<1, 1>(feature.width, [&](auto stride) {
         return LocateCells(rows.node_ids.subspan(first, count), range,

@@ -87,8 +87,9 @@ Status Ensemble::ParseTree(std::string_view bytes) {
 std::string Ensemble::Serialize() const {
   if (parsed_bytes_) return *parsed_bytes_;
   proto::TreeEnsemble message;
-  for (size_t i = 0; i < trees_.size(); ++i)
+  for (size_t i = 0; i < trees_.size(); ++i) {
     message.trees.push_back(*trees_[i]);
+  }
   message.tree_weights.assign(tree_weights_.begin(), tree_weights_.end());
   for (size_t i = 0; i < tree_metadata_.size(); ++i) {
     message.tree_metadata.push_back(tree_metadata(i));

@@ -39,7 +39,10 @@ void Tree::Add(const proto::Node& message) {
   }
 }
 
-// Depth first, on a stack of its own: a tree may be one long chain.
+// Depth first, on a stack of its own: a tree may be one long chain. A split
+// comes to the top twice. The first time it is marked kOnPath and its children
+// are pushed; the second time they are done, and give its height. So the marked
+// nodes are the path from the root, and a child among them closes a cycle.
 Status Tree::Finish() {
   if (nodes_.empty()) return Status::Invalid("tree ", index_, " has no nodes");
   constexpr int kOnPath = -1;

@@ -35,7 +35,7 @@ void StoreKeyPart(const KeyPart& part, ColumnType type, tf::Tensor* tensor,
   if (const auto* text = std::get_if<std::string_view>(&part)) {
     static_cast<tf::tstring*>(tensor->data())[index] = *text;
   } else if (const auto* word = std::get_if<int64_t>(&part)) {
-    Narrow(*word, type, tensor->data(), index);
+    FromWorkingForm(*word, type, tensor->data(), index);
   } else {
     StoreNothing(type, tensor->data(), index);
   }

@@ -43,6 +43,7 @@ absl::Status TensorAggregator::Add(const ComponentAttributes& components,
   ComponentAttributes::ForEach(components, [&](auto, const Integers& places) {
     for (const size_t place : places) {
       // A tensor that fills the room by itself is added before we return.
+      // Strings are never borrowed, and their size would cost a pass.
       if (may_hold && place < element.size() &&
           element[place].dtype() != tf::DT_STRING &&
           element[place].TotalBytes() < kMaxHeldBytes) {

@@ -32,8 +32,9 @@ void AppendSlices(const Slice& feature, std::vector<Slice>* slices) {
 }
 
 absl::Status CheckBoundaryCount(const tf::Tensor& boundaries) {
-  if (boundaries.NumElements() <= int64_t{kMaxBoundaries})
+  if (boundaries.NumElements() <= int64_t{kMaxBoundaries}) {
     return absl::OkStatus();
+  }
   return InvalidArgument("there may be at most ", kMaxBoundaries,
                          " boundaries, got ", boundaries.NumElements());
 }

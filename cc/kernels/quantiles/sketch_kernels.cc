@@ -34,8 +34,9 @@ tf::DataType ToDataType(ValueType type) {
 std::vector<int64_t> ResultShape(const ColumnSketches& sketches,
                                  absl::Span<const int64_t> rest) {
   std::vector<int64_t> shape(rest.begin(), rest.end());
-  if (sketches.options().num_columns > 0)
+  if (sketches.options().num_columns > 0) {
     shape.insert(shape.begin(), sketches.size());
+  }
   return shape;
 }
 
@@ -121,8 +122,9 @@ bool CoversLeadingAxes(const tf::Tensor& weights, const tf::Tensor& values) {
   while (rank > 0 && weights.dim_size(rank - 1) == 1) --rank;
   for (int axis = 0; axis < rank; ++axis) {
     if (axis >= values.dims() ||
-        weights.dim_size(axis) != values.dim_size(axis))
+        weights.dim_size(axis) != values.dim_size(axis)) {
       return false;
+    }
   }
   return true;
 }
@@ -146,10 +148,12 @@ class UpdateKernel : public SketchKernel {
     }
     const double one = 1;
     SketchBatch batch = {Elements<float>(values), {&one, 1}};
-    if (values.dtype() == tf::DT_DOUBLE)
+    if (values.dtype() == tf::DT_DOUBLE) {
       batch.values = Elements<double>(values);
-    if (values.dtype() == tf::DT_INT64)
+    }
+    if (values.dtype() == tf::DT_INT64) {
       batch.values = Elements<int64_t>(values);
+    }
     TF_RETURN_IF_ERROR(
         CheckRange("num_weights", context->num_inputs() - 2, 0, 1));
     absl::InlinedVector<int64_t, 4> weights_shape;

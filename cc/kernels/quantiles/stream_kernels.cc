@@ -63,8 +63,9 @@ class MakeSummariesKernel : public Kernel {
  private:
   absl::Status Run(tf::OpKernelContext* context) override {
     const int num_features = context->num_outputs();
-    if (num_features == 0)
+    if (num_features == 0) {
       return InvalidArgument("float_values must hold a feature, got 0");
+    }
     float epsilon;
     TF_RETURN_IF_ERROR(ReadEpsilon(context, &epsilon));
     const size_t size = context->input(0).NumElements();
@@ -189,8 +190,9 @@ class FlushKernel : public StreamKernel {
     TF_RETURN_IF_ERROR(ReadScalar(context, "num_buckets", &num_buckets));
     TF_RETURN_IF_ERROR(CheckRange("num_buckets", num_buckets, 2, kMaxBins));
     const int64_t count = resource.streams.size();
-    if (generate_quantiles_)
+    if (generate_quantiles_) {
       TF_RETURN_IF_ERROR(FromCore(CheckQuerySize(num_buckets, count)));
+    }
     std::vector<std::vector<float>> boundaries(count);
     TF_RETURN_IF_ERROR(ParallelFor(
         context, count, count * kNanosecondsPerFlush, [&](int64_t i) {

@@ -18,8 +18,9 @@ absl::Status WriteSummaries(
     tf::OpKernelContext* context,
     const std::vector<Summary<Value, double>>& summaries) {
   std::vector<int64_t> splits = {0};
-  for (const auto& rows : summaries)
+  for (const auto& rows : summaries) {
     splits.push_back(splits.back() + rows.size());
+  }
   Span<Value> values;
   Span<double> ranks;
   TF_RETURN_IF_ERROR(AllocateOutput(context, 0, {splits.back()}, &values));

@@ -13,13 +13,14 @@
 namespace tfco {
 namespace {
 
-struct Batch {
+struct FeatureBatch {
   std::vector<Feature> features;
   int64_t rows = 0;
 };
 
 // The features are the inputs from `first` on.
-absl::Status ReadBatch(tf::OpKernelContext* context, int first, Batch* batch) {
+absl::Status ReadBatch(tf::OpKernelContext* context, int first,
+                       FeatureBatch* batch) {
   const int count = context->num_inputs() - first;
   batch->features.reserve(count);
   for (int i = 0; i < count; ++i) {
@@ -73,7 +74,7 @@ class PredictKernel : public LogitsKernel {
     TF_RETURN_IF_ERROR(CheckNotNegative(dimension_));
     Snapshot ensemble;
     TF_RETURN_IF_ERROR(FindEnsemble(context, &ensemble));
-    Batch batch;
+    FeatureBatch batch;
     TF_RETURN_IF_ERROR(ReadBatch(context, 1, &batch));
     Span<float> logits;
     TF_RETURN_IF_ERROR(
@@ -103,7 +104,7 @@ class TrainingPredictKernel : public LogitsKernel {
     TF_RETURN_IF_ERROR(CheckNotNegative(dimension_));
     Snapshot ensemble;
     TF_RETURN_IF_ERROR(FindEnsemble(context, &ensemble));
-    Batch batch;
+    FeatureBatch batch;
     TF_RETURN_IF_ERROR(ReadBatch(context, 3, &batch));
     Span<const int32_t> cached_trees, cached_nodes;
     TF_RETURN_IF_ERROR(
@@ -149,7 +150,7 @@ class DebugOutputsKernel : public LogitsKernel {
     Snapshot ensemble;
     TF_RETURN_IF_ERROR(FindEnsemble(context, &ensemble));
     const Forest& forest = ensemble->forest();
-    Batch batch;
+    FeatureBatch batch;
     TF_RETURN_IF_ERROR(ReadBatch(context, 1, &batch));
     if (forest.empty() && batch.rows > 0) {
       return InvalidArgument(

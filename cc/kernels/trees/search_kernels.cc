@@ -128,7 +128,7 @@ class GainsPerFeatureKernel : public Kernel {
           for (int32_t node = range.begin; node < range.end; ++node) {
             const auto cells =
                 summaries[i].subspan(node * buckets * 2, buckets * 2);
-            if (auto split = SearchBuckets(node, cells, penalties)) {
+            if (auto split = SearchOneFeature(node, cells, penalties)) {
               found[i].push_back(std::move(*split));
             }
           }

@@ -47,7 +47,7 @@ void RequireTheBestSplit(const FoundSplit& found) {
 }
 
 TEST_CASE("Every search finds the best split") {
-  RequireTheBestSplit(SearchBuckets(0, kCells, kPenalties).value());
+  RequireTheBestSplit(SearchOneFeature(0, kCells, kPenalties).value());
 
   const std::vector<DenseSummary> summaries = {{kCells.data(), 7, true},
                                                {kCells.data(), 9, false},

@@ -28,17 +28,16 @@ TEST_CASE("SharedList copies keep their elements, whichever is changed") {
   }
 }
 
-TEST_CASE(
-    "AppendOnlyList moves only to double, while its copies are prefixes") {
+TEST_CASE("Appending to the newest copy takes amortized constant time") {
   std::vector<AppendOnlyList<int>> versions(1);
-  int moves = 0;
+  size_t copied = 0;
   for (int value = 0; value < 1000; ++value) {
     AppendOnlyList<int> next = versions.back();
     next.push_back(value);
-    moves += next.data() != versions.back().data();
+    if (next.data() != versions.back().data()) copied += versions.back().size();
     versions.push_back(next);
   }
-  REQUIRE(moves == 10);
+  REQUIRE(copied <= 4 * versions.back().size());
 }
 
 }  // namespace

@@ -11,6 +11,7 @@ import tensorflow as tf
 from tf_custom_ops import _arguments, _search, _tables
 from tf_custom_ops._library import ops
 from tf_custom_ops._summaries import Summaries
+from tf_custom_ops._tf_private import KerasSaveable
 
 MAX_BINS = 2**24
 _MAX_COLUMNS = 2**20
@@ -58,7 +59,7 @@ class _State(tf.saved_model.experimental.TrackableResource):
         return ops.tfco_sketch_restore(self.resource_handle, restored_tensors["bytes"])
 
 
-class QuantileSketch(tf.Module):
+class QuantileSketch(tf.Module, KerasSaveable):
     """Weighted quantiles of a stream, in little memory.
 
     The quantile at a fraction is the smallest value whose cumulative weight reaches that fraction
@@ -67,7 +68,14 @@ class QuantileSketch(tf.Module):
     `4 / epsilon` distinct values.
 
     A sketch works eagerly, in `tf.function` and from parallel `Dataset.map` calls. It can be
-    checkpointed, saved as part of a SavedModel and pickled. A refused call changes nothing.
+    checkpointed, saved as part of a SavedModel and pickled. It cannot go into a `.keras` file or
+    a dataset's `snapshot`. A refused call changes nothing.
+
+    >>> sketch = tfco.QuantileSketch()
+    >>> for batch in ([4, 1], [3, None, 2]):
+    ...     _ = sketch.update(batch)
+    >>> sketch.quantiles([0.5, 1]).numpy().tolist()
+    [2.0, 4.0]
 
     Args:
       epsilon: The largest rank error, as a fraction of the total weight.
@@ -88,6 +96,7 @@ class QuantileSketch(tf.Module):
         if not tf.executing_eagerly() and not tf.inside_function():
             raise RuntimeError("a QuantileSketch keeps no state between runs of a v1 Session")
         self._state = _State(self._epsilon, self._dtype, num_columns)  # The name is in checkpoints.
+        self._taken: int | None = None  # A hash of what `to_bytes` last returned.
 
     @property
     def epsilon(self) -> float:
@@ -168,9 +177,9 @@ class QuantileSketch(tf.Module):
 
     def to_bytes(self) -> bytes:
         """Returns the whole state, for `from_bytes` of this or any later release. Eager only."""
-        if not tf.executing_eagerly():
-            raise RuntimeError("to_bytes returns Python bytes, so it works only eagerly")
-        return ops.tfco_sketch_serialize(self._handle).numpy()
+        data = self._serialize()
+        self._taken = hash(data)
+        return data
 
     @classmethod
     def from_bytes(cls, data: bytes | bytearray | memoryview) -> QuantileSketch:
@@ -186,13 +195,32 @@ class QuantileSketch(tf.Module):
         return sketch
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self).from_bytes, (self.to_bytes(),)
+        return type(self).from_bytes, (self._serialize(),)
 
     def __repr__(self) -> str:
         return (
             f"QuantileSketch(epsilon={self._epsilon}, dtype={self._dtype.name!r}, "
             f"num_columns={self._num_columns})"
         )
+
+    def save_own_variables(self, store: Any) -> None:
+        """Keras calls this when it saves a layer that holds the sketch, and would lose the values.
+
+        A layer that stores the sketch itself has called `to_bytes` just before.
+        """
+        if self._taken != hash(self._serialize()):
+            raise ValueError(
+                f"{self!r} cannot be stored in a .keras or weights file. Use tf.train.Checkpoint "
+                "or tf.saved_model.save, or store to_bytes() in its layer's save_own_variables"
+            )
+
+    def _obj_type(self) -> str:
+        return "Layer"  # Keras visits only the kinds of object that it knows.
+
+    def _serialize(self) -> bytes:
+        if not tf.executing_eagerly():
+            raise RuntimeError("to_bytes returns Python bytes, so it works only eagerly")
+        return ops.tfco_sketch_serialize(self._handle).numpy()
 
     @property
     def _handle(self) -> tf.Tensor:

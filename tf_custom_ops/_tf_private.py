@@ -1,6 +1,7 @@
-"""Every import of TensorFlow's private code, which may move between versions."""
+"""Every import of private code of TensorFlow and Keras, which may move between versions."""
 
 import tensorflow as tf
+from keras.src.saving.keras_saveable import KerasSaveable
 from tensorflow.core.function.polymorphism.function_type import sanitize_arg_name
 from tensorflow.python.checkpoint import checkpoint, graph_view
 from tensorflow.python.data.ops.dataset_ops import UnaryDataset
@@ -18,6 +19,7 @@ from tensorflow.python.saved_model import path_helpers
 from tensorflow.python.saved_model.loader_impl import get_asset_tensors
 
 __all__ = [
+    "KerasSaveable",
     "StructuredFunctionWrapper",
     "UnaryDataset",
     "checkpoint",

@@ -6,6 +6,7 @@ import struct
 import zlib
 from concurrent.futures import ThreadPoolExecutor
 
+import keras
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -308,6 +309,50 @@ class TestInGraphs:
 
 def with_checksum(body):
     return body + struct.pack("<I", zlib.crc32(body))
+
+
+class Counting(keras.layers.Layer):
+    def __init__(self, **options):
+        super().__init__(**options)
+        self.sketches = {"x": tfco.QuantileSketch()}
+
+    def call(self, values):
+        return self.sketches["x"].update(values)
+
+
+class CountingAndStoring(Counting):
+    def save_own_variables(self, store):
+        store["x"] = np.frombuffer(self.sketches["x"].to_bytes(), np.uint8)
+
+    def load_own_variables(self, store):
+        self.sketches["x"] = tfco.QuantileSketch.from_bytes(np.asarray(store["x"]).tobytes())
+
+
+@pytest.mark.parametrize("save", [keras.Model.save, keras.Model.save_weights])
+def test_keras_files_refuse_a_sketch_that_they_would_lose(save, tmp_path):
+    model = keras.Sequential([keras.Input([]), Counting()])
+    model.layers[0].sketches["x"].to_bytes()  # Of an earlier state.
+    model(np.arange(5.0))
+    with pytest.raises(ValueError, match=r"QuantileSketch.* cannot be stored in a \.keras"):
+        save(model, tmp_path / ("model.keras" if save is keras.Model.save else "model.weights.h5"))
+
+
+def test_a_layer_may_store_its_sketch_itself(tmp_path):
+    model = keras.Sequential([keras.Input([]), CountingAndStoring()])
+    model(np.arange(5.0))
+    model.save(tmp_path / "model.keras")
+    known = {"CountingAndStoring": CountingAndStoring}
+    loaded = keras.saving.load_model(tmp_path / "model.keras", known)
+    assert loaded.layers[0].sketches["x"].quantiles(0.5) == 2
+
+
+def test_a_snapshot_refuses_a_sketch(tmp_path):
+    sketch = tfco.QuantileSketch()
+    with pytest.raises(tf.errors.OpError):
+        list(tf.data.Dataset.range(3).map(sketch.update).snapshot(str(tmp_path)))
+    assert sketch.total_weight() == 0
+    list(tf.data.Dataset.range(3).snapshot(str(tmp_path)).map(sketch.update))
+    assert sketch.total_weight() == 3
 
 
 class TestStorage:

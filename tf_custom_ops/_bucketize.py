@@ -1,6 +1,5 @@
 """`tfco.bucketize`."""
 
-import functools
 from collections.abc import Iterator
 from typing import Any
 
@@ -21,8 +20,8 @@ def bucketize(
     [0, 1, 2]
 
     Args:
-      values: Numbers of any shape, ragged or sparse too, or a table. A dataset or an iterator is
-        binned batch by batch.
+      values: Numbers of any shape, ragged or sparse too, or a table. A dataset, an iterator or a
+        list of tables is binned batch by batch.
       boundaries: An ascending vector without NaN; duplicates are fine. Or one for each column, as
         `tfco.quantiles` gives them: a matrix for the last axis of `values`, or a dict for a table.
       side: Which bin gets a value that equals a boundary: the one on its right or on its left.
@@ -35,16 +34,8 @@ def bucketize(
         raise ValueError(f"side must be 'left' or 'right', got {side!r}")
     if nan_bin is not None:
         nan_bin = _arguments.check_integer(nan_bin, "nan_bin", tf.int32.min, tf.int32.max)
-    if isinstance(values, tf.data.Dataset | Iterator):
-        bin_batch = functools.partial(
-            _bin_features, boundaries=boundaries, side=side, nan_bin=nan_bin
-        )
-        if isinstance(values, Iterator):
-            return (
-                bin_batch(*batch) if isinstance(batch, tuple) else bin_batch(batch)
-                for batch in values
-            )
-        return values.map(bin_batch)
+    if isinstance(values, tf.data.Dataset | Iterator) or _tables.is_list_of_tables(values):
+        return _bin_batches(values, boundaries=boundaries, side=side, nan_bin=nan_bin)
 
     if _tables.is_table(boundaries):
         lists = _tables.read_columns(boundaries, "boundaries")
@@ -52,7 +43,7 @@ def bucketize(
         _tables.require(columns, lists, "boundaries")
     elif _tables.is_table(values) and _tables.as_frame(values, "values") is None:
         columns = _tables.read_columns(values, "values")
-        common = _tables.Column(boundaries, "boundaries", in_table=False)
+        common = _tables.Column(boundaries, "boundaries", ragged=False)
         lists = dict.fromkeys(_tables.pick_numbers(columns, None), common)
     else:
         return _bin_column(values, boundaries, side, nan_bin)
@@ -65,10 +56,16 @@ def bucketize(
     return _tables.nest(bins)
 
 
-def _bin_features(features: Any, *rest: Any, **options: Any) -> Any:
-    """Labels and weights pass through."""
-    bins = bucketize(features, **options)
-    return (bins, *rest) if rest else bins
+def _bin_batches(batches: Any, **options: Any) -> Any:
+    @tf.autograph.experimental.do_not_convert
+    def bin_batch(features: Any, *labels_and_weights: Any) -> Any:
+        bins = bucketize(features, **options)
+        return (bins, *labels_and_weights) if labels_and_weights else bins
+
+    if isinstance(batches, tf.data.Dataset):
+        return batches.map(bin_batch)
+    binned = (bin_batch(*each) if isinstance(each, tuple) else bin_batch(each) for each in batches)
+    return list(binned) if isinstance(batches, list) else binned
 
 
 def _bin_column(

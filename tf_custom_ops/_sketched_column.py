@@ -40,6 +40,8 @@ class SketchedColumn:
 
     def update(self, batch: _tables.Batch) -> None:
         values, weights = batch.weighted_values(self._name)
+        if (self._num_columns or 1) > 1 and not batch.is_from_dataset:
+            self._check_width(batch)
         if self._num_columns and values.shape.rank in (0, 1):
             # One column, or rows that a dataset gave one by one and that now lie end to end.
             if weights is not None and weights.shape.num_elements() != 1:
@@ -54,6 +56,14 @@ class SketchedColumn:
                 self._sketches[1].update(values, weights)
             except tf.errors.InvalidArgumentError:  # Float64 would round them.
                 del self._sketches[1]
+
+    def _check_width(self, batch: _tables.Batch) -> None:
+        column = batch.numbers[self._name]
+        if column.shape[-1:] != [self._num_columns]:
+            raise ValueError(
+                f"{_tables.describe(batch.label, self._name)} began with {self._num_columns} "
+                f"columns, but has the shape {column.shape} from row {batch.first_row}"
+            )
 
     def merge(self, other: SketchedColumn) -> None:
         theirs = {sketch.dtype: sketch for sketch in other._sketches}

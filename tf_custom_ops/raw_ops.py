@@ -2,6 +2,10 @@
 
 `raw_ops.BoostedTreesBucketize(...)` runs `Tfco>BoostedTreesBucketize`. The ops behind the rest of
 the package have no stock name and are not offered here.
+
+>>> [bins] = tfco.raw_ops.BoostedTreesBucketize(float_values=[[0, 2]], bucket_boundaries=[[1, 5]])
+>>> bins.numpy().tolist()
+[0, 1]
 """
 
 from collections.abc import Callable

@@ -109,6 +109,7 @@ def test_polars_keys_keep_their_dtype(dtype):
         (tf.constant(["é", "a"]), ["a", "é"]),
         ([b"b", b"a"], [b"a", b"b"]),
         (np.array([b"b", b"a"]), [b"a", b"b"]),
+        (pd.Categorical([datetime.date(2013, 1, 1)]), ["2013-01-01"]),
         ([None, ""], ["", None]),
         ([None, 0], [0, np.nan]),
         ([None, 2**60], [2**60, None]),
@@ -171,10 +172,12 @@ ROWS = tf.data.Dataset.from_tensor_slices(COLUMNS)
         lambda: ROWS.batch(2),
         lambda: ROWS.batch(2).map(lambda rows: (rows, rows["w"])),
         lambda: ROWS.padded_batch(2, {"k": [], "x": [], "v": [None], "w": []}),
+        lambda: ROWS,
+        lambda: pd.DataFrame(COLUMNS).to_dict("records"),
         lambda: iter(ROWS.batch(2)),
         lambda: iter([pd.DataFrame(COLUMNS)[:1], pd.DataFrame(COLUMNS)[1:]]),
     ],
-    ids=["dict", "dataset", "labels", "unknown width", "tensors", "frames"],
+    ids=["dict", "dataset", "labels", "unknown width", "rows", "records", "tensors", "frames"],
 )
 def test_every_kind_of_table(table, capsys):
     found = tfco.aggregate(table(), "k", verbose=True, x=List("x"), v=Max("v"), n=Count())
@@ -186,6 +189,46 @@ def test_the_weights_of_a_triple_go_to_every_statistic_without_its_own():
     triples = ROWS.batch(2).map(lambda rows: (rows, rows["x"], rows["w"]))
     found = tfco.aggregate(triples, "k", mean=Mean("x"), own=Count(weights="x"), top=Max("x"))
     assert_same(found, {"k": ["a", "b"], "mean": [2, 2.5], "own": [2, 4], "top": [2, 3]})
+
+
+def test_every_statistic_skips_the_rows_that_a_triple_gives_no_weight():
+    table = {"x": [1, 9], "v": [[1, 2], [9, 0]], "r": [[1], [7, 9]], "t": ["a", "b"], "w": [0, 5]}
+    results = {
+        "x": Max("x"),
+        "v": Min("v"),
+        "r": List("r"),
+        "t": CountDistinct("t"),
+        "own": Mean("x", weights="w"),
+    }
+    found = tfco.aggregate((table, None, [2, 0]), [], **results)
+    assert_same(found, {"x": [1], "v": [[1, 2]], "r": [[1]], "t": [1], "own": [9]})
+
+
+def test_rows_of_any_length_in_a_dataset_that_has_no_batches():
+    rows = tf.data.Dataset.range(1, 4).map(lambda n: {"k": n % 2, "x": tf.range(n)})
+    assert_same(tfco.aggregate(rows, "k", x=Sum("x")), {"k": [0, 1], "x": [1, 3]})
+
+
+def test_vectors_that_may_be_rows_or_batches_warn():
+    with pytest.warns(UserWarning, match=r"table\['v'\] have the shape \(2,\)"):
+        tfco.aggregate(ROWS, [], v=Mean("v"))
+
+
+@FRAMES
+def test_lists_that_happen_to_have_one_length(kind):
+    first, later = kind({"x": [[1], [2, 3]]}), kind({"x": [[4, 4], None]})
+    assert_same(tfco.aggregate([first, later], [], x=Sum("x")), {"x": [14]})
+    assert_same(tfco.aggregate([later], [], x=List("x")), {"x": [[4, 4]]})
+
+
+def test_text_whose_first_chunk_is_all_gaps():
+    chunks = pd.read_csv(io.StringIO("k,t\n1,\n1,a\n1,b"), chunksize=1)
+    assert_same(tfco.aggregate(chunks, [], t=List("t")), {"t": [["a", "b"]]})
+
+
+def test_a_categorical_of_numbers_orders_by_value():
+    table = {"x": ["late", "early"], "time": pd.Categorical([10, 2])}
+    assert_same(tfco.aggregate(table, [], x=List("x", order_by="time")), {"x": [["early", "late"]]})
 
 
 def test_pipelines_that_ask_for_autotuning_run():

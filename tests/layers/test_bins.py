@@ -130,6 +130,7 @@ def test_known_boundaries():
     assert Layer(bin_boundaries=[2**62 + 1])([2**62, 2**62 + 1]).numpy().tolist() == [0, 1]
     by_name = Layer(bin_boundaries={"a": [1], "b": [0, 1]})
     assert by_name({"b": [5], "a": [5]}) == {"a": [1], "b": [2]}
+    assert Layer(bin_boundaries={"a": [1], "b": [0]}, columns="a")({"a": [5]}) == {"a": [1]}
     with pytest.raises(ValueError, match="cannot be adapted"):
         layer.adapt([1, 2])
     for mistake in ([2, 1], [np.nan], [[[1]]]):

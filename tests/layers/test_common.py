@@ -36,6 +36,21 @@ def test_columns_go_by_name(kind):
         layer(frame[["a"]])
 
 
+@pytest.mark.parametrize("kind", UNKEYED)
+def test_a_frame_of_mixed_dtypes_and_one_of_its_rows(kind):
+    frame = pd.DataFrame(TABLE)[["b", "a"]]
+    layer = adapted(KINDS[kind](), frame)
+    assert_same(layer(frame.astype({"b": "int64"})), layer(frame), rtol=1e-5)
+    assert_same(layer(frame[["a", "b"]].iloc[5]), layer(frame)[5])
+
+
+def test_a_gap_for_a_list_is_read_as_it_was_in_adapt():
+    rows = {"x": [[1, 9], None]}
+    ragged = adapted(QuantileDiscretization(2), {"x": [[1], [1, 9]]})
+    assert ragged(rows)["x"].to_list() == [[0, 1], []]
+    assert adapted(QuantileDiscretization(2), rows)(rows)["x"].numpy().tolist() == [[0, 0], [2, 2]]
+
+
 @pytest.mark.parametrize("mode", ["int", "one_hot", "multi_hot", "count"])
 def test_ragged_and_sparse_columns(mode):
     ragged = tf.ragged.constant([[1.0, 2, 9], [], [8]])
@@ -110,6 +125,46 @@ def test_files_keep_what_was_learned(make, tmp_path):
         pickle.loads(pickle.dumps(model.layers[-1])),
     ):
         assert_same(copy(FEATURES), model(FEATURES))
+
+
+@pytest.mark.parametrize("kind", [*UNKEYED, "bins_by_key"])
+def test_restored_columns_go_by_name_whatever_order_adapt_saw(kind, tmp_path):
+    model = model_of(adapted(KINDS[kind](), pd.DataFrame(TABLE)[["b", "k", "a"]]))
+    copies = [model_of(KINDS[kind]())]
+    tf.train.Checkpoint(copies[0]).read(tf.train.Checkpoint(model).write(str(tmp_path / "saved")))
+    if kind in UNKEYED:
+        copies += [model_of(KINDS[kind]()), keras.models.clone_model(model)]
+        for copy in copies[1:]:
+            copy.set_weights(model.get_weights())
+    for copy in copies:
+        for call in (pickle.loads(pickle.dumps(copy.layers[-1])), tf.function(copy), copy):
+            assert_same(call(FEATURES), model(FEATURES))
+
+
+def test_a_checkpoint_of_other_columns_is_refused(tmp_path):
+    path = tf.train.Checkpoint(adapted(RobustScaling(by="k"), TABLE)).write(str(tmp_path / "saved"))
+    layer = RobustScaling(by="k")
+    tf.train.Checkpoint(layer).read(path).expect_partial()
+    with pytest.raises(ValueError, match=r"restored with 3 columns, but its inputs have \['b'"):
+        layer({name: TABLE[name] for name in ("k", "b")})
+
+
+def test_the_weights_of_a_layer_of_frames_fit_a_layer_of_matrices():
+    frame = pd.DataFrame(TABLE)[["b", "a"]]
+    layer = adapted(QuantileDiscretization(3), frame)
+    model = keras.Sequential([keras.Input([2]), QuantileDiscretization(3)])
+    model.set_weights(layer.get_weights())
+    assert_same(model(frame.to_numpy()), layer(frame))
+
+
+def test_a_layer_that_joined_a_model_keeps_to_its_columns():
+    layer = adapted(KINDS["bins_by_key"](), FEATURES)
+    traced = tf.function(model_of(layer))
+    expected = traced(FEATURES)
+    adapted(layer, {"aa": TABLE["y"]} | FEATURES)
+    with pytest.raises(ValueError, match=r"in use with the columns \['a', 'b'\]"):
+        adapted(layer, TABLE, columns=["b", "y"])
+    assert_same(traced(FEATURES), expected)
 
 
 @pytest.mark.parametrize("kind", UNKEYED)

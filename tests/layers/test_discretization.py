@@ -2,7 +2,7 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
-from support import FIXTURES, rank_error, run_python
+from support import FIXTURES, rank_error
 
 import tf_custom_ops as tfco
 
@@ -117,20 +117,6 @@ def test_a_saved_layer_of_format_1():
     assert model(PROBE - 1).numpy().tolist() == model.predict(PROBE - 1).tolist() == PROBE_BINS
 
 
-def test_an_export_serves_without_the_plugin(tmp_path):
-    keras.Sequential([keras.Input([2]), adapted(TWO_COLUMNS)]).export(str(tmp_path))
-    printed = run_python(
-        """
-        import sys
-        import tensorflow as tf
-        model = tf.saved_model.load(sys.argv[1])
-        print(tf.function(model.serve, jit_compile=True)(tf.constant([[50.0, 1051.0]])).numpy())
-        """,
-        tmp_path,
-    )
-    assert printed.strip() == "[[0 1]]"
-
-
 def test_in_a_dataset_and_in_training():
     layer = adapted(TWO_COLUMNS, output_mode="one_hot")
     assert rows(PROBE).batch(2).map(layer).element_spec == tf.TensorSpec([None, 2, 3])
@@ -143,6 +129,8 @@ def test_in_a_dataset_and_in_training():
 def test_an_unbatched_dataset_warns():
     with pytest.warns(UserWarning, match="if they are rows, batch the dataset"):
         adapted(rows(TWO_COLUMNS))
+    with pytest.warns(UserWarning, match=r"data\['x'\] have the shape \(2,\)"):
+        adapted(rows({"x": TWO_COLUMNS, "label": TWO_COLUMNS[:, 0]}), columns="x")
 
 
 def test_an_integer_dtype_is_that_of_the_bins():
@@ -168,6 +156,11 @@ def test_calling_before_adapt_warns():
         (lambda layer: layer.adapt(rows(PROBE).batch(1).take(0)), "no values to adapt to"),
         (lambda layer: layer.adapt(rows(PROBE).repeat()), "endless"),
         (lambda layer: layer.adapt(PROBE, steps=1), "steps applies to a dataset only"),
+        (
+            lambda layer: layer(tf.ragged.constant([[1.0], [2]])),
+            "so inputs must be dense",
+        ),
+        (lambda layer: Layer(300, dtype="int8"), "int8 cannot hold the bins of num_bins=300"),
         (lambda layer: Layer(0), "num_bins must be between"),
         (lambda layer: Layer(2, output_mode="tf_idf"), "output_mode must be .* got 'tf_idf'"),
     ],

@@ -70,6 +70,34 @@ def test_weights():
         assert_same(layer({"k": [1, 3]})["y"], [(3 + 4 * 3 / 8) / 8, 3 / 8])
 
 
+def test_weights_are_like_repeated_rows():
+    data = {"k": np.array([1, 1, 1, 2]), "x": np.array([1, 2, 1000, 5])}
+    weights, probe = [3, 1, 0, 0], {"k": [1, 2, 3]}
+    statistics = {kind.__name__: kind("x") for kind in (Max, CountDistinct, Variance, Sum, Count)}
+    repeated = {name: np.repeat(column, weights) for name, column in data.items()}
+    assert_same(
+        adapted(GroupStatistics("k", statistics), data, weights)(probe),
+        adapted(GroupStatistics("k", statistics), repeated)(probe),
+    )
+
+
+def test_a_statistic_may_have_the_name_of_its_key_and_be_infinite():
+    layer = adapted(GroupStatistics("k", {"k": Mean("y")}, 1), {"k": [1, 2], "y": [0, np.inf]})
+    assert_same(layer({"k": [1, 2, 3]})["k"], [np.inf] * 3)
+
+
+def test_a_dataset_of_rows_that_have_vectors():
+    data = {"k": [1, 1, 2], "v": [[1.0, 10], [3, 30], [5, 50]]}
+    for make in (QuantileDiscretization, lambda _, by: GroupStatistics(by, {"v": Mean("v")})):
+        layer = adapted(make(2, by="k"), tf.data.Dataset.from_tensor_slices(data))
+        assert_same(layer(data), adapted(make(2, by="k"), data)(data))
+
+
+def test_hashes_of_64_bits_go_by_their_text():
+    layer = adapted(GroupStatistics("k", {"n": Count()}), {"k": np.uint64([2**64 - 1])})
+    assert_same(layer({"k": [str(2**64 - 1), "-1"]})["n"], [1, 0])
+
+
 def test_keys_are_found_whatever_form_they_take():
     layer = adapted(GroupStatistics("k", {"x": Sum("x")}), {"k": [7, 2**62 + 1], "x": [1, 2]})
     for keys in ([7, 8], np.int8([7, 8]), [7.0, NAN], ["7", "07"], pd.Categorical([7, None])):
@@ -139,6 +167,7 @@ def test_many_keys_take_memory_for_their_values_alone():
     [
         (lambda: GroupStatistics("k", {"x": List("x")}), TypeError, r"statistics\['x'\]"),
         (lambda: GroupStatistics("k", {"n": Count()}, smoothing=-1), ValueError, "got -1"),
+        (lambda: GroupStatistics("k", {"n": Count()}, dtype="int32"), TypeError, "gives floats"),
         (lambda: GroupStatistics([], {"n": Count()}), ValueError, "by must name"),
         (lambda: GroupStatistics("k", {"m": Mean("y")}).adapt({"k": [1]}), ValueError, "'y'"),
         (

@@ -102,9 +102,15 @@ def test_ragged_boundaries_of_a_sketch():
 
 def test_batches_keep_their_labels():
     batches = tf.data.Dataset.from_tensor_slices(({"a": [1, 5]}, [7, 8])).batch(2)
-    for data in (batches, iter(batches.as_numpy_iterator())):
+    for data in (batches, batches.as_numpy_iterator(), list(batches)):
         [(bins, labels)] = tfco.bucketize(data, {"a": [3]})
         assert (bins["a"].numpy().tolist(), list(labels)) == ([0, 1], [7, 8])
+
+
+def test_a_frame_that_becomes_one_matrix_keeps_its_integers():
+    frame = pd.DataFrame({"id": [2**60 + 1], "share": [0.5]})
+    with pytest.raises(TypeError, match=f"mixes floats with {2**60 + 1}"):
+        tfco.bucketize(frame, [2**60 + 2])
 
 
 class TestUnderXla:

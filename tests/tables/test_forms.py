@@ -35,13 +35,13 @@ def hold(request):
 
 
 def numbers(data, name="x"):
-    batches = _tables.Table(data).batches([name])
+    batches = _tables.Table(data).batches(_tables.Wanted([name]))
     return np.concatenate([batch.numbers[name] for batch in batches])
 
 
 def keys(data):
     found = []
-    for batch in _tables.Table(data).batches(keys=["k"]):
+    for batch in _tables.Table(data).batches(_tables.Wanted(keys=["k"])):
         values, missing = batch.keys["k"]
         found += np.where(False if missing is None else missing, None, values.numpy()).tolist()
     return found
@@ -71,6 +71,7 @@ def test_the_maximum_of_each_numeric_column(hold):
         ([datetime.datetime(2020, 1, 1, microsecond=7), None], [1_577_836_800_000_007, NAN]),
         ([datetime.timedelta(seconds=-2), None], [-2e6, NAN]),
         ([[1, 10], [3, 30]], [[1, 10], [3, 30]]),
+        ([None, [1, 10]], [[NAN, NAN], [1, 10]]),
     ],
     ids=str,
 )
@@ -138,8 +139,10 @@ def test_arrow_strings_in_chunks_and_slices():
         pa.string(), 2, [pa.py_buffer(b"\x02"), *pa.array(["x", "y"]).buffers()[1:]]
     )
     column = pa.chunked_array([pa.array(["cut", "a" * 99])[1:], hidden])
-    [batch] = _tables.Table({"k": column}).batches(keys=["k"])
-    assert batch.keys["k"].values.numpy().tolist() == [b"a" * 99, b"", b"y"]
+    assert keys({"k": column}) == [b"a" * 99, None, b"y"]
+    results = {"n": tfco.data.Count("k"), "all": tfco.data.List("k")}
+    found = tfco.aggregate({"k": column}, "k", **results)
+    assert (found["k"][-1], found["n"][-1], len(found["all"][-1])) == (None, 0, 0)
     long = pa.array(np.arange(2**18 + 9).astype(str))[3:]
     assert list(map(int, keys({"k": long}))) == list(range(3, 2**18 + 9))
     assert keys({"k": long[:0]}) == []
@@ -150,6 +153,7 @@ def test_categoricals_are_keys_by_their_text():
     for data in (frame, pl.from_pandas(frame), pa.table(frame)):
         assert keys(data) == [b"b", None, b"a"]
     assert keys({"k": pd.Categorical([10, 2])}) == [b"10", b"2"]
+    assert keys({"k": pd.Series([7, None]).astype("category")}) == [b"7", None]
 
 
 @pytest.mark.parametrize("ragged", [tf.ragged.constant([[1.0, 2], [], [9]]), [[1, 2], None, [9]]])
@@ -180,6 +184,12 @@ def test_the_chunks_of_a_file_may_differ_in_dtype_and_order():
     assert tfco.quantiles(iter([[1], [2**62 + 1]]), 1) == 2**62 + 1
     with pytest.raises(tf.errors.InvalidArgumentError, match="cannot hold exactly"):
         tfco.quantiles(iter([[2**62 + 1], [0.5]]), 1)
+
+
+@pytest.mark.parametrize("later", [np.arange(4), np.ones([2, 3]), tf.ragged.constant([[1, 2]])])
+def test_a_later_batch_of_another_width_is_refused(later):
+    with pytest.raises(ValueError, match=r"data began with 2 columns, .* from row 3"):
+        tfco.quantiles(iter([np.ones([3, 2]), later]), 0.5, per_column=True)
 
 
 def test_a_gap_is_skipped_whatever_its_weight():

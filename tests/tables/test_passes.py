@@ -71,7 +71,7 @@ def test_joining_keeps_every_value_in_order(shapes):
     data = data.map(
         lambda x: {"x": x, "unused": tf.ragged.range([1]), "text": tf.strings.as_string(x)}
     )
-    batches = list(_tables.Table(data).batches(["x"], ["text"]))
+    batches = list(_tables.Table(data).batches(_tables.Wanted(["x"], ["text"])))
     for column in (lambda batch: batch.numbers["x"], lambda batch: batch.keys["text"].values):
         values = np.concatenate([np.ravel(column(batch)) for batch in batches])
         assert list(map(int, values)) == list(range(sizes[-1]))

@@ -15,6 +15,8 @@ def can_feed(table: _tables.Table, uses: Sequence[Use]) -> bool:
     """Whether `table` is a dataset whose tensors the kernel can take as they are."""
     if table.dataset is None or table.is_weighted or not uses:
         return False
+    if len({table.columns[use.input.name].is_scalar for use in uses}) > 1:
+        return False  # Each element is one row, which needs an axis.
     for use in uses:
         spec = table.columns[use.input.name].spec
         if not _columns.is_plain(spec) or not spec.shape[1:].is_fully_defined():

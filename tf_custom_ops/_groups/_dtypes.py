@@ -72,6 +72,18 @@ class PlainColumn(NamedTuple):
             return self._replace(values=tf.zeros(values.shape, dtype), missing=gaps)
         return self._replace(values=tf.cast(values, dtype))
 
+    def with_gaps_in(self, rows: np.ndarray) -> PlainColumn:
+        """Returns this column with gaps for all values of the rows that are marked."""
+        if not rows.any():
+            return self
+        if self.row_splits is not None:
+            rows = np.repeat(rows, np.diff(self.row_splits))
+        gaps = rows.reshape(rows.shape + (1,) * (self.values.shape.rank - rows.ndim))
+        gaps = np.broadcast_to(gaps, self.values.shape)
+        if self.missing is not None:
+            gaps = gaps | self.missing.numpy()
+        return self._replace(missing=tf.constant(gaps))
+
     def _is_all_gaps(self) -> bool:
         if self.missing is not None:
             return bool(tf.reduce_all(self.missing))

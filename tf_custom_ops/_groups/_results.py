@@ -81,7 +81,7 @@ def as_series(name: str, result: Any, form: str | None, backend: Any) -> Any:
     sample = _in_form(result.values[:0], form) if is_list else result.ravel()[:0]
     inner: nw.dtypes.DType
     if sample.dtype == object:
-        inner = nw.Binary() if form else nw.String()
+        inner = nw.Binary() if form == "bytes" else nw.String()
     else:
         inner = nw.new_series(name, sample, backend=backend).dtype
     dtype = nw.List(inner) if is_list else nw.Array(inner, result.shape[1:])
@@ -92,7 +92,9 @@ def _in_form(values: np.ndarray, form: str | None) -> np.ndarray:
     if values.dtype != object:
         is_time = form is not None and np.dtype(form).kind in "mM"
         return values.astype(np.int64).astype(form) if is_time else values
-    return values if form else _objects([v.decode(errors="surrogateescape") for v in values])
+    if form == "bytes":
+        return values
+    return _objects([value.decode(errors="surrogateescape") for value in values])
 
 
 def _with_none(values: np.ndarray, missing: np.ndarray) -> np.ndarray:

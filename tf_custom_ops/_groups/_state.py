@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import enum
 import math
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -45,7 +45,7 @@ class Groups:
     Args:
       by: The names of the keys, if any.
       results: The statistics, by name.
-      weighted: Whether batches carry weights. They go to each statistic that could take its own.
+      weighted: Whether batches carry weights. They go to each statistic that has none of its own.
     """
 
     def __init__(self, by: Any, results: Mapping[str, Statistic], weighted: bool = False) -> None:
@@ -60,21 +60,27 @@ class Groups:
 
     def batches(self, table: _tables.Table, verbose: bool = False) -> Iterator[_tables.Batch]:
         """Returns batches of `table` with the columns that `add` needs."""
-        return table.batches(*self.columns(table), verbose=verbose, ragged_keys=True)
+        # `List` and `CountDistinct` take no vectors, so their lists can only be ragged rows.
+        of_vectors = {use.input.name for use in self._uses if use.takes_vectors}
+        of_rows = [use.input.name for use in self._uses if use.takes_rows]
+        ragged = [name for name in of_rows if name not in of_vectors]
+        wanted = self.wanted(table)
+        if not self.plan.keys:
+            table.warn_if_unbatched(wanted.names)
+        return table.batches(wanted, ragged=ragged, verbose=verbose)
 
-    def columns(self, table: _tables.Table) -> tuple[list[Hashable], list[Hashable]]:
-        """Returns the columns to read as numbers, and those to read as keys."""
-        wanted: tuple[list[Hashable], list[Hashable]] = [], []
-        for use in self._uses:
-            name, is_key = use.input
-            if name is not _Unnamed.WEIGHTS:
-                table.require([name], use.user)
-                is_text = use.takes_text and not table.columns[name].holds_numbers
-                wanted[is_key or is_text].append(name)
-        if not any(wanted):  # Any column tells the number of rows.
-            name = table.pick_numbers(None)[0]
-            wanted[not table.columns[name].holds_numbers].append(name)
-        return list(dict.fromkeys(wanted[0])), list(dict.fromkeys(wanted[1]))
+    def wanted(self, table: _tables.Table) -> _tables.Wanted:
+        """Returns the columns that `add` needs."""
+        uses = [use for use in self._uses if use.input.name is not _Unnamed.WEIGHTS]
+        if not uses:  # Any column tells the number of rows.
+            return _tables.Wanted(values=table.pick_numbers(None)[:1])
+        for use in uses:
+            table.require([use.input.name], use.user)
+        return _tables.Wanted(
+            numbers=[use.input.name for use in uses if not use.takes_text],
+            keys=self.plan.keys,
+            values=[use.input.name for use in uses if use.takes_text and not use.input.is_key],
+        )
 
     def read(self, table: _tables.Table, verbose: bool = False) -> None:
         """Adds all rows of `table`."""
@@ -89,7 +95,7 @@ class Groups:
             self._widen({column: Seen(_empty_type(table, column), False) for column in inputs})
 
     def add(self, batch: _tables.Batch) -> int:
-        """Adds a batch that has what `columns` named, or none of it. Returns its number of rows."""
+        """Adds a batch that has the `wanted` columns. Returns its number of rows."""
         columns = self._take_columns(batch)
         self._widen({name: each.seen(self._seen.get(name)) for name, each in columns.items()})
         element: list[tf.Tensor] = []
@@ -190,7 +196,7 @@ class Groups:
             return {Input(_Unnamed.ROWS): PlainColumn(tf.zeros(_rows(batch), tf.bool))}
         columns = {}
         for use in self._uses:
-            name, is_key = use.input
+            name, is_key, needs_weight = use.input
             if name is _Unnamed.WEIGHTS:
                 values, missing = _one_for_each_row(batch.weights, _rows(batch)), None
             elif is_key or name not in batch.numbers:
@@ -199,7 +205,8 @@ class Groups:
                 values, missing = batch.numbers[name], None
             _columns.check_use(use, tf.type_spec_from_value(values))
             missing = None if missing is None else _columns.to_plain(missing)[0]
-            columns[use.input] = PlainColumn(*_columns.to_plain(values))._replace(missing=missing)
+            column = PlainColumn(*_columns.to_plain(values))._replace(missing=missing)
+            columns[use.input] = column.with_gaps_in(_weightless(batch)) if needs_weight else column
         return columns
 
     def _read_dataset(self, table: _tables.Table, verbose: bool) -> None:
@@ -244,6 +251,13 @@ def _rows(batch: _tables.Batch) -> list[int]:
     """The shape of one number for each row."""
     columns = [*(keys.values for keys in batch.keys.values()), *batch.numbers.values()]
     return columns[0].shape.as_list()[:1]
+
+
+def _weightless(batch: _tables.Batch) -> np.ndarray:
+    weights = _one_for_each_row(batch.weights, _rows(batch))
+    if not isinstance(weights, tf.Tensor) or weights.shape != _rows(batch):
+        raise ValueError(f"{batch.weights_label} must be one for each row, got {weights.shape}")
+    return np.asarray(weights) == 0
 
 
 def _one_for_each_row(weights: tf.Tensor, rows: list[int]) -> tf.Tensor:

@@ -10,20 +10,23 @@ from tf_custom_ops._tables._batch import (
     stored_values,
     with_stored_values,
 )
-from tf_custom_ops._tables._column import (
-    WHOLE,
-    Column,
-    Name,
-    describe,
-    is_table,
-    nest,
-    read_columns,
-)
-from tf_custom_ops._tables._datasets import is_endless, refuse_endless
+from tf_custom_ops._tables._column import Column
+from tf_custom_ops._tables._datasets import first_components, refuse_endless
 from tf_custom_ops._tables._frames import as_frame
 from tf_custom_ops._tables._keys import Keys
+from tf_custom_ops._tables._names import (
+    WHOLE,
+    Name,
+    describe,
+    is_list_of_tables,
+    is_table,
+    nest,
+    pick_numbers,
+    read_columns,
+    require,
+)
 from tf_custom_ops._tables._numbers import as_numbers, exact_dtype, to_array
-from tf_custom_ops._tables._table import Pairs, Table, pick_numbers, require
+from tf_custom_ops._tables._table import Pairs, Table, Wanted
 
 __all__ = [
     "WHOLE",
@@ -33,12 +36,14 @@ __all__ = [
     "Name",
     "Pairs",
     "Table",
+    "Wanted",
     "as_frame",
     "as_numbers",
     "dense_shape",
     "describe",
     "exact_dtype",
-    "is_endless",
+    "first_components",
+    "is_list_of_tables",
     "is_table",
     "naming",
     "nest",

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tf_custom_ops._tables._column import Name, describe
 from tf_custom_ops._tables._keys import Keys
+from tf_custom_ops._tables._names import Name, describe
 from tf_custom_ops._tables._numbers import as_numbers
 
 
@@ -23,6 +23,7 @@ class Batch:
     weights: Any = None
     weights_label: str = "weights"
     first_row: int = 0
+    is_from_dataset: bool = False  # Then it may be many elements, joined end to end.
 
     def weighted_values(self, name: Name) -> tuple[tf.Tensor, tf.Tensor | None]:
         """Returns a column's stored values as our kernels take them, and float64 weights.

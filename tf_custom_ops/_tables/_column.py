@@ -1,10 +1,10 @@
-"""One column in memory, and how to find the columns of a dict or a frame."""
+"""One column in memory."""
+
+from __future__ import annotations
 
 import datetime
-import enum
 import functools
 import math
-from collections.abc import Hashable, Mapping
 from typing import Any, NamedTuple
 
 import narwhals.stable.v2 as nw
@@ -12,24 +12,11 @@ import numpy as np
 import tensorflow as tf
 
 from tf_custom_ops._tables import _numbers
-from tf_custom_ops._tables._frames import as_frame, as_series, is_gap, is_numpy_backed
+from tf_custom_ops._tables._frames import as_series, is_gap, is_numpy_backed
 from tf_custom_ops._tables._keys import KeyColumn, Keys, read_keys, read_ragged_keys
 
-Name = Hashable
 
-
-class _Unnamed(enum.Enum):
-    WHOLE = "whole"
-
-
-WHOLE = _Unnamed.WHOLE  # The name of the one column of data that is no table.
-
-
-class _Path(tuple[Name, ...]):
-    """The name of a column in a dict of dicts."""
-
-
-class _InFrame(NamedTuple):
+class InFrame(NamedTuple):
     """A column that is not taken out of its frame until it is used, since that takes time."""
 
     frame: nw.DataFrame[Any]
@@ -40,17 +27,36 @@ class Column:
     """Converts its data on demand and by rows, so that what is not used costs nothing.
 
     A dataset's columns are described by Columns of their specs, which cannot be read.
+
+    Args:
+      ragged: Whether rows that are lists are ragged. None makes them so if their lengths differ,
+        and else a matrix, in which a gap for a whole row is a row of gaps.
     """
 
-    def __init__(self, data: Any, label: str, *, in_table: bool = True) -> None:
+    def __init__(self, data: Any, label: str, *, ragged: bool | None = None) -> None:
         self.label = label
         self._given = data
-        self._in_table = in_table
+        self._ragged = ragged
+
+    def as_ragged(self) -> Column:
+        """Returns this column, with lists read as ragged rows even if they have one length."""
+        return Column(self._data, self.label, ragged=True)
+
+    def as_one_row(self, *, ragged: bool = False) -> Column:
+        """Returns a column whose only row is all of this one."""
+        data = self._data
+        if isinstance(data, tf.SparseTensor):
+            return Column(tf.sparse.expand_dims(data, 0), self.label)
+        if not _is_tensor(data):
+            return Column([data], self.label)
+        row = tf.expand_dims(data, 0)
+        is_dense = isinstance(row, tf.Tensor)
+        return Column(tf.RaggedTensor.from_tensor(row) if ragged and is_dense else row, self.label)
 
     @functools.cached_property
     def _data(self) -> Any:
         given = self._given
-        return given.frame.get_column(given.name) if isinstance(given, _InFrame) else given
+        return given.frame.get_column(given.name) if isinstance(given, InFrame) else given
 
     @functools.cached_property
     def holds_numbers(self) -> bool:
@@ -66,6 +72,28 @@ class Column:
         if series.dtype.is_numeric() or series.dtype.is_temporal():
             return True
         return _holds_numbers(_first_cells(series)) is not False
+
+    @property
+    def holds_text(self) -> bool:
+        """Whether its values are text. Those of a categorical of numbers are not."""
+        if self.holds_numbers:
+            return False
+        series = as_series(self._data)
+        is_categorical = series is not None and series.dtype in (nw.Categorical, nw.Enum)
+        return not (is_categorical and _holds_numbers(_first_value(series)))
+
+    @property
+    def is_scalar(self) -> bool:
+        data = self._data
+        if hasattr(data, "shape"):
+            return data.shape == ()
+        return isinstance(data, str | bytes) or not hasattr(data, "__len__")
+
+    @property
+    def has_ragged_lists(self) -> bool:
+        """Whether its rows are lists that differ in length, where a gap counts as an empty one."""
+        rows = self._lists
+        return rows is not None and len({0 if is_gap(row) else len(row) for row in rows}) > 1
 
     @property
     def spec(self) -> tf.TypeSpec:
@@ -113,22 +141,34 @@ class Column:
     def form(self) -> str | None:
         """The NumPy dtype for giving its values back, if they are bytes or times."""
         value = _first_value(self._data)
+        if isinstance(value, bytes):
+            return "bytes"
         if isinstance(value, datetime.date | np.datetime64):
             return "datetime64[us]"
-        if isinstance(value, datetime.timedelta | np.timedelta64):
-            return "timedelta64[us]"
-        return "bytes" if isinstance(value, bytes) else None
+        return "timedelta64[us]" if isinstance(value, datetime.timedelta | np.timedelta64) else None
 
     @functools.cached_property
     def _keys(self) -> KeyColumn:
-        data, series = self._data, as_series(self._data)
-        if (
-            series is not None
-            and series.dtype in (nw.List, nw.Object)
-            and any(map(_is_sequence, _first_cells(series)))
-        ):
-            return read_ragged_keys(series.to_list(), self.label)
-        return (read_ragged_keys if _is_ragged(data) else read_keys)(data, self.label)
+        if self._lists is not None and (self._ragged or self.has_ragged_lists):
+            return read_ragged_keys(self._lists, self.label)
+        return read_keys(self._data if self._lists is None else self._lists, self.label)
+
+    @functools.cached_property
+    def _lists(self) -> list[Any] | None:
+        """The rows, if each is a sequence or a gap. An array that has a dtype has no such rows."""
+        data = self._data
+        if (series := as_series(data)) is not None:
+            lacks_rows = series.dtype == nw.Array and series.null_count()
+            if not (lacks_rows or series.dtype in (nw.List, nw.Object)):
+                return None
+            data = series.to_list() if any(map(_is_sequence, _first_cells(series))) else []
+        elif isinstance(data, np.ndarray) and (data.dtype != object or data.ndim != 1):
+            return None
+        if not _is_sequence(data):
+            return None
+        if not _is_sequence(next((row for row in data if not is_gap(row)), None)):
+            return None
+        return list(data) if all(_is_sequence(row) or is_gap(row) for row in data) else None
 
     @functools.cached_property
     def _needs_floats(self) -> bool:
@@ -142,7 +182,10 @@ class Column:
             return data
         if tf.is_tensor(data) or _numbers.holds_symbolic_tensors(data):
             return tf.convert_to_tensor(data)
-        if (series := as_series(data)) is not None and is_numpy_backed(series):
+        series = as_series(data)
+        if self._ragged is not False and self._lists is not None:
+            return _read_lists(self._lists, self.label, ragged=bool(self._ragged))
+        if series is not None and is_numpy_backed(series):
             data = np.asarray(series.to_native())
         elif series is not None:
             if series.dtype.is_numeric() or series.dtype in (nw.Boolean, nw.Datetime, nw.Duration):
@@ -150,79 +193,29 @@ class Column:
             data = series.to_list() if series.dtype == nw.List else series.to_numpy()
         if type(data) is np.ndarray and data.dtype != object:
             return data
-        if self._in_table and _is_ragged(data):
-            rows: list[Any] = [[] if is_gap(row) else row for row in data]
-            values = _numbers.to_array([value for row in rows for value in row], self.label)
-            return tf.RaggedTensor.from_row_lengths(values, [len(row) for row in rows])
         return _numbers.to_array(data, self.label)
 
 
-def is_table(data: Any) -> bool:
-    return isinstance(data, Mapping) or _is_structured(data) or as_frame(data, "data") is not None
-
-
-def read_columns(data: Any, label: str) -> dict[Name, Column]:
-    """Returns the columns of a table by name, and any other data as the column `WHOLE`."""
-    return {
-        name: Column(part, describe(label, name), in_table=name is not WHOLE)
-        for name, part in split_columns(data, label).items()
-    }
-
-
-def split_columns(data: Any, label: str) -> dict[Name, Any]:
-    if (frame := as_frame(data, label)) is not None:
-        return {name: _InFrame(frame, name) for name in frame.columns}
-    if _is_structured(data):
-        return {name: data[name] for name in data.dtype.names}
-    if not isinstance(data, Mapping):
-        return {WHOLE: data}
-    columns = {}
-    for name, part in data.items():
-        if not isinstance(part, Mapping):
-            columns[name] = part
-            continue
-        for inner, column in split_columns(part, label).items():
-            columns[_Path((name, *(inner if isinstance(inner, _Path) else [inner])))] = column
-    return columns
-
-
-def nest(results: dict[Name, Any]) -> Any:
-    """Lays results out as `read_columns` found their columns."""
-    if WHOLE in results:
-        return results[WHOLE]
-    nested: dict[Name, Any] = {}
-    for name, result in results.items():
-        *outer, last = name if isinstance(name, _Path) else [name]
-        functools.reduce(lambda inner, key: inner.setdefault(key, {}), outer, nested)[last] = result
-    return nested
-
-
-def describe(label: str, name: Name) -> str:
-    """Names a column as the caller would write it."""
-    path = () if name is WHOLE else name if isinstance(name, _Path) else [name]
-    return label + "".join(f"[{key!r}]" for key in path)
+def _read_lists(rows: list[Any], label: str, *, ragged: bool) -> Any:
+    present = [row for row in rows if not is_gap(row)]
+    if ragged or len(set(map(len, present))) > 1 or not len(present[0]):
+        values = _numbers.to_array([value for row in present for value in row], label)
+        lengths = [0 if is_gap(row) else len(row) for row in rows]
+        return tf.RaggedTensor.from_row_lengths(values, lengths)
+    matrix = _numbers.to_array(present, label)
+    if len(present) == len(rows):
+        return matrix
+    return _numbers.with_gaps(matrix, np.array([is_gap(row) for row in rows]), label)
 
 
 def _is_tensor(data: Any) -> bool:
     return tf.is_tensor(data) or isinstance(data, tf.RaggedTensor | tf.SparseTensor)
 
 
-def _is_structured(data: Any) -> bool:
-    return isinstance(data, np.ndarray) and data.dtype.names is not None
-
-
 def _is_sequence(data: Any) -> bool:
     return isinstance(data, list | tuple | range) or (
         isinstance(data, np.ndarray) and data.ndim > 0
     )
-
-
-def _is_ragged(data: Any) -> bool:
-    """Whether rows are sequences of several lengths. A gap among them is an empty one."""
-    if not _is_sequence(data) or not _is_sequence(next((r for r in data if not is_gap(r)), None)):
-        return False
-    lengths = {len(row) if _is_sequence(row) else 0 if is_gap(row) else None for row in data}
-    return len(lengths) > 1 and None not in lengths
 
 
 def _first_cells(series: nw.Series[Any]) -> list[Any]:

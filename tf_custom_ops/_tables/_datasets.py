@@ -1,5 +1,6 @@
 """What is particular to reading a `tf.data.Dataset`."""
 
+import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -50,12 +51,12 @@ def number_parts(dataset: tf.data.Dataset) -> Any:
     return data_nest.pack_sequence_as(dataset.element_spec, list(range(len(specs))))
 
 
-def first_components(dataset: tf.data.Dataset, parts: Sequence[int]) -> list[int]:
-    """Returns where each of `parts` begins among the plain tensors that kernels see."""
-    starts = [0]
-    for spec in data_nest.flatten(dataset.element_spec):
-        starts.append(starts[-1] + len(structure.get_flat_tensor_specs(spec)))
-    return [starts[part] for part in parts]
+def first_components(dataset: tf.data.Dataset) -> Any:
+    """Returns the structure of an element, with where each part begins among a kernel's tensors."""
+    specs = data_nest.flatten(dataset.element_spec)
+    sizes = [len(structure.get_flat_tensor_specs(spec)) for spec in specs]
+    starts = list(itertools.accumulate(sizes, initial=0))
+    return data_nest.pack_sequence_as(dataset.element_spec, starts[:-1])
 
 
 def read_parts(dataset: tf.data.Dataset, parts: Sequence[int]) -> Iterator[tuple[list[Any], int]]:
@@ -66,7 +67,8 @@ def read_parts(dataset: tf.data.Dataset, parts: Sequence[int]) -> Iterator[tuple
     specs = data_nest.flatten(dataset.element_spec)
     if parts and all(isinstance(specs[part], tf.TensorSpec) for part in parts):
         dtypes = [specs[part].dtype for part in parts]
-        for *tensors, count in _JoinedRows(dataset, first_components(dataset, parts), dtypes):
+        starts = data_nest.flatten(first_components(dataset))
+        for *tensors, count in _JoinedRows(dataset, [starts[part] for part in parts], dtypes):
             yield tensors, int(count)
     else:
         for element in map(data_nest.flatten, dataset):

@@ -12,7 +12,7 @@ from tf_custom_ops._tables._numbers import holds_symbolic_tensors, to_array
 
 
 class Keys(NamedTuple):
-    """Where `missing` is true, `values` holds 0 or the empty string. None means none is."""
+    """Where `missing` is true, the entry of `values` means nothing. None means that none is."""
 
     values: tf.Tensor
     missing: tf.Tensor | None = None
@@ -39,21 +39,23 @@ class _ArrowStrings:
         self._array = array.cast("large_string")
         self.shape = (len(array),)
 
+    def missing(self) -> np.ndarray | None:
+        if not self._array.null_count:
+            return None
+        return _in_one_piece(self._array.is_null()).to_numpy(zero_copy_only=False)
+
     def __getitem__(self, rows: slice) -> tf.Tensor:
-        part = self._array[rows]
+        part = _in_one_piece(self._array[rows])
         if not len(part):
             return tf.constant([], tf.string)
-        offsets, text = _buffers(part)
-        if part.null_count and np.diff(offsets)[np.asarray(part.is_null())].any():
-            offsets, text = _buffers(part.fill_null(""))  # Arrow lets a null hide any bytes.
+        _, offsets, text = part.buffers()
+        offsets = np.frombuffer(offsets, np.int64, len(part) + 1, 8 * part.offset)
+        text = np.frombuffer(text or b"", np.uint8)[offsets[0] : offsets[-1]]
         return ops.tfco_unpack_strings(text, offsets)
 
 
-def _buffers(strings: Any) -> tuple[np.ndarray, np.ndarray]:
-    strings = strings.combine_chunks() if hasattr(strings, "chunks") else strings
-    _, offsets, text = strings.buffers()
-    offsets = np.frombuffer(offsets, np.int64, len(strings) + 1, 8 * strings.offset)
-    return offsets, np.frombuffer(text or b"", np.uint8)[offsets[0] : offsets[-1]]
+def _in_one_piece(array: Any) -> Any:
+    return array.combine_chunks() if hasattr(array, "chunks") else array
 
 
 def read_keys(data: Any, label: str) -> KeyColumn:
@@ -63,8 +65,8 @@ def read_keys(data: Any, label: str) -> KeyColumn:
         return _from_tensor(tf.convert_to_tensor(data), label)
     if (series := as_series(data)) is not None:
         if series.dtype == nw.String and is_arrow_backed(series):
-            missing = series.is_null().to_numpy() if series.null_count() else None
-            return KeyColumn(_ArrowStrings(series.to_arrow()), missing)
+            strings = _ArrowStrings(series.to_arrow())
+            return KeyColumn(strings, strings.missing())
         if series.dtype in (nw.String, nw.Categorical, nw.Enum):
             return _encoded(series)
         if (series.dtype.is_integer() or series.dtype == nw.Boolean) and series.null_count():
@@ -114,8 +116,15 @@ def _encoded(series: nw.Series[Any]) -> KeyColumn:
             numbers = list(range(1, len(distinct) + 1))
             coded = series.replace_strict(distinct, numbers, default=0, return_dtype=nw.Int32)
             codes = coded.to_numpy()
-    texts = [key if isinstance(key, str | bytes) else str(key) for key in distinct]
+    texts = list(map(_as_text, distinct))
     return KeyColumn(codes, None if codes.all() else codes == 0, tf.constant(["", *texts]))
+
+
+def _as_text(category: Any) -> str | bytes:
+    """A whole float reads as the integer that it was before its column had gaps."""
+    if isinstance(category, float) and category.is_integer():
+        category = int(category)
+    return category if isinstance(category, str | bytes) else str(category)
 
 
 def _from_objects(cells: np.ndarray, label: str) -> KeyColumn:

@@ -56,11 +56,11 @@ def to_array(data: Any, label: str) -> np.ndarray:
     """Returns `data` as bools, integers or floats, in its own dtype unless it has gaps or times."""
     if (frame := as_frame(data, label)) is not None:
         columns = [to_array(c, f"{label}[{c.name!r}]") for c in frame.iter_columns()]
-        return np.stack(columns, axis=1) if columns else np.empty(frame.shape)
+        return _side_by_side(columns, label) if columns else np.empty(frame.shape)
     if (series := as_series(data)) is not None:
         data = with_nan_for_nulls(series, label).to_numpy()
     elif np.ma.is_masked(data):
-        return _with_gaps(to_array(data.compressed(), label), np.ma.getmaskarray(data), label)
+        return with_gaps(to_array(data.compressed(), label), np.ma.getmaskarray(data), label)
     try:
         array = np.asarray(data)
     except ValueError as error:
@@ -103,7 +103,7 @@ def _from_objects(cells: np.ndarray, label: str) -> np.ndarray:
         return cells.astype(np.float64)
     gaps = np.reshape([is_gap(cell) for cell in cells.flat], cells.shape)
     present = to_array([_plain_number(cell, label) for cell in cells[~gaps]], label)
-    return _with_gaps(present, gaps, label) if gaps.any() else present.reshape(cells.shape)
+    return with_gaps(present, gaps, label) if gaps.any() else present.reshape(cells.shape)
 
 
 def _plain_number(cell: Any, label: str) -> int | float:
@@ -123,12 +123,22 @@ def _plain_number(cell: Any, label: str) -> int | float:
     raise _not_numbers(label, cell)
 
 
-def _with_gaps(present: np.ndarray, gaps: np.ndarray, label: str) -> np.ndarray:
+def with_gaps(present: np.ndarray, gaps: np.ndarray, label: str) -> np.ndarray:
+    """Returns floats with NaN where `gaps` is true, and the rows of `present` elsewhere."""
     if present.dtype.kind in "iu" and present.size:
         _refuse_large_with_gaps(int(present.min()), int(present.max()), label)
-    array = np.full(gaps.shape, np.nan, np.float32 if present.dtype == np.float32 else np.float64)
+    dtype = np.float32 if present.dtype == np.float32 else np.float64
+    array = np.full(gaps.shape + present.shape[1:], np.nan, dtype)
     array[~gaps] = present
     return array
+
+
+def _side_by_side(columns: list[np.ndarray], label: str) -> np.ndarray:
+    matrix = np.stack(columns, axis=1)
+    for index, column in enumerate(columns):
+        if matrix.dtype == np.float64 and column.dtype.kind in "iu":
+            _refuse_rounded_integers(column, matrix[:, index], label)
+    return matrix
 
 
 def _microseconds(times: np.ndarray, label: str) -> np.ndarray:

@@ -1,22 +1,25 @@
 """One pass over data of any kind."""
 
 import itertools
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any, Literal
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, Literal, NamedTuple
 
 import keras
 import numpy as np
 import tensorflow as tf
 
 from tf_custom_ops._tables import _datasets
-from tf_custom_ops._tables._batch import Batch, invalid_argument
-from tf_custom_ops._tables._column import (
+from tf_custom_ops._tables._batch import Batch, dense_shape, invalid_argument
+from tf_custom_ops._tables._column import Column
+from tf_custom_ops._tables._names import (
     WHOLE,
-    Column,
     Name,
     describe,
+    is_list_of_tables,
     is_table,
+    pick_numbers,
     read_columns,
+    require,
     split_columns,
 )
 from tf_custom_ops._tf_private import data_nest
@@ -28,6 +31,27 @@ Pairs = Literal["labels", "weights", "weights_unless_table"]
 # Data in memory is read in slices, so that Ctrl-C is heard and no whole column is copied.
 _VALUES_IN_A_SLICE = 2**22
 _FEWEST_ROWS, _MOST_ROWS = 2**14, 2**18
+
+
+class Wanted(NamedTuple):
+    """The columns to read, by how they are read.
+
+    Each batch decides whether one of `values` is numbers or text. Text goes with the keys, but a
+    row may have any number of strings, as a sentence has words.
+    """
+
+    numbers: Sequence[Name] = ()
+    keys: Sequence[Name] = ()
+    values: Sequence[Name] = ()
+
+    @property
+    def names(self) -> list[Name]:
+        return list(dict.fromkeys(itertools.chain(*self)))
+
+    @classmethod
+    def by_any(cls, users: Iterable["Wanted"]) -> "Wanted":
+        kinds = zip(*users, strict=True)
+        return cls(*(list(dict.fromkeys(itertools.chain(*names))) for names in kinds))
 
 
 class Table:
@@ -67,7 +91,7 @@ class Table:
             self.dataset = data if steps is None else data.take(steps)
             _datasets.refuse_endless(self.dataset, label)
             first, self._has_parts = data.element_spec, isinstance(data.element_spec, tuple)
-        elif isinstance(data, Iterator) or _is_list_of_tables(data):
+        elif isinstance(data, Iterator) or is_list_of_tables(data):
             if steps is None and isinstance(data, itertools.count | itertools.cycle):
                 raise ValueError(f"{label} is an endless iterator: give a part with islice")
             batches = itertools.islice(data, steps)
@@ -119,35 +143,57 @@ class Table:
 
     def components(self, names: Sequence[Name]) -> list[int]:
         """Returns where each column is among the tensors that a kernel gets from `dataset`."""
-        return _datasets.first_components(self.dataset, self._parts(names))
+        starts = data_nest.flatten(_datasets.first_components(self.dataset))
+        return [starts[part] for part in self._parts(names)]
 
     def progress(self, verbose: bool) -> keras.utils.Progbar:
         """Returns a bar that counts the elements of a dataset or an iterator."""
         total = int(self.dataset.cardinality()) if verbose and self.dataset is not None else 0
         return keras.utils.Progbar(total if total > 0 else None, verbose=int(verbose))
 
-    def batches(
-        self,
-        numbers: Sequence[Name] = (),
-        keys: Sequence[Name] = (),
-        *,
-        verbose: bool = False,
-        ragged_keys: bool = False,
-    ) -> Iterator[Batch]:
-        """Reads the columns that are asked for, as numbers or as keys. Eager only for a dataset.
+    def warn_if_unbatched(self, names: Sequence[Name]) -> None:
+        """A vector of fixed size is read as a batch, unless a scalar is read with it."""
+        if self.dataset is None or any(self.columns[name].is_scalar for name in names):
+            return
+        if WHOLE not in self.columns and not any(c.is_scalar for c in self.columns.values()):
+            return
+        for column in (self.columns[name] for name in names):
+            shape = dense_shape(column.spec)
+            if len(shape) == 1 and (shape[0] or 0) > 1:
+                warn(
+                    f"the elements of {column.label} have the shape {shape} and are read as "
+                    "batches of one column; if they are rows, batch the dataset"
+                )
 
-        With `ragged_keys`, a row may have any number of keys, as a text has words.
+    def batches(
+        self, wanted: Wanted, *, ragged: Sequence[Name] = (), verbose: bool = False
+    ) -> Iterator[Batch]:
+        """Reads the `wanted` columns. Eager only for a dataset.
+
+        Lists are ragged rows, whatever their lengths, in the columns that `ragged` names and in
+        those that were ragged in an iterator's first batch.
         """
-        self.require([*numbers, *keys], "the call")
+        self.require(wanted.names, "the call")
+        if not self.has_fixed_dtypes:
+            ragged = [*ragged, *filter(self._began_ragged, wanted.names)]
         in_memory = self.dataset is None and self.has_fixed_dtypes
         progress, done, first_row = self.progress(verbose), 0, 0
-        for columns, weights, count in self._read([*dict.fromkeys([*numbers, *keys])]):
-            num_rows, slices = _plan_slices(columns, numbers, keys, weights)
+        for given, weights, count in self._read(wanted.names):
+            columns = {name: given[name] for name in wanted.names}
+            if not in_memory and _is_one_row(columns.values()):
+                columns, weights = self._as_one_row(columns, weights)
+            columns |= {name: columns[name].as_ragged() for name in ragged}
+            texts = [name for name in wanted.values if columns[name].holds_text]
+            numbers = [*wanted.numbers, *(name for name in wanted.values if name not in texts)]
+            num_rows, slices = _plan_slices(columns, numbers, [*wanted.keys, *texts], weights)
             if in_memory:
                 progress.target = len(slices)
             for rows in slices:
-                offset = first_row + (rows.start if rows else 0)
-                yield self._batch(columns, weights, numbers, keys, rows, offset, ragged_keys)
+                batch = self._batch(columns, weights, numbers, rows)
+                batch.first_row = first_row + (rows.start if rows else 0)
+                for name in dict.fromkeys([*wanted.keys, *texts]):
+                    batch.keys[name] = columns[name].keys(rows, ragged=name not in wanted.keys)
+                yield batch
                 done += count if rows is slices[-1] else in_memory
                 if verbose:
                     progress.update(done, finalize=False)
@@ -160,12 +206,12 @@ class Table:
     ) -> None:
         """Calls `visit` with each batch, eagerly or in the graph that is being built."""
         if self.dataset is None or tf.executing_eagerly():
-            for batch in self.batches(numbers, verbose=verbose and tf.executing_eagerly()):
+            for batch in self.batches(Wanted(numbers), verbose=verbose and tf.executing_eagerly()):
                 visit(batch)
             return
 
         def step(unused: tf.Tensor, element: Any) -> tf.Tensor:
-            visit(self._batch(*self._split(element), numbers, (), None, 0))
+            visit(self._batch(*self._split(element), numbers, None))
             return unused
 
         self.dataset.reduce(0, step)
@@ -238,22 +284,27 @@ class Table:
             columns = {name: Column(tensor, describe(self.label, name)) for name, tensor in pairs}
             yield columns, Column(tensors[-1], weights_label) if self.is_weighted else None, count
 
+    def _began_ragged(self, name: Name) -> bool:
+        return name is not WHOLE and self.columns[name].has_ragged_lists
+
+    def _as_one_row(
+        self, columns: dict[Name, Column], weights: Column | None
+    ) -> tuple[dict[Name, Column], Column | None]:
+        def varies(name: Name) -> bool:
+            return self.dataset is not None and None in dense_shape(self.columns[name].spec)[:1]
+
+        rows = {name: column.as_one_row(ragged=varies(name)) for name, column in columns.items()}
+        return rows, None if weights is None else weights.as_one_row()
+
     def _batch(
         self,
         columns: dict[Name, Column],
         weights: Column | None,
         numbers: Sequence[Name],
-        keys: Sequence[Name],
         rows: slice | None,
-        first_row: int,
-        ragged_keys: bool = False,
     ) -> Batch:
-        batch = Batch(
-            self.label,
-            {name: columns[name].numbers(rows) for name in numbers},
-            {name: columns[name].keys(rows, ragged=ragged_keys) for name in keys},
-            first_row=first_row,
-        )
+        tensors = {name: columns[name].numbers(rows) for name in dict.fromkeys(numbers)}
+        batch = Batch(self.label, tensors, keys={}, is_from_dataset=self.dataset is not None)
         if weights is not None:
             is_common = weights.num_rows(as_keys=False) in (None, 1)
             batch.weights = weights.numbers(None if is_common else rows)
@@ -261,32 +312,9 @@ class Table:
         return batch
 
 
-def require(columns: Mapping[Name, Any], names: Iterable[Name], user: str) -> None:
-    for name in names:
-        if name not in columns:
-            there = [other for other in columns if other is not WHOLE]
-            wanted = "numbers without names" if name is WHOLE else f"the column {name!r}"
-            raise ValueError(f"{user} needs {wanted}, but the columns are {there}")
-
-
-def pick_numbers(
-    columns: Mapping[Name, Column], wanted: Sequence[Name] | None, excluded: Sequence[Name] = ()
-) -> list[Name]:
-    """Returns the `wanted` columns or, by default, all that hold numbers."""
-    if wanted is not None:
-        require(columns, wanted, "columns")
-        return list(wanted)
-    others = [name for name in columns if name not in excluded]
-    if WHOLE in columns:
-        return others
-    # Where none holds numbers, reading the others says what they hold instead.
-    return [name for name in others if columns[name].holds_numbers] or others
-
-
-def _is_list_of_tables(data: Any) -> bool:
-    if not isinstance(data, list) or not data:
-        return False
-    return is_table(data[0][0] if isinstance(data[0], tuple) and data[0] else data[0])
+def _is_one_row(columns: Iterable[Column]) -> bool:
+    """Whether an element has vectors beside a scalar, so that they cannot be batches."""
+    return len({column.is_scalar for column in columns}) > 1
 
 
 def _plan_slices(

@@ -32,6 +32,11 @@ class QuantilesCombineFn(beam.CombineFn):
       epsilon: The largest rank error, as a fraction of the total weight.
       weighted: Whether elements are (values, weights) pairs.
       dtype: float32, float64 or int64.
+
+    >>> import apache_beam as beam
+    >>> from tf_custom_ops.beam import QuantilesCombineFn
+    >>> [[4, 1], 3, 2] | beam.CombineGlobally(QuantilesCombineFn([0.5, 1]))
+    [[2.0, 4.0]]
     """
 
     def __init__(
@@ -109,7 +114,12 @@ class _QuantilesTransform(beam.PTransform):
 
 
 class QuantilesGlobally(_QuantilesTransform):
-    """Gives one list of quantiles for each window. Arguments as for `QuantilesCombineFn`."""
+    """Gives one list of quantiles for each window. Arguments as for `QuantilesCombineFn`.
+
+    >>> from tf_custom_ops.beam import QuantilesGlobally
+    >>> [[4, 1], 3, 2] | QuantilesGlobally([0.5, 1])
+    [[2.0, 4.0]]
+    """
 
     def expand(self, elements: beam.PCollection) -> beam.PCollection:
         combine = beam.CombineGlobally(self._combine_fn)
@@ -117,7 +127,12 @@ class QuantilesGlobally(_QuantilesTransform):
 
 
 class QuantilesPerKey(_QuantilesTransform):
-    """Turns (key, element) into (key, quantiles). Arguments as for `QuantilesCombineFn`."""
+    """Turns (key, element) into (key, quantiles). Arguments as for `QuantilesCombineFn`.
+
+    >>> from tf_custom_ops.beam import QuantilesPerKey
+    >>> [("UA", 4), ("UA", [12, 2])] | QuantilesPerKey([0.5])
+    [('UA', [4.0])]
+    """
 
     def expand(self, keyed_elements: beam.PCollection) -> beam.PCollection:
         return keyed_elements | beam.CombinePerKey(self._combine_fn)

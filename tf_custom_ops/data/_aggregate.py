@@ -6,7 +6,7 @@ from typing import Any
 import tensorflow as tf
 
 from tf_custom_ops import _library, _tables
-from tf_custom_ops._tf_private import UnaryDataset, structure
+from tf_custom_ops._tf_private import UnaryDataset
 from tf_custom_ops.data import _columns
 from tf_custom_ops.data._plan import Input, Plan
 from tf_custom_ops.data._statistics import Statistic
@@ -21,11 +21,14 @@ def aggregate(
     for each group, with its keys and its results, in ascending order of key. `tfco.aggregate`
     gives whole columns instead, which is faster for many groups.
 
+    >>> rows = tf.data.Dataset.from_tensor_slices({"day": [2, 1, 2], "delay": [4, -2, 12]})
+    >>> days = rows.batch(2).apply(tfco.data.aggregate("day", delay=tfco.data.Mean("delay")))
+    >>> [(int(group["day"]), float(group["delay"])) for group in days]
+    [(1, -2.0), (2, 8.0)]
+
     Args:
-        by: The name of the key column, or a list of any number. Keys are integers, bools or
-            strings.
-        **results: A `Count`, `CountDistinct`, `Sum`, `Mean`, `Variance`, `Min`, `Max`,
-            `Quantiles` or `List` for each name.
+      by: The name of the key column, or a list of any number. Keys are integers, bools or strings.
+      **results: A statistic of this module, such as `Mean("delay")`, for each name.
     """
     plan = Plan(by, results)
     return lambda dataset: _AggregateDataset(dataset, plan)
@@ -54,7 +57,8 @@ class _AggregateDataset(UnaryDataset):
             dataset = dataset.map(
                 lambda row: {name: _columns.to_plain(row[name]) for name in names}
             )
-        starts = _first_components(dataset.element_spec)
+        parts = _tables.first_components(dataset)
+        starts = {name: tf.nest.flatten(parts[name])[0] for name in names}
         handle = _library.ops.tfco_aggregate_dataset(
             dataset._variant_tensor,
             components=[starts[name] for name in names],
@@ -93,12 +97,3 @@ def _with_row_axis(dataset: tf.data.Dataset, plan: Plan) -> tf.data.Dataset:
 
 def _is_one_value(spec: Any) -> bool:
     return isinstance(spec, tf.TensorSpec) and (not spec.shape.rank or spec.shape == [1])
-
-
-def _first_components(specs: Mapping[Any, Any]) -> dict[Hashable, int]:
-    """Where each entry of a dict begins among the tensors of an element."""
-    first, count = {}, 0
-    for name in sorted(specs):
-        first[name] = count
-        count += len(structure.get_flat_tensor_specs(specs[name]))
-    return first

@@ -7,7 +7,6 @@ from typing import Any
 import tensorflow as tf
 
 from tf_custom_ops import _tables
-from tf_custom_ops.data._keys import is_key_dtype
 from tf_custom_ops.data._plan import ColumnType, Input, Use
 
 _HALVES = (tf.float16, tf.bfloat16)
@@ -74,6 +73,10 @@ def to_plain(column: Any) -> tuple[tf.Tensor, ...]:
     else:
         values, splits = column, []
     return tf.cast(values, tf.float32) if values.dtype in _HALVES else values, *splits
+
+
+def is_key_dtype(dtype: tf.DType) -> bool:
+    return dtype.is_integer or dtype in (tf.bool, tf.string)
 
 
 def _is_number(dtype: tf.DType) -> bool:

@@ -16,6 +16,11 @@ class Input(NamedTuple):
 
     name: Hashable
     is_key: bool = False
+    needs_weight: bool = False  # Whether a row's values are gaps if the table gives it no weight.
+
+    @classmethod
+    def of_values(cls, statistic: Statistic) -> "Input":
+        return cls(statistic._column, needs_weight=statistic._needs_weight)
 
 
 class Use(NamedTuple):
@@ -65,7 +70,7 @@ class Plan:
         uses = [Use("by", Input(key, is_key=True), True, False, False) for key in self.keys]
         for name, statistic in self.results.items():
             if statistic._column is not None:
-                values = Input(statistic._column)
+                values = Input.of_values(statistic)
                 uses.append(
                     Use(name, values, statistic._takes_text, True, statistic._takes_vectors)
                 )
@@ -86,8 +91,8 @@ class Plan:
             if name in self.keys:
                 return "key", [], key_columns[self.keys.index(name)], -1, -1
             statistic = self.results[name]
-            used = statistic._column, statistic._weights, statistic._order_by
-            places = (-1 if column is None else place[Input(column)] for column in used)
+            used = Input.of_values(statistic), Input(statistic._weights), Input(statistic._order_by)
+            places = (-1 if column.name is None else place[column] for column in used)
             return statistic._name, statistic._parameters, *places
 
         rows = list(map(entries, names))
@@ -111,6 +116,6 @@ class Plan:
             )
         specs = {}
         for (name, statistic), dtype in zip(self.results.items(), dtypes.numpy(), strict=True):
-            vector = () if statistic._column is None else types[Input(statistic._column)].shape
+            vector = () if statistic._column is None else types[Input.of_values(statistic)].shape
             specs[name] = tf.TensorSpec([*vector, *statistic._shape], tf.as_dtype(int(dtype)))
         return handle, specs

@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from tf_custom_ops import _library, _tables
 from tf_custom_ops._tf_private import StructuredFunctionWrapper, UnaryDataset, data_nest
-from tf_custom_ops.data._keys import is_key_dtype
+from tf_custom_ops.data._columns import is_key_dtype
 
 Order = Literal["sorted", "first_seen", "consecutive"]
 
@@ -26,13 +26,18 @@ def group_by_reducer(
 
     A drop-in for `tf.data.experimental.group_by_reducer`.
 
+    >>> total = tf.data.experimental.Reducer(lambda key: np.int64(0), tf.add, tf.identity)
+    >>> sums = tf.data.Dataset.range(5).apply(tfco.data.group_by_reducer(lambda x: x % 2, total))
+    >>> [int(result) for result in sums]
+    [6, 4]
+
     Args:
-        key_func: Maps an element to its key: a scalar integer, bool or string, or a tuple of them.
-        reducer: A `tf.data.experimental.Reducer`. Its `init_func` may take a tuple key as one
-            argument or as one argument for each part.
-        order: "sorted" emits groups by ascending key and "first_seen" in order of arrival, both
-            when the input ends. "consecutive" emits a group as soon as the key changes.
-        with_keys: Whether to yield `(key, result)` instead of `result`.
+      key_func: Maps an element to its key: a scalar integer, bool or string, or a tuple of them.
+      reducer: A `tf.data.experimental.Reducer`. Its `init_func` may take a tuple key as one
+        argument or as one argument for each part.
+      order: "sorted" emits groups by ascending key and "first_seen" in order of arrival, both when
+        the input ends. "consecutive" emits a group as soon as the key changes.
+      with_keys: Whether to yield `(key, result)` instead of `result`.
     """
     if order not in get_args(Order):
         raise ValueError(f"order must be one of {get_args(Order)}, got {order!r}")

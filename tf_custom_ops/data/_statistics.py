@@ -20,6 +20,7 @@ class Statistic:
     _takes_text = False
     _takes_vectors = True
     _takes_weights = True
+    _needs_weight = False  # Set where it takes no weights, but must skip the rows that have none.
 
     def __init__(
         self, column: str | None, weights: str | None = None, parameters: Sequence[float] = ()
@@ -33,9 +34,11 @@ class Statistic:
         self._parameters = parameters
 
     def _weighted_by(self, weights: Hashable) -> "Statistic":
-        """This statistic with `weights`, unless it has its own or takes none."""
+        """This statistic with `weights`, unless it has its own."""
         weighted = copy.copy(self)
-        if self._takes_weights and self._weights is None:
+        if not self._takes_weights:
+            weighted._needs_weight = True
+        elif self._weights is None:
             weighted._weights = weights
         return weighted
 
@@ -44,6 +47,9 @@ class Count(Statistic):
     """The number of rows, or of the values of `column` that are no gaps, as int64.
 
     With `weights` it is their total weight, as float64.
+
+    >>> tfco.aggregate({"x": [4, None, 1]}, [], x=tfco.data.Count("x"))["x"].tolist()
+    [2]
     """
 
     _name = "count"
@@ -105,6 +111,9 @@ class Sum(Statistic):
 
     Without weights, integers and bools give an exact int64 (uint64 for uint64), or an error if the
     total does not fit.
+
+    >>> tfco.aggregate({"x": [4, 2, 1]}, [], x=tfco.data.Sum("x"))["x"].tolist()
+    [7]
     """
 
     _name = "sum"
@@ -114,7 +123,11 @@ class Sum(Statistic):
 
 
 class Mean(Statistic):
-    """The mean, as float64; NaN for no values."""
+    """The mean, as float64; NaN for no values.
+
+    >>> tfco.aggregate({"x": [4, None, 1]}, [], x=tfco.data.Mean("x"))["x"].tolist()
+    [2.5]
+    """
 
     _name = "mean"
 
@@ -126,6 +139,9 @@ class Variance(Statistic):
     """The squared deviations divided by the total weight less `ddof`, as float64.
 
     NaN unless the total weight is more than `ddof`. The default is the sample variance of pandas.
+
+    >>> tfco.aggregate({"x": [1, 3, 5]}, [], x=tfco.data.Variance("x"))["x"].tolist()
+    [4.0]
     """
 
     _name = "variance"
@@ -144,13 +160,21 @@ class _Extreme(Statistic):
 
 
 class Min(_Extreme):
-    """The smallest value, in the column's dtype. No values give NaN, or 0 for integers."""
+    """The smallest value, in the column's dtype. No values give NaN, or 0 for integers.
+
+    >>> tfco.aggregate({"x": [4, None, 1]}, [], x=tfco.data.Min("x"))["x"].tolist()
+    [1.0]
+    """
 
     _name = "min"
 
 
 class Max(_Extreme):
-    """The largest value, in the column's dtype. No values give NaN, or 0 for integers."""
+    """The largest value, in the column's dtype. No values give NaN, or 0 for integers.
+
+    >>> tfco.aggregate({"x": [4, None, 1]}, [], x=tfco.data.Max("x"))["x"].tolist()
+    [4.0]
+    """
 
     _name = "max"
 
@@ -159,7 +183,10 @@ class Quantiles(Statistic):
     """The quantiles at `fractions`, within a rank error of `epsilon`, as `QuantileSketch` has them.
 
     The result has the shape of `fractions` and the column's dtype. No values give NaN, or 0 for
-    integers.
+    integers. A quantile is always a value of the column, so this median is not 2.5:
+
+    >>> tfco.aggregate({"x": [1, 2, 3, 4]}, [], x=tfco.data.Quantiles("x", 0.5))["x"].tolist()
+    [2]
     """
 
     _name = "quantiles"

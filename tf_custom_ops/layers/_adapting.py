@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Protocol
 
@@ -20,8 +19,7 @@ if TYPE_CHECKING:
 class Learner(Protocol):
     """Gathers what one layer needs from the batches of a table. It can be pickled."""
 
-    def columns(self, table: _tables.Table) -> tuple[list[Name], list[Name]]:
-        """Returns the columns to read as numbers, and those to read as keys."""
+    def wanted(self, table: _tables.Table) -> _tables.Wanted: ...
 
     def update(self, batch: _tables.Batch) -> None: ...
 
@@ -84,11 +82,8 @@ def open_table(
 
 
 def feed(learners: Sequence[Learner], table: _tables.Table, verbose: bool = False) -> None:
-    wanted = [learner.columns(table) for learner in learners]
-    numbers, keys = (
-        list(dict.fromkeys(itertools.chain(*names))) for names in zip(*wanted, strict=True)
-    )
-    for batch in table.batches(numbers, keys, verbose=verbose, ragged_keys=True):
+    wanted = _tables.Wanted.by_any(learner.wanted(table) for learner in learners)
+    for batch in table.batches(wanted, verbose=verbose):
         for learner in learners:
             learner.update(batch)
 

@@ -30,6 +30,9 @@ class _Sealed:
 
     data: Any
 
+    def __repr__(self) -> str:
+        return type(self.data).__name__  # Keras adds the inputs to every error.
+
 
 class AdaptableLayer(keras.layers.Layer):
     """A layer that learns from data, for all rows or for each key."""
@@ -50,27 +53,23 @@ class AdaptableLayer(keras.layers.Layer):
         self._allow_non_tensor_positional_args = True
         self._layout: Layout | None = None
         self._store: Any = None
-        self._layout_is_from_inputs = False
+        self._has_taken_dicts = False
+        self._names_are_fixed = False  # By a model or a graph that picks the columns by name.
         self._known_to_have_learned = False
 
     @tf.autograph.experimental.do_not_convert
     def __call__(self, inputs: Any, **kwargs: Any) -> Any:
-        is_table = _tables.is_table(inputs)
-        parts = inputs.values() if isinstance(inputs, Mapping) else [inputs]
-        is_symbolic = any(isinstance(part, keras.KerasTensor) for part in parts)
-        if not (
-            is_table
-            or is_symbolic
-            or self.by
-            or isinstance(inputs, tf.RaggedTensor | tf.SparseTensor)
-        ):
-            inputs = _tables.as_numbers(inputs, "inputs")
+        if isinstance(inputs, Mapping):
+            is_symbolic = any(isinstance(part, keras.KerasTensor) for part in inputs.values())
+            self._note_dict(is_symbolic)
+        else:
+            is_symbolic = isinstance(inputs, keras.KerasTensor)
+            inputs = inputs if is_symbolic else self._read_inputs(inputs)
         if self._layout is None:
             self._set_layout(self._layout_for_inputs(inputs))
-            self._layout_is_from_inputs = isinstance(inputs, Mapping)
-        return super().__call__(
-            _Sealed(inputs) if not (is_symbolic or tf.is_tensor(inputs)) else inputs, **kwargs
-        )
+            self._names_are_fixed = isinstance(inputs, Mapping)
+        is_for_keras = is_symbolic or tf.is_tensor(inputs)
+        return super().__call__(inputs if is_for_keras else _Sealed(inputs), **kwargs)
 
     @tf.autograph.experimental.do_not_convert
     def call(self, inputs: Any) -> Any:
@@ -117,8 +116,8 @@ class AdaptableLayer(keras.layers.Layer):
         if self._layout is not None:
             arrays = self._store.read() if self.by is None else {}
             encoded = {name: _encode(array) for name, array in arrays.items()}
-            fixed = {"is_from_inputs": self._layout_is_from_inputs}
-            config["learned"] = {**self._header(), **fixed, "arrays": encoded}
+            uses = {"is_from_inputs": self._names_are_fixed, "takes_dicts": self._has_taken_dicts}
+            config["learned"] = {**self._header(), **uses, "arrays": encoded}
         return config
 
     @classmethod
@@ -128,7 +127,8 @@ class AdaptableLayer(keras.layers.Layer):
         layer = cls(**options)
         if learned is not None:
             layer._set_layout(layer._read_header(learned))
-            layer._layout_is_from_inputs = learned["is_from_inputs"]
+            layer._names_are_fixed = learned["is_from_inputs"]
+            layer._has_taken_dicts = learned.get("takes_dicts", False)
             if learned["arrays"]:
                 layer._store.assign(
                     {name: _decode(text) for name, text in learned["arrays"].items()}
@@ -146,6 +146,33 @@ class AdaptableLayer(keras.layers.Layer):
         if "header" not in arrays:
             return super().load_own_variables(arrays)
         self._assign(self._read_header(json.loads(arrays.pop("header").tobytes())), arrays)
+
+    def _note_dict(self, is_symbolic: bool) -> None:
+        # Keras is slow to set an attribute, so each is set once.
+        if not self._has_taken_dicts:
+            self._has_taken_dicts = True
+        if self._layout and not self._names_are_fixed and (is_symbolic or tf.inside_function()):
+            self._names_are_fixed = True
+
+    def _read_inputs(self, inputs: Any) -> Any:
+        """Makes a tensor of plain numbers, and leaves keys and tables as they are."""
+        if self.by or tf.is_tensor(inputs) or _tables.is_table(inputs):
+            return inputs
+        return _tables.as_numbers(self._in_own_order(inputs), "inputs")
+
+    def _in_own_order(self, inputs: Any) -> Any:
+        """A row of a pandas frame, such as `frame.iloc[0]`, has the columns' names in its index."""
+        if not (self._layout and self._layout.has_names and hasattr(type(inputs), "reindex")):
+            return inputs
+        names = list(self._layout.widths)
+        has_names = all(isinstance(name, str) and name in inputs.index for name in names)
+        return inputs[names] if has_names else inputs
+
+    def _check_gives_floats(self) -> None:
+        if "float" not in self.variable_dtype:
+            raise TypeError(
+                f"{type(self).__name__} gives floats, but dtype is {self.variable_dtype!r}"
+            )
 
     # What a subclass supplies.
 
@@ -172,6 +199,9 @@ class AdaptableLayer(keras.layers.Layer):
     def _apply(self, inputs: Any) -> Any:
         raise NotImplementedError
 
+    def _check_restored(self) -> None:
+        """Refuses arrays that do not fit the layout. A checkpoint brings the arrays alone."""
+
     def _report_nothing_learned(self) -> None:
         raise RuntimeError(f"{self.name} has learned nothing yet: call its adapt() first")
 
@@ -182,7 +212,9 @@ class AdaptableLayer(keras.layers.Layer):
             with tf.init_scope():
                 if not tf.executing_eagerly():
                     return True  # A v1 graph cannot tell.
-                self._known_to_have_learned = self._store.has_learned()
+                if self._store.has_learned():
+                    self._check_restored()
+                    self._known_to_have_learned = True
         return self._known_to_have_learned
 
     def _assign(self, layout: Layout, arrays: Arrays) -> None:

@@ -18,6 +18,20 @@ from tf_custom_ops.layers._quantile_learner import QuantileLearner
 from tf_custom_ops.layers._stores import Arrays, ListsByKey, WeightStore
 
 
+class _ColumnOrder(tf.Module):
+    """`Layout.first_lists` in a variable.
+
+    A traced function thus survives an `adapt` with the columns in another order, and a checkpoint
+    or `set_weights` brings the order of the tables with them.
+    """
+
+    def __init__(self, first_lists: list[int]) -> None:
+        super().__init__()
+        self.first_lists = keras.Variable(
+            np.array(first_lists, np.int32), dtype="int32", trainable=False, name="first_lists"
+        )
+
+
 class ColumnLayer(AdaptableLayer):
     """Maps a tensor to a tensor, a dict to a dict, and a frame to a matrix or a dict."""
 
@@ -31,7 +45,14 @@ class ColumnLayer(AdaptableLayer):
         self.epsilon = _arguments.check_epsilon(epsilon)
         self.columns = None if columns is None else check_names(columns, "columns")
         self._max_length = max_length
-        self._first_lists: Any = None
+        self._order: _ColumnOrder | None = None
+
+    @property
+    def weights(self) -> list[keras.Variable]:
+        """The tables and, where only `adapt` said which of their rows a name has, that order."""
+        has_free_order = self._has_taken_dicts and self.columns is None and self.by is None
+        order = [self._order.first_lists] if has_free_order and self._order is not None else []
+        return [*super().weights, *order]
 
     def build(self, input_shape: Any) -> None:
         if self._layout is None and not isinstance(input_shape, Mapping):
@@ -101,8 +122,8 @@ class ColumnLayer(AdaptableLayer):
                 f"{self.name} was made with columns={list(self.columns)}, got {list(columns)}"
             )
         wanted = columns or self.columns
-        if wanted is None and self._layout and self._layout_is_from_inputs and table.names:
-            wanted = list(self._layout.widths)  # Not a label, say, that the model will never get.
+        if wanted is None and self._fixed_layout and table.names:
+            wanted = list(self._fixed_layout.widths)  # Not a label, say, that the model never gets.
         table.require(self.by or (), "by")
         names = table.pick_numbers(wanted, self.by or ())
         return QuantileLearner(table, names, self.by or (), self._sketch_epsilon)
@@ -122,23 +143,52 @@ class ColumnLayer(AdaptableLayer):
                 f"{self.name} was built for {self._layout.num_lists} columns, "
                 f"but data has {layout.num_lists}"
             )
+        if (fixed := self._fixed_layout) and layout.has_names and not layout.has_columns_of(fixed):
+            raise ValueError(
+                f"{self.name} is in use with the columns {list(fixed.widths)}, "
+                f"but data has {list(layout.widths)} or other widths: make a new layer"
+            )
+
+    def _check_restored(self) -> None:
+        assert self._layout is not None
+        if self.by and (restored := len(self._store.table("starts"))) != self._layout.num_lists:
+            raise ValueError(
+                f"{self.name} was restored with {restored} columns, but its inputs have "
+                f"{list(self._layout.widths)}: make the layer with columns="
+            )
+
+    @property
+    def _fixed_layout(self) -> Layout | None:
+        is_fixed = self._names_are_fixed and self._layout and self._layout.has_names
+        return self._layout if is_fixed else None
 
     def _set_layout(self, layout: Layout) -> None:
-        # In a variable, so that a traced function survives an adapt with columns in another order.
         first_lists = list(layout.first_lists.values())
         with tf.init_scope():
-            if len(first_lists) > 1 and np.size(self._first_lists) == len(first_lists):
-                self._first_lists.assign(first_lists)
-            elif len(first_lists) > 1:
-                self._first_lists = tf.Variable(first_lists, trainable=False, name="first_lists")
+            if self._order is not None and self._order.first_lists.shape == (len(first_lists),):
+                self._order.first_lists.assign(first_lists)
+            elif self._order is not None or len(first_lists) > 1:
+                self._order = _ColumnOrder(first_lists)
         super()._set_layout(layout)
+
+    def _follow_restored_order(self) -> None:
+        """A checkpoint and `set_weights` assign to the variable without telling the layer."""
+        if self._order is None or self._layout is None or not tf.executing_eagerly():
+            return
+        first_lists = self._order.first_lists.numpy().tolist()
+        if first_lists != list(self._layout.first_lists.values()):
+            self._layout = self._layout.reordered(first_lists)
+
+    def _header(self) -> dict[str, Any]:
+        self._follow_restored_order()
+        return super()._header()
 
     def _first_list(self, name: Name | None) -> tf.Tensor:
         assert self._layout is not None
-        names = list(self._layout.first_lists)
-        if name is None or len(names) == 1:
+        if name is None or self._order is None:
             return tf.constant(0)
-        return tf.gather(tf.convert_to_tensor(self._first_lists), names.index(name))
+        place = list(self._layout.first_lists).index(name)
+        return tf.gather(tf.convert_to_tensor(self._order.first_lists.value), place)
 
     def _new_store(self, layout: Layout) -> WeightStore | ListsByKey:
         if self.by is not None:
@@ -178,35 +228,30 @@ class ColumnLayer(AdaptableLayer):
 
     def _apply(self, inputs: Any) -> Any:
         assert self._layout is not None
+        if isinstance(inputs, tf.Tensor) or not _tables.is_table(inputs):
+            self._refuse_without_keys()
+            return self._encode(self._map_stored(inputs, None, None, "inputs"), in_table=False)
         is_frame = _tables.as_frame(inputs, "inputs") is not None
         gives_matrix = is_frame and self.columns is None and self.by is None
-        if not _tables.is_table(inputs) or (gives_matrix and not self._layout.has_names):
-            self._refuse_without_keys()
-            inputs = _tables.as_numbers(inputs, "inputs") if is_frame else inputs
-            mapped = self._map_stored(inputs, None, None, "inputs")
-            return self._encode(mapped, in_table=False)
+        if gives_matrix and not self._layout.has_names:
+            return self._apply(_tables.as_numbers(inputs, "inputs"))
 
+        self._follow_restored_order()
         columns = _tables.read_columns(inputs, "inputs")
         groups = None
         if self.by is not None:
             _tables.require(columns, self.by, self.name)
             groups = self._store.keys.groups([columns[name].keys() for name in self.by])
         mapped = {}
-        for name in self._select(columns):
+        for name, width in self._select(columns).items():
+            column = columns[name]
+            if width is None and column.has_ragged_lists:  # A gap for a row is no row of gaps.
+                column = column.as_ragged()
             known_as = name if self._layout.has_names else None
-            mapped[name] = self._map_stored(
-                columns[name].numbers(), known_as, groups, columns[name].label
-            )
-        if not gives_matrix:
-            return {name: self._encode(part, in_table=True) for name, part in mapped.items()}
-        for name, part in mapped.items():
-            if not isinstance(part, tf.Tensor):
-                raise TypeError(
-                    f"{columns[name].label} is ragged, so it fits no matrix: "
-                    "make the layer with columns="
-                )
-        parts = [part[:, None] if part.shape.rank == 1 else part for part in mapped.values()]
-        return self._encode(tf.concat(parts, axis=-1), in_table=False)
+            mapped[name] = self._map_stored(column.numbers(), known_as, groups, column.label)
+        if gives_matrix:
+            return self._encode(_as_matrix(mapped), in_table=False)
+        return {name: self._encode(part, in_table=True) for name, part in mapped.items()}
 
     def _select(self, columns: Mapping[Name, Any]) -> Mapping[Name, int | None]:
         """Returns the width of each column to map."""
@@ -229,8 +274,11 @@ class ColumnLayer(AdaptableLayer):
         assert self._layout is not None
         values, rows = _tables.stored_values(column)
         values = _tables.as_numbers(values, label)
-        if values.shape.rank is not None:
-            self._check_shape(tuple(values.shape), self._layout.width_of(name), label)
+        width = self._layout.width_of(name)
+        if rows is not None and values.shape.rank == 1 and width not in (None, 1):
+            raise ValueError(f"{self.name} has {width} columns, so {label} must be dense")
+        if (shape := values.shape).rank is not None:
+            self._check_shape(tuple(shape.as_list()), width, label)
         if groups is not None:
             groups = _beside_values(groups, values, rows, label)
         return _tables.with_stored_values(column, self._map_column(values, name, groups))
@@ -256,6 +304,18 @@ class ColumnLayer(AdaptableLayer):
     def _refuse_without_keys(self) -> None:
         if self.by is not None:
             raise TypeError(f"{self.name} goes by {list(self.by)}, so inputs must be a table")
+
+
+def _as_matrix(columns: Mapping[Name, Any]) -> tf.Tensor:
+    for name, column in columns.items():
+        if not isinstance(column, tf.Tensor):
+            raise TypeError(
+                f"inputs[{name!r}] is ragged, so it fits no matrix: make the layer with columns="
+            )
+    parts = [part[:, None] if part.shape.rank == 1 else part for part in columns.values()]
+    if len({part.dtype for part in parts}) > 1:  # Columns of float32 are mapped as such.
+        parts = [tf.cast(part, tf.float64) for part in parts]
+    return tf.concat(parts, axis=-1)
 
 
 def _beside_values(

@@ -11,7 +11,7 @@ from tf_custom_ops._summaries import Lists, Summaries
 from tf_custom_ops._warnings import warn
 from tf_custom_ops.layers import _encodings
 from tf_custom_ops.layers._column_layer import ColumnLayer
-from tf_custom_ops.layers._layout import Layout, Shape, plain_name
+from tf_custom_ops.layers._layout import Layout, Shape, check_names, plain_name
 from tf_custom_ops.layers._stores import Arrays
 
 
@@ -62,7 +62,7 @@ class QuantileDiscretization(ColumnLayer):
     ) -> None:
         if output_mode not in _encodings.MODES:
             raise ValueError(f"output_mode must be one of {_encodings.MODES}, got {output_mode!r}")
-        given = None if bin_boundaries is None else _read_boundaries(bin_boundaries)
+        given = None if bin_boundaries is None else _read_boundaries(bin_boundaries, columns)
         if given is not None:
             if by is not None:
                 raise ValueError(f"bin_boundaries cannot go with by={by!r}: keys need adapt")
@@ -74,6 +74,9 @@ class QuantileDiscretization(ColumnLayer):
         super().__init__(num_bins - 1, epsilon, columns, by, **kwargs)
         self.num_bins = num_bins
         self.output_mode = output_mode
+        dtype = tf.as_dtype(self._output_dtype)
+        if output_mode == "int" and num_bins > dtype.max:
+            raise ValueError(f"dtype {dtype.name} cannot hold the bins of num_bins={num_bins}")
         self._has_given_boundaries = given is not None
         if given is not None:
             self._assign(given[0], _to_tables(given[1], num_bins - 1))
@@ -158,10 +161,15 @@ class QuantileDiscretization(ColumnLayer):
         return self.output_mode in ("int", "one_hot")
 
 
-def _read_boundaries(boundaries: Any) -> tuple[Layout, list[np.ndarray]]:
+def _read_boundaries(boundaries: Any, columns: Any) -> tuple[Layout, list[np.ndarray]]:
     """Returns a matrix for each column, with a row for each of its lists."""
+    given = _tables.read_columns(boundaries, "bin_boundaries")
+    if columns is not None and _tables.is_table(boundaries):
+        names = check_names(columns, "columns")
+        _tables.require(given, names, "columns")
+        given = {name: given[name] for name in names}
     widths, matrices = {}, []
-    for name, column in _tables.read_columns(boundaries, "bin_boundaries").items():
+    for name, column in given.items():
         array = _tables.as_numbers(column.numbers(), column.label).numpy()
         if array.ndim > 2 or (array.ndim == 2 and not len(array)):
             raise ValueError(

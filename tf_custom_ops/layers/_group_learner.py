@@ -27,19 +27,22 @@ class GroupLearner:
     ) -> None:
         self._by, self._statistics = list(by), dict(statistics)
         typical = {name: s for name, s in statistics.items() if not isinstance(s, _TOTALS)}
-        counts = {_count_of(name): _count_for(statistic) for name, statistic in typical.items()}
-        self._by_key = Groups(list(map(str, by)), {**statistics, **counts}, weighted)
+        # A statistic may have the name of a key, which a result of `Groups` may not.
+        results = {_result_of(name): statistic for name, statistic in statistics.items()}
+        results |= {_count_of(name): _count_for(statistic) for name, statistic in typical.items()}
+        self._by_key = Groups(list(map(str, by)), results, weighted)
         # The mean of all rows follows from those of the groups.
-        others = {name: s for name, s in typical.items() if not isinstance(s, Mean)}
+        others = {_result_of(name): s for name, s in typical.items() if not isinstance(s, Mean)}
         self._overall = Groups([], others, weighted) if others else None
         self._has_rows = False
 
-    def columns(self, table: _tables.Table) -> tuple[list[Name], list[Name]]:
+    def wanted(self, table: _tables.Table) -> _tables.Wanted:
         if not table.names and len(self._by) == 1 and not self._reads_values:
-            return [], [WHOLE]
+            return _tables.Wanted(keys=[WHOLE])
         table.require(self._by, "by")
-        values = Groups([], self._statistics).columns(table) if self._reads_values else ([], [])
-        return values[0], [*self._by, *values[1]]
+        if not self._reads_values:
+            return _tables.Wanted(keys=self._by)
+        return Groups([], self._statistics).wanted(table)._replace(keys=self._by)
 
     def update(self, batch: _tables.Batch) -> None:
         if WHOLE in batch.keys:
@@ -67,17 +70,18 @@ class GroupLearner:
         widths: dict[Name, int | None] = {}
         columns = []
         for name, statistic in self._statistics.items():
-            own = results[name].astype(np.float64)
+            own = results[_result_of(name)].astype(np.float64)
             unseen = np.zeros_like(own[:1])
             if not isinstance(statistic, _TOTALS):
                 count = results[_count_of(name)]
                 if not count.any():
                     raise ValueError(f"{name} has no values to adapt to in {statistic._column!r}")
                 count = count.reshape(count.shape + (1,) * (own.ndim - count.ndim))
-                unseen = overall[name] if name in overall else _mean_of_means(own, count)
+                is_mean = isinstance(statistic, Mean)
+                unseen = _mean_of_means(own, count) if is_mean else overall[_result_of(name)]
                 own = np.where(count > 0, own, unseen)
-                if smoothing and isinstance(statistic, Mean):
-                    own += (unseen - own) * (smoothing / (count + smoothing))
+                if smoothing and is_mean:
+                    own = _smoothed(own, count, unseen, smoothing)
             widths[name] = own.shape[1] if own.ndim > 1 + len(statistic._shape) else None
             column = np.concatenate([unseen, own[has_key]])
             columns.append(column.reshape(len(column), math.prod(own.shape[1:])))
@@ -92,6 +96,18 @@ def _mean_of_means(means: np.ndarray, counts: np.ndarray) -> np.ndarray:
     with np.errstate(invalid="ignore"):  # An element of a vector may have had no values.
         shares = counts / counts.sum(axis=0)
     return np.sum(np.where(counts > 0, means, 0) * shares, axis=0, keepdims=True)
+
+
+def _smoothed(
+    means: np.ndarray, counts: np.ndarray, overall: np.ndarray, smoothing: float
+) -> np.ndarray:
+    with np.errstate(invalid="ignore"):  # An infinite mean makes the overall one infinite too.
+        drawn = means + (overall - means) * (smoothing / (counts + smoothing))
+    return np.where(means == overall, means, drawn)
+
+
+def _result_of(name: str) -> str:
+    return f"statistics[{name!r}]"
 
 
 def _count_of(name: str) -> str:

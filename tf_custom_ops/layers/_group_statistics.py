@@ -50,6 +50,7 @@ class GroupStatistics(AdaptableLayer):
         if by is None:
             raise TypeError("by must be the name of a column or a list of names, got None")
         super().__init__(by, **kwargs)
+        self._check_gives_floats()
         if not isinstance(smoothing, numbers.Real) or not 0 <= float(smoothing) < math.inf:
             raise ValueError(f"smoothing must be a finite number of at least 0, got {smoothing!r}")
         if not isinstance(statistics, Mapping) or not statistics:

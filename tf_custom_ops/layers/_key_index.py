@@ -82,12 +82,15 @@ def from_results(keys: Mapping[str, KeyResult]) -> tuple[dict[str, np.ndarray], 
 
 def _to_text(parts: Sequence[tf.Tensor]) -> tf.Tensor:
     """Joins the parts of keys. All but the last say their length, so no two keys read alike."""
-    texts = [
-        part if part.dtype == tf.string else tf.strings.as_string(tf.cast(part, tf.int64))
-        for part in parts
-    ]
+    texts = list(map(_as_string, parts))
     lengths = [tf.strings.as_string(tf.strings.length(text)) for text in texts[:-1]]
     return tf.strings.join([*lengths, *texts], ":") if lengths else texts[0]
+
+
+def _as_string(keys: tf.Tensor) -> tf.Tensor:
+    if keys.dtype == tf.string:
+        return keys
+    return tf.strings.as_string(keys if keys.dtype == tf.uint64 else tf.cast(keys, tf.int64))
 
 
 def _to_arrays(texts: tf.Tensor) -> dict[str, np.ndarray]:

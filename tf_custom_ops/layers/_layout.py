@@ -64,6 +64,16 @@ class Layout:
             count += width or 1
         return {name: firsts[name] for name in sorted(firsts, key=repr)}
 
+    def reordered(self, first_lists: Iterable[int]) -> Layout:
+        """Returns the layout of the same columns whose `first_lists` have these values."""
+        firsts = dict(zip(self.first_lists, first_lists, strict=True))
+        return Layout({name: self.widths[name] for name in sorted(firsts, key=firsts.__getitem__)})
+
+    def has_columns_of(self, other: Layout) -> bool:
+        """Whether both have the same names with as many lists each, in any order."""
+        ours, theirs = ({n: width or 1 for n, width in x.widths.items()} for x in (self, other))
+        return ours == theirs
+
 
 def check_names(names: Any, argument: str) -> tuple[Name, ...]:
     return tuple(map(plain_name, _arguments.check_names(names, argument)))

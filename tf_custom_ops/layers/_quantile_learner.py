@@ -13,8 +13,7 @@ from tf_custom_ops import _tables
 from tf_custom_ops._groups import Groups
 from tf_custom_ops._sketched_column import SketchedColumn
 from tf_custom_ops._summaries import Lists, Summaries
-from tf_custom_ops._tables import WHOLE, Name
-from tf_custom_ops._warnings import warn
+from tf_custom_ops._tables import Name
 from tf_custom_ops.data._statistics import Summary
 from tf_custom_ops.layers import _key_index
 from tf_custom_ops.layers._layout import Layout
@@ -32,11 +31,10 @@ class QuantileLearner:
         self._layout: Layout | None = None  # A dataset's spec may not tell, so a batch does.
         self._overall: dict[Name, SketchedColumn] = {}
         self._groups: Groups | None = None
-        if table.dataset is not None and WHOLE in table.columns:
-            _warn_if_unbatched(table.columns[WHOLE].spec)
+        table.warn_if_unbatched([*names, *by])
 
-    def columns(self, table: _tables.Table) -> tuple[list[Name], list[Name]]:
-        return self._names, self._by
+    def wanted(self, table: _tables.Table) -> _tables.Wanted:
+        return _tables.Wanted(self._names, self._by)
 
     def update(self, batch: _tables.Batch) -> None:
         if self._layout is None:
@@ -118,11 +116,3 @@ class QuantileLearner:
         own = len(results) + np.arange(np.size(has_values)).reshape(len(results), -1)
         chosen = np.hstack([of_all_rows, np.where(has_values, own, of_all_rows)[:, has_key]])
         return arrays | {"starts": splits[chosen], "lengths": np.diff(splits)[chosen]}
-
-
-def _warn_if_unbatched(spec: tf.TypeSpec) -> None:
-    if isinstance(spec, tf.TensorSpec) and spec.shape.rank == 1 and (spec.shape[0] or 0) > 1:
-        warn(
-            f"elements of shape {spec.shape} are read as batches of one column; "
-            "if they are rows, batch the dataset"
-        )

@@ -24,6 +24,7 @@ class ScalingLayer(ColumnLayer):
         if fill_missing not in (False, True):
             raise TypeError(f"fill_missing must be a bool, got {fill_missing!r}")
         super().__init__(max_length, epsilon, columns, by, **kwargs)
+        self._check_gives_floats()
         self.fill_missing = bool(fill_missing)
 
     def get_config(self) -> dict[str, Any]:

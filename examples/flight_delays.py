@@ -3,8 +3,8 @@
 Bins are weighted by distance, so each holds about the same share of all miles flown.
 """
 
+import flights
 import tensorflow as tf
-from flights import read_columns
 
 import tf_custom_ops as tfco
 
@@ -29,7 +29,7 @@ def mean_delay_by_bin(batches: tf.data.Dataset, boundaries: tf.Tensor) -> tf.dat
 
 
 def main() -> None:
-    columns = read_columns(numbers=["distance", "dep_delay"])
+    columns = flights.read_columns(numbers=["distance", "dep_delay"])
     batches = tf.data.Dataset.from_tensor_slices(columns).batch(4096)
     boundaries = learn_boundaries(batches)
     edges = [0, *boundaries.numpy(), float("inf")]

@@ -2,7 +2,7 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
-from support import FIXTURES, rank_error
+from support import FIXTURES, layers, rank_error
 
 import tf_custom_ops as tfco
 
@@ -14,9 +14,7 @@ PROBE_BINS = [[0, 1], [1, 0], [2, 1]]
 
 
 def adapted(data, num_bins=2, sample_weight=None, **options):
-    layer = Layer(num_bins, **options)
-    layer.adapt(data, sample_weight, verbose=False)
-    return layer
+    return layers.adapted(Layer(num_bins, **options), data, sample_weight)
 
 
 @pytest.mark.parametrize("hold", [np.asarray, np.ndarray.tolist, lambda x: rows(x).batch(7)])

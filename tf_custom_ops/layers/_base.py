@@ -68,6 +68,9 @@ class AdaptableLayer(keras.layers.Layer):
         if self._layout is None:
             self._set_layout(self._layout_for_inputs(inputs))
             self._names_are_fixed = isinstance(inputs, Mapping)
+        if tf.executing_eagerly() and not (is_symbolic or kwargs or self.activity_regularizer):
+            # Keras has nothing to build, cast or record, and takes as long as a small batch does.
+            return self.call(inputs)
         is_for_keras = is_symbolic or tf.is_tensor(inputs)
         return super().__call__(inputs if is_for_keras else _Sealed(inputs), **kwargs)
 

@@ -42,7 +42,7 @@ class SearchTree {
       }
     }
 
-    if (top_stride_ > 1) nodes_.reserve(count / (kChildren - 1) + 8);
+    if (top_stride_ > 1) nodes_.reserve(count / kKeys + 8);
     for (size_t stride = top_stride_ / kChildren; stride > 0;
          stride /= kChildren) {
       for (size_t first = 0; first <= count; first += stride * kChildren) {
@@ -57,26 +57,24 @@ class SearchTree {
   // Takes at most kBlockSize values.
   void Search(Span<const T> values, int32_t nan_bucket,
               int32_t* __restrict buckets) const {
-    alignas(kVectorBytes) uint32_t positions[kBlockSize];
-    DescendTop(values, positions);
+    DescendTop(values, buckets);
     const Node* layer = nodes_.data();
     for (size_t stride = top_stride_; stride > 1; stride /= kChildren) {
-      const uint32_t last_node = boundaries_.size() / stride;
-      for (uint32_t& position : Span(positions, values.size())) {
-        position = std::min(position, last_node);
-      }
-      DescendLayer(layer, values, positions);
+      const int32_t last_node = boundaries_.size() / stride;
+      DescendLayer(layer, last_node, values, buckets);
       layer += last_node + 1;
     }
-    const uint32_t last_bucket = boundaries_.size();
+    // On the left side, no value passes an unused key, and NaN passes no key.
+    if (kSide == Side::kLeft && nan_bucket == 0) return;
+    const int32_t last_bucket = boundaries_.size();
     for (size_t i = 0; i < values.size(); ++i) {
-      const int32_t bucket = std::min(positions[i], last_bucket);
+      const int32_t bucket = std::min(buckets[i], last_bucket);
       buckets[i] = values[i] != values[i] ? nan_bucket : bucket;
     }
   }
 
  private:
-  static constexpr size_t kChildren = 17;
+  static constexpr uint32_t kKeys = 16, kChildren = kKeys + 1;
   static constexpr size_t kMinTable = kPermuteBytes / sizeof(T);
   static constexpr size_t kMaxLevels =
       1 + __builtin_ctzll(kMaxLookupBytes / sizeof(T));
@@ -85,7 +83,7 @@ class SearchTree {
   static constexpr size_t kGroupSize = kInFlight * kLanes<T>;
 
   struct alignas(64) Node {
-    T keys[kChildren - 1];
+    T keys[kKeys];
   };
 
   T KeyBefore(size_t bucket) const {
@@ -112,47 +110,57 @@ class SearchTree {
     }
   }
 
-  TFCO_INLINE void DescendGroup(const T* group, uint32_t* found) const {
+  TFCO_INLINE void DescendGroup(const T* group, int32_t* found) const {
     Vector<T> values[kInFlight];
     Indices<T> positions[kInFlight] = {};
     for (size_t v = 0; v < kInFlight; ++v) {
       values[v] = Load(group + v * kLanes<T>);
     }
     DescendFrom<0>(values, positions);
-    using Narrow = Vector<uint32_t, kLanes<T> * sizeof(uint32_t)>;
+    using Narrow = Vector<int32_t, kLanes<T> * sizeof(int32_t)>;
     for (size_t v = 0; v < kInFlight; ++v) {
       Store(found + v * kLanes<T>,
             __builtin_convertvector(positions[v], Narrow));
     }
   }
 
-  // Writes whole groups of positions.
-  void DescendTop(Span<const T> values, uint32_t* __restrict positions) const {
-    T padded[kGroupSize];
-    for (size_t i = 0; i < values.size(); i += kGroupSize) {
-      const T* group = &values[i];
-      if (values.size() - i < kGroupSize) {
-        std::fill(std::copy(group, values.end(), padded), std::end(padded), 0);
-        group = padded;
-      }
-      DescendGroup(group, positions + i);
+  void DescendTop(Span<const T> values, int32_t* __restrict positions) const {
+    size_t i = 0;
+    for (; i + kGroupSize <= values.size(); i += kGroupSize) {
+      DescendGroup(&values[i], positions + i);
     }
+    if (i == values.size()) return;
+    T padded[kGroupSize] = {};
+    int32_t found[kGroupSize];
+    std::copy(&values[i], values.end(), padded);
+    DescendGroup(padded, found);
+    std::copy_n(found, values.size() - i, positions + i);
   }
 
-  static void DescendLayer(const Node* layer, Span<const T> values,
-                           uint32_t* __restrict positions) {
+  // All that can be done for many values at once is kept out of the middle
+  // loop, which takes them one by one.
+  static void DescendLayer(const Node* layer, int32_t last_node,
+                           Span<const T> values,
+                           int32_t* __restrict positions) {
     const size_t size = values.size();
+    alignas(kVectorBytes) uint32_t starts[kBlockSize], passed[kBlockSize];
+    for (size_t i = 0; i < size; ++i) {
+      positions[i] = std::min(positions[i], last_node);
+      starts[i] = positions[i] * kKeys;
+    }
 #pragma GCC unroll 4
     for (size_t i = 0; i < size; ++i) {
+      const T* const node = reinterpret_cast<const T*>(layer) + starts[i];
       Sixteen<T> keys, value;
       for (size_t v = 0; v < Sixteen<T>::kVectors; ++v) {
-        keys.vectors[v] = Load(layer[positions[i]].keys + v * kLanes<T>);
+        keys.vectors[v] = Load(node + v * kLanes<T>);
         value.vectors[v] = Broadcast(values[i]);
       }
-      const uint32_t passed = kSide == Side::kLeft
-                                  ? CountLess(keys, value)
-                                  : kChildren - 1 - CountLess(value, keys);
-      positions[i] = positions[i] * kChildren + passed;
+      passed[i] = kSide == Side::kLeft ? CountLess(keys, value)
+                                       : kKeys - CountLess(value, keys);
+    }
+    for (size_t i = 0; i < size; ++i) {
+      positions[i] = positions[i] * kChildren + passed[i];
     }
   }
 

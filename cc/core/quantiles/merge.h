@@ -5,8 +5,10 @@
 #define TFCO_CC_CORE_QUANTILES_MERGE_H_
 
 #include <algorithm>
+#include <cmath>
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 
 #include "cc/core/quantiles/summary.h"
 
@@ -16,8 +18,9 @@ namespace internal {
 // Writes `row` with the other side's share of its ranks.
 template <typename Row, typename Rank>
 void EmitRow(const Row& row, Rank below, Rank up_to, Row** out) {
-  *(*out)++ = {row.value, row.weight, row.min_rank + below,
-               row.max_rank + up_to};
+  Row& emitted = *(*out)++ = row;
+  emitted.min_rank = row.min_rank + below;
+  emitted.max_rank = row.max_rank + up_to;
 }
 
 // Without a branch, for a condition that cannot be predicted.
@@ -36,25 +39,30 @@ struct MergeStretch {
   // How often Step can be called before either side may run out.
   ptrdiff_t SafeSteps() const { return std::min(x_stop - x, y_stop - y); }
 
-  // The side that waits must have a row behind it.
+  // The side that waits must have a row behind it. To save instructions, x and
+  // y trade places whenever y is next. Untangle puts them back.
   void Step() {
-    if (x->value == y->value) {
+    if (__builtin_expect(!std::islessgreater(x->value, y->value), 0)) {
+      Untangle();
       EmitRow(Row{x->value, x->weight + y->weight, x->min_rank, x->max_rank},
               y->min_rank, y->max_rank, &out);
       ++x, ++y;
       return;
     }
-    const size_t y_is_next = y->value < x->value;
-    const Row *next = x, *waiting = y;
-    SwapIf(y_is_next, &next, &waiting);
-    EmitRow(*next, waiting[-1].MinWeightThrough(), waiting->MaxWeightBelow(),
-            &out);
-    y += y_is_next;
-    x += 1 - y_is_next;
+    SwapIf(y->value < x->value, &x, &y);
+    EmitRow(*x++, y[-1].MinWeightThrough(), y->MaxWeightBelow(), &out);
+  }
+
+  void Untangle() {
+    const std::less<> is_before;
+    SwapIf(is_before(x, y) != is_before(x_stop, y_stop), &x, &y);
   }
 
   void Finish(const Row* x_end, const Row* y_end) {
-    while (SafeSteps() > 0) Step();
+    while (ptrdiff_t steps = SafeSteps()) {
+      while (steps-- > 0) Step();
+      Untangle();
+    }
     EmitAllBefore(y, y_end, x, x_stop);
     EmitAllBefore(x, x_end, y, y_stop);
   }
@@ -102,6 +110,7 @@ Row* MergeInStretches(MergeStretch<Row> rest) {
   while (ptrdiff_t steps = std::min(
              {a.SafeSteps(), b.SafeSteps(), c.SafeSteps(), d.SafeSteps()})) {
     while (steps-- > 0) a.Step(), b.Step(), c.Step(), d.Step();
+    a.Untangle(), b.Untangle(), c.Untangle(), d.Untangle();
   }
 
   // Each tie leaves a stretch one row shorter than its room.
@@ -140,7 +149,7 @@ void Merge(const Summary<Value, Rank>& first,
   for (; row < stop && row->value < waiting->value; ++row) {
     internal::EmitRow(*row, Rank{0}, waiting->MaxWeightBelow(), &all.out);
   }
-  if (all.SafeSteps() > 0) all.Step();
+  if (all.SafeSteps() > 0) all.Step(), all.Untangle();
   merged->resize(internal::MergeInStretches(all) - merged->data());
 }
 

@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "cc/core/bytes.h"
+#include "cc/core/simd/vectorized.h"
 
 namespace tfco {
 namespace {
@@ -46,6 +47,18 @@ Status CheckNoOverflow(const StockSummary& summary) {
                          kLargest);
 }
 
+// Copies all numbers, and returns whether each of them counts.
+template <typename Counts>
+bool CopyAndCheck(Span<const float> numbers, float* copy, Counts counts) {
+  return Vectorized([=] {
+    int skipped = 0;
+    for (size_t i = 0; i < numbers.size(); ++i) {
+      skipped |= counts(copy[i] = numbers[i]) ? 0 : -1;
+    }
+    return !skipped;
+  });
+}
+
 // Copies the elements that count until `chunk` is full or the input ends.
 // Advances `*next` past those it read, and returns the number copied.
 size_t FillChunk(Span<const float> values, const float* weights, size_t* next,
@@ -55,13 +68,11 @@ size_t FillChunk(Span<const float> values, const float* weights, size_t* next,
     const size_t start = *next;
     const size_t count = std::min(chunk.size() - size, values.size() - start);
     *next += count;
-    int skipped = 0;
-    for (size_t i = start; i < start + count; ++i) {
-      skipped |= (values[i] != values[i]) | (weights && weights[i] <= 0);
-    }
-    if (!skipped) {
-      std::copy_n(&values[start], count, &chunk[size]);
-      if (weights) std::copy_n(weights + start, count, chunk_weights + size);
+    if (CopyAndCheck(values.subspan(start, count), &chunk[size],
+                     [](float value) { return value == value; }) &&
+        (!weights ||
+         CopyAndCheck({weights + start, count}, chunk_weights + size,
+                      [](float weight) { return weight > 0; }))) {
       size += count;
       continue;
     }

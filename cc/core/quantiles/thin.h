@@ -4,6 +4,7 @@
 #define TFCO_CC_CORE_QUANTILES_THIN_H_
 
 #include <algorithm>
+#include <cmath>
 #include <cstdint>
 #include <limits>
 
@@ -11,6 +12,7 @@
 #include "cc/core/quantiles/summary.h"
 #include "cc/core/sort/sort.h"
 #include "cc/core/span.h"
+#include "cc/core/specialize.h"
 
 namespace tfco {
 namespace internal {
@@ -37,9 +39,29 @@ class CountedRows {
   Buffer<uint32_t> starts_;
 };
 
+// Compares with every Rank as `limit` does, without their conversion.
+template <typename Rank>
+Rank RoundedDown(double limit) {
+  const Rank nearest = limit;
+  return nearest > limit ? std::nextafter(nearest, Rank{0}) : nearest;
+}
+
+// No gap from row i to one of the next `count` is wider than this.
+template <typename Value, typename Rank, typename Count>
+Rank GapBound(Span<SummaryRow<Value, Rank>> rows, int64_t i, Count count) {
+  Rank highest = rows[i + 1].max_rank;
+  for (size_t j = 2; j <= count; ++j) {
+    highest = std::max(highest, rows[i + j].max_rank);
+  }
+  return highest - rows[i].min_rank;
+}
+template <typename Value, typename Rank>
+Rank GapBound(const CountedRows<Value, Rank>& rows, int64_t i, size_t count) {
+  return rows[i + count].max_rank - rows[i].min_rank;
+}
+
 // Copies the rows that Thin keeps to `kept`, which may be where they are, and
-// returns their number. There must be more than `target_rows`. With
-// kGapsOnlyGrow, no gap from a row is smaller than that to a nearer row.
+// returns their number. There must be more than `target_rows`.
 //
 // The rows are picked as Bresenham picks the steps of a line. Each move to the
 // next row adds target_rows to a balance. When that reaches the number of rows,
@@ -51,30 +73,43 @@ class CountedRows {
 //
 // A row that is kept early, because the next would open too wide a gap, leaves
 // a debt, which longer strides then repay. So whenever a row has been kept, the
-// balance is below target_rows.
-template <bool kGapsOnlyGrow, typename Rows, typename Row>
+// balance is below target_rows, and if it is not negative, the next stride has
+// one of two lengths. Most strides are taken at once for that reason.
+template <typename Rows, typename Row>
 size_t KeepEvenly(const Rows& rows, int64_t target_rows, double tolerance,
                   Row* kept) {
   const int64_t size = rows.size(), last = size - 1;
-  const int64_t least_stride = size / target_rows;
-  const double max_gap =
-      rows[last].max_rank * std::max(1.0 / target_rows, tolerance);
-  Row* next = kept;
-  Row left = *next++ = rows[0];
-  for (int64_t i = 0, balance = 0; i != last; balance -= size) {
-    const auto fits = [&](int64_t j) { return Gap(left, rows[j]) <= max_gap; };
-    const bool leaps =
-        kGapsOnlyGrow && i + least_stride <= last && fits(i + least_stride);
-    if (leaps) {
-      i += least_stride;
-      balance += (least_stride - 1) * target_rows;
+  const auto max_gap = RoundedDown<decltype(kept->weight)>(
+      rows[last].max_rank * std::max(1.0 / target_rows, tolerance));
+  const int64_t remainder = size % target_rows;
+  return WithConstantSize<2, 3>(size / target_rows + 1, [=,
+                                                         &rows](auto longer) {
+    const int64_t long_stride = longer;
+    Row* next = kept;
+    *next++ = rows[0];
+    for (int64_t i = 0, balance = 0; i != last; balance -= size) {
+      if (balance >= 0) {
+        while (i < last - long_stride && GapBound(rows, i, longer) <= max_gap) {
+          i += long_stride - 1;
+          // The outcomes form a pattern, so a branch beats arithmetic.
+          if (__builtin_expect((balance -= remainder) < 0, 0)) {
+            balance += target_rows;
+            ++i;
+          }
+          *next++ = rows[i];
+        }
+      }
+      const Row left = rows[i];
+      const auto fits = [&](int64_t j) {
+        return Gap(left, rows[j]) <= max_gap;
+      };
+      if (fits(++i)) {
+        while ((balance += target_rows) < size && i != last && fits(i + 1)) ++i;
+      }
+      *next++ = rows[i];
     }
-    if (leaps || fits(++i)) {
-      while ((balance += target_rows) < size && i != last && fits(i + 1)) ++i;
-    }
-    left = *next++ = rows[i];
-  }
-  return next - kept;
+    return next - kept;
+  });
 }
 
 }  // namespace internal
@@ -85,9 +120,9 @@ template <typename Value, typename Rank>
 void Thin(int64_t target_rows, double tolerance,
           Summary<Value, Rank>* summary) {
   if (static_cast<int64_t>(summary->size()) <= target_rows) return;
-  summary->resize(
-      internal::KeepEvenly<false>(Span(summary->data(), summary->size()),
-                                  target_rows, tolerance, summary->data()));
+  summary->resize(internal::KeepEvenly(Span(summary->data(), summary->size()),
+                                       target_rows, tolerance,
+                                       summary->data()));
 }
 
 // Summarize and then Thin. Where all weights are 1, it never makes the rows
@@ -109,8 +144,8 @@ void SummarizeThinly(Span<Value> values, Rank* weights, Rank common_weight,
   if (static_cast<int64_t>(rows.size()) <= target_rows) {
     for (size_t i = 0; i < rows.size(); ++i) (*summary)[i] = rows[i];
   } else {
-    summary->resize(internal::KeepEvenly<true>(rows, target_rows, tolerance,
-                                               summary->data()));
+    summary->resize(
+        internal::KeepEvenly(rows, target_rows, tolerance, summary->data()));
   }
 }
 

@@ -77,6 +77,35 @@ TEST_CASE("Thin keeps the rows of its worked example") {
   REQUIRE(Numbers(rows) == Numbers(expected));
 }
 
+Rows ThinRowByRow(const Rows& rows, int64_t target_rows, double tolerance) {
+  const int64_t size = rows.size();
+  if (size <= target_rows) return rows;
+  const double max_gap =
+      rows.back().max_rank * std::max(1.0 / target_rows, tolerance);
+  Rows kept = {rows[0]};
+  for (int64_t i = 1, balance = 0; i < size; ++i) {
+    const bool fits = Gap(kept.back(), rows[i]) <= max_gap;
+    if (!fits || (balance += target_rows) >= size || i + 1 == size ||
+        Gap(kept.back(), rows[i + 1]) > max_gap) {
+      kept.push_back(rows[i]);
+      balance -= size;
+    }
+  }
+  return kept;
+}
+
+TEST_CASE("Thin keeps the rows of a walk row by row") {
+  std::mt19937 rng(3);
+  for (int trial = 0; trial < 1000; ++trial) {
+    Rows rows = RandomRows(rng);
+    const int64_t target_rows = 2 + rng() % 100;
+    const double tolerance = rng() % 100 / 50.0;
+    const Rows expected = ThinRowByRow(rows, target_rows, tolerance);
+    Thin(target_rows, tolerance, &rows);
+    REQUIRE(Numbers(rows) == Numbers(expected));
+  }
+}
+
 TEST_CASE("SummarizeThinly gives the bits of Summarize and Thin") {
   std::mt19937 rng(2);
   for (int trial = 0; trial < 300; ++trial) {

@@ -43,8 +43,9 @@ std::vector<Weight> WithPairsOrdered(const std::vector<Key>& keys,
     const Key key = keys[origins[start]];
     while (end < origins.size() && keys[origins[end]] == key) ++end;
     if (end - start == 2 &&
-        std::signbit(key) == std::signbit(keys[origins[start + 1]]))
+        std::signbit(key) == std::signbit(keys[origins[start + 1]])) {
       std::sort(&origins[start], &origins[start] + 2);
+    }
   }
   return origins;
 }
@@ -57,8 +58,9 @@ void ExpectTheOrderOfThePortablePath() {
       std::vector<Weight> origins(keys.size());
       std::iota(origins.begin(), origins.end(), 0);
       Sort<Key>(keys, origins.data());
-      for (size_t i = 0; i < keys.size(); ++i)
+      for (size_t i = 0; i < keys.size(); ++i) {
         REQUIRE(keys[i] == input[origins[i]]);
+      }
       return origins;
     };
     const std::vector<Weight> origins = testing::Portably(permutation);

@@ -31,9 +31,11 @@ class SearchTree {
 
   explicit SearchTree(Span<const T> boundaries) : boundaries_(boundaries) {
     const size_t count = boundaries.size();
+    // The fewest layers, then the fewest levels, that give count + 1 buckets.
     while (top_stride_ << kMaxLevels <= count) top_stride_ *= kChildren;
     while (top_stride_ << levels_ <= count) ++levels_;
 
+    // LookUp reads a whole table, even from a level that is shorter.
     std::fill_n(top_, std::max<size_t>(1 << levels_, 2 * kMinTable), T{});
     for (size_t level = 0; level < levels_; ++level) {
       const size_t stride = top_stride_ << (levels_ - 1 - level);
@@ -42,7 +44,7 @@ class SearchTree {
       }
     }
 
-    if (top_stride_ > 1) nodes_.reserve(count / kKeys + 8);
+    if (top_stride_ > 1) nodes_.reserve(count / kKeys + kMaxLayers);
     for (size_t stride = top_stride_ / kChildren; stride > 0;
          stride /= kChildren) {
       for (size_t first = 0; first <= count; first += stride * kChildren) {
@@ -75,6 +77,7 @@ class SearchTree {
 
  private:
   static constexpr uint32_t kKeys = 16, kChildren = kKeys + 1;
+  static constexpr size_t kMaxLayers = 7;  // For kMaxBoundaries.
   static constexpr size_t kMinTable = kPermuteBytes / sizeof(T);
   static constexpr size_t kMaxLevels =
       1 + __builtin_ctzll(kMaxLookupBytes / sizeof(T));
@@ -117,10 +120,10 @@ class SearchTree {
       values[v] = Load(group + v * kLanes<T>);
     }
     DescendFrom<0>(values, positions);
-    using Narrow = Vector<int32_t, kLanes<T> * sizeof(int32_t)>;
+    using Found = Vector<int32_t, kLanes<T> * sizeof(int32_t)>;
     for (size_t v = 0; v < kInFlight; ++v) {
       Store(found + v * kLanes<T>,
-            __builtin_convertvector(positions[v], Narrow));
+            __builtin_convertvector(positions[v], Found));
     }
   }
 

@@ -49,8 +49,9 @@ void SortPreservingBisection(Span<float> boundaries, float low, float high) {
 template <typename T>
 bool Ascends(Span<const T> numbers) {
   int descends = !numbers.empty() && std::isnan(numbers[0]);
-  for (size_t i = 1; i < numbers.size(); ++i)
+  for (size_t i = 1; i < numbers.size(); ++i) {
     descends |= numbers[i - 1] <= numbers[i] ? 0 : 1;
+  }
   return !descends;
 }
 
@@ -59,8 +60,8 @@ bool Ascends(Span<const T> numbers) {
 template <typename T>
 Status CheckAscending(Span<const T> boundaries) {
   if (Ascends(boundaries)) return {};
-  size_t i = 0;
-  while (boundaries[i - (i > 0)] <= boundaries[i]) ++i;
+  size_t i = std::isnan(boundaries[0]) ? 0 : 1;
+  while (i > 0 && boundaries[i - 1] <= boundaries[i]) ++i;
   if (std::isnan(boundaries[i])) {
     return Status::Invalid("boundaries[", i, "] is NaN");
   }

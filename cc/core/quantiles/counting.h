@@ -18,10 +18,12 @@ template <typename Value>
 bool TrySummarizingByCounting(Span<const Value> values,
                               Summary<Value, double>* summary) {
   constexpr size_t kProbes = 32;
+  // Every whole number up to twice this is exact in Value.
   constexpr Value kLargest = 1 << (sizeof(Value) == 4 ? 22 : 30);
   if (values.size() < kProbes ||
-      !(values[0] > -kLargest && values[0] < kLargest))
+      !(values[0] > -kLargest && values[0] < kLargest)) {
     return false;
+  }
   const int64_t reach = std::min<int64_t>(values.size() / 2, kLargest);
   const int64_t start = static_cast<int64_t>(values[0]) - reach;
   const Value low = start, high = start + 2 * reach;

@@ -1,5 +1,9 @@
 // Merges two summaries. Each row gains what the other side knows about the
 // weight below it and up to it, and rows of equal value become one.
+//
+// x and y are the next rows of the two sides. The smaller is written, while the
+// other waits. The written row learns the weight below it from the row behind
+// the waiting one, and the weight up to it from the waiting one itself.
 
 #ifndef TFCO_CC_CORE_QUANTILES_MERGE_H_
 #define TFCO_CC_CORE_QUANTILES_MERGE_H_

@@ -2,12 +2,12 @@
 
 #include <algorithm>
 #include <cmath>
-#include <cstring>
 #include <limits>
-#include <numeric>
 #include <type_traits>
 
+#include "cc/core/plain_zero.h"
 #include "cc/core/quantiles/counting.h"
+#include "cc/core/simd/vectorized.h"
 
 namespace tfco {
 namespace {
@@ -18,36 +18,14 @@ constexpr double kTolerancePerLevel = 1.0 / 32;
 constexpr double kChunkTimesEpsilon = 64;
 constexpr double kMinChunkSize = 1 << 10;
 constexpr double kMaxChunkSize = 1 << 30;
-constexpr size_t kMaxLevels = 53;
-static_assert(kMinChunkSize * (uint64_t{1} << (kMaxLevels - 1)) ==
+static_assert(kMinChunkSize * (uint64_t{1} << (kMaxSketchLevels - 1)) ==
               kMaxSketchValues);
-static_assert(kFirstTolerance + (kMaxLevels - 1) * kTolerancePerLevel < 2);
-
-// Sums of the same weights in another order differ by less than this factor.
-constexpr double kRoundingSlack = 1.001;
+static_assert(kFirstTolerance + (kMaxSketchLevels - 1) * kTolerancePerLevel <
+              2);
 
 template <typename Value>
 bool IsNan(Value value) {
   return value != value;
-}
-
-template <typename Value>
-Value WithPlainZero(Value value) {
-  if constexpr (std::is_integral_v<Value>) {
-    return value;
-  } else {
-    return std::abs(value) < std::numeric_limits<Value>::min() ? 0 : value;
-  }
-}
-
-template <typename Value>
-bool IsStorable(Value value) {
-  const Value plain = WithPlainZero(value);
-  return !IsNan(value) && std::memcmp(&value, &plain, sizeof value) == 0;
-}
-
-bool InRange(double number, double low, double high) {
-  return (number >= low) & (number <= high);
 }
 
 // The first row whose share of the ranks, which ends in the middle of the gap
@@ -93,42 +71,6 @@ Summary<Value, double> SummarizeChunk(Buffer<Value>& values,
         values, weights.empty() ? nullptr : weights.data(), 1, &summary);
   }
   return summary;
-}
-
-template <typename Value>
-bool ReadRows(ByteReader* reader, Summary<Value, double>* rows) {
-  uint64_t size;
-  if (!reader->Read(&size)) return false;
-  while (rows->size() < size) {
-    auto& row = rows->emplace_back();
-    if (!(reader->Read(&row.value) && reader->Read(&row.weight) &&
-          reader->Read(&row.min_rank) && reader->Read(&row.max_rank))) {
-      return false;
-    }
-  }
-  return true;
-}
-
-// Whether values ascend, ranks lie within the total and no gap is too wide.
-template <typename Value>
-bool IsSummary(const Summary<Value, double>& rows, double tolerance) {
-  const double total = rows.back().max_rank;
-  if (!InRange(total, std::numeric_limits<double>::min(),
-               kMaxSketchWeight * kRoundingSlack))
-    return false;
-  const double max_rank = total * kRoundingSlack;
-  const double max_gap = total * (tolerance + kRoundingSlack - 1);
-  for (size_t i = 0; i < rows.size(); ++i) {
-    const auto& row = rows[i];
-    if (!IsStorable(row.value) || !InRange(row.weight, 0, max_rank) ||
-        !InRange(row.min_rank, 0, max_rank) ||
-        !InRange(row.max_rank, 0, max_rank) ||
-        (i > 0 &&
-         (row.value <= rows[i - 1].value || Gap(rows[i - 1], row) > max_gap))) {
-      return false;
-    }
-  }
-  return true;
 }
 
 }  // namespace
@@ -204,12 +146,15 @@ void QuantileSketch<Value>::AppendUnweighted(Span<const Value> values) {
   chunk_.resize(old_size + values.size());
   const auto added = chunk_.begin() + old_size;
   // Noting NaN on the way keeps the usual case to one vectorized pass.
-  std::conditional_t<sizeof(Value) == 4, int32_t, int64_t> has_nan = 0;
-  for (size_t i = 0; i < values.size(); ++i) {
-    const Value value = values[i];
-    added[i] = WithPlainZero(value);
-    has_nan |= IsNan(value) ? -1 : 0;
-  }
+  const bool has_nan = Vectorized([values, added = &*added] {
+    std::conditional_t<sizeof(Value) == 4, int32_t, int64_t> found = 0;
+    for (size_t i = 0; i < values.size(); ++i) {
+      const Value value = values[i];
+      added[i] = WithPlainZero(value);
+      found |= IsNan(value) ? -1 : 0;
+    }
+    return found != 0;
+  });
   if (has_nan) {
     const auto is_nan = [](Value value) { return IsNan(value); };
     chunk_.erase(std::remove_if(added, chunk_.end(), is_nan), chunk_.end());
@@ -346,86 +291,6 @@ QuantileSketch<double> QuantileSketch<Value>::AsDoubles() const {
     wide.levels_[level] = std::move(rows);
   }
   return wide;
-}
-
-template <typename Value>
-void QuantileSketch<Value>::Write(ByteWriter* writer) const {
-  writer->Write(count_);
-  writer->Write(missing_count_);
-  writer->WriteArray(chunk_);
-  writer->WriteArray(chunk_weights_);
-  writer->Write<uint8_t>(levels_.size());
-  for (const auto& rows : levels_) {
-    writer->Write<uint64_t>(rows ? rows->size() : 0);
-    if (!rows) continue;
-    for (const auto& row : *rows) {
-      writer->Write(row.value);
-      writer->Write(row.weight);
-      writer->Write(row.min_rank);
-      writer->Write(row.max_rank);
-    }
-  }
-}
-
-template <typename Value>
-Status QuantileSketch<Value>::Read(ByteReader* reader) {
-  QuantileSketch read(epsilon_);
-  uint8_t num_levels = 0;
-  bool whole =
-      reader->Read(&read.count_) && reader->Read(&read.missing_count_) &&
-      reader->ReadArray(&read.chunk_) &&
-      reader->ReadArray(&read.chunk_weights_) && reader->Read(&num_levels);
-  while (whole && read.levels_.size() < num_levels) {
-    Rows rows;
-    whole = ReadRows(reader, &rows);
-    read.levels_.push_back(
-        rows.empty() ? nullptr : std::make_shared<const Rows>(std::move(rows)));
-  }
-  if (!whole) return Status::Invalid("the sketch is cut short");
-  read.chunk_weight_ = read.chunk_weights_.empty()
-                           ? read.chunk_.size()
-                           : std::accumulate(read.chunk_weights_.begin(),
-                                             read.chunk_weights_.end(), 0.0);
-  TFCO_RETURN_IF_ERROR(read.Validate());
-  *this = std::move(read);
-  return {};
-}
-
-// Checks what the bounds on error and size rest on.
-template <typename Value>
-Status QuantileSketch<Value>::Validate() const {
-  const auto is_weight = [](double weight) {
-    return InRange(weight, std::numeric_limits<double>::min(),
-                   kMaxSketchWeight);
-  };
-  if (chunk_.size() > chunk_size() ||
-      !(chunk_weights_.empty() || chunk_weights_.size() == chunk_.size()) ||
-      !std::all_of(chunk_.begin(), chunk_.end(), IsStorable<Value>) ||
-      !std::all_of(chunk_weights_.begin(), chunk_weights_.end(), is_weight)) {
-    return Status::Invalid("the sketch's ", chunk_.size(),
-                           " buffered values and ", chunk_weights_.size(),
-                           " weights are not valid");
-  }
-  if (levels_.size() > kMaxLevels) {
-    return Status::Invalid("the sketch has ", levels_.size(), " levels");
-  }
-  __uint128_t least_count = chunk_.size();
-  for (size_t level = 0; level < levels_.size(); ++level) {
-    if (!levels_[level]) continue;
-    least_count += __uint128_t{chunk_size()} << level;
-    if (!IsSummary(*levels_[level], thinning().ToleranceAt(level))) {
-      return Status::Invalid("level ", level,
-                             " of the sketch is not a valid summary");
-    }
-  }
-  if (count_ < least_count ||
-      __uint128_t{count_} + missing_count_ > kMaxSketchValues ||
-      total_weight() > kMaxSketchWeight * kRoundingSlack) {
-    return Status::Invalid("the sketch's totals are not valid: ", count_,
-                           " values, ", missing_count_, " missing, weight ",
-                           total_weight());
-  }
-  return {};
 }
 
 template class QuantileSketch<float>;

@@ -20,6 +20,7 @@
 namespace tfco {
 
 constexpr uint64_t kMaxSketchValues = uint64_t{1} << 62;
+constexpr size_t kMaxSketchLevels = 53;
 constexpr double kMaxSketchWeight = 1e308;
 
 // Value is float, double or int64_t. The result depends on the sequence of

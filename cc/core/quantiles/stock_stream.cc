@@ -32,17 +32,20 @@ bool IsOrdinary(Span<const StockRow> rows) {
       odd |= BitCast<uint32_t>(rank) > BitCast<uint32_t>(kSafeRank);
     }
   }
-  for (size_t i = 1; i < rows.size(); ++i)
+  for (size_t i = 1; i < rows.size(); ++i) {
     odd |= !(rows[i - 1].value <= rows[i].value);
+  }
   return !odd && (rows.empty() || !std::isnan(rows[0].value));
 }
 
 Status CheckNoOverflow(const StockSummary& summary) {
-  const auto is_finite = [](const StockRow& row) {
-    return std::isfinite(row.weight) && std::isfinite(row.min_rank) &&
-           std::isfinite(row.max_rank);
-  };
-  if (std::all_of(summary.begin(), summary.end(), is_finite)) return {};
+  int overflows = 0;
+  for (const StockRow& row : summary) {
+    for (const float rank : {row.weight, row.min_rank, row.max_rank}) {
+      overflows |= !std::isfinite(rank);
+    }
+  }
+  if (!overflows) return {};
   return Status::Invalid("the total weight overflows float32, whose limit is ",
                          kLargest);
 }
@@ -110,8 +113,9 @@ void RemoveClosestRows(size_t count, StockSummary* summary) {
     if (left != 0) by_gap.insert(entry(left));
     if (right != last) by_gap.insert(entry(right));
   }
-  for (size_t kept = 0, i = 0; kept < count; i = next[i])
+  for (size_t kept = 0, i = 0; kept < count; i = next[i]) {
     rows[kept++] = rows[i];
+  }
   rows.resize(count);
 }
 
@@ -174,8 +178,9 @@ Status StockStream::CheckInsertable(const Thinning& thinning,
   if (!has_huge_ranks_ && IsOrdinary(rows)) return {};
   for (size_t i = 0; i < rows.size(); ++i) {
     const StockRow& row = rows[i];
-    if (std::isnan(row.value))
+    if (std::isnan(row.value)) {
       return Status::Invalid("row ", i, " has the value NaN");
+    }
     if (i > 0 && row.value < rows[i - 1].value) {
       return Status::Invalid("rows must be sorted by value, but row ", i,
                              " has ", row.value, " after ", rows[i - 1].value);

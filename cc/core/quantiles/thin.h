@@ -33,6 +33,9 @@ class CountedRows {
     const Rank below = int32_t(starts_[i]), through = int32_t(starts_[i + 1]);
     return {sorted_[starts_[i]], through - below, below, through};
   }
+  Rank ValuesBetween(size_t i, size_t j) const {
+    return int32_t(starts_[j] - starts_[i + 1]);
+  }
 
  private:
   Span<const Value> sorted_;
@@ -46,18 +49,18 @@ Rank RoundedDown(double limit) {
   return nearest > limit ? std::nextafter(nearest, Rank{0}) : nearest;
 }
 
-// No gap from row i to one of the next `count` is wider than this.
+// The widest gap from row i to one of the next `count`.
 template <typename Value, typename Rank, typename Count>
-Rank GapBound(Span<SummaryRow<Value, Rank>> rows, int64_t i, Count count) {
-  Rank highest = rows[i + 1].max_rank;
+Rank WidestGap(Span<SummaryRow<Value, Rank>> rows, int64_t i, Count count) {
+  Rank highest = rows[i + 1].MaxWeightBelow();
   for (size_t j = 2; j <= count; ++j) {
-    highest = std::max(highest, rows[i + j].max_rank);
+    highest = std::max(highest, rows[i + j].MaxWeightBelow());
   }
-  return highest - rows[i].min_rank;
+  return highest - rows[i].MinWeightThrough();
 }
 template <typename Value, typename Rank>
-Rank GapBound(const CountedRows<Value, Rank>& rows, int64_t i, size_t count) {
-  return rows[i + count].max_rank - rows[i].min_rank;
+Rank WidestGap(const CountedRows<Value, Rank>& rows, int64_t i, size_t count) {
+  return rows.ValuesBetween(i, i + count);
 }
 
 // Copies the rows that Thin keeps to `kept`, which may be where they are, and
@@ -72,9 +75,9 @@ Rank GapBound(const CountedRows<Value, Rank>& rows, int64_t i, size_t count) {
 //   kept      *           *        *            *    *    (the last always is)
 //
 // A row that is kept early, because the next would open too wide a gap, leaves
-// a debt, which longer strides then repay. So whenever a row has been kept, the
-// balance is below target_rows, and if it is not negative, the next stride has
-// one of two lengths. Most strides are taken at once for that reason.
+// a debt, which longer strides then repay. So once a row is paid for, the
+// balance is below target_rows. Without a debt, the next stride then has one of
+// two lengths, here 2 or 3, and is taken at once if the longer one would fit.
 template <typename Rows, typename Row>
 size_t KeepEvenly(const Rows& rows, int64_t target_rows, double tolerance,
                   Row* kept) {
@@ -82,34 +85,36 @@ size_t KeepEvenly(const Rows& rows, int64_t target_rows, double tolerance,
   const auto max_gap = RoundedDown<decltype(kept->weight)>(
       rows[last].max_rank * std::max(1.0 / target_rows, tolerance));
   const int64_t remainder = size % target_rows;
-  return WithConstantSize<2, 3>(size / target_rows + 1, [=,
-                                                         &rows](auto longer) {
-    const int64_t long_stride = longer;
+  const auto keep = [=, &rows](auto long_stride) {
+    const int64_t short_stride = long_stride - 1;
+    // Where gaps are tight, attempts at whole strides cost more than they save.
+    int64_t attempts = 2 + target_rows / 32;
     Row* next = kept;
     *next++ = rows[0];
-    for (int64_t i = 0, balance = 0; i != last; balance -= size) {
-      if (balance >= 0) {
-        while (i < last - long_stride && GapBound(rows, i, longer) <= max_gap) {
-          i += long_stride - 1;
+    for (int64_t i = 0, balance = 0; i != last;) {
+      if (balance >= 0 && attempts-- > 0) {
+        while (i + short_stride + 1 < last &&
+               WidestGap(rows, i, long_stride) <= max_gap) {
+          i += short_stride;
+          balance -= remainder;
           // The outcomes form a pattern, so a branch beats arithmetic.
-          if (__builtin_expect((balance -= remainder) < 0, 0)) {
-            balance += target_rows;
-            ++i;
-          }
+          if (__builtin_expect(balance < 0, 0)) ++i, balance += target_rows;
           *next++ = rows[i];
         }
       }
-      const Row left = rows[i];
+      const Row left = rows[i++];
       const auto fits = [&](int64_t j) {
         return Gap(left, rows[j]) <= max_gap;
       };
-      if (fits(++i)) {
+      if (fits(i)) {
         while ((balance += target_rows) < size && i != last && fits(i + 1)) ++i;
       }
       *next++ = rows[i];
+      balance -= size;
     }
     return next - kept;
-  });
+  };
+  return WithConstantSize<2, 3>(size / target_rows + 1, keep);
 }
 
 }  // namespace internal

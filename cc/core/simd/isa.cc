@@ -38,8 +38,6 @@ constexpr Isa kIsas[] = {
 #endif
 };
 
-const Isa* active_isa = kIsas;
-
 Status ApplyIsaVariable() {
   LimitIsa(Isas().back());
   const char* const setting = std::getenv("TFCO_MAX_ISA");
@@ -61,15 +59,16 @@ const Status variable_status = ApplyIsaVariable();
 
 }  // namespace
 
-Span<const Isa> Isas() { return {kIsas, std::size(kIsas)}; }
+const Isa* internal::active_isa = kIsas;
 
-const Isa& ActiveIsa() { return *active_isa; }
+Span<const Isa> Isas() { return {kIsas, std::size(kIsas)}; }
 
 const Status& CheckIsaVariable() { return variable_status; }
 
 void LimitIsa(const Isa& limit) {
-  active_isa = &limit;
-  while (!active_isa->is_supported()) --active_isa;
+  const Isa* isa = &limit;
+  while (!isa->is_supported()) --isa;
+  internal::active_isa = isa;
 }
 
 }  // namespace tfco

@@ -20,9 +20,13 @@ struct Isa {
 // Those of this architecture, from the portable path to the widest.
 Span<const Isa> Isas();
 
+namespace internal {
+extern const Isa* active_isa;
+}  // namespace internal
+
 // The widest that this CPU offers, up to the one that the environment variable
 // TFCO_MAX_ISA named when the library was loaded.
-const Isa& ActiveIsa();
+inline const Isa& ActiveIsa() { return *internal::active_isa; }
 
 // Fails if TFCO_MAX_ISA is set and is none of the names.
 const Status& CheckIsaVariable();

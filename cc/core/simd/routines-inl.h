@@ -16,6 +16,7 @@ constexpr SortRoutines<Key, Weight> kSortRoutines = {
     FindStops<Key>, FindRises<Key>, SortLeaf<Key, Weight>,
     TrySortingByNetwork<Key, Weight>};
 
+// In the order of the base classes.
 constexpr Routines kRoutines = {
     {SearchByTree<float>},
     {SearchByTree<double>},

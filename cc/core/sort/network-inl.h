@@ -121,7 +121,12 @@ TFCO_INLINE Vector<Key> MergeLanes(Vector<Key> row) {
 }
 
 // Makes sorted runs of kColumns columns out of sorted columns. The mirror image
-// of an element is in the mirrored row and the mirrored column.
+// of an element is in the mirrored row and the mirrored column. With two
+// columns of two rows, the run is a b c d, and the mirrored stage compares a-d
+// and b-c:
+//
+//   top     a c     low   min(a, d) min(c, b)     upper  min(a, d) max(c, b)
+//   bottom  b d     high  max(a, d) max(c, b)     lower  min(c, b) max(a, d)
 template <typename Key, size_t kColumns>
 void MergeColumns(Span<Row<Key>> rows) {
   if constexpr (kColumns > 1) {
@@ -246,8 +251,11 @@ TFCO_INLINE int32_t FlipIfNegative(int32_t bits) {
   return bits ^ (bits >> 31 & 0x7FFFFFFF);
 }
 
-// Sends each key through the network with its index, packed into the mantissa
-// of a double. Gives up, changing nothing, if three keys are equal: two weights
+// Sends each key through the network with its index, packed into a double:
+//
+//   sign and exponent of 1.0 | 0000 | 32 bits of the key | 16 bits of its index
+//
+// Gives up, changing nothing, if three keys are equal: two weights
 // have the same sum in either order, but three may not.
 template <typename Weight>
 bool SortWeightedByNetwork(Span<float> keys, Weight* weights) {

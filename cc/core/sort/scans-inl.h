@@ -10,16 +10,16 @@ namespace {
 
 // kSize consecutive numbers in registers.
 template <typename T, size_t kSize>
-class Group {
+class Registers {
  public:
-  TFCO_INLINE explicit Group(const T* source) {
+  TFCO_INLINE explicit Registers(const T* source) {
     for (size_t v = 0; v < kVectors; ++v) {
       vectors_[v] = Load(source + v * kLanes<T>);
     }
   }
 
   // Reads only the first `count`.
-  TFCO_INLINE Group(const T* source, size_t count) {
+  TFCO_INLINE Registers(const T* source, size_t count) {
     for (size_t v = 0; v < kVectors; ++v) {
       const size_t start = std::min(v * kLanes<T>, count);
       vectors_[v] =
@@ -33,14 +33,14 @@ class Group {
     }
   }
 
-  TFCO_INLINE static Group Of(T number) {
-    Group group;
-    for (Vector<T>& vector : group.vectors_) vector = Broadcast(number);
-    return group;
+  TFCO_INLINE static Registers Of(T number) {
+    Registers held;
+    for (Vector<T>& vector : held.vectors_) vector = Broadcast(number);
+    return held;
   }
 
   // Bit i is set if number i is less than that of `other`.
-  TFCO_INLINE uint32_t Below(const Group& other) const {
+  TFCO_INLINE uint32_t Below(const Registers& other) const {
     uint32_t bits = 0;
     for (size_t v = 0; v < kVectors; ++v) {
       bits |= LessBits<T>(vectors_[v], other.vectors_[v]) << v * kLanes<T>;
@@ -49,7 +49,7 @@ class Group {
   }
 
  private:
-  Group() = default;
+  Registers() = default;
 
   static constexpr size_t kVectors = kSize / kLanes<T>;
   Vector<T> vectors_[kVectors];
@@ -66,9 +66,10 @@ TFCO_INLINE uint32_t* AppendOffsets(uint32_t* list, Vector<uint32_t> first,
 constexpr uint32_t kScanStep = kLanes<uint32_t>;
 
 template <typename Key>
-TFCO_INLINE Stops AppendStops(const Group<Key, kScanStep>& keys, size_t count,
-                              Vector<uint32_t> first, Key pivot, Stops stops) {
-  const auto pivots = Group<Key, kScanStep>::Of(pivot);
+TFCO_INLINE Stops AppendStops(const Registers<Key, kScanStep>& keys,
+                              size_t count, Vector<uint32_t> first, Key pivot,
+                              Stops stops) {
+  const auto pivots = Registers<Key, kScanStep>::Of(pivot);
   const uint32_t valid = (1u << count) - 1;
   return {AppendOffsets(stops.not_below, first, ~keys.Below(pivots) & valid),
           AppendOffsets(stops.not_above, first, ~pivots.Below(keys) & valid)};
@@ -76,7 +77,7 @@ TFCO_INLINE Stops AppendStops(const Group<Key, kScanStep>& keys, size_t count,
 
 template <typename Key>
 Stops FindStops(Span<const Key> keys, Key pivot, Stops stops) {
-  using Keys = Group<Key, kScanStep>;
+  using Keys = Registers<Key, kScanStep>;
   Vector<uint32_t> first = {};
   const Key* next = keys.begin();
   for (; keys.end() - next > kScanStep; next += kScanStep, first += kScanStep) {
@@ -88,7 +89,7 @@ Stops FindStops(Span<const Key> keys, Key pivot, Stops stops) {
 
 template <typename Key>
 uint32_t* FindRises(Span<const Key> keys, uint32_t* list) {
-  using Keys = Group<Key, kScanStep>;
+  using Keys = Registers<Key, kScanStep>;
   Vector<uint32_t> first = Broadcast(1u);
   const Key* next = keys.begin() + 1;
   for (; keys.end() - next > kScanStep; next += kScanStep, first += kScanStep) {
@@ -102,18 +103,22 @@ uint32_t* FindRises(Span<const Key> keys, uint32_t* list) {
 // A key's place is the number of smaller keys and of equal ones before it.
 template <typename Key, typename Weight>
 void SortLeaf(Span<Key> keys, Weight* weights) {
-  const Group<Key, kLeafSize> group(keys.data(), keys.size());
+  using Keys = Registers<Key, kLeafSize>;
+  if (keys.size() < 2) return;
+  const Keys held(keys.data(), keys.size()), next(&keys[1], keys.size() - 1);
+  const uint32_t valid = (1u << keys.size()) - 1;
+  // Where ties abound, most leaves hold a single key many times.
+  if ((next.Below(held) & valid >> 1) == 0) return;
   Key old_keys[kLeafSize];
   Weight old_weights[kLeafSize];
-  group.CopyTo(old_keys);
+  held.CopyTo(old_keys);
   if (weights) {
-    Group<Weight, kLeafSize>(weights, keys.size()).CopyTo(old_weights);
+    Registers<Weight, kLeafSize>(weights, keys.size()).CopyTo(old_weights);
   }
-  const uint32_t valid = (1u << keys.size()) - 1;
-  for (uint32_t i = 0, earlier = 0; earlier != valid; ++i) {
-    const auto key = Group<Key, kLeafSize>::Of(old_keys[i]);
-    const int place = __builtin_popcount((group.Below(key) & valid) |
-                                         (~key.Below(group) & earlier));
+  for (uint32_t i = 0, earlier = 0; i < keys.size(); ++i) {
+    const auto key = Keys::Of(old_keys[i]);
+    const int place = __builtin_popcount((held.Below(key) & valid) |
+                                         (~key.Below(held) & earlier));
     keys[place] = old_keys[i];
     if (weights) weights[place] = old_weights[i];
     earlier = 2 * earlier + 1;

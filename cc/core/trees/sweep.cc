@@ -16,7 +16,10 @@ constexpr int64_t kThresholdsPerColumn = 255;
 uint32_t FourTimes(uint8_t byte) { return byte * 0x01010101u; }
 
 // The column in which `split` sends a row right if its byte is above
-// `operand - base`.
+// `operand - base`, leaving aside the 128 that both lose.
+//
+// For x > 300, the base is 255 and the byte must be above 45. For x != 7, the
+// base is 7 and the byte must be above 0: a smaller x wraps around to 255.
 ByteColumn ColumnOf(const Node& split) {
   constexpr int32_t kLowest = std::numeric_limits<int32_t>::min();
   if (split.is_categorical()) {

@@ -22,6 +22,7 @@ StockSummary Make(const std::vector<float>& values,
   return summary;
 }
 
+// The sizes that 2.8.4's summaries are thinned to decide their bits.
 TEST_CASE("Stock block sizes") {
   REQUIRE(StockThinning(0.01f, 4).target_rows == 2);
   REQUIRE(StockThinning(0.01f, 65537).target_rows == 602);
@@ -65,8 +66,9 @@ TEST_CASE("Stock flush survives ranks that contradict each other") {
         row = {value += rng() % 3, ranks[rng() % 7], ranks[rng() % 7],
                ranks[rng() % 7]};
       }
-      if (stream.CheckInsertable(thinning, rows).ok())
+      if (stream.CheckInsertable(thinning, rows).ok()) {
         stream.Insert(thinning, rows);
+      }
     }
     const StockSummary summary = stream.FinalSummary();
     const std::vector<float> boundaries = StockBoundaries(summary, 4);

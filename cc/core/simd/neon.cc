@@ -75,7 +75,7 @@ void Order(Vector<T>& low, Vector<T>& high) {
 }
 
 Bytes ReplaceIfGreater(Bytes a, Bytes b, Bytes held, Bytes from, Bytes to) {
-  return (a > b) & (held == from) ? to : held;
+  return ((a > b) & (held == from)) ? to : held;
 }
 
 Vector<int32_t> SetBitPositions(uint32_t bits) {

@@ -7,7 +7,7 @@ import json
 import pkgutil
 from pathlib import Path
 
-from benchmarks.harness import RESULTS, Bench
+from benchmarks.harness import RESULTS, Bench, instruction_set
 
 TOPICS = [module.name for module in pkgutil.iter_modules([str(Path(__file__).parent / "topics")])]
 
@@ -18,6 +18,7 @@ def main() -> None:
     parser.add_argument("--rows", default="", help="run only the rows that contain this text")
     arguments = parser.parse_args()
     bench = Bench(arguments.rows)
+    print(f"Instruction set: {instruction_set()}")
     for topic in arguments.topics:
         print(f"\n== {topic}", flush=True)
         importlib.import_module(f"benchmarks.topics.{topic}").run(bench)

@@ -23,6 +23,7 @@ def main() -> None:
     axes.set_xlim(1, 4 * max(row.ratio for row in rows))
     axes.xaxis.set_major_formatter("{x:g}x")
     axes.set_xlabel("Times as fast as the peer, one thread on each side")
+    figure.suptitle("Chosen rows of the benchmarks. docs/performance.md lists the slower ones too.")
     axes.invert_yaxis()
     axes.spines[["top", "right"]].set_visible(False)
     figure.savefig(CHART, metadata={"Date": None})

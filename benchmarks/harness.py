@@ -37,6 +37,18 @@ class Comparison:
         return self.peer_seconds / self.our_seconds
 
 
+def instruction_set() -> str:
+    from tf_custom_ops import _library
+
+    names, active = _library.ops.tfco_instruction_sets()
+    return names[active].numpy().decode()
+
+
+def by_width(goal: float, *, avx512: float) -> float:
+    """Chooses the goal for the instruction set in use."""
+    return avx512 if instruction_set() == "avx512" else goal
+
+
 class Worker:
     def __init__(self, *, stock: bool, threads: int) -> None:
         python = os.environ["TFCO_STOCK_PYTHON"] if stock else sys.executable

@@ -7,9 +7,7 @@ import numpy as np
 import tensorflow as tf
 
 from benchmarks import inputs, tiny
-from benchmarks.harness import Bench
-
-GOALS = {16: 25, 256: 15, 4096: 12}
+from benchmarks.harness import Bench, by_width
 
 
 def _boundaries(values: np.ndarray, count: int) -> np.ndarray:
@@ -43,10 +41,11 @@ def searchsorted(dtype: str, *, ours: bool) -> Callable[[], object]:
 
 def run(bench: Bench) -> None:
     inputs.export_flights()
-    for count, goal in GOALS.items():
+    goals = {16: 25, 256: by_width(15, avx512=45), 4096: by_width(12, avx512=25)}
+    for count, goal in goals.items():
         bench.compare(f"Bucketize, {count:,} boundaries", partial(stock_op, count), goal=goal)
     bench.compare("Bucketize, 256 boundaries", partial(stock_op, 256), threads=2, goal=12)
-    for count in GOALS:
+    for count in goals:
         work = f"Bucketize, {count:,} boundaries, beside the floor"
         bench.compare(work, partial(stock_op, count), plain_copy, peer="a plain copy")
 
@@ -61,9 +60,8 @@ def run(bench: Bench) -> None:
     tiny.compare_dispatch(bench)
     for dtype in ("float32", "float64", "int64"):
         ours, peer = (partial(searchsorted, dtype, ours=side) for side in (True, False))
-        bench.compare(
-            f"tfco.bucketize, {dtype}, 256 boundaries", ours, peer, peer="tf.searchsorted"
-        )
+        work = f"tfco.bucketize, {dtype}, 256 boundaries"
+        bench.compare(work, ours, peer, peer="tf.searchsorted", goal=4)
 
     for scale in (1, 10):
         job = partial(stock_op, 256, rows=scale * inputs.ROWS)

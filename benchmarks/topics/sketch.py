@@ -12,7 +12,7 @@ import tensorflow as tf
 
 import tf_custom_ops as tfco
 from benchmarks import inputs
-from benchmarks.harness import Bench
+from benchmarks.harness import Bench, by_width
 
 SIZE = 2**22
 DECILES = np.arange(1, 10) / 10
@@ -105,7 +105,7 @@ def a_billion_values() -> Callable[[], str]:
 
 def run(bench: Bench) -> None:
     ours, kll = partial(timed, by_quantiles), partial(timed, by_kll)
-    bench.compare("tfco.quantiles, 2^22 float32", ours, kll, peer="KLL", goal=3)
+    bench.compare("tfco.quantiles, 2^22 float32", ours, kll, peer="KLL", goal=by_width(3, avx512=5))
     bench.compare(
         "tfco.quantiles, 2^22 float32", ours, partial(timed, by_numpy), peer="np.quantile"
     )

@@ -7,7 +7,7 @@ import numpy as np
 import tensorflow as tf
 
 from benchmarks import inputs, tiny
-from benchmarks.harness import Bench
+from benchmarks.harness import Bench, by_width
 
 WEIGHTINGS = {"one weight": False, "a weight per row": True}
 
@@ -39,7 +39,8 @@ def add_and_flush() -> Callable[[], object]:
 
 def run(bench: Bench) -> None:
     inputs.export_flights()
-    for (name, per_row), goal in zip(WEIGHTINGS.items(), (4, 3), strict=True):
+    goals = by_width(4, avx512=9), by_width(3, avx512=6)
+    for (name, per_row), goal in zip(WEIGHTINGS.items(), goals, strict=True):
         bench.compare(f"MakeQuantileSummaries, {name}", partial(make, per_row), goal=goal)
         bench.compare(f"MakeQuantileSummaries, {name}", partial(make, per_row), threads=2, goal=3.5)
     for name, per_row in WEIGHTINGS.items():

@@ -348,7 +348,7 @@ def test_a_layer_may_store_its_sketch_itself(tmp_path):
 
 def test_a_snapshot_refuses_a_sketch(tmp_path):
     sketch = tfco.QuantileSketch()
-    with pytest.raises(tf.errors.OpError):
+    with pytest.raises(tf.errors.FailedPreconditionError, match="QuantileSketch"):
         list(tf.data.Dataset.range(3).map(sketch.update).snapshot(str(tmp_path)))
     assert sketch.total_weight() == 0
     list(tf.data.Dataset.range(3).snapshot(str(tmp_path)).map(sketch.update))

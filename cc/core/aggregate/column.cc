@@ -5,6 +5,7 @@
 #include <type_traits>
 
 #include "cc/core/bytes.h"
+#include "cc/core/plain_zero.h"
 
 namespace tfco {
 namespace {
@@ -48,8 +49,7 @@ int64_t FlipNegative(int64_t bits) {
 template <typename From>
 int64_t ToWord(From value) {
   if constexpr (std::is_floating_point_v<From>) {
-    const bool is_zero = std::abs(value) < std::numeric_limits<From>::min();
-    return is_zero ? 0 : FlipNegative(BitCast<int64_t, double>(value));
+    return FlipNegative(BitCast<int64_t, double>(WithPlainZero(value)));
   } else if constexpr (std::is_same_v<From, uint64_t>) {
     return value ^ uint64_t{1} << 63;
   } else {

@@ -5,6 +5,7 @@
 #include <limits>
 #include <vector>
 
+#include "cc/core/plain_zero.h"
 #include "cc/core/sort/sort.h"
 
 namespace tfco {
@@ -112,9 +113,7 @@ class GroupQuantiles : public CellSketches<Value> {
           std::max(std::ceil(fractions_[i] * values.size()), 1.0) - 1;
       out[i] = sorted ? values[rank]
                       : SelectBySample<Value>(values, rank, scratch.data());
-      if constexpr (!std::is_integral_v<Value>) {
-        if (std::abs(out[i]) < std::numeric_limits<Value>::min()) out[i] = 0;
-      }
+      out[i] = WithPlainZero(out[i]);
     }
   }
 

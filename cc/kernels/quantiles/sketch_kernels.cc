@@ -17,6 +17,13 @@ struct SketchResource : tf::ResourceBase {
       : shared_name(std::move(shared_name)), sketches(options) {}
   std::string DebugString() const override { return "QuantileSketch"; }
 
+  // With Unimplemented, TensorFlow would store a handle that leads nowhere.
+  absl::Status AsGraphDef(tf::GraphDefBuilder*, tf::Node**) const override {
+    return absl::FailedPreconditionError(
+        "a dataset that uses a QuantileSketch cannot be serialized, as "
+        "snapshot and the tf.data service do. Use the sketch after that step");
+  }
+
   const std::string shared_name;  // Empty if it never had one.
   std::mutex mutex;
   ColumnSketches sketches;
@@ -63,7 +70,12 @@ class CreateKernel : public Kernel {
     TF_RETURN_IF_ERROR(FromCore(options.Check()));
     if (!shared_name_.empty()) return Share(context, options, shared_name_);
     if (IsRootOfSavedGraph(context)) return Share(context, options, name());
-    return WriteHandle(context, new SketchResource(options, ""));
+    auto* const resource = new SketchResource(options, "");
+    const tf::ResourceHandle handle = OwningHandle(context, resource);
+    // Serializing a dataset reaches AsGraphDef only through the manager.
+    TF_RETURN_IF_ERROR(context->resource_manager()->CreateUnowned(
+        handle.container(), handle.name(), resource));
+    return WriteScalar(context, 0, handle);
   }
 
   // A SavedModel of format 1 has a SketchCreate where later ones have a
@@ -86,15 +98,14 @@ class CreateKernel : public Kernel {
           *created = new SketchResource(options, name);
           return absl::OkStatus();
         }));
-    return WriteHandle(context, resource);
+    return WriteScalar(context, 0, OwningHandle(context, resource));
   }
 
   // Takes over the caller's reference.
-  static absl::Status WriteHandle(tf::OpKernelContext* context,
-                                  SketchResource* resource) {
-    return WriteScalar(context, 0,
-                       tf::ResourceHandle::MakeRefCountingHandle(
-                           resource, context->device()->name()));
+  static tf::ResourceHandle OwningHandle(tf::OpKernelContext* context,
+                                         SketchResource* resource) {
+    return tf::ResourceHandle::MakeRefCountingHandle(resource,
+                                                     context->device()->name());
   }
 
   ValueType type_{};

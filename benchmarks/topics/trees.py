@@ -12,7 +12,7 @@ import numpy as np
 import tensorflow as tf
 
 from benchmarks import flight_model, tiny, tree_peers
-from benchmarks.harness import Bench
+from benchmarks.harness import Bench, by_width
 from tests.reference import ensembles
 
 ROWS = 32_768
@@ -127,9 +127,8 @@ def _beside_other_libraries(bench: Bench) -> None:
 
 def _predict_beside_stock(bench: Bench, extras: dict[str, Path]) -> None:
     trained, depth_6 = partial(exported, flight_model.FOLDER), partial(generated, depth=6)
-    has_avx512 = "avx512bw" in Path("/proc/cpuinfo").read_text()
     with_goals: list[tuple[str, Source, float]] = [
-        (TRAINED, trained, 100 if has_avx512 else 15),
+        (TRAINED, trained, by_width(15, avx512=100)),
         ("depth 6", depth_6, 15),
         ("depth 7", partial(generated, depth=7), 15),
     ]

@@ -318,6 +318,11 @@ def test_bad_tables_are_named(tables, error, words):
         tfco.aggregate(iter(tables), "k", total=Sum("x"))
 
 
+def test_countless_empty_rows_are_refused_at_once():
+    with pytest.raises(tf.errors.InvalidArgumentError, match=f"'x' has {2**50} empty rows"):
+        tfco.aggregate({"x": np.empty((2**50, 0))}, [], total=Sum("x"))
+
+
 def test_a_bad_weight_is_named_by_its_row_in_the_table():
     weights = np.where(np.arange(300_000) == 299_999, -1.0, 1.0)
     dataset = tf.data.Dataset.from_tensor_slices({"w": weights.reshape(3, -1)})

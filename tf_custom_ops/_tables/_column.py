@@ -108,7 +108,7 @@ class Column:
     @property
     def width(self) -> int:
         """The numbers in a row, counting a ragged one as 1."""
-        return math.prod(size or 1 for size in self._source.shape[1:])
+        return math.prod(size for size in self._source.shape[1:] if size is not None)
 
     def num_rows(self, *, as_keys: bool) -> int | None:
         """The length, or None if the column can only be read whole."""

@@ -340,6 +340,6 @@ def _plan_slices(
         return num_rows, [None]
     width = sum(columns[name].width for name in numbers) + len(keys)
     step = min(max(_VALUES_IN_A_SLICE // max(width, 1), _FEWEST_ROWS), _MOST_ROWS)
-    if num_rows <= step:
+    if num_rows <= step or width == 0:
         return num_rows, [None]
     return num_rows, [slice(start, start + step) for start in range(0, num_rows, step)]

@@ -9,6 +9,10 @@
 namespace tfco {
 namespace {
 
+// Rows without elements take time but no memory, so a batch can claim any
+// number of them.
+constexpr size_t kMaxEmptyRows = size_t{1} << 31;
+
 Status CheckShape(const AggregatePlan& plan, const Batch& batch, size_t index) {
   const std::string& name = plan.columns[index].name;
   const BatchColumn& column = batch[index];
@@ -16,6 +20,10 @@ Status CheckShape(const AggregatePlan& plan, const Batch& batch, size_t index) {
     return Status::Invalid("columns must have equal lengths, but '",
                            plan.columns[0].name, "' has ", batch[0].rows(),
                            " rows and '", name, "' has ", column.rows());
+  }
+  if (plan.columns[index].width == 0 && column.rows() > kMaxEmptyRows) {
+    return Status::Invalid("'", name, "' has ", column.rows(),
+                           " empty rows, but the limit is ", kMaxEmptyRows);
   }
   const Span<const int64_t> splits = column.splits;
   if (splits.empty()) return {};

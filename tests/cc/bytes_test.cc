@@ -21,7 +21,7 @@ TEST_CASE("Byte reader refuses every truncation") {
     REQUIRE(!ByteReader({bytes.data(), size}).ReadArray(&read));
   }
   REQUIRE(ByteReader(bytes).ReadArray(&read));
-REQUIRE(read == written);
+  REQUIRE(read == written);
 }
 
 }  // namespace

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "cc/core/bytes.h"
+#include "cc/core/simd/isa.h"
 #include "cc/core/training/partial_logits.h"
 #include "cc/core/training/update.h"
 #include "cc/core/trees/debug_output.h"

@@ -80,6 +80,7 @@ def environment(tmp_path, index, system):
         "PIP_NO_CACHE_DIR": "1",
         "UV_CONFIG_FILE": str(tmp_path / "uv.toml"),
         "UV_CACHE_DIR": str(tmp_path / "cache"),
+        "UV_NO_WRAP": "1",
         "PYTHONUSERBASE": str(tmp_path / "user"),
     }
     return environment

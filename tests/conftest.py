@@ -1,6 +1,14 @@
+import gc
 from importlib import metadata
 
 import pytest
+
+# Importing TensorFlow makes a million objects, which each full collection would visit.
+gc.set_threshold(10_000)
+
+
+def pytest_collection_finish():
+    gc.freeze()
 
 
 @pytest.fixture(scope="session")

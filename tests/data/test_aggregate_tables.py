@@ -1,10 +1,8 @@
 """tfco.aggregate: tables in, whole columns out."""
 
-import _thread
 import datetime
 import io
 import pickle
-import threading
 
 import narwhals.stable.v2 as nw
 import numpy as np
@@ -13,7 +11,7 @@ import polars as pl
 import pyarrow as pa
 import pytest
 import tensorflow as tf
-from support import FIXTURES
+from support import FIXTURES, stopped_by_ctrl_c
 from support.groups import state_of_chunks
 
 import tf_custom_ops as tfco
@@ -340,8 +338,7 @@ def test_endless_datasets_and_graphs_are_refused():
 
 def test_ctrl_c_stops_a_pass():
     rows = ROWS.batch(3).cache().repeat(2**50)
-    with pytest.raises(KeyboardInterrupt):
-        threading.Timer(0.3, _thread.interrupt_main).start()
+    with stopped_by_ctrl_c():
         tfco.aggregate(rows, "k", n=Count())
 
 

@@ -16,7 +16,9 @@ service = tf.data.experimental.service
 def dispatcher():
     """The address of a dispatcher with two workers."""
     server = service.DispatchServer()
-    config = service.WorkerConfig(server.target.split("://")[1], worker_address="localhost:%port%")
+    config = service.WorkerConfig(
+        server.target.split("://")[1], worker_address="localhost:%port%", heartbeat_interval_ms=100
+    )
     workers = [service.WorkerServer(config) for _ in range(2)]
     yield server.target
     for worker in workers:

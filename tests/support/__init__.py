@@ -2,21 +2,30 @@
 
 import contextlib
 import os
+import signal
 import subprocess
 import sys
 import textwrap
 from pathlib import Path
 
 import numpy as np
+import pytest
 import tensorflow as tf
 
 ROOT = Path(__file__).resolve().parents[2]
 FIXTURES = ROOT / "tests" / "fixtures"
 
+# Halves the time to import TensorFlow, which loads these libraries only because they are installed.
+QUICK_START = (
+    "import gc, sys; gc.set_threshold(10_000); "
+    "sys.modules.update(scipy=None, sklearn=None, matplotlib=None)"
+)
+
 
 def run_python(code, *arguments, timeout=300, **options):
     """Runs `code` in a fresh interpreter, which must succeed, and returns what it printed."""
-    command = [sys.executable, "-c", textwrap.dedent(code), *map(str, arguments)]
+    command = [sys.executable, "-c", f"{QUICK_START}\n{textwrap.dedent(code)}"]
+    command += map(str, arguments)
     result = subprocess.run(command, capture_output=True, text=True, timeout=timeout, **options)
     assert result.returncode == 0, result.stdout + result.stderr
     return result.stdout
@@ -42,6 +51,19 @@ def run_capped(code, *arguments, megabytes=1024, seconds=20):
     }
     code = textwrap.dedent(prelude) + "\n" + textwrap.dedent(code)
     return run_python(code, *arguments, env=os.environ | settings)
+
+
+@contextlib.contextmanager
+def stopped_by_ctrl_c():
+    """Presses Ctrl-C again and again, since Python drops one that lands in a `__del__`."""
+    previous = signal.signal(signal.SIGALRM, signal.default_int_handler)
+    with pytest.raises(KeyboardInterrupt):
+        try:
+            signal.setitimer(signal.ITIMER_REAL, 0.3, 2)
+            yield
+        finally:
+            signal.setitimer(signal.ITIMER_REAL, 0)
+            signal.signal(signal.SIGALRM, previous)
 
 
 def rank_error(values, fractions, quantiles, weights=None):

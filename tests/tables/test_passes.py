@@ -2,12 +2,12 @@
 
 import gc
 import itertools
-import signal
 import weakref
 
 import numpy as np
 import pytest
 import tensorflow as tf
+from support import stopped_by_ctrl_c
 
 import tf_custom_ops as tfco
 from tf_custom_ops import _sketch, _tables
@@ -31,16 +31,8 @@ def test_endless_data_is_refused(run, tmp_path):
 
 @pytest.mark.parametrize("run", PASSES)
 def test_ctrl_c_ends_a_pass_that_would_take_years(run):
-    def interrupt(*_):
-        raise KeyboardInterrupt
-
-    previous = signal.signal(signal.SIGALRM, interrupt)
-    try:
-        with pytest.raises(KeyboardInterrupt):
-            signal.setitimer(signal.ITIMER_REAL, 0.3)
-            run(tf.data.Dataset.range(2**60).batch(32))
-    finally:
-        signal.signal(signal.SIGALRM, previous)
+    with stopped_by_ctrl_c():
+        run(tf.data.Dataset.range(2**60).batch(32))
 
 
 @pytest.mark.parametrize("run", PASSES)

@@ -158,7 +158,7 @@ def test_calling_before_adapt_warns():
             lambda layer: layer(tf.ragged.constant([[1.0], [2]])),
             "so inputs must be dense",
         ),
-        (lambda layer: Layer(300, dtype="int8"), "int8 cannot hold the bins of num_bins=300"),
+        (lambda layer: Layer(300, dtype="uint8"), "uint8 cannot hold the bins of num_bins=300"),
         (lambda layer: Layer(0), "num_bins must be between"),
         (lambda layer: Layer(2, output_mode="tf_idf"), "output_mode must be .* got 'tf_idf'"),
     ],

@@ -55,6 +55,17 @@ struct Selection {
   const size_t* list;
 };
 
+// Call on reading `element` of a run, to have the next chunk in the cache. The
+// processor does not fetch that far, as other work comes between two chunks.
+template <typename Element>
+void PrefetchNextChunk(const Element* element) {
+  // As an integer, since the address may lie past the end.
+  const uintptr_t later =
+      reinterpret_cast<uintptr_t>(element) + kChunkRows * sizeof(Element);
+  __builtin_prefetch(reinterpret_cast<const void*>(later), /*write=*/0,
+                     /*locality=*/2);
+}
+
 // Sets out[i] to `convert(elements[selection[i]])`.
 template <typename Element, typename T, typename Convert>
 void Gather(const Element* elements, Selection selection, T* out,
@@ -74,6 +85,7 @@ void ViewStringsOf(const void* strings, Selection selection,
                    std::string_view* out) {
   Gather(static_cast<const String*>(strings), selection, out,
          [](const String& text) -> std::string_view {
+           PrefetchNextChunk(&text);
            return {text.data(), text.size()};
          });
 }

@@ -15,8 +15,9 @@ namespace {
 constexpr size_t kShortString = 7;
 
 // A second probe is a mispredicted branch, so small tables are kept sparse.
-constexpr size_t kMaxSparseRoom = 2048;
-constexpr size_t kSparseSlots = 8;  // For each key that there is room for.
+constexpr size_t kMaxSparseRoom = 4096;
+constexpr size_t kSparseSlots = 32;  // For each key that there is room for.
+constexpr size_t kMaxSparseSlots = 1 << 15;
 
 template <typename Word>
 uint64_t Load(const char* bytes) {
@@ -93,7 +94,9 @@ inline size_t HashSlots::Home(int64_t word) const {
 void HashSlots::Rebuild(Span<const int64_t> words) {
   room_ = 16;
   while (room_ < words.size() * 3 / 2) room_ *= 2;
-  const size_t count = room_ * (room_ <= kMaxSparseRoom ? kSparseSlots : 2);
+  is_sparse_ = room_ <= kMaxSparseRoom;
+  const size_t count =
+      is_sparse_ ? std::min(room_ * kSparseSlots, kMaxSparseSlots) : room_ * 2;
   slots_ = LargeVector<Slot>();  // Frees the old slots first.
   slots_.resize(count);
   shift_ = 64 - __builtin_ctzll(count);
@@ -127,10 +130,9 @@ inline KeyId HashSlots::Find(int64_t word, const Accept& accept) const {
 }
 
 void HashSlots::FindEach(const int64_t* words, Span<KeyId> ids) const {
-  if (slots_.size() > kMaxSparseRoom * kSparseSlots) {
-    return FindEachInRounds(words, ids);
-  }
+  if (!is_sparse_) return FindEachInRounds(words, ids);
   for (size_t i = 0; i < ids.size(); ++i) {
+    PrefetchNextChunk(words + i);
     ids[i] = Find(words[i], [](KeyId) { return true; });
   }
 }

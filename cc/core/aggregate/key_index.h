@@ -63,6 +63,7 @@ class HashSlots {
   LargeVector<Slot> slots_;
   size_t shift_ = 0;
   size_t room_ = 0;
+  bool is_sparse_ = true;
   uint64_t salt_ = 0;
 };
 

@@ -11,7 +11,12 @@ CHART = "docs/speed.svg"
 
 def main() -> None:
     everything = [Comparison(**row) for row in json.loads(RESULTS.read_text())]
-    rows = [row for row in everything if row.threads == 1 and (row.goal or 0) > 1]
+    fastest_peers: dict[str, Comparison] = {}
+    for row in everything:
+        if row.threads == 1 and (row.goal or 0) > 1:
+            rivals = row, fastest_peers.get(row.work, row)
+            fastest_peers[row.work] = min(rivals, key=lambda rival: rival.ratio)
+    rows = list(fastest_peers.values())
 
     plt.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "", "font.size": 10})
     figure, axes = plt.subplots(figsize=(9, 0.9 + 0.32 * len(rows)), layout="constrained")
@@ -22,7 +27,7 @@ def main() -> None:
     axes.set_xscale("log")
     axes.set_xlim(1, 4 * max(row.ratio for row in rows))
     axes.xaxis.set_major_formatter("{x:g}x")
-    axes.set_xlabel("Times as fast as the peer, one thread on each side")
+    axes.set_xlabel("Times as fast as the peer named, one thread on each side")
     figure.suptitle("Chosen rows of the benchmarks. docs/performance.md lists the slower ones too.")
     axes.invert_yaxis()
     axes.spines[["top", "right"]].set_visible(False)

@@ -12,9 +12,16 @@ import pytest
 import tensorflow as tf
 from estimator_cases import Script
 
-import tf_custom_ops as tfco
-
 SCRATCH = Path(sys.argv[1])
+
+# Only the estimator needs TensorFlow's copy of Keras 2. None in sys.modules makes an import fail.
+keras_2 = {path: x for path, x in sys.modules.items() if path.startswith("tensorflow.python.keras")}
+assert keras_2
+sys.modules.update(dict.fromkeys(keras_2))
+import tf_custom_ops as tfco  # noqa: E402
+
+assert tf.raw_ops.BoostedTreesBucketize(float_values=[[2.0]], bucket_boundaries=[[1, 3]]) == [1]
+sys.modules.update(keras_2)
 
 
 def fit_keras():

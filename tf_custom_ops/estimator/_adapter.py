@@ -13,7 +13,8 @@ from typing import Any, NoReturn
 
 import tensorflow as tf
 
-from tf_custom_ops import _tf_private, _tree_messages
+from tf_custom_ops import _tree_messages
+from tf_custom_ops.estimator import _tf_private
 
 _VERSION = "2.8.0"
 _USERS_OF_KERAS = (

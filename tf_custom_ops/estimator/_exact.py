@@ -10,7 +10,8 @@ from typing import Any
 import tensorflow as tf
 from tensorflow_estimator.python.estimator.canned import boosted_trees
 
-from tf_custom_ops import _library, _tf_private
+from tf_custom_ops import _library
+from tf_custom_ops.estimator import _tf_private
 
 _build_graph = boosted_trees._bt_model_fn
 _STAND_INS = {

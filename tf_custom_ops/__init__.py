@@ -7,7 +7,7 @@ import importlib
 import typing
 
 from tf_custom_ops import _gradients as _gradients
-from tf_custom_ops import data, layers, raw_ops, saved_model
+from tf_custom_ops import data, layers, raw_ops, saved_model, trees
 from tf_custom_ops._bucketize import bucketize
 from tf_custom_ops._groups import aggregate
 from tf_custom_ops._library import library_path
@@ -26,6 +26,7 @@ __all__ = [
     "quantiles",
     "raw_ops",
     "saved_model",
+    "trees",
 ]
 
 # `estimator` needs an extra, so it is imported on first use and left out of `__all__`.

@@ -1,4 +1,4 @@
-"""Checks and converts SavedModels of TensorFlow 2.8 and older."""
+"""Checks, inspects and converts SavedModels of TensorFlow 2.8 and older."""
 
 import argparse
 import dataclasses
@@ -12,6 +12,7 @@ import tensorflow as tf
 
 from tf_custom_ops import saved_model
 from tf_custom_ops.saved_model._check import check
+from tf_custom_ops.trees._inspect import inspect
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -20,7 +21,7 @@ def _parser() -> argparse.ArgumentParser:
     options.add_argument(
         "--tags",
         type=lambda text: text.split(","),
-        help="take only the graph with these tags, such as serve or serve,gpu (default: all)",
+        help="take only the graph with these tags, such as serve or serve,gpu",
     )
     options.add_argument("--json", action="store_true", help="print the report as a JSON object")
     commands = parser.add_subparsers(dest="command", required=True)
@@ -33,6 +34,14 @@ def _parser() -> argparse.ArgumentParser:
     )
     command.add_argument("model", metavar="MODEL_DIR", help="a path or a URL")
     command = commands.add_parser(
+        "inspect",
+        parents=[options],
+        help="print a tree model's inputs, size and importances",
+        epilog="Exit status: 0 if the trees were read, 2 if not.",
+    )
+    command.add_argument("model", metavar="MODEL_DIR", help="a path or a URL")
+    command.add_argument("--tree", type=int, metavar="N", help="also print tree N, counted from 0")
+    command = commands.add_parser(
         "convert",
         parents=[options],
         help="write a copy of a model that needs no plugin",
@@ -40,20 +49,35 @@ def _parser() -> argparse.ArgumentParser:
     )
     command.add_argument("src", metavar="SRC", help="the model's path or URL; it is only read")
     command.add_argument("dst", metavar="DST", help="a folder that does not exist yet")
+    command.add_argument(
+        "--inputs",
+        metavar="ROWS.npz",
+        help="also compare the result with the source on these rows, an array for each input",
+    )
     return parser
+
+
+def _report(arguments: argparse.Namespace) -> tuple[str, dict[str, object]]:
+    """Does the command. Returns its report as text and as the fields of a JSON object."""
+    if arguments.command == "check":
+        report = check(arguments.model, arguments.tags)
+        return str(report), dataclasses.asdict(report)
+    if arguments.command == "inspect":
+        inspection = inspect(arguments.model, arguments.tags, arguments.tree)
+        return str(inspection), {"ok": True, **dataclasses.asdict(inspection)}
+    conversion = saved_model.convert(
+        arguments.src, arguments.dst, arguments.tags, inputs=arguments.inputs
+    )
+    fields = {"ok": True, "dst": arguments.dst, **dataclasses.asdict(conversion)}
+    return f"Wrote {arguments.dst}.\n{conversion}", fields
 
 
 def _run(command_line: Sequence[str]) -> int:
     arguments = _parser().parse_args(command_line)
     try:
-        if arguments.command == "check":
-            report = check(arguments.model, arguments.tags)
-            status, text, fields = 0 if report.ok else 1, str(report), dataclasses.asdict(report)
-        else:
-            conversion = saved_model.convert(arguments.src, arguments.dst, arguments.tags)
-            status, text = 0, f"Wrote {arguments.dst}.\n{conversion}"
-            fields = {"ok": True, "dst": arguments.dst, **dataclasses.asdict(conversion)}
-    except (OSError, ValueError) as error:
+        text, fields = _report(arguments)
+        status = 0 if fields["ok"] else 1
+    except (OSError, TypeError, ValueError) as error:
         print(f"error: {error}", file=sys.stderr)
         status, text, fields = 2, "", {"ok": False, "error": str(error)}
     if arguments.json:
@@ -67,6 +91,7 @@ if __name__ == "__main__":
     # The report says all that the warnings would.
     warnings.simplefilter("ignore")
     tf.get_logger().setLevel("ERROR")
+    sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")  # type: ignore[union-attr]
     # Unwinds, so that a half-written model is removed.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     sys.exit(_run(sys.argv[1:]))

@@ -20,11 +20,12 @@ def run(capsys):
     return lambda *words: (_run(list(map(str, words))), *capsys.readouterr())
 
 
-def test_commands_of_the_manual_in_their_order(run, tmp_path, monkeypatch):
+@pytest.mark.parametrize("name", ["old-models.md", "reference/old-models.md"])
+def test_commands_of_the_manual_in_their_order(name, run, tmp_path, monkeypatch):
     shutil.copytree(old.BINARY, tmp_path / "old_model")
     shutil.copytree(old.ALL_MODES, tmp_path / "all_modes")
     monkeypatch.chdir(tmp_path)
-    page = (ROOT / "docs" / "old-models.md").read_text("utf-8")
+    page = (ROOT / "docs" / name).read_text("utf-8")
     samples = re.findall(r"^\$ python -m tf_custom_ops (.*?)\n(.*?)^```", page, re.M | re.S)
     assert samples
     for command, shown in samples:
@@ -33,6 +34,24 @@ def test_commands_of_the_manual_in_their_order(run, tmp_path, monkeypatch):
         assert status == 0 and re.match(
             ".*".join(map(re.escape, shown.split("..."))), printed, re.S
         )
+
+
+def test_models_of_contrib_are_called_unsupported(run, tmp_path):
+    ops = ["DecisionTreeEnsembleResourceHandleOp", "GradientTreesPrediction", "Quantiles"]
+
+    def edit(model):
+        for op in ops:
+            model.meta_graphs[0].graph_def.node.add(name=op, op=op)
+
+    source = old.edited(tmp_path / "source", edit)
+    verdict = "models of tf.contrib.boosted_trees are not supported"
+    status, report, _ = run("check", source)
+    assert status == 1 and verdict in report and "\n  ".join(ops) in report
+    for command in (["inspect", source], ["convert", source, tmp_path / "result"]):
+        status, _, error = run(*command)
+        assert status == 2 and verdict in error
+    with pytest.raises(ValueError, match=verdict):
+        tfco.saved_model.load(source)
 
 
 def test_check_says_how_to_select_a_graph(run):

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import tensorflow as tf
+from reference import ensembles
 from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
 from support import FIXTURES
@@ -16,6 +17,7 @@ from support import FIXTURES
 _FOLDERS = [FIXTURES / "models", *filter(None, [os.environ.get("TFCO_MODELS")])]
 MODELS = {file.parent.name: file.parent for f in _FOLDERS for file in Path(f).glob("*/inputs.npz")}
 NAMES = sorted(MODELS)
+TREE_NAMES = [name for name in NAMES if not name.startswith("taxi")]
 BINARY = MODELS["binary"] / "model"
 ALL_MODES = FIXTURES / "all_modes"
 
@@ -53,7 +55,7 @@ def assert_outputs(name, outputs):
     """What comes straight from the trees has 2.8.4's bits; a sigmoid or a matmul may not."""
     for key, expected in arrays(name, "outputs").items():
         actual, label = outputs[key], f"{name}: {key}"
-        from_trees = key in ("logits", "predictions") and not name.startswith("taxi")
+        from_trees = key in ("logits", "predictions") and name in TREE_NAMES
         if expected.dtype.kind == "f" and not from_trees:
             np.testing.assert_allclose(actual, expected, rtol=1e-5, atol=1e-5, err_msg=label)
         else:
@@ -102,6 +104,25 @@ def save_graph(folder, build, tags=("serve",)):
         builder = v1.saved_model.Builder(str(folder))
         assets = v1.get_collection(v1.GraphKeys.ASSET_FILEPATHS)
         builder.add_meta_graph_and_variables(session, tags, {"predict": signature}, assets)
+        builder.save()
+    return folder
+
+
+def save_trees(folder, serialized, build, logits=1):
+    """Saves a model of these trees. `build()` returns its inputs, and the integers for Predict."""
+    v1 = tf.compat.v1
+    with tf.Graph().as_default(), v1.Session() as session:
+        inputs, buckets = build()
+        handle = tf.raw_ops.BoostedTreesEnsembleResourceHandleOp(shared_name="trees")
+        create = tf.raw_ops.BoostedTreesCreateEnsemble(
+            tree_ensemble_handle=handle, stamp_token=0, tree_ensemble_serialized=serialized
+        )
+        outputs = {"logits": ensembles.predict(tf.raw_ops, handle, buckets, logits)}
+        signatures = {"predict": v1.saved_model.predict_signature_def(inputs, outputs)}
+        builder = v1.saved_model.Builder(str(folder))
+        builder.add_meta_graph_and_variables(
+            session, ["serve"], signatures, main_op=tf.group(create, v1.tables_initializer())
+        )
         builder.save()
     return folder
 

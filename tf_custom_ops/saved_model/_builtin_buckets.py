@@ -2,7 +2,10 @@
 
 from collections.abc import Callable
 
+import numpy as np
 import tensorflow as tf
+
+from tf_custom_ops import _tf_private, raw_ops
 
 
 def bucketize(values: tf.Tensor, boundaries: tf.Tensor) -> tf.Tensor:
@@ -23,6 +26,23 @@ def count_passed(values: tf.Tensor, boundaries: tf.Tensor) -> tf.Tensor:
     is_nan = tf.not_equal(flat, flat)
     passed = _bisect(flat, tf.cast(boundaries, dtype), lambda x: (x <= flat) | is_nan)
     return tf.reshape(tf.minimum(passed, tf.size(boundaries)), tf.shape(values))
+
+
+def largest_up_to(buckets: np.ndarray, boundaries: np.ndarray) -> np.ndarray:
+    """Returns for each of `buckets` the largest float that falls in it or in a lower one.
+
+    Even among unsorted or NaN boundaries, a bisection never gives a larger float a lower bucket,
+    and its answer changes only just above a boundary. With boundaries 3 1 2, floats up to 1 fall in
+    bucket 0 and all others in bucket 2, so buckets 0 1 2 give 1 1 inf.
+    """
+    candidates = np.sort(
+        np.append(boundaries[~np.isnan(boundaries)], np.array([-np.inf, np.inf], np.float32))
+    )
+    with _tf_private.eager_mode():
+        (their_buckets,) = raw_ops.BoostedTreesBucketize(
+            float_values=[candidates], bucket_boundaries=[boundaries]
+        )
+    return candidates[np.searchsorted(their_buckets.numpy(), buckets, "right") - 1]
 
 
 def _bisect(

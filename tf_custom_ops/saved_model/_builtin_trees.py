@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from tf_custom_ops import _tf_private, raw_ops
+from tf_custom_ops.saved_model._builtin_buckets import largest_up_to
 
 _PAIRS_IN_A_GROUP = 2**14  # Of an example and a tree.
 _LOGITS_IN_A_GROUP = 2**16
@@ -229,30 +229,13 @@ def _split_on_floats(tables: NodeTables, boundaries: Mapping[int, np.ndarray]) -
     highest, left = tables.highest_left.astype(np.float32), tables.left.copy()
     for index, nodes in _places_of_each(tables.features).items():
         if index in boundaries:
-            highest[nodes] = _largest_up_to(tables.highest_left[nodes], boundaries[index])
+            highest[nodes] = largest_up_to(tables.highest_left[nodes], boundaries[index])
             always_right = nodes[tables.highest_left[nodes] < 0]
             left[always_right] = tables.right[always_right]
     # NaN is the limit that nothing passes. TFLite would make an infinity finite.
     highest[highest == np.inf] = np.nan
     lowest = np.where(tables.is_categorical, tables.lowest_left, np.nan).astype(np.float32)
     return tables._replace(highest_left=highest, lowest_left=lowest, left=left)
-
-
-def _largest_up_to(buckets: np.ndarray, boundaries: np.ndarray) -> np.ndarray:
-    """Returns for each of `buckets` the largest float that falls in it or in a lower one.
-
-    Even among unsorted or NaN boundaries, a bisection never gives a larger float a lower bucket,
-    and its answer changes only just above a boundary. With boundaries 3 1 2, floats up to 1 fall in
-    bucket 0 and all others in bucket 2, so buckets 0 1 2 give 1 1 inf.
-    """
-    candidates = np.sort(
-        np.append(boundaries[~np.isnan(boundaries)], np.array([-np.inf, np.inf], np.float32))
-    )
-    with _tf_private.eager_mode():
-        (their_buckets,) = raw_ops.BoostedTreesBucketize(
-            float_values=[candidates], bucket_boundaries=[boundaries]
-        )
-    return candidates[np.searchsorted(their_buckets.numpy(), buckets, "right") - 1]
 
 
 def _places_of_each(keys: np.ndarray) -> dict[int, np.ndarray]:

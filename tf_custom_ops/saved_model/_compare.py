@@ -1,4 +1,6 @@
-"""Runs a signature in a model and in its conversion, on made-up inputs."""
+"""Runs a signature in a model and in its conversion, and compares the outputs."""
+
+import dataclasses
 
 import numpy as np
 import tensorflow as tf
@@ -6,6 +8,7 @@ from tensorflow.core.framework.variable_pb2 import VariableDef
 from tensorflow.core.protobuf.meta_graph_pb2 import MetaGraphDef, SignatureDef
 
 from tf_custom_ops.saved_model import _files, _graph
+from tf_custom_ops.saved_model._rows import Feeds
 from tf_custom_ops.saved_model._samples import Sampler
 
 # Absolute up to 1, relative above.
@@ -17,7 +20,68 @@ class NotComparable(Exception):
     """The source gives nothing to compare with. The message says why."""
 
 
-def steady_outputs(meta_graph: MetaGraphDef, signature: SignatureDef) -> list[str]:
+class _Refused(Exception):
+    """The source fails on the rows that it was fed."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Comparison:
+    """Two loaded forms of `meta_graph`, and a source of rows to compare them on."""
+
+    meta_graph: MetaGraphDef
+    source: tf.compat.v1.Session
+    result: tf.compat.v1.Session
+    sampler: Sampler
+
+    def largest_difference(self, signature: SignatureDef, given: Feeds | None) -> float:
+        """Compares on the `given` rows and on generated ones.
+
+        Raises NotComparable, or a ValueError whose message goes after the signature's name.
+        """
+        outputs = _steady_outputs(self.meta_graph, signature)
+        if signature.outputs and not outputs:
+            raise NotComparable(_UNSTEADY)
+        differences = []
+        if given is not None:
+            try:
+                differences.append(self._on(given, outputs))
+            except _Refused as refusal:
+                raise ValueError(f"of the source refuses the inputs: {refusal}") from None
+        try:
+            differences.append(self._on_generated_rows(signature, outputs))
+        except _Refused as refusal:
+            if not differences:
+                advice = "Give rows of your own with --inputs, or in Python with inputs="
+                raise NotComparable(f"{refusal}. {advice}") from None
+        return max(differences)
+
+    def _on_generated_rows(self, signature: SignatureDef, outputs: list[str]) -> float:
+        try:
+            attempts = list(self.sampler.attempts(signature))
+        except ValueError as error:
+            raise _Refused(error) from None
+        for feeds in attempts:
+            try:
+                return self._on(feeds, outputs)
+            except _Refused as refusal:
+                cause = str(refusal)
+        raise _Refused(f"the source refuses generated inputs ({cause})")
+
+    def _on(self, feeds: Feeds, outputs: list[str]) -> float:
+        try:
+            expected, again = self.source.run(outputs, feeds), self.source.run(outputs, feeds)
+        except (tf.errors.OpError, ValueError) as error:
+            raise _Refused(_files.summarize(error)) from None
+        if any(_differences(a, b).any() for a, b in zip(expected, again, strict=True)):
+            raise NotComparable(_UNSTEADY)
+        try:
+            actual = self.result.run(outputs, feeds)
+            return max(map(_checked_difference, outputs, expected, actual), default=0.0)
+        except (tf.errors.OpError, ValueError) as error:
+            raise ValueError(f"fails once converted: {_files.summarize(error)}") from None
+
+
+def _steady_outputs(meta_graph: MetaGraphDef, signature: SignatureDef) -> list[str]:
     """Leaves out running metrics, whose reads and updates come in no fixed order."""
     names = _graph.output_names(signature)
     if "metric_variables" not in meta_graph.collection_def:
@@ -26,34 +90,6 @@ def steady_outputs(meta_graph: MetaGraphDef, signature: SignatureDef) -> list[st
     variables = [VariableDef.FromString(x).variable_name for x in collection.bytes_list.value]
     state = {(0, _graph.node_name(x)) for x in (*variables, *collection.node_list.value)}
     return [x for x in names if state.isdisjoint(_graph.needed_for(meta_graph.graph_def, [x]))]
-
-
-def largest_difference(
-    source: tf.compat.v1.Session,
-    result: tf.compat.v1.Session,
-    signature: SignatureDef,
-    names: list[str],
-    sampler: Sampler,
-) -> float:
-    """Compares the outputs `names`. Raises NotComparable, or ValueError if the two disagree."""
-    if signature.outputs and not names:
-        raise NotComparable(_UNSTEADY)
-    refusal = ""
-    try:
-        attempts = list(sampler.attempts(signature))
-    except ValueError as error:
-        raise NotComparable(str(error)) from None
-    for feeds in attempts:
-        try:
-            expected, again = source.run(names, feeds), source.run(names, feeds)
-        except (tf.errors.OpError, ValueError) as error:
-            refusal = _files.summarize(error)
-            continue
-        if any(_differences(a, b).any() for a, b in zip(expected, again, strict=True)):
-            raise NotComparable(_UNSTEADY)
-        outputs = zip(names, expected, result.run(names, feeds), strict=True)
-        return max((_checked_difference(*output) for output in outputs), default=0.0)
-    raise NotComparable(f"the source refuses generated inputs ({refusal})")
 
 
 def _checked_difference(name: str, expected: np.ndarray, actual: np.ndarray) -> float:

@@ -2,27 +2,20 @@
 
 import contextlib
 import dataclasses
-import warnings
 from collections.abc import Iterator
 from pathlib import Path
 
-import tensorflow as tf
 from tensorflow.core.protobuf.meta_graph_pb2 import MetaGraphDef
 from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
-from tf_custom_ops import _tf_private
-from tf_custom_ops.saved_model import (
-    _compare,
-    _files,
-    _folders,
-    _graph,
-    _repair,
-    _resources,
-    _rewrite,
-)
+from tf_custom_ops import _warnings
+from tf_custom_ops.saved_model import _files, _folders, _graph, _repair, _resources, _rewrite
+from tf_custom_ops.saved_model._compare import Comparison, NotComparable
+from tf_custom_ops.saved_model._rows import Feeds, Rows
 from tf_custom_ops.saved_model._samples import Sampler
+from tf_custom_ops.saved_model._session import open_session
 
-# They describe the graph of the source.
+# These files describe the graph of the source.
 _NOT_COPIED = (_files.BINARY_FILE, _files.TEXT_FILE, "fingerprint.pb")
 
 
@@ -32,7 +25,7 @@ class Conversion:
 
     Attributes:
         renamed_inputs: The new name of each input that `tf.saved_model.load` would refuse.
-        differences: By signature, the largest difference from the source on generated inputs.
+        differences: By signature, the largest difference from the source.
         not_compared: By signature, why there is no such figure.
 
     In a model of several graphs, a signature's key has its graph's tags in front: `serve,gpu/key`.
@@ -53,7 +46,13 @@ class Conversion:
         )
 
 
-def convert(src: _folders.AnyPath, dst: _folders.AnyPath, tags: _files.Tags = None) -> Conversion:
+def convert(
+    src: _folders.AnyPath,
+    dst: _folders.AnyPath,
+    tags: _files.Tags = None,
+    *,
+    inputs: object = None,
+) -> Conversion:
     """Writes a SavedModel with no BoostedTrees op and no op of this plugin.
 
     Tags, signatures, assets and variables stay. Trees and learned boundaries become constants. An
@@ -63,12 +62,14 @@ def convert(src: _folders.AnyPath, dst: _folders.AnyPath, tags: _files.Tags = No
         src: The folder of a SavedModel, as a path or a URL of `tf.io.gfile`. It is only read.
         dst: The folder to create, likewise. The model appears there whole or not at all.
         tags: The one graph to convert and keep. By default, all.
+        inputs: Rows on which to compare the result with the source, besides generated ones: a
+            dict or a frame with a column for each input of a signature, or an .npz file of them.
 
     Raises:
         FileNotFoundError: `src` holds no model.
         FileExistsError: `dst` exists.
         ValueError: The model is damaged, has no such tags, has lost its trees, has an op that
-            cannot be rewritten, or gives other outputs once converted.
+            cannot be rewritten, refuses `inputs`, or gives other outputs once converted.
 
     Here the folder `old_model` holds a BoostedTreesClassifier with the features `x` and `y`:
 
@@ -85,21 +86,21 @@ def convert(src: _folders.AnyPath, dst: _folders.AnyPath, tags: _files.Tags = No
     if _folders.lies_in(destination, source):
         raise ValueError(f"dst must lie outside src, got {destination}")
     _files.verify_checkpoint(model, source)
+    feeds = _feeds_by_signature(inputs, model)
     conversion = Conversion()
     for meta_graph in model.meta_graphs:
         with _naming_the_graph(model, meta_graph):
             _rewrite.require_rewritable(meta_graph)
-            if lost := _resources.find_lost(meta_graph):
-                raise ValueError(f"the model cannot predict: {_resources.explain_loss(lost)}")
+            _resources.require_nothing_lost(meta_graph)
             conversion.renamed_inputs.update(_repair.repair(meta_graph).renamed_inputs)
     with _folders.staged(destination, last=_files.BINARY_FILE) as folder:
         _folders.copy(source, str(folder), leave_out=_NOT_COPIED)
-        for meta_graph in model.meta_graphs:
+        for meta_graph, given in zip(model.meta_graphs, feeds, strict=True):
             with _naming_the_graph(model, meta_graph) as prefix:
-                _convert_graph(meta_graph, folder, conversion, prefix)
+                _convert_graph(meta_graph, folder, given, conversion, prefix)
         _files.write_model(model, folder)
     for old, new in conversion.renamed_inputs.items():
-        warnings.warn(_renaming(old, new), stacklevel=2)
+        _warnings.warn(_renaming(old, new))
     return conversion
 
 
@@ -120,42 +121,45 @@ def _naming_the_graph(model: SavedModel, meta_graph: MetaGraphDef) -> Iterator[s
         raise ValueError(f"in the graph {tags!r}: {str(error).rstrip('.')}. {advice}") from error
 
 
-def _convert_graph(graph: MetaGraphDef, folder: Path, conversion: Conversion, prefix: str) -> None:
-    with _session(graph, folder, "the source") as source:
+def _convert_graph(
+    graph: MetaGraphDef, folder: Path, given: dict[str, Feeds], conversion: Conversion, prefix: str
+) -> None:
+    with contextlib.closing(open_session(graph, str(folder), "the source")) as source:
         sampler = Sampler(graph.graph_def, folder, _rewrite.rewrite(graph, source))
-        with _session(graph, folder, "the converted model") as result:
+        with contextlib.closing(open_session(graph, str(folder), "the converted model")) as result:
+            comparison = Comparison(graph, source, result, sampler)
             for key, signature in _graph.signatures(graph).items():
-                outputs = _compare.steady_outputs(graph, signature)
                 try:
-                    conversion.differences[prefix + key] = _compare.largest_difference(
-                        source, result, signature, outputs, sampler
+                    conversion.differences[prefix + key] = comparison.largest_difference(
+                        signature, given.get(key)
                     )
-                except _compare.NotComparable as reason:
+                except NotComparable as reason:
                     conversion.not_compared[prefix + key] = str(reason)
-                except (tf.errors.OpError, ValueError) as error:
-                    cause = _files.summarize(error)
-                    raise ValueError(f"signature {key!r} fails once converted: {cause}") from None
+                except ValueError as error:
+                    raise ValueError(f"signature {key!r} {error}") from None
 
 
-@contextlib.contextmanager
-def _session(meta_graph: MetaGraphDef, folder: Path, what: str) -> Iterator[tf.compat.v1.Session]:
-    """Loads `meta_graph` as a server would, with the variables and assets in `folder`."""
-    _files.write_model(SavedModel(meta_graphs=[meta_graph]), folder)
-    tags = list(meta_graph.meta_info_def.tags)
-    with contextlib.closing(tf.compat.v1.Session(graph=tf.Graph())) as session:
-        try:
-            with session.graph.as_default():
-                tf.compat.v1.saved_model.load(session, tags, str(folder), clear_devices=True)
-                if not _graph.init_ops(meta_graph):
-                    _initialize_tables(session, meta_graph, folder)
-        except (tf.errors.OpError, LookupError, TypeError, ValueError) as error:
-            raise ValueError(f"{what} does not load: {_files.summarize(error)}") from error
-        yield session
+def _feeds_by_signature(inputs: object, model: SavedModel) -> list[dict[str, Feeds]]:
+    """For each graph, feeds those signatures whose inputs the user's rows have.
 
-
-def _initialize_tables(session: tf.compat.v1.Session, graph: MetaGraphDef, folder: Path) -> None:
-    """Transform's graphs name no init op, and leave this to their loader."""
-    assets = _tf_private.get_asset_tensors(str(folder), graph)
-    # A signature that needs a table which cannot be filled is then reported as not compared.
-    with contextlib.suppress(tf.errors.OpError):
-        session.run(tf.compat.v1.train.Scaffold.default_local_init_op(), assets)
+    Raises an error that names a column if there is no such signature.
+    """
+    graphs = list(map(_graph.signatures, model.meta_graphs))
+    if inputs is None:
+        return [{} for _ in graphs]
+    everything = [signature for signatures in graphs for signature in signatures.values()]
+    rows = Rows(inputs, everything)
+    feeds = [
+        {
+            key: rows.feeds(s.inputs)
+            for key, s in signatures.items()
+            if s.inputs and rows.fit(s.inputs)
+        }
+        for signatures in graphs
+    ]
+    if not any(feeds):
+        for signature in everything:
+            rows.feeds(signature.inputs)
+    if not any(x.size for graph in feeds for fed in graph.values() for x in fed.values()):
+        raise ValueError("inputs must have at least one row for a signature, got 0")
+    return feeds

@@ -28,8 +28,7 @@ def read_model(folder: str, tags: Tags = None) -> SavedModel:
     if BINARY_FILE not in names and TEXT_FILE not in names:
         raise FileNotFoundError(f"{folder} holds no {BINARY_FILE}{_hint(folder, names)}")
     file = join(folder, BINARY_FILE if BINARY_FILE in names else TEXT_FILE)
-    with _folders.os_errors(), tf.io.gfile.GFile(file, "rb") as stream:
-        content = stream.read()
+    content = _folders.read(file)
     try:
         if BINARY_FILE in names:
             model = SavedModel.FromString(content)
@@ -40,7 +39,7 @@ def read_model(folder: str, tags: Tags = None) -> SavedModel:
     if not model.meta_graphs:
         raise ValueError(f"{file} is damaged: it holds no graph")
     if tags is not None:
-        _keep_graph(model, [tags] if isinstance(tags, str) else list(tags))
+        keep_graph(model, [tags] if isinstance(tags, str) else list(tags))
     return model
 
 
@@ -62,7 +61,7 @@ def tags_of(model: SavedModel) -> list[list[str]]:
     return [list(graph.meta_info_def.tags) for graph in model.meta_graphs]
 
 
-def _keep_graph(model: SavedModel, tags: list[str]) -> None:
+def keep_graph(model: SavedModel, tags: list[str]) -> None:
     offered = tags_of(model)
     index = next((i for i, own in enumerate(offered) if set(own) == set(tags)), None)
     if index is None:

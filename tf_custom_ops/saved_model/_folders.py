@@ -53,6 +53,18 @@ def entries(folder: str) -> list[str]:
 
 
 @os_errors()
+def read(file: str) -> bytes:
+    with tf.io.gfile.GFile(file, "rb") as stream:
+        return stream.read()
+
+
+@os_errors()
+def write(file: str, content: bytes) -> None:
+    with tf.io.gfile.GFile(file, "wb") as stream:
+        stream.write(content)
+
+
+@os_errors()
 def copy(source: str, destination: str, leave_out: Collection[str] = ()) -> None:
     """Copies a folder. The copy is writable even if the source is not."""
     tf.io.gfile.makedirs(destination)

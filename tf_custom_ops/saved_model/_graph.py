@@ -21,6 +21,14 @@ BUCKETIZE = "BoostedTreesBucketize"
 PREDICT = "BoostedTreesPredict"
 # Of tf.contrib, in Transform graphs of early 2019.
 CONTRIB_BUCKETIZE = "BucketizeWithInputBoundaries"
+# Every model of tf.contrib.boosted_trees has some of these.
+_CONTRIB_TREE_OPS = {
+    "CreateTreeEnsembleVariable",
+    "DecisionTreeEnsembleResourceHandleOp",
+    "GradientTreesPrediction",
+    "GradientTreesPredictionVerbose",
+    "TreeEnsembleDeserialize",
+}
 # Where loaders look for the op that initializes tables.
 INIT_SIGNATURE = "__saved_model_init_op"
 INIT_COLLECTIONS = ("saved_model_main_op", "legacy_init_op")
@@ -42,9 +50,24 @@ def tensorflow_lacks(op: str) -> bool:
     return is_ours or not _tf_private.has_kernel(op)
 
 
+def refuse_contrib_trees(graph: GraphDef) -> None:
+    """Raises ValueError for a model of tf.contrib.boosted_trees, whose ops are other ones."""
+    ops = op_names(graph)
+    if found := sorted(op for op in ops & _CONTRIB_TREE_OPS if tensorflow_lacks(op)):
+        raise ValueError(
+            f"models of tf.contrib.boosted_trees are not supported, and this one has their op "
+            f"{found[0]}. Only those of tf.estimator.BoostedTrees* are"
+        )
+
+
 def node_name(reference: str) -> str:
     """Returns the node in `node`, `node:1`, `^node` or, inside a function, `node:output:1`."""
     return reference.removeprefix("^").partition(":")[0]
+
+
+def as_tensor(reference: str) -> str:
+    """At the top level of a graph, `node` is short for `node:0`."""
+    return reference if ":" in reference else f"{reference}:0"
 
 
 def data_inputs(node: NodeDef) -> list[str]:
@@ -56,7 +79,17 @@ class Body:
 
     def __init__(self, nodes: Iterable[NodeDef], function: FunctionDef | None = None) -> None:
         self.nodes = {node.name: node for node in nodes}
-        self.function: Any = function
+        self.function = function
+        signature = (function or FunctionDef()).signature
+        # These three are empty at the top level.
+        self.name: str = signature.name
+        self.arguments: list[str] = [argument.name for argument in signature.input_arg]
+        self._outputs: list[str] = [output.name for output in signature.output_arg]
+
+    @property
+    def results(self) -> list[str]:
+        """The tensors that a function returns, in order."""
+        return [self.function.ret[name] for name in self._outputs] if self.function else []
 
     def producer(self, reference: str) -> NodeDef | None:
         """Returns None for a function's argument."""
@@ -71,6 +104,11 @@ class Body:
     def constant(self, reference: str) -> np.ndarray | None:
         node = self.producer(self.origin(reference))
         return tf.make_ndarray(node.attr["value"].tensor) if node and node.op == "Const" else None
+
+    def strings(self, reference: str) -> list[bytes]:
+        """Returns the values of a constant of strings, and nothing for any other tensor."""
+        value = self.constant(reference)
+        return value.ravel().tolist() if value is not None and value.dtype == object else []
 
     def shape(self, reference: str) -> list[int | None] | None:
         """Returns the recorded dimensions, with None for what is unknown."""
@@ -127,7 +165,7 @@ def callees(node: NodeDef) -> set[str]:
 def needed_for(graph: GraphDef, references: Iterable[str]) -> set[tuple[int, str]]:
     """Returns what may run to compute `references`, as (index into `bodies(graph)`, node name)."""
     scopes = bodies(graph)
-    functions = {b.function.signature.name: i for i, b in enumerate(scopes) if b.function}
+    functions = {body.name: index for index, body in enumerate(scopes) if body.function}
     needed: set[tuple[int, str]] = set()
     pending = [(0, node_name(reference)) for reference in references]
     while pending:

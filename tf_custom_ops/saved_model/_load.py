@@ -3,7 +3,6 @@
 import atexit
 import shutil
 import tempfile
-import warnings
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -12,6 +11,7 @@ import tensorflow as tf
 from tensorflow.core.protobuf.meta_graph_pb2 import AssetFileDef, MetaGraphDef
 from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
+from tf_custom_ops import _warnings
 from tf_custom_ops.saved_model import _files, _folders, _graph, _repair, _resources
 
 _CANNOT_BE_SAVED = (
@@ -38,7 +38,7 @@ def load(path: _folders.AnyPath, tags: _files.Tags = None) -> Any:
 
     Raises:
         FileNotFoundError: `path` holds no model.
-        ValueError: The model is damaged, or `tags` selects no graph.
+        ValueError: The model is damaged or of tf.contrib.boosted_trees, or `tags` selects no graph.
 
     Here the folder `old_model` holds a BoostedTreesClassifier with the features `x` and `y`:
 
@@ -52,6 +52,7 @@ def load(path: _folders.AnyPath, tags: _files.Tags = None) -> Any:
     if len(model.meta_graphs) > 1:
         raise ValueError(f"tags must be one of {_files.tags_of(model)}, got None")
     (meta_graph,) = model.meta_graphs
+    _graph.refuse_contrib_trees(meta_graph.graph_def)
     repairs = _repair.repair(meta_graph)
     try:
         if repairs.faults():
@@ -71,7 +72,7 @@ def load(path: _folders.AnyPath, tags: _files.Tags = None) -> Any:
         if renames or key in repairs.aliases:
             _accept_original_names(loaded.signatures[key], renames, repairs.aliases.get(key, []))
     if lost := _resources.find_lost(meta_graph):
-        warnings.warn(f"{folder} cannot predict: {_resources.explain_loss(lost)}", stacklevel=2)
+        _warnings.warn(f"{folder} cannot predict: {_resources.explain_loss(lost)}")
     # In a TensorFlow 2 model, objects own the resources and save them.
     has_handles = any(map(_graph.is_handle, _graph.all_nodes(meta_graph.graph_def)))
     if has_handles and not meta_graph.HasField("object_graph_def"):

@@ -64,7 +64,7 @@ def _separate_inputs(meta_graph: MetaGraphDef) -> dict[str, list[list[str]]]:
         groups: dict[str, list[str]] = collections.defaultdict(list)
         for name, info in sorted(signature.inputs.items()):
             for part in _graph.components(info):
-                tensor = _as_tensor(part.tensor)
+                tensor = _graph.as_tensor(part.tensor)
                 position = len(groups[tensor])
                 groups[tensor].append(name + part.suffix)
                 if not position:
@@ -81,7 +81,7 @@ def _separate_inputs(meta_graph: MetaGraphDef) -> dict[str, list[list[str]]]:
             aliases[key] = shared
 
     def last_link(reference: str) -> str:
-        return chains.get(_as_tensor(reference), [reference])[-1]
+        return chains.get(_graph.as_tensor(reference), [reference])[-1]
 
     if chains:
         for node in graph.node:
@@ -91,10 +91,6 @@ def _separate_inputs(meta_graph: MetaGraphDef) -> dict[str, list[list[str]]]:
                 setattr(part.message, part.field, last_link(part.tensor))
         graph.node.extend(links)
     return aliases
-
-
-def _as_tensor(reference: str) -> str:
-    return reference if ":" in reference else f"{reference}:0"
 
 
 def _dtype(info: TensorInfo, part: _graph.Component) -> int:

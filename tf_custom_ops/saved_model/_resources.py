@@ -78,13 +78,9 @@ class Resources:
         reference = body.origin(reference)
         if producer := body.producer(reference):
             return {Resource.of(producer)} if _graph.is_handle(producer) else set()
-        signature = body.function.signature
-        arguments = [argument.name for argument in signature.input_arg]
         # Counted from the end, since If and Case take their condition first.
-        index = arguments.index(reference) - len(arguments)
-        found = [
-            self._trace(caller, inputs[index]) for caller, inputs in self._calls[signature.name]
-        ]
+        index = body.arguments.index(reference) - len(body.arguments)
+        found = [self._trace(caller, inputs[index]) for caller, inputs in self._calls[body.name]]
         return set().union(*found) if all(found) else set()
 
 
@@ -112,6 +108,11 @@ def find_lost(meta_graph: MetaGraphDef) -> list[str]:
         if any(read and read.isdisjoint(filled) for read in targets(callable_nodes, readers)):
             lost.append(content)
     return lost
+
+
+def require_nothing_lost(meta_graph: MetaGraphDef) -> None:
+    if lost := find_lost(meta_graph):
+        raise ValueError(f"the model cannot predict: {explain_loss(lost)}")
 
 
 def _creates_empty_ensemble(body: _graph.Body, node: NodeDef) -> bool:

@@ -38,6 +38,7 @@ _REWRITABLE = {_graph.PREDICT} | _SEARCHES | _READERS | _CREATORS | _RESTORERS |
 def require_rewritable(meta_graph: MetaGraphDef) -> None:
     """Raises ValueError, naming the ops that stand in the way."""
     graph = meta_graph.graph_def
+    _graph.refuse_contrib_trees(graph)
     lacking = filter(_graph.tensorflow_lacks, _graph.op_names(graph))
     if others := sorted(op for op in lacking if _graph.stock_name(op) not in _REWRITABLE):
         raise ValueError(f"cannot rewrite {', '.join(others)}")
@@ -83,7 +84,8 @@ class _Rewriter:
                 with _naming(node):
                     features[node.name] = bypass.connect(node)
         if body.function:
-            _rename_outputs(body, {node.name for node in nodes if not _graph.is_handle(node)})
+            calls = {node.name for node in nodes if not _graph.is_handle(node)}
+            _rename_outputs(body, body.function, calls)
         # Bucketize comes last, when the lengths of learned boundaries are known.
         for node in sorted(nodes, key=lambda node: _graph.stock_name(node.op) in _SEARCHES):
             with _naming(node):
@@ -224,7 +226,7 @@ def _become(node: NodeDef, op: str, inputs: list[str]) -> None:
     node.ClearField("attr")
 
 
-def _rename_outputs(body: _graph.Body, names: set[str]) -> None:
+def _rename_outputs(body: _graph.Body, function: FunctionDef, names: set[str]) -> None:
     """A function names an output by its op's argument, and for a call that is `output`."""
 
     def renamed(reference: str) -> str:
@@ -235,8 +237,7 @@ def _rename_outputs(body: _graph.Body, names: set[str]) -> None:
 
     for node in body.nodes.values():
         node.input[:] = map(renamed, node.input)
-    results = body.function.ret
-    results.update({key: renamed(reference) for key, reference in results.items()})
+    function.ret.update({key: renamed(reference) for key, reference in function.ret.items()})
 
 
 def _remove_handles(meta_graph: MetaGraphDef) -> None:

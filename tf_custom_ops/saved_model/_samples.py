@@ -10,12 +10,13 @@ from tensorflow.core.framework.graph_pb2 import GraphDef
 from tensorflow.core.protobuf.meta_graph_pb2 import SignatureDef, TensorInfo
 
 from tf_custom_ops.saved_model import _graph
+from tf_custom_ops.saved_model._examples import parsed_features
+from tf_custom_ops.saved_model._rows import Feeds
 
 ROWS = 512
 _MAX_VALUES = 2**24
 _WORDS_FROM_EACH_SOURCE = 100
 
-Feeds = dict[str, np.ndarray]
 _Shape = tuple[int, ...] | None
 
 
@@ -27,7 +28,12 @@ class Sampler:
         edges = np.array([*boundaries, 0, np.nan, np.inf, -np.inf], np.float32)
         self._edges = np.concatenate([edges, np.nextafter(edges, np.float32(np.inf))])
         self._words = np.array([b"unknown", *_vocabulary(graph, folder)], object)
-        self._example_features = dict(_parsed_features(graph))
+        self._example_features = {
+            feature.key.decode(errors="replace"): feature
+            for body in _graph.bodies(graph)
+            for node in body.nodes.values()
+            for feature in parsed_features(body, node)
+        }
 
     def attempts(self, signature: SignatureDef) -> Iterator[Feeds]:
         """Yields harsh inputs, then mild ones for a model that refuses those.
@@ -83,7 +89,7 @@ class Sampler:
     def _examples(self, shape: tuple[int, ...], harsh: bool) -> np.ndarray:
         examples = [tf.train.Example() for _ in range(math.prod(shape))]
         lists = {tf.float32: "float_list", tf.int64: "int64_list", tf.string: "bytes_list"}
-        for key, (dtype, size) in self._example_features.items():
+        for key, (_, dtype, size, _) in self._example_features.items():
             rows = self._values(dtype, [len(examples), size], harsh).tolist()
             for example, row in zip(examples, rows, strict=True):
                 getattr(example.features.feature[key], lists[dtype]).value.extend(row)
@@ -105,31 +111,7 @@ def _vocabulary(graph: GraphDef, folder: Path) -> Iterator[bytes]:
     for body in _graph.bodies(graph):
         for node in body.nodes.values():
             if node.op.startswith(("LookupTableImport", "InitializeTable")):
-                yield from _strings(body, node.input[1])[:_WORDS_FROM_EACH_SOURCE]
+                yield from body.strings(node.input[1])[:_WORDS_FROM_EACH_SOURCE]
     for asset in sorted(filter(Path.is_file, folder.glob("assets/*"))):
         with asset.open("rb") as file:
             yield from file.read(2**16).splitlines()[:_WORDS_FROM_EACH_SOURCE]
-
-
-def _parsed_features(graph: GraphDef) -> Iterator[tuple[str, tuple[tf.DType, int]]]:
-    """Yields the key, type and length of each feature that the model reads from an Example."""
-    for body in _graph.bodies(graph):
-        for node in body.nodes.values():
-            if node.op not in ("ParseExample", "ParseExampleV2"):
-                continue
-            lists = {name: value.list for name, value in node.attr.items()}
-            sparse, dense = lists["sparse_types"].type, lists["Tdense"].type
-            ragged = lists["ragged_value_types"].type if "ragged_value_types" in lists else []
-            sizes = [abs(math.prod(d.size for d in s.dim)) for s in lists["dense_shapes"].shape]
-            sizes = [1] * len(sparse) + sizes + [1] * len(ragged)
-            # The keys come in the same order, and then the defaults, which zip leaves out.
-            keys = [
-                key.decode(errors="replace") for x in node.input[2:] for key in _strings(body, x)
-            ]
-            dtypes = map(tf.as_dtype, [*sparse, *dense, *ragged])
-            yield from zip(keys, zip(dtypes, sizes, strict=True), strict=False)
-
-
-def _strings(body: _graph.Body, reference: str) -> Sequence[bytes]:
-    value = body.constant(reference)
-    return value.ravel().tolist() if value is not None and value.dtype == object else []

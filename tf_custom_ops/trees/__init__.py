@@ -1,0 +1,5 @@
+"""Reads the trees of an exported BoostedTrees estimator, explains them, and takes them out."""
+
+from tf_custom_ops.trees._ensemble import Ensemble, load
+
+__all__ = ["Ensemble", "load"]

@@ -1,0 +1,131 @@
+"""The trees of an export, as users see them."""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from tf_custom_ops._arguments import check_integer
+from tf_custom_ops.saved_model import _files, _folders
+from tf_custom_ops.trees import _text, _xgboost
+from tf_custom_ops.trees._export import Export
+from tf_custom_ops.trees._matrix import feature_matrix
+from tf_custom_ops.trees._nodes import Tree, read_forest
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+class Ensemble:
+    """The trees of an export, which `load` returns. `len` gives their number.
+
+    The model's logits are the sum of one leaf from each tree.
+
+    >>> trees = tfco.trees.load("old_model")
+    >>> len(trees)
+    4
+    >>> print(trees.describe(0))  # doctest: +ELLIPSIS
+    x <= 0.3547577 or missing
+      yes: y <= 1.4350494 or missing
+        yes: y <= -1.4299912 or missing
+          yes: -0.442408
+          no: -0.82924
+    ...
+    >>> rows = {"x": [0.5, -1.0], "y": [2.0, None]}
+    >>> trees.feature_matrix(rows).tolist()
+    [[0.5, 2.0], [-1.0, nan]]
+    >>> trees.save_xgboost("model.json", rows)
+    """
+
+    def __init__(self, export: Export) -> None:
+        self._export = export
+        self._forest = read_forest(export)
+        names = _text.make_distinct([feature.name for feature in self._forest.features])
+        self._names = dict(zip(self._forest.features, names, strict=True))
+
+    def __len__(self) -> int:
+        return len(self._forest.trees)
+
+    def __repr__(self) -> str:
+        return f"<Ensemble of {len(self)} trees on {len(self._names)} features>"
+
+    @property
+    def features(self) -> list[str]:
+        """A name for each thing that the trees split on, such as `miles` or `origin=EWR`.
+
+        A feature that the graph computes is named after the inputs that it reads, as `f(miles)`.
+        """
+        return list(self._names.values())
+
+    def importances(self) -> dict[str, float]:
+        """Returns each input's share of the gain of all splits, largest first."""
+        gains = self._forest.gains
+        total = sum(map(abs, gains.values())) or 1.0
+        return {name: gains[name] / total for name in sorted(gains, key=lambda name: -gains[name])}
+
+    def describe(self, tree: int) -> str:
+        """Returns the tree with this index as text. A leaf shows what it adds to the logits."""
+        return _text.describe(self._tree(tree), self._names)
+
+    def plot(self, tree: int) -> "Figure":
+        """Draws the tree with this index in a new pyplot figure. It needs the extra `plot`."""
+        nodes = self._tree(tree)
+        try:
+            from tf_custom_ops.trees import _plot
+        except ModuleNotFoundError as error:
+            raise ImportError("plot needs matplotlib: pip install matplotlib") from error
+        return _plot.plot(nodes, self._names, f"Tree {tree}")
+
+    def feature_matrix(self, inputs: object) -> np.ndarray:
+        """Returns a float32 matrix with a column for each of `features`.
+
+        A category's column counts how often a row has it. An infinity becomes the largest float32,
+        since XGBoost refuses it.
+
+        Args:
+            inputs: A dict or a frame with a column for each input of the signature, or the path of
+                an .npz file of them. If there is one input, its values alone will do.
+        """
+        return feature_matrix(self._export, self._forest.features, inputs)
+
+    def save_xgboost(self, path: _folders.AnyPath, inputs: object) -> None:
+        """Writes the trees as a model of XGBoost, which predicts the logits from `feature_matrix`.
+
+        Args:
+            path: The file to write, as a path or a URL. XGBoost expects the suffix .json.
+            inputs: Typical rows, as for `feature_matrix`. SHAP values need the number of rows that
+                reach each node, which an export does not hold, so it is counted on these.
+        """
+        if not self._names:
+            raise ValueError("the trees have no split, and a model of XGBoost needs a feature")
+        matrix = self.feature_matrix(inputs)
+        if not len(matrix):
+            raise ValueError("inputs must have at least one row, got 0")
+        text = _xgboost.to_json(self._forest.trees, self._names, self._export.logits, matrix)
+        _folders.write(_folders.locate(path), text.encode())
+
+    def _tree(self, index: int) -> Tree:
+        if not self._forest.trees:
+            raise ValueError(f"there is no tree {index!r}: the model has none")
+        return self._forest.trees[check_integer(index, "tree", 0, len(self) - 1)]
+
+
+def load(path: _folders.AnyPath, tags: _files.Tags = None) -> Ensemble:
+    """Opens the trees of a model that a BoostedTrees estimator exported.
+
+    Args:
+        path: The folder that holds saved_model.pb, as a path or a URL of `tf.io.gfile`.
+        tags: Which graph to read, if there are several. By default, `serve`.
+
+    Raises:
+        FileNotFoundError: `path` holds no model.
+        ValueError: The model is damaged or has no trees, or `tags` selects no graph.
+
+    Here the folder `old_model` holds a BoostedTreesClassifier with the features `x` and `y`:
+
+    >>> trees = tfco.trees.load("old_model")
+    >>> trees.features
+    ['x', 'y']
+    >>> {name: round(share, 2) for name, share in trees.importances().items()}
+    {'y': 0.57, 'x': 0.43}
+    """
+    return Ensemble(Export(path, tags))

@@ -1,0 +1,164 @@
+"""Writes trees in XGBoost's JSON format.
+
+There a row goes left if its value is below the split's condition, and a leaf holds one number. So
+a tree with several logits is written once for each.
+"""
+
+import json
+from typing import NamedTuple
+
+import numpy as np
+
+from tf_custom_ops.trees._matrix import to_finite
+from tf_custom_ops.trees._nodes import Leaf, Split, Tree
+from tf_custom_ops.trees._text import Names, make_distinct, printable
+
+# SHAP divides by covers, so a leaf that no row reaches gets this one.
+_EMPTY_COVER = 1e-6
+_NO_CHILD, _NO_PARENT = -1, 2**31 - 1
+# A DMatrix refuses names with these characters, so their full-width forms stand in.
+_STAND_INS = str.maketrans("[]<", "\uff3b\uff3d\uff1c")
+
+
+class _Branch(NamedTuple):
+    """A node as XGBoost stores it. A leaf has the defaults."""
+
+    column: int = 0
+    condition: float = 0.0
+    missing_goes_left: bool = False
+    gain: float = 0.0
+    left: int = _NO_CHILD
+    right: int = _NO_CHILD
+
+
+def to_json(trees: list[Tree], names: Names, logits: int, matrix: np.ndarray) -> str:
+    """`matrix` has a column for each of `names`, and the rows on which covers are counted."""
+    written: list[dict[str, object]] = []
+    for tree in trees:
+        branches, values = _lay_out(tree, names, logits)
+        shared = _structure(branches, _covers(branches, matrix), len(names))
+        for logit in values.T.tolist():
+            conditions = [
+                value if branch.left == _NO_CHILD else branch.condition
+                for branch, value in zip(branches, logit, strict=True)
+            ]
+            written.append(
+                {
+                    **shared,
+                    "id": len(written),
+                    "split_conditions": conditions,
+                    "base_weights": logit,
+                }
+            )
+    # XGBoost reads no escapes of control characters but these three.
+    safe_names = [printable(name, keep="\t\n\r").translate(_STAND_INS) for name in names.values()]
+    model = {
+        "gbtree_model_param": {"num_parallel_tree": "1", "num_trees": str(len(written))},
+        "iteration_indptr": list(range(0, len(written) + 1, logits)),
+        "tree_info": list(range(logits)) * len(trees),
+        "trees": written,
+    }
+    learner = {
+        "attributes": {"features": json.dumps(list(names.values()))},
+        "feature_names": make_distinct(safe_names),
+        "feature_types": [],
+        "gradient_booster": {"name": "gbtree", "model": model},
+        "learner_model_param": {
+            "base_score": "0",
+            "boost_from_average": "0",
+            "num_class": "0",
+            "num_feature": str(len(names)),
+            "num_target": str(logits),
+        },
+        # This objective predicts the sum of the leaves as it is.
+        "objective": {"name": "reg:squarederror", "reg_loss_param": {"scale_pos_weight": "1"}},
+    }
+    return json.dumps({"learner": learner, "version": [2, 0, 0]}, ensure_ascii=False)
+
+
+def _lay_out(tree: Tree, names: Names, logits: int) -> tuple[list[_Branch], np.ndarray]:
+    """Returns the nodes, each right child just after the left one, and their [nodes, logits]."""
+    columns = {feature: column for column, feature in enumerate(names)}
+    branches, values, order = [], [], [0]
+    for place in order:
+        node = tree[place]
+        # No condition of XGBoost holds for every value.
+        while isinstance(node, Split) and node.condition[1:3] == ("<=", np.inf):
+            node = tree[node.yes]
+        if isinstance(node, Leaf):
+            branches.append(_Branch())
+            values.append(node.values)
+            continue
+        feature, operator, _, holds_if_missing = node.condition
+        yes_is_left = operator != "is"
+        order += (node.yes, node.no) if yes_is_left else (node.no, node.yes)
+        branches.append(
+            _Branch(
+                columns[feature],
+                _lowest_on_the_right(node, names[feature]),
+                holds_if_missing == yes_is_left,
+                node.gain,
+                left=len(order) - 2,
+                right=len(order) - 1,
+            )
+        )
+        values.append(np.zeros(logits, np.float32))
+    return branches, np.array(values)
+
+
+def _lowest_on_the_right(split: Split, name: str) -> float:
+    _, operator, limit, _ = split.condition
+    if operator == "is":
+        return 0.5
+    if isinstance(limit, int) and abs(limit) >= 2**24:
+        raise ValueError(f"{name!r} is split at the integer {limit}, too large for a float32")
+    finite = to_finite(limit)
+    if operator == "<":
+        return float(finite)
+    # The numbers just above 0 are subnormal, and may be read as 0.
+    return float(np.nextafter(finite, np.float32(np.inf)) if finite else np.finfo(np.float32).tiny)
+
+
+def _covers(branches: list[_Branch], matrix: np.ndarray) -> list[float]:
+    """Counts the rows that reach each node."""
+    covers = [0.0] * len(branches)
+    rows = {0: np.arange(len(matrix))}
+    for place, branch in enumerate(branches):
+        here = rows.pop(place)
+        covers[place] = max(float(len(here)), _EMPTY_COVER)
+        if branch.left != _NO_CHILD:
+            values = matrix[here, branch.column]
+            left = np.where(np.isnan(values), branch.missing_goes_left, values < branch.condition)
+            rows[branch.left], rows[branch.right] = here[left], here[~left]
+    for place, branch in reversed(list(enumerate(branches))):
+        if branch.left != _NO_CHILD:
+            covers[place] = covers[branch.left] + covers[branch.right]
+    return covers
+
+
+def _structure(branches: list[_Branch], covers: list[float], features: int) -> dict[str, object]:
+    """Returns the fields that a tree has for each of its logits alike."""
+    columns, _, missing_goes_left, gains, left, right = zip(*branches, strict=True)
+    parents = {
+        child: i for i, branch in enumerate(branches) for child in (branch.left, branch.right)
+    }
+    return {
+        "tree_param": {
+            "num_deleted": "0",
+            "num_feature": str(features),
+            "num_nodes": str(len(branches)),
+            "size_leaf_vector": "1",
+        },
+        "left_children": left,
+        "right_children": right,
+        "parents": [parents.get(place, _NO_PARENT) for place in range(len(branches))],
+        "split_indices": columns,
+        "split_type": [0] * len(branches),
+        "default_left": list(map(int, missing_goes_left)),
+        "loss_changes": gains,
+        "sum_hessian": covers,
+        "categories": [],
+        "categories_nodes": [],
+        "categories_segments": [],
+        "categories_sizes": [],
+    }

@@ -1,34 +1,36 @@
-"""One forest in this package, in XGBoost and in YDF, each as a call from floats to logits.
+"""One forest in this package and in its peers, each as a call from floats to logits.
 
-The peers are given the very same trees, with each bucket replaced by its boundary. Each trains a
-throwaway model first, whose trees are then replaced.
+XGBoost loads what `save_xgboost` writes, and YDF and ONNX Runtime are given that file's trees.
 """
 
 import json
 from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
 from tests.reference import ensembles
 
-Call = Callable[[], Any]
-_TINY = np.finfo(np.float32).tiny  # Just above 0 come subnormals, which may be read as 0.
+Call = Callable[[], object]
 
 
 class Task(NamedTuple):
-    """Trees with one logit and no categorical split, and the floats to run them on."""
+    """Trees with one logit, and floats without NaN to run them on, in the form of each side."""
 
     serialized: bytes
     boundaries: list[np.ndarray]
     columns: list[np.ndarray]
+    xgboost_json: bytes
+    matrix: np.ndarray
 
 
-class _Split(NamedTuple):
+class _Node(NamedTuple):
+    """A row goes left if its feature is below `value`. A leaf has negative children."""
+
     feature: int
-    lowest_right: float
+    value: float
     left: int
     right: int
 
@@ -47,37 +49,16 @@ def in_xgboost(task: Task) -> Call:
     """`inplace_predict` on a float32 matrix in row order, which builds no DMatrix."""
     import xgboost
 
-    matrix = np.stack(task.columns, axis=1)
-    forest = _forest(task)
-    options = {"base_score": 0, "nthread": 1, "max_depth": 1}
-    blank = xgboost.train(options, xgboost.DMatrix(np.zeros_like(matrix[:1]), [0]), len(forest))
-    model = json.loads(blank.save_raw("json"))
-    for tree, nodes in zip(
-        model["learner"]["gradient_booster"]["model"]["trees"], forest, strict=True
-    ):
-        splits = [x if isinstance(x, _Split) else _Split(0, x, -1, -1) for x in nodes]
-        features, conditions, left, right = zip(*splits, strict=True)
-        parents = {child: i for i, x in enumerate(splits) for child in (x.left, x.right)}
-        tree["tree_param"]["num_nodes"] = str(len(nodes))
-        tree.update(
-            split_indices=features,
-            split_conditions=conditions,
-            left_children=left,
-            right_children=right,
-            parents=[parents.get(i, 2**31 - 1) for i in range(len(nodes))],
-            **dict.fromkeys(["default_left", "split_type"], [0] * len(nodes)),
-            **dict.fromkeys(["base_weights", "loss_changes", "sum_hessian"], [0.0] * len(nodes)),
-        )
-    booster = xgboost.Booster({"nthread": 1}, model_file=bytearray(json.dumps(model).encode()))
-    call = partial(booster.inplace_predict, matrix, predict_type="margin", validate_features=False)
-    return _checked(call, task)
+    booster = xgboost.Booster({"nthread": 1}, model_file=bytearray(task.xgboost_json))
+    return _checked(partial(booster.inplace_predict, task.matrix, validate_features=False), task)
 
 
 def in_ydf(task: Task) -> Call:
     """`predict` with the engine that YDF finds fastest, on a dict of columns."""
     import ydf
 
-    data = {f"x{i}": column for i, column in enumerate(task.columns)}
+    data = {f"x{i}": column.copy() for i, column in enumerate(task.matrix.T)}
+    # A model can only be made by training, so a throwaway one has its trees replaced.
     learner = ydf.GradientBoostedTreesLearner(
         "y", task=ydf.Task.REGRESSION, num_trees=1, validation_ratio=0.0
     )
@@ -86,19 +67,15 @@ def in_ydf(task: Task) -> Call:
     model.set_initial_predictions([0])
     places = {feature.name: feature.column_idx for feature in model.input_features()}
 
-    def subtree(nodes: list[_Split | float], index: int) -> Any:
-        if not isinstance(node := nodes[index], _Split):
-            return ydf.tree.Leaf(ydf.tree.RegressionValue(num_examples=1, value=node))
+    def subtree(nodes: list[_Node], index: int) -> ydf.tree.AbstractNode:
+        feature, value, left, right = nodes[index]
+        if left < 0:
+            return ydf.tree.Leaf(ydf.tree.RegressionValue(num_examples=1, value=value))
         condition = ydf.tree.NumericalHigherThanCondition(
-            missing=False,
-            score=0,
-            attribute=places[f"x{node.feature}"],
-            threshold=node.lowest_right,
+            missing=False, score=0, attribute=places[f"x{feature}"], threshold=value
         )
         return ydf.tree.NonLeaf(
-            condition=condition,
-            pos_child=subtree(nodes, node.right),
-            neg_child=subtree(nodes, node.left),
+            condition=condition, pos_child=subtree(nodes, right), neg_child=subtree(nodes, left)
         )
 
     for nodes in _forest(task):
@@ -106,23 +83,56 @@ def in_ydf(task: Task) -> Call:
     return _checked(partial(model.predict, data, num_threads=1), task)
 
 
-def _forest(task: Task) -> list[list[_Split | float]]:
-    """Returns the nodes of each tree. A leaf is its weighted value."""
-    from tf_custom_ops import _tree_messages
+def in_onnx_runtime(task: Task) -> Call:
+    """A graph of one TreeEnsembleRegressor, on a float32 matrix in row order."""
+    import onnxruntime
+    from onnx import TensorProto, helper
 
-    def translate(node: Any, weight: float) -> _Split | float:
-        if node.HasField("leaf"):
-            return weight * (node.leaf.scalar + sum(node.leaf.vector.value))
-        split = node.bucketized_split
-        boundary = task.boundaries[split.feature_id][split.threshold]
-        lowest_right = max(np.nextafter(boundary, np.float32(np.inf)), boundary + _TINY)
-        return _Split(split.feature_id, float(lowest_right), split.left_id, split.right_id)
+    nodes = [(t, i, node) for t, tree in enumerate(_forest(task)) for i, node in enumerate(tree)]
+    leaves = [(t, i, node) for t, i, node in nodes if node.left < 0]
+    ensemble = helper.make_node(
+        "TreeEnsembleRegressor",
+        ["x"],
+        ["logits"],
+        domain="ai.onnx.ml",
+        n_targets=1,
+        nodes_treeids=[tree for tree, _, _ in nodes],
+        nodes_nodeids=[index for _, index, _ in nodes],
+        nodes_modes=["LEAF" if node.left < 0 else "BRANCH_LT" for *_, node in nodes],
+        nodes_featureids=[node.feature for *_, node in nodes],
+        nodes_values=[node.value for *_, node in nodes],
+        nodes_truenodeids=[max(node.left, 0) for *_, node in nodes],
+        nodes_falsenodeids=[max(node.right, 0) for *_, node in nodes],
+        target_treeids=[tree for tree, _, _ in leaves],
+        target_nodeids=[index for _, index, _ in leaves],
+        target_ids=[0] * len(leaves),
+        target_weights=[node.value for *_, node in leaves],
+    )
+    inputs, outputs = (
+        [helper.make_tensor_value_info(name, TensorProto.FLOAT, [None, width])]
+        for name, width in (("x", task.matrix.shape[1]), ("logits", 1))
+    )
+    model = helper.make_model_gen_version(
+        helper.make_graph([ensemble], "trees", inputs, outputs),
+        opset_imports=[helper.make_opsetid("", 17), helper.make_opsetid("ai.onnx.ml", 3)],
+    )
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = options.inter_op_num_threads = 1
+    session = onnxruntime.InferenceSession(
+        model.SerializeToString(), options, providers=["CPUExecutionProvider"]
+    )
+    return _checked(partial(session.run, None, {"x": task.matrix}), task)
 
-    ensemble = _tree_messages.TreeEnsemble.FromString(task.serialized)
-    trees = zip(ensemble.trees, ensemble.tree_weights, strict=True)
-    return [[translate(node, weight) for node in tree.nodes] for tree, weight in trees]
+
+PEERS = {"XGBoost": in_xgboost, "YDF": in_ydf, "ONNX Runtime": in_onnx_runtime}
+
+
+def _forest(task: Task) -> list[list[_Node]]:
+    trees = json.loads(task.xgboost_json)["learner"]["gradient_booster"]["model"]["trees"]
+    fields = "split_indices", "split_conditions", "left_children", "right_children"
+    return [list(map(_Node, *(tree[field] for field in fields))) for tree in trees]
 
 
 def _checked(call: Call, task: Task) -> Call:
-    np.testing.assert_allclose(call(), ours(task)()[:, 0], rtol=1e-4, atol=1e-4)
+    np.testing.assert_allclose(np.ravel(call()), np.ravel(ours(task)()), rtol=1e-5, atol=1e-5)
     return call

@@ -1,4 +1,4 @@
-"""Predict and converted models beside TensorFlow 2.8.4, and trees beside XGBoost and YDF."""
+"""Predict and converted models beside TensorFlow 2.8.4, and trees beside other libraries."""
 
 import contextlib
 import os
@@ -6,7 +6,6 @@ import tempfile
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -31,7 +30,7 @@ def generated(
     dimension: int = 1,
     widths: tuple[int, ...] = (1,) * 10,
     operands: range = range(BUCKETS),
-    **shape: Any,
+    **shape: float,
 ) -> tuple[bytes, int, list[np.ndarray]]:
     rng = np.random.RandomState(0)
     value = partial(rng.standard_normal, dimension if dimension > 1 else None)
@@ -50,7 +49,7 @@ def _inputs(folder: Path, rows: int) -> dict[str, np.ndarray]:
 
 
 @contextlib.contextmanager
-def _inside(folder: Path, rows: int) -> Iterator[tuple[tf.Operation, bytes, Callable[[Any], Any]]]:
+def _inside(folder: Path, rows: int) -> Iterator[tuple[tf.Operation, bytes, Callable[..., list]]]:
     """Gives a SavedModel's Predict op, its serialized trees, and a way to evaluate tensors."""
     tf.get_logger().setLevel("ERROR")  # The loader is deprecated, and says so.
     with tf.compat.v1.Session(graph=tf.Graph()) as session:
@@ -68,12 +67,20 @@ def exported(folder: Path, rows: int) -> tuple[bytes, int, list[np.ndarray]]:
         return serialized, op.get_attr("logits_dimension"), evaluate(op.inputs[1:])
 
 
-def from_floats(engine: Callable[[tree_peers.Task], Any], rows: int) -> Callable[[], object]:
+def from_floats(engine: Callable[[tree_peers.Task], tree_peers.Call], rows: int) -> tree_peers.Call:
     """Each input of the trained model's Predict is `ExpandDims(Bucketize(floats, boundaries))`."""
+    import tf_custom_ops as tfco
+
     with _inside(flight_model.FOLDER, rows) as (op, serialized, evaluate):
         searches = [list(feature.op.inputs[0].op.inputs) for feature in op.inputs[1:]]
         columns, boundaries = zip(*evaluate(searches), strict=True)
-    return engine(tree_peers.Task(serialized, list(boundaries), list(columns)))
+    trees, inputs = (
+        tfco.trees.load(flight_model.FOLDER / "model"),
+        _inputs(flight_model.FOLDER, rows),
+    )
+    trees.save_xgboost(file := flight_model.FOLDER / "xgboost.json", inputs)
+    for_peers = file.read_bytes(), trees.feature_matrix(inputs)
+    return engine(tree_peers.Task(serialized, list(boundaries), list(columns), *for_peers))
 
 
 def predict(source: Source, rows: int) -> Callable[[], object]:
@@ -109,13 +116,13 @@ def run(bench: Bench) -> None:
     if "TFCO_MODELS" in os.environ:
         extras["late_classifier"] = Path(os.environ["TFCO_MODELS"], "late_classifier")
     _beside_other_libraries(bench)
-    _predict_beside_stock(bench, extras)
+    _predict_beside_2_8_4(bench, extras)
     _converted(bench, {TRAINED: flight_model.FOLDER, **extras})
 
 
 def _beside_other_libraries(bench: Bench) -> None:
     for rows, goal in ((ROWS, 3), (1024, None), (1, None)):
-        for peer, engine in {"XGBoost": tree_peers.in_xgboost, "YDF": tree_peers.in_ydf}.items():
+        for peer, engine in tree_peers.PEERS.items():
             bench.compare(
                 f"Bucketize and Predict, batch of {rows:,}",
                 partial(from_floats, tree_peers.ours, rows),
@@ -125,7 +132,7 @@ def _beside_other_libraries(bench: Bench) -> None:
             )
 
 
-def _predict_beside_stock(bench: Bench, extras: dict[str, Path]) -> None:
+def _predict_beside_2_8_4(bench: Bench, extras: dict[str, Path]) -> None:
     trained, depth_6 = partial(exported, flight_model.FOLDER), partial(generated, depth=6)
     with_goals: list[tuple[str, Source, float]] = [
         (TRAINED, trained, by_width(15, avx512=100)),

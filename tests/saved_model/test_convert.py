@@ -10,7 +10,7 @@ from support import old_models as old
 
 import tf_custom_ops as tfco
 from tf_custom_ops.__main__ import _run
-from tf_custom_ops.saved_model import _builtin_buckets, _builtin_trees, _graph
+from tf_custom_ops.saved_model import _builtin_buckets, _builtin_trees, _graph, _signatures
 
 pytestmark = pytest.mark.filterwarnings("ignore:The input")
 convert = tfco.saved_model.convert
@@ -204,7 +204,7 @@ def searches_needed_for(folder):
     """Counts the calls of a rewritten Bucketize that the signature's outputs depend on."""
     (meta_graph,) = old.read(folder).meta_graphs
     bodies = _graph.bodies(meta_graph.graph_def)
-    outputs = _graph.output_names(meta_graph.signature_def["predict"])
+    outputs = _signatures.output_names(meta_graph.signature_def["predict"])
     needed = _graph.needed_for(meta_graph.graph_def, outputs)
     return sum(i == 0 and "Bucketize" in bodies[i].nodes[name].name for i, name in needed)
 

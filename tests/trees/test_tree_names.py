@@ -180,3 +180,26 @@ def test_words_that_share_an_id_in_a_sparse_input(tmp_path):
         assert trees.feature_matrix({"w": words}).tolist() == [[1, 0], [0, 1]]
     with pytest.raises(ValueError, match=r"read value 1 .* no row of inputs has more than 1"):
         trees.feature_matrix({"w": ["a"]})
+
+
+def test_examples_as_tensorflow_1_parsed_them(tmp_path):
+    def build():
+        examples = placeholder(tf.string, [None])
+        (indices,), (values,), (shape,), dense = tf.raw_ops.ParseExample(
+            serialized=examples,
+            names=tf.constant([], tf.string),
+            sparse_keys=["id"],
+            dense_keys=["plain", "cut"],
+            dense_defaults=[[0.0], [0.0]],
+            sparse_types=[tf.int64],
+            dense_shapes=[[1], [1]],
+        )
+        ids = tf.cast(tf.sparse.to_dense(tf.SparseTensor(indices, values, shape)), tf.int32)
+        return {"examples": examples}, [ids, *map(buckets, dense)]
+
+    splits = [split(1, 2, equals=1), split(1, 2, feature=1), split(1, 2, feature=2)]
+    serialized = ensemble([[root, leaf(1), leaf(2)] for root in splits])
+    trees = tfco.trees.load(old.save_trees(tmp_path / "model", serialized, build))
+    assert trees.features == ["id=1", "plain", "cut"]
+    expected = np.stack([ROWS["id"] == 1, ROWS["plain"], ROWS["cut"]], 1)
+    np.testing.assert_array_equal(trees.feature_matrix(column_kinds.as_examples(ROWS)), expected)

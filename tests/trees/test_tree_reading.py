@@ -238,3 +238,8 @@ def test_users_text_survives_in_inspect(capsys, tmp_path):
     assert _run(["inspect", str(folder), "--tree", "0"]) == 0
     printed = capsys.readouterr().out
     assert printed.count(r"größe\n\x1b[2J") > 2 and "\x1b" not in printed
+
+
+def test_without_eager_execution():
+    with tf.Graph().as_default():
+        assert tfco.trees.load(old.BINARY).feature_matrix({"x": [1], "y": [2]}).tolist() == [[1, 2]]

@@ -9,7 +9,7 @@ from collections.abc import Collection
 import tensorflow as tf
 from tensorflow.core.framework.node_def_pb2 import NodeDef
 
-from tf_custom_ops.saved_model import _builtin_trees, _graph
+from tf_custom_ops.saved_model import _builtin_trees, _graph, _ops
 from tf_custom_ops.saved_model._loaded_resources import LoadedResources
 
 # For an input of Predict that holds floats, their boundaries. None for one that holds buckets.
@@ -40,7 +40,7 @@ class Bypass:
         if node and node.op == "ExpandDims" and self._body.constant(node.input[1]) in (1, -1):
             reference = node.input[0]
             node = self._plain_producer(reference)
-        if node is None or _graph.stock_name(node.op) != _graph.BUCKETIZE:
+        if node is None or _ops.old_name(node.op) != _ops.BUCKETIZE:
             return None
         index = _graph.output_index(node, reference)
         boundaries = self._fixed_boundaries(node.input[len(node.input) // 2 + index])
@@ -48,16 +48,16 @@ class Bypass:
 
     def _fixed_boundaries(self, reference: str) -> Boundaries:
         node = self._plain_producer(reference)
-        if node and _graph.stock_name(node.op) == _graph.GET_BOUNDARIES:
+        if node and _ops.old_name(node.op) == _ops.GET_BOUNDARIES:
             resource, count = self._resources.find(self._body, node), node.attr["num_features"].i
-            learned = self._resources.read(resource, _graph.GET_BOUNDARIES, count)
+            learned = self._resources.read(resource, _ops.GET_BOUNDARIES, count)
             return tuple(learned[_graph.output_index(node, reference)].tolist())
         if node and node.op == "Const":
             return tuple(tf.make_ndarray(node.attr["value"].tensor).ravel().tolist())
         return None
 
     def _plain_producer(self, reference: str) -> NodeDef | None:
-        """Leaves out a node that may be fed, or that waits for another, as for a check."""
+        """Returns None for a node that may be fed or has control inputs: it must stay in use."""
         node = self._body.producer(reference)
         if node is None or node.name in self._fed:
             return None

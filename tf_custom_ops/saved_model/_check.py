@@ -7,7 +7,7 @@ import tensorflow as tf
 from tensorflow.core.protobuf.meta_graph_pb2 import MetaGraphDef
 
 from tf_custom_ops import _tf_private
-from tf_custom_ops.saved_model import _files, _folders, _graph, _repair, _resources
+from tf_custom_ops.saved_model import _errors, _files, _folders, _graph, _ops, _repair, _resources
 from tf_custom_ops.saved_model._load import load
 
 
@@ -60,7 +60,7 @@ def check(path: _folders.AnyPath, tags: _files.Tags = None) -> Report:
     model = _files.read_model(folder, tags)
     _files.verify_checkpoint(model, folder)
     ops = set().union(*(_graph.op_names(graph.graph_def) for graph in model.meta_graphs))
-    lacking = set(filter(_graph.tensorflow_lacks, ops))
+    lacking = set(filter(_ops.tensorflow_lacks, ops))
     supplied = set(filter(_tf_private.has_kernel, lacking))
     graphs = [_check_graph(folder, graph) for graph in model.meta_graphs]
     ok = lacking == supplied and all(g.load_error is None and not g.lost for g in graphs)
@@ -77,7 +77,7 @@ def _check_graph(folder: str, meta_graph: MetaGraphDef) -> GraphReport:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
             load(folder, tags)
-    except Exception as error:  # A loader may raise anything, and each is an answer.
-        return GraphReport(tags, _files.summarize(error), [], [])
+    except Exception as error:  # The loader may raise any type, and the report is to say why.
+        return GraphReport(tags, _errors.summarize(error), [], [])
     lost = _resources.find_lost(meta_graph)
     return GraphReport(tags, None, _repair.repair(meta_graph).faults(), lost)

@@ -7,7 +7,7 @@ import tensorflow as tf
 from tensorflow.core.framework.variable_pb2 import VariableDef
 from tensorflow.core.protobuf.meta_graph_pb2 import MetaGraphDef, SignatureDef
 
-from tf_custom_ops.saved_model import _files, _graph
+from tf_custom_ops.saved_model import _errors, _graph, _signatures
 from tf_custom_ops.saved_model._rows import Feeds
 from tf_custom_ops.saved_model._samples import Sampler
 
@@ -71,19 +71,19 @@ class Comparison:
         try:
             expected, again = self.source.run(outputs, feeds), self.source.run(outputs, feeds)
         except (tf.errors.OpError, ValueError) as error:
-            raise _Refused(_files.summarize(error)) from None
+            raise _Refused(_errors.summarize(error)) from None
         if any(_differences(a, b).any() for a, b in zip(expected, again, strict=True)):
             raise NotComparable(_UNSTEADY)
         try:
             actual = self.result.run(outputs, feeds)
             return max(map(_checked_difference, outputs, expected, actual), default=0.0)
         except (tf.errors.OpError, ValueError) as error:
-            raise ValueError(f"fails once converted: {_files.summarize(error)}") from None
+            raise ValueError(f"fails once converted: {_errors.summarize(error)}") from None
 
 
 def _steady_outputs(meta_graph: MetaGraphDef, signature: SignatureDef) -> list[str]:
     """Leaves out running metrics, whose reads and updates come in no fixed order."""
-    names = _graph.output_names(signature)
+    names = _signatures.output_names(signature)
     if "metric_variables" not in meta_graph.collection_def:
         return names
     collection = meta_graph.collection_def["metric_variables"]

@@ -9,7 +9,14 @@ from tensorflow.core.protobuf.meta_graph_pb2 import MetaGraphDef
 from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
 from tf_custom_ops import _warnings
-from tf_custom_ops.saved_model import _files, _folders, _graph, _repair, _resources, _rewrite
+from tf_custom_ops.saved_model import (
+    _files,
+    _folders,
+    _repair,
+    _resources,
+    _rewrite,
+    _signatures,
+)
 from tf_custom_ops.saved_model._compare import Comparison, NotComparable
 from tf_custom_ops.saved_model._rows import Feeds, Rows
 from tf_custom_ops.saved_model._samples import Sampler
@@ -128,7 +135,7 @@ def _convert_graph(
         sampler = Sampler(graph.graph_def, folder, _rewrite.rewrite(graph, source))
         with contextlib.closing(open_session(graph, str(folder), "the converted model")) as result:
             comparison = Comparison(graph, source, result, sampler)
-            for key, signature in _graph.signatures(graph).items():
+            for key, signature in _signatures.of(graph).items():
                 try:
                     conversion.differences[prefix + key] = comparison.largest_difference(
                         signature, given.get(key)
@@ -144,7 +151,7 @@ def _feeds_by_signature(inputs: object, model: SavedModel) -> list[dict[str, Fee
 
     Raises an error that names a column if there is no such signature.
     """
-    graphs = list(map(_graph.signatures, model.meta_graphs))
+    graphs = list(map(_signatures.of, model.meta_graphs))
     if inputs is None:
         return [{} for _ in graphs]
     everything = [signature for signatures in graphs for signature in signatures.values()]

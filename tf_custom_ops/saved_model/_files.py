@@ -1,7 +1,6 @@
-"""Reads and writes the files of a SavedModel, and says in one line what is wrong with them."""
+"""Reads, verifies and writes the files of a SavedModel."""
 
 import contextlib
-import itertools
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
@@ -9,7 +8,7 @@ import tensorflow as tf
 from google.protobuf import message, text_format
 from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
-from tf_custom_ops.saved_model import _folders
+from tf_custom_ops.saved_model import _errors, _folders
 from tf_custom_ops.saved_model._folders import join
 
 Tags = str | Iterable[str] | None
@@ -96,12 +95,4 @@ def verify_checkpoint(model: SavedModel, folder: str) -> None:
             if dtype.is_numpy_compatible:
                 reader.get_tensor(name)
     except (tf.errors.OpError, IndexError, RuntimeError, ValueError) as error:
-        raise ValueError(f"{variables} is damaged: {summarize(error)}") from None
-
-
-def summarize(error: Exception) -> str:
-    """Returns the line that names the cause, without the stack that TensorFlow puts around it."""
-    lines = [line.strip() for line in str(getattr(error, "message", error)).splitlines()]
-    lines = [line for line in lines if line] or [type(error).__name__]
-    before_the_node = [a for a, b in itertools.pairwise(lines) if b.startswith("[[")]
-    return (before_the_node or lines)[0]
+        raise ValueError(f"{variables} is damaged: {_errors.summarize(error)}") from None

@@ -47,7 +47,7 @@ def is_folder(location: str) -> bool:
 
 @os_errors()
 def entries(folder: str) -> list[str]:
-    """ram:// goes by prefixes, and would also list `2` in the folder `a` beside `a2`."""
+    """Checks that each exists: ram:// lists by prefix, so the file `a2` shows as `2` in `a`."""
     names = (name.rstrip("/") for name in tf.io.gfile.listdir(folder))
     return sorted(name for name in names if tf.io.gfile.exists(join(folder, name)))
 

@@ -1,63 +1,18 @@
-"""Questions about graphs as they are stored."""
+"""Walks the nodes and functions of a stored graph."""
 
 from collections.abc import Iterable, Iterator
-from typing import Any, NamedTuple
+from typing import TypeAlias
 
 import numpy as np
 import tensorflow as tf
 from tensorflow.core.framework.function_pb2 import FunctionDef
 from tensorflow.core.framework.graph_pb2 import GraphDef
 from tensorflow.core.framework.node_def_pb2 import NodeDef
-from tensorflow.core.protobuf.meta_graph_pb2 import MetaGraphDef, SignatureDef, TensorInfo
 
 from tf_custom_ops import _tf_private
+from tf_custom_ops.saved_model import _ops
 
-_PREFIX = "Tfco>"
-ENSEMBLE_HANDLE = "BoostedTreesEnsembleResourceHandleOp"
-QUANTILE_HANDLE = "BoostedTreesQuantileStreamResourceHandleOp"
-CREATE_ENSEMBLE = "BoostedTreesCreateEnsemble"
-GET_BOUNDARIES = "BoostedTreesQuantileStreamResourceGetBucketBoundaries"
-BUCKETIZE = "BoostedTreesBucketize"
-PREDICT = "BoostedTreesPredict"
-# Of tf.contrib, in Transform graphs of early 2019.
-CONTRIB_BUCKETIZE = "BucketizeWithInputBoundaries"
-# Every model of tf.contrib.boosted_trees has some of these.
-_CONTRIB_TREE_OPS = {
-    "CreateTreeEnsembleVariable",
-    "DecisionTreeEnsembleResourceHandleOp",
-    "GradientTreesPrediction",
-    "GradientTreesPredictionVerbose",
-    "TreeEnsembleDeserialize",
-}
-# Where loaders look for the op that initializes tables.
-INIT_SIGNATURE = "__saved_model_init_op"
-INIT_COLLECTIONS = ("saved_model_main_op", "legacy_init_op")
-_TRAIN_SIGNATURE = "__saved_model_train_op"
-
-
-def stock_name(op: str) -> str:
-    """Returns the name that `op` had in TensorFlow 2.8.4."""
-    return op.removeprefix(_PREFIX)
-
-
-def is_handle(node: NodeDef) -> bool:
-    return stock_name(node.op) in (ENSEMBLE_HANDLE, QUANTILE_HANDLE)
-
-
-def tensorflow_lacks(op: str) -> bool:
-    """Whether this TensorFlow could not run `op` without the plugin."""
-    is_ours = op.startswith(_PREFIX) or "BoostedTrees" in op or op == CONTRIB_BUCKETIZE
-    return is_ours or not _tf_private.has_kernel(op)
-
-
-def refuse_contrib_trees(graph: GraphDef) -> None:
-    """Raises ValueError for a model of tf.contrib.boosted_trees, whose ops are other ones."""
-    ops = op_names(graph)
-    if found := sorted(op for op in ops & _CONTRIB_TREE_OPS if tensorflow_lacks(op)):
-        raise ValueError(
-            f"models of tf.contrib.boosted_trees are not supported, and this one has their op "
-            f"{found[0]}. Only those of tf.estimator.BoostedTrees* are"
-        )
+Function: TypeAlias = tf.types.experimental.ConcreteFunction
 
 
 def node_name(reference: str) -> str:
@@ -151,6 +106,11 @@ def all_nodes(graph: GraphDef) -> Iterator[NodeDef]:
         yield from body.nodes.values()
 
 
+def has_handles(graph: GraphDef) -> bool:
+    """Whether the graph keeps trees or bucket boundaries in a resource."""
+    return any(map(_ops.is_handle, all_nodes(graph)))
+
+
 def op_names(graph: GraphDef) -> set[str]:
     functions = {function.signature.name for function in graph.library.function}
     return {node.op for node in all_nodes(graph)} - functions
@@ -179,65 +139,3 @@ def needed_for(graph: GraphDef, references: Iterable[str]) -> set[tuple[int, str
             index = functions.pop(callee)
             pending += [(index, inner) for inner in scopes[index].nodes]
     return needed
-
-
-def callable_nodes(meta_graph: MetaGraphDef) -> set[tuple[int, str]]:
-    """Returns what users of the loaded model may run, in the form of `needed_for`."""
-    graph = meta_graph.graph_def
-    outputs = [name for s in signatures(meta_graph).values() for name in output_names(s)]
-    everything = {(index, name) for index, body in enumerate(bodies(graph)) for name in body.nodes}
-    # What the top level does not reach is a method of a TensorFlow 2 object.
-    methods = everything - needed_for(graph, [node.name for node in graph.node])
-    return needed_for(graph, outputs) | methods
-
-
-def init_ops(meta_graph: MetaGraphDef) -> list[str]:
-    """Returns what a loader runs once it has restored the variables, if the model names it."""
-    if INIT_SIGNATURE in meta_graph.signature_def:
-        return output_names(meta_graph.signature_def[INIT_SIGNATURE])
-    collections = meta_graph.collection_def
-    keys = [key for key in INIT_COLLECTIONS if key in collections]
-    return list(collections[keys[0]].node_list.value) if keys else []
-
-
-class Component(NamedTuple):
-    """One dense tensor of a signature's input or output, whose name is a field of `message`."""
-
-    suffix: str  # What tf.saved_model.load appends to an input's name to get the parameter's.
-    message: Any
-    field: str
-
-    @property
-    def tensor(self) -> str:
-        return getattr(self.message, self.field)
-
-
-def components(info: TensorInfo) -> list[Component]:
-    """Takes a dense, sparse or composite tensor apart."""
-    if info.HasField("coo_sparse"):
-        parts = ("indices", "values", "dense_shape")
-        return [Component(f"_{part}", info.coo_sparse, f"{part}_tensor_name") for part in parts]
-    if info.HasField("composite_tensor"):
-        nested = [c for part in info.composite_tensor.components for c in components(part)]
-        return [c._replace(suffix=f"_component_{i}") for i, c in enumerate(nested)]
-    return [Component("", info, "name")]
-
-
-def tensor_names(info: TensorInfo) -> list[str]:
-    return [component.tensor for component in components(info)]
-
-
-def output_names(signature: SignatureDef) -> list[str]:
-    return [name for _, info in sorted(signature.outputs.items()) for name in tensor_names(info)]
-
-
-def fed_nodes(meta_graph: MetaGraphDef) -> set[str]:
-    """Returns the nodes of the top level whose outputs some signature takes from its caller."""
-    inputs = (info for s in signatures(meta_graph).values() for info in s.inputs.values())
-    return {node_name(name) for info in inputs for name in tensor_names(info)}
-
-
-def signatures(meta_graph: MetaGraphDef) -> dict[str, SignatureDef]:
-    """Those that callers use, sorted by key."""
-    keys = sorted(set(meta_graph.signature_def) - {INIT_SIGNATURE, _TRAIN_SIGNATURE})
-    return {key: meta_graph.signature_def[key] for key in keys}

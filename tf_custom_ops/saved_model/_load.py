@@ -12,8 +12,19 @@ from tensorflow.core.protobuf.meta_graph_pb2 import AssetFileDef, MetaGraphDef
 from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
 from tf_custom_ops import _warnings
-from tf_custom_ops.saved_model import _files, _folders, _graph, _repair, _resources
+from tf_custom_ops.saved_model import (
+    _files,
+    _folders,
+    _graph,
+    _ops,
+    _repair,
+    _resources,
+    _signatures,
+)
+from tf_custom_ops.saved_model._graph import Function
 
+# What tf.saved_model.load returns. Its attributes depend on the model.
+LoadedModel = Any
 _CANNOT_BE_SAVED = (
     "It reads the trees or bucket boundaries of a TensorFlow 1 model, which tf.saved_model.save "
     "would leave out. Convert that model with tf_custom_ops.saved_model.convert, then load and "
@@ -21,7 +32,7 @@ _CANNOT_BE_SAVED = (
 )
 
 
-def load(path: _folders.AnyPath, tags: _files.Tags = None) -> Any:
+def load(path: _folders.AnyPath, tags: _files.Tags = None) -> LoadedModel:
     """Loads a SavedModel from a folder, to which it never writes.
 
     Unlike `tf.saved_model.load`, it accepts inputs whose names cannot be Python parameters, such
@@ -52,35 +63,34 @@ def load(path: _folders.AnyPath, tags: _files.Tags = None) -> Any:
     if len(model.meta_graphs) > 1:
         raise ValueError(f"tags must be one of {_files.tags_of(model)}, got None")
     (meta_graph,) = model.meta_graphs
-    _graph.refuse_contrib_trees(meta_graph.graph_def)
+    _ops.refuse_contrib_trees(_graph.op_names(meta_graph.graph_def))
     repairs = _repair.repair(meta_graph)
     try:
         if repairs.faults():
-            loaded = _load_in_place_of(folder, meta_graph)
+            loaded = _load_repaired(folder, meta_graph)
         else:
             loaded = tf.saved_model.load(folder, list(meta_graph.meta_info_def.tags))
     except Exception:
         _files.verify_checkpoint(model, folder)  # If that is the cause, its message is clearer.
         raise
-    for key, signature in _graph.signatures(meta_graph).items():
+    for key, signature in _signatures.of(meta_graph).items():
         renames = {
             old + part.suffix: new + part.suffix
             for old, new in repairs.renamed_inputs.items()
             if new in signature.inputs
-            for part in _graph.components(signature.inputs[new])
+            for part in _signatures.components(signature.inputs[new])
         }
         if renames or key in repairs.aliases:
             _accept_original_names(loaded.signatures[key], renames, repairs.aliases.get(key, []))
     if lost := _resources.find_lost(meta_graph):
         _warnings.warn(f"{folder} cannot predict: {_resources.explain_loss(lost)}")
     # In a TensorFlow 2 model, objects own the resources and save them.
-    has_handles = any(map(_graph.is_handle, _graph.all_nodes(meta_graph.graph_def)))
-    if has_handles and not meta_graph.HasField("object_graph_def"):
+    if _graph.has_handles(meta_graph.graph_def) and not meta_graph.HasField("object_graph_def"):
         _refuse_saving(loaded)
     return loaded
 
 
-def _load_in_place_of(folder: str, meta_graph: MetaGraphDef) -> Any:
+def _load_repaired(folder: str, meta_graph: MetaGraphDef) -> LoadedModel:
     """Loads `meta_graph` with the variables and assets in `folder`."""
     # Assets may be read after the scratch folder is gone, so they get absolute paths.
     assets = _lasting_local_path(_folders.join(folder, "assets"))
@@ -112,26 +122,28 @@ def _lasting_local_path(folder: str) -> Path:
 
 
 def _accept_original_names(
-    function: Any, renames: dict[str, str], aliases: list[list[str]]
+    function: Function, renames: dict[str, str], aliases: list[list[str]]
 ) -> None:
     """Changes `function` in place, so that it stays the ConcreteFunction that callers expect."""
     originals = {new: old for old, new in renames.items()}
 
     class RenamedSignature(type(function)):  # type: ignore[misc]
-        def __call__(self, /, *args: Any, **inputs: Any) -> Any:
+        def __call__(self, /, *args: tf.Tensor, **inputs: tf.Tensor) -> dict[str, tf.Tensor]:
             for names in aliases:
                 inputs |= _one_value_for_all(names, inputs)
             return super().__call__(*args, **{renames.get(k, k): v for k, v in inputs.items()})
 
         @property
-        def structured_input_signature(self) -> Any:
+        def structured_input_signature(
+            self,
+        ) -> tuple[tuple[tf.TypeSpec, ...], dict[str, tf.TypeSpec]]:
             args, inputs = super().structured_input_signature
             return args, {originals.get(name, name): spec for name, spec in inputs.items()}
 
     function.__class__ = RenamedSignature
 
 
-def _one_value_for_all(names: list[str], inputs: dict[str, Any]) -> dict[str, Any]:
+def _one_value_for_all(names: list[str], inputs: dict[str, tf.Tensor]) -> dict[str, tf.Tensor]:
     """Of several names for one tensor, a caller may pass any. Their values must agree."""
     given = [name for name in names if name in inputs]
     for name in given[1:]:
@@ -143,16 +155,16 @@ def _one_value_for_all(names: list[str], inputs: dict[str, Any]) -> dict[str, An
     return dict.fromkeys(names, inputs[given[0]]) if given else {}
 
 
-def _refuse_saving(loaded: Any) -> None:
-    """TensorFlow passes the mark on to every function that calls a marked one."""
+def _refuse_saving(loaded: LoadedModel) -> None:
+    """Marks all functions as unsaveable. TensorFlow passes the mark on to those that call them."""
 
-    def marked(function: Any) -> Any:
+    def marked(function: Function) -> Function:
         function.graph.mark_as_unsaveable(_CANNOT_BE_SAVED)
         return function
 
     for function in loaded.signatures.values():
         marked(function)
-    # `loaded` is saved without its signatures unless they are asked for, but never without this.
+    # Saving `loaded` skips its signatures by default, but always includes its attributes.
     loaded._unsaveable = marked(tf.function(lambda: (), autograph=False).get_concrete_function())
-    prune: Callable[..., Any] = loaded.prune
+    prune: Callable[..., Function] = loaded.prune
     loaded.prune = lambda *args, **kwargs: marked(prune(*args, **kwargs))

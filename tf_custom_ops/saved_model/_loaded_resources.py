@@ -1,8 +1,8 @@
 """Reads the trees and the bucket boundaries of a model that a Session has loaded."""
 
 import functools
-from typing import Any
 
+import numpy as np
 import tensorflow as tf
 from tensorflow.core.framework.graph_pb2 import GraphDef
 
@@ -12,7 +12,7 @@ from tf_custom_ops.saved_model._resources import Resource, Resources
 
 
 class LoadedResources(Resources):
-    """Also knows what the resources hold. Each question is put to the Session once."""
+    """Also reads what the resources hold, and caches it."""
 
     def __init__(self, graph: GraphDef, session: tf.compat.v1.Session) -> None:
         super().__init__(graph)
@@ -20,7 +20,7 @@ class LoadedResources(Resources):
         self.read = functools.cache(self._read)
         self.trees = functools.cache(self._trees)
 
-    def _read(self, resource: Resource, op: str, num_features: int | None) -> list[Any]:
+    def _read(self, resource: Resource, op: str, num_features: int | None) -> list[np.ndarray]:
         """Returns the outputs of `op`, whose one input is the handle."""
         arguments = {} if num_features is None else {"num_features": num_features}
         with self._session.graph.as_default():
@@ -35,6 +35,6 @@ class LoadedResources(Resources):
             return NodeTables(*self._session.run(tables))
 
 
-def _handle(resource: Resource) -> Any:
+def _handle(resource: Resource) -> tf.Tensor:
     op, container, shared_name = resource
     return getattr(raw_ops, op)(container=container, shared_name=shared_name)

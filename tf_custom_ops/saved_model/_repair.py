@@ -5,8 +5,8 @@ import dataclasses
 import itertools
 import keyword
 from collections.abc import Iterable, MutableMapping
-from typing import Any
 
+from google.protobuf.message import Message
 from tensorflow.core.framework.node_def_pb2 import NodeDef
 from tensorflow.core.framework.types_pb2 import DT_INT64
 from tensorflow.core.framework.variable_pb2 import VariableDef
@@ -14,7 +14,7 @@ from tensorflow.core.protobuf.control_flow_pb2 import CondContextDef, WhileConte
 from tensorflow.core.protobuf.meta_graph_pb2 import MetaGraphDef, TensorInfo
 
 from tf_custom_ops._tf_private import sanitize_arg_name
-from tf_custom_ops.saved_model import _graph
+from tf_custom_ops.saved_model import _graph, _signatures
 
 _VARIABLE_COLLECTIONS = (
     "variables",
@@ -30,7 +30,13 @@ _CONTEXT_COLLECTIONS = {"cond_context": CondContextDef, "while_context": WhileCo
 
 @dataclasses.dataclass(frozen=True)
 class Repairs:
-    """What `repair` found: the results of the functions below."""
+    """What `repair` changed.
+
+    Attributes:
+        stale_collections: Those that had an entry for a missing node.
+        renamed_inputs: The new name of each input that cannot be a Python parameter.
+        aliases: By signature, the groups of parameters that were one tensor.
+    """
 
     stale_collections: list[str]
     renamed_inputs: dict[str, str]
@@ -56,14 +62,14 @@ def _separate_inputs(meta_graph: MetaGraphDef) -> dict[str, list[list[str]]]:
     If `a` and `b` both name x, then `a` keeps x, `b` gets Identity(x), and all that read x read the
     latter. A Session may still feed either. Returns such groups of parameters, by signature.
     """
-    graph, signatures = meta_graph.graph_def, _graph.signatures(meta_graph)
+    graph, signatures = meta_graph.graph_def, _signatures.of(meta_graph)
     taken = {node.name for node in graph.node}
     chains: dict[str, list[str]] = {}
     links, aliases = [], {}
     for key, signature in signatures.items():
         groups: dict[str, list[str]] = collections.defaultdict(list)
         for name, info in sorted(signature.inputs.items()):
-            for part in _graph.components(info):
+            for part in _signatures.components(info):
                 tensor = _graph.as_tensor(part.tensor)
                 position = len(groups[tensor])
                 groups[tensor].append(name + part.suffix)
@@ -71,7 +77,7 @@ def _separate_inputs(meta_graph: MetaGraphDef) -> dict[str, list[list[str]]]:
                     continue
                 chain = chains.setdefault(tensor, [tensor])
                 if position == len(chain):
-                    link = _free(f"{_graph.node_name(tensor)}/alias", "_", taken)
+                    link = _unused_name(f"{_graph.node_name(tensor)}/alias", "_", taken)
                     taken.add(link)
                     links.append(NodeDef(name=link, op="Identity", input=[chain[-1]]))
                     links[-1].attr["T"].type = _dtype(info, part)
@@ -87,13 +93,13 @@ def _separate_inputs(meta_graph: MetaGraphDef) -> dict[str, list[list[str]]]:
         for node in graph.node:
             node.input[:] = map(last_link, node.input)
         for signature in signatures.values():
-            for part in itertools.chain(*map(_graph.components, signature.outputs.values())):
+            for part in itertools.chain(*map(_signatures.components, signature.outputs.values())):
                 setattr(part.message, part.field, last_link(part.tensor))
         graph.node.extend(links)
     return aliases
 
 
-def _dtype(info: TensorInfo, part: _graph.Component) -> int:
+def _dtype(info: TensorInfo, part: _signatures.Component) -> int:
     if part.field == "name":
         return part.message.dtype
     return info.dtype if part.field == "values_tensor_name" else DT_INT64
@@ -105,7 +111,7 @@ def drop_stale_entries(meta_graph: MetaGraphDef) -> list[str]:
     repaired = []
     for key, collection in sorted(meta_graph.collection_def.items()):
         # A model without its initializer would load, and then look up in empty tables.
-        if key in _graph.INIT_COLLECTIONS:
+        if key in _signatures.INIT_COLLECTIONS:
             continue
         entries = collection.node_list.value or collection.bytes_list.value
         kept = [x for x in entries if nodes.issuperset(map(_graph.node_name, _references(key, x)))]
@@ -171,14 +177,14 @@ def _choose_names(groups: list[list[str]]) -> dict[str, str]:
     renames: dict[str, str] = {}
     for name in sorted(unusable):
         stem = "".join(c if f"_{c}".isidentifier() else "_" for c in name) or "arg_"
-        options = [_free(sanitize_arg_name(stem), filler, taken) for filler in "_0"]
+        options = [_unused_name(sanitize_arg_name(stem), filler, taken) for filler in "_0"]
         in_order = (new for new in options if _keeps_order(names, {**renames, name: new}))
         renames[name] = next(in_order, options[0])
         taken.add(renames[name])
     return renames
 
 
-def _free(stem: str, filler: str, taken: set[str]) -> str:
+def _unused_name(stem: str, filler: str, taken: set[str]) -> str:
     return next(stem + filler * n for n in itertools.count(1) if stem + filler * n not in taken)
 
 
@@ -187,7 +193,7 @@ def _keeps_order(names: Iterable[str], renames: dict[str, str]) -> bool:
     return renamed == sorted(renamed)
 
 
-def _rename_keys(messages: MutableMapping[str, Any], renames: dict[str, str]) -> None:
+def _rename_keys(messages: MutableMapping[str, Message], renames: dict[str, str]) -> None:
     for old in renames.keys() & messages.keys():
         messages[renames[old]].CopyFrom(messages[old])
         del messages[old]

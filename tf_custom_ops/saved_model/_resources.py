@@ -7,14 +7,14 @@ from tensorflow.core.framework.graph_pb2 import GraphDef
 from tensorflow.core.framework.node_def_pb2 import NodeDef
 from tensorflow.core.protobuf.meta_graph_pb2 import MetaGraphDef
 
-from tf_custom_ops.saved_model import _graph
+from tf_custom_ops.saved_model import _graph, _ops, _signatures
 
 # By what a resource holds: the ops that need it, and those that can put it there.
 _USES = {
     "trees": (
-        {_graph.PREDICT, "BoostedTreesExampleDebugOutputs"},
+        {_ops.PREDICT, "BoostedTreesExampleDebugOutputs"},
         {
-            _graph.CREATE_ENSEMBLE,
+            _ops.CREATE_ENSEMBLE,
             "BoostedTreesCenterBias",
             "BoostedTreesDeserializeEnsemble",
             "BoostedTreesUpdateEnsemble",
@@ -22,7 +22,7 @@ _USES = {
         },
     ),
     "bucket boundaries": (
-        {_graph.GET_BOUNDARIES},
+        {_ops.GET_BOUNDARIES},
         {
             "BoostedTreesQuantileStreamResourceDeserialize",
             "BoostedTreesQuantileStreamResourceFlush",
@@ -43,7 +43,7 @@ class Resource(NamedTuple):
         def text(key: str) -> bytes:
             return handle.attr[key].s if key in handle.attr else b""
 
-        return cls(_graph.stock_name(handle.op), text("container"), text("shared_name"))
+        return cls(_ops.old_name(handle.op), text("container"), text("shared_name"))
 
 
 class Resources:
@@ -51,8 +51,8 @@ class Resources:
 
     def __init__(self, graph: GraphDef) -> None:
         # A TensorFlow 2 object repeats its handle in a function, perhaps under another name.
-        handles = list(filter(_graph.is_handle, graph.node))
-        handles = handles or list(filter(_graph.is_handle, _graph.all_nodes(graph)))
+        handles = list(filter(_ops.is_handle, graph.node))
+        handles = handles or list(filter(_ops.is_handle, _graph.all_nodes(graph)))
         self._all = set(map(Resource.of, handles))
         self._calls = collections.defaultdict(list)
         for body in _graph.bodies(graph):
@@ -69,15 +69,15 @@ class Resources:
 
     def candidates(self, body: _graph.Body, node: NodeDef) -> set[Resource]:
         """Returns every resource that the first input of `node` may be."""
-        kind = _graph.QUANTILE_HANDLE if "Quantile" in node.op else _graph.ENSEMBLE_HANDLE
+        kind = _ops.QUANTILE_HANDLE if "Quantile" in node.op else _ops.ENSEMBLE_HANDLE
         found = self._trace(body, node.input[0]) or self._all
         return {resource for resource in found if resource.handle_op == kind}
 
     def _trace(self, body: _graph.Body, reference: str) -> set[Resource]:
-        """Follows a handle back through calls. Gives nothing if the trail is lost."""
+        """Follows a handle back through calls. The result is empty if its origin is unknown."""
         reference = body.origin(reference)
         if producer := body.producer(reference):
-            return {Resource.of(producer)} if _graph.is_handle(producer) else set()
+            return {Resource.of(producer)} if _ops.is_handle(producer) else set()
         # Counted from the end, since If and Case take their condition first.
         index = body.arguments.index(reference) - len(body.arguments)
         found = [self._trace(caller, inputs[index]) for caller, inputs in self._calls[body.name]]
@@ -87,11 +87,11 @@ class Resources:
 def find_lost(meta_graph: MetaGraphDef) -> list[str]:
     """Returns which of "trees" and "bucket boundaries" the model reads but has no way to get."""
     graph = meta_graph.graph_def
-    if not any(map(_graph.is_handle, _graph.all_nodes(graph))):
+    if not _graph.has_handles(graph):
         return []
     resources, bodies = Resources(graph), _graph.bodies(graph)
-    callable_nodes = _graph.callable_nodes(meta_graph)
-    loading = [meta_graph.saver_def.restore_op_name, *_graph.init_ops(meta_graph)]
+    callable_nodes = _signatures.callable_nodes(meta_graph)
+    loading = [meta_graph.saver_def.restore_op_name, *_signatures.init_ops(meta_graph)]
     runnable_nodes = callable_nodes | _graph.needed_for(graph, loading)
 
     def targets(nodes: set[tuple[int, str]], ops: set[str]) -> list[set[Resource]]:
@@ -99,7 +99,7 @@ def find_lost(meta_graph: MetaGraphDef) -> list[str]:
         return [
             resources.candidates(body, node)
             for body, node in located
-            if _graph.stock_name(node.op) in ops and not _creates_empty_ensemble(body, node)
+            if _ops.old_name(node.op) in ops and not _creates_empty_ensemble(body, node)
         ]
 
     lost = []
@@ -116,7 +116,7 @@ def require_nothing_lost(meta_graph: MetaGraphDef) -> None:
 
 
 def _creates_empty_ensemble(body: _graph.Body, node: NodeDef) -> bool:
-    creates = _graph.stock_name(node.op) == _graph.CREATE_ENSEMBLE
+    creates = _ops.old_name(node.op) == _ops.CREATE_ENSEMBLE
     return creates and body.constant(node.input[2]) == b""
 
 

@@ -4,49 +4,55 @@ A node keeps its name and its outputs, so signatures, savers and other nodes sta
 """
 
 import contextlib
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Hashable, Iterator, Sequence
 
-import numpy as np
 import tensorflow as tf
 from tensorflow.core.framework.function_pb2 import FunctionDef
 from tensorflow.core.framework.node_def_pb2 import NodeDef
 from tensorflow.core.protobuf.meta_graph_pb2 import MetaGraphDef
 
 from tf_custom_ops import _tf_private
-from tf_custom_ops.saved_model import _builtin_buckets, _builtin_trees, _files, _graph, _repair
+from tf_custom_ops.saved_model import (
+    _errors,
+    _graph,
+    _ops,
+    _repair,
+    _replacements,
+    _signatures,
+)
 from tf_custom_ops.saved_model._bypass import Boundaries, Bypass
+from tf_custom_ops.saved_model._graph import Function
 from tf_custom_ops.saved_model._loaded_resources import LoadedResources
 from tf_custom_ops.saved_model._resources import Resource
 
-_SEARCHES = {_graph.BUCKETIZE, _graph.CONTRIB_BUCKETIZE}
-# These become what they give once the model is loaded.
+_SEARCHES = {_ops.BUCKETIZE, _ops.CONTRIB_BUCKETIZE}
+# These ops read a resource. They become constants of what they return once the model is loaded.
 _READERS = {
     "BoostedTreesGetEnsembleStates",
     "BoostedTreesSerializeEnsemble",
     "IsBoostedTreesEnsembleInitialized",
     "IsBoostedTreesQuantileStreamResourceInitialized",
-    _graph.GET_BOUNDARIES,
+    _ops.GET_BOUNDARIES,
 }
-# These have then done their work.
-_CREATORS = {_graph.CREATE_ENSEMBLE, "BoostedTreesCreateQuantileStreamResource"}
+# These ops fill a resource while the model loads. They become no-ops.
+_CREATORS = {_ops.CREATE_ENSEMBLE, "BoostedTreesCreateQuantileStreamResource"}
 _RESTORERS = {"BoostedTreesDeserializeEnsemble", "BoostedTreesQuantileStreamResourceDeserialize"}
-_HANDLES = {_graph.ENSEMBLE_HANDLE, _graph.QUANTILE_HANDLE}
-_REWRITABLE = {_graph.PREDICT} | _SEARCHES | _READERS | _CREATORS | _RESTORERS | _HANDLES
+_HANDLES = {_ops.ENSEMBLE_HANDLE, _ops.QUANTILE_HANDLE}
+_REWRITABLE = {_ops.PREDICT} | _SEARCHES | _READERS | _CREATORS | _RESTORERS | _HANDLES
 
 
 def require_rewritable(meta_graph: MetaGraphDef) -> None:
     """Raises ValueError, naming the ops that stand in the way."""
     graph = meta_graph.graph_def
-    _graph.refuse_contrib_trees(graph)
-    lacking = filter(_graph.tensorflow_lacks, _graph.op_names(graph))
-    if others := sorted(op for op in lacking if _graph.stock_name(op) not in _REWRITABLE):
+    _ops.refuse_contrib_trees(_graph.op_names(graph))
+    lacking = filter(_ops.tensorflow_lacks, _graph.op_names(graph))
+    if others := sorted(op for op in lacking if _ops.old_name(op) not in _REWRITABLE):
         raise ValueError(f"cannot rewrite {', '.join(others)}")
 
     bodies = _graph.bodies(graph)
-    for index, name in sorted(_graph.callable_nodes(meta_graph)):
+    for index, name in sorted(_signatures.callable_nodes(meta_graph)):
         op = bodies[index].nodes[name].op
-        if _graph.stock_name(op) in _RESTORERS:
+        if _ops.old_name(op) in _RESTORERS:
             raise ValueError(f"cannot rewrite {op}: {name!r} changes the loaded model")
 
 
@@ -72,22 +78,22 @@ class _Rewriter:
         self.functions: dict[str, FunctionDef] = {}
         self.boundaries: list[float] = []
         self._resources = LoadedResources(meta_graph.graph_def, session)
-        self._fed = _graph.fed_nodes(meta_graph)
-        self._traces: dict[tuple[Any, ...], Any] = {}
+        self._fed = _signatures.fed_nodes(meta_graph)
+        self._traces: dict[Hashable, Function] = {}
 
     def rewrite(self, body: _graph.Body) -> None:
-        nodes = [node for node in body.nodes.values() if _graph.stock_name(node.op) in _REWRITABLE]
-        # First, while the searches and their boundaries can still be told by their ops.
+        nodes = [node for node in body.nodes.values() if _ops.old_name(node.op) in _REWRITABLE]
+        # Bypass recognizes searches and boundaries by their ops, so it goes before they change.
         bypass, features = Bypass(body, self._resources, () if body.function else self._fed), {}
         for node in nodes:
-            if _graph.stock_name(node.op) == _graph.PREDICT:
+            if _ops.old_name(node.op) == _ops.PREDICT:
                 with _naming(node):
                     features[node.name] = bypass.connect(node)
         if body.function:
-            calls = {node.name for node in nodes if not _graph.is_handle(node)}
+            calls = {node.name for node in nodes if not _ops.is_handle(node)}
             _rename_outputs(body, body.function, calls)
         # Bucketize comes last, when the lengths of learned boundaries are known.
-        for node in sorted(nodes, key=lambda node: _graph.stock_name(node.op) in _SEARCHES):
+        for node in sorted(nodes, key=lambda node: _ops.old_name(node.op) in _SEARCHES):
             with _naming(node):
                 self._rewrite_node(body, node, features.get(node.name, ()))
         if features:
@@ -100,12 +106,14 @@ class _Rewriter:
                 continue
             if classes := _count_classes(body, node.input[0]):
                 dtype = tf.as_dtype(node.attr["T"].type)
-                self._call(node, _graph.data_inputs(node), _class_names, classes, dtype)
+                self._call(
+                    node, _graph.data_inputs(node), _replacements.class_names, classes, dtype
+                )
 
     def _rewrite_node(
         self, body: _graph.Body, node: NodeDef, features: Sequence[Boundaries]
     ) -> None:
-        op = _graph.stock_name(node.op)
+        op = _ops.old_name(node.op)
         inputs = _graph.data_inputs(node)
         if op in _CREATORS | _RESTORERS:
             _become(node, "NoOp", [])
@@ -113,21 +121,23 @@ class _Rewriter:
             boundaries = inputs[len(inputs) // 2 :]
             for constant in map(body.constant, boundaries):
                 self.boundaries.extend([] if constant is None else constant.flat)
-            if op == _graph.BUCKETIZE:
+            if op == _ops.BUCKETIZE:
                 lengths = [shape[0] if shape else None for shape in map(body.shape, boundaries)]
-                self._call(node, inputs, _bucketize, tuple(lengths))
+                self._call(node, inputs, _replacements.bucketize, tuple(lengths))
             else:
                 dtypes = tf.as_dtype(node.attr["T"].type), tf.float32
                 specs = map(tf.TensorSpec, map(body.shape, inputs), dtypes)
-                self._call(node, inputs, _contrib_bucketize, *specs)
-        elif op == _graph.PREDICT:
+                self._call(node, inputs, _replacements.contrib_bucketize, *specs)
+        elif op == _ops.PREDICT:
             options = features, node.attr["logits_dimension"].i
             self._call(node, inputs[1:], self._predict, self._resources.find(body, node), *options)
         elif op in _READERS:
-            count = node.attr["num_features"].i if op == _graph.GET_BOUNDARIES else None
+            count = node.attr["num_features"].i if op == _ops.GET_BOUNDARIES else None
             self._call(node, [], self._constants, self._resources.find(body, node), op, count)
 
-    def _call(self, node: NodeDef, inputs: list[str], trace: Callable[..., Any], *key: Any) -> None:
+    def _call(
+        self, node: NodeDef, inputs: list[str], trace: Callable[..., Function], *key: Hashable
+    ) -> None:
         """Makes `node` call the function `trace(*key)`, which equal nodes share."""
         if (function := self._traces.get((trace, key))) is None:
             function = self._traces[trace, key] = trace(*key)
@@ -140,50 +150,28 @@ class _Rewriter:
             node.attr[name].list.type.extend(x.dtype.as_datatype_enum for x in tensors)
         node.attr["_output_shapes"].list.shape.extend(x.shape.as_proto() for x in function.outputs)
 
-    def _constants(self, resource: Resource, op: str, count: int | None) -> Any:
+    def _constants(self, resource: Resource, op: str, count: int | None) -> Function:
         values = self._resources.read(resource, op, count)
-        if op == _graph.GET_BOUNDARIES:
+        if op == _ops.GET_BOUNDARIES:
             self.boundaries += [x for boundaries in values for x in boundaries]
-        return _trace("constants", lambda: list(map(tf.constant, values)), [])
+        return _replacements.constants(values)
 
-    def _predict(self, resource: Resource, features: Sequence[Boundaries], dimension: int) -> Any:
+    def _predict(
+        self, resource: Resource, features: Sequence[Boundaries], dimension: int
+    ) -> Function:
         tables = self._resources.trees(resource, dimension)
-        boundaries = {i: np.array(x, np.float32) for i, x in enumerate(features) if x is not None}
-        dtypes = [tf.int32 if x is None else tf.float32 for x in features]
-        return _trace(
-            "predict",
-            lambda *inputs: _builtin_trees.predict(tables, inputs, boundaries, dimension),
-            [tf.TensorSpec(None, dtype) for dtype in dtypes],
-        )
+        return _replacements.predict(tables, features, dimension)
 
 
 @contextlib.contextmanager
 def _naming(node: NodeDef) -> Iterator[None]:
+    """Adds the node to the message of an error."""
     op = node.op
     try:
         yield
     except (ValueError, tf.errors.OpError) as error:
-        cause = _files.summarize(error)
+        cause = _errors.summarize(error)
         raise ValueError(f"cannot rewrite {op} at {node.name!r}: {cause}") from None
-
-
-def _bucketize(lengths: Sequence[int | None]) -> Any:
-    searches = {
-        n: _trace("search", _builtin_buckets.bucketize, [tf.TensorSpec(None), tf.TensorSpec([n])])
-        for n in dict.fromkeys(lengths)
-    }
-    if len(lengths) == 1:
-        return searches[lengths[0]]
-
-    def search_all(*inputs: tf.Tensor) -> list[tf.Tensor]:
-        return [searches[n](inputs[i], inputs[len(lengths) + i]) for i, n in enumerate(lengths)]
-
-    specs = [tf.TensorSpec(None)] * len(lengths) + [tf.TensorSpec([n]) for n in lengths]
-    return _trace("bucketize", search_all, specs)
-
-
-def _contrib_bucketize(*specs: tf.TensorSpec) -> Any:
-    return _trace("count_passed", _builtin_buckets.count_passed, list(specs))
 
 
 def _count_classes(body: _graph.Body, reference: str) -> int | None:
@@ -194,19 +182,6 @@ def _count_classes(body: _graph.Body, reference: str) -> int | None:
     shape, axis = body.shape(node.input[0]) or [], body.constant(node.input[1])
     is_column = (body.shape(reference) or [])[1:] == [1]
     return shape[1] if is_column and len(shape) == 2 and axis in (-1, 1) else None
-
-
-def _class_names(classes: int, dtype: tf.DType) -> Any:
-    names = list(map(str, range(classes)))
-    return _trace("names", lambda ids: tf.gather(names, ids), [tf.TensorSpec([None, 1], dtype)])
-
-
-def _trace(name: str, function: Callable[..., Any], specs: list[tf.TensorSpec]) -> Any:
-    def named(*inputs: tf.Tensor) -> Any:
-        return function(*inputs)
-
-    named.__name__ = f"converted_{name}"
-    return tf.function(named, autograph=False).get_concrete_function(*specs)
 
 
 def _without_defaults(function: FunctionDef) -> FunctionDef:
@@ -227,7 +202,7 @@ def _become(node: NodeDef, op: str, inputs: list[str]) -> None:
 
 
 def _rename_outputs(body: _graph.Body, function: FunctionDef, names: set[str]) -> None:
-    """A function names an output by its op's argument, and for a call that is `output`."""
+    """Prepares for the nodes `names` to become calls, whose outputs are `node:output:index`."""
 
     def renamed(reference: str) -> str:
         name = _graph.node_name(reference)
@@ -245,9 +220,9 @@ def _remove_handles(meta_graph: MetaGraphDef) -> None:
     graph = meta_graph.graph_def
     used = {_graph.node_name(reference) for node in graph.node for reference in node.input}
     for index, node in reversed(list(enumerate(graph.node))):
-        if _graph.is_handle(node) and node.name not in used:
+        if _ops.is_handle(node) and node.name not in used:
             del graph.node[index]
-    for node in filter(_graph.is_handle, _graph.all_nodes(graph)):
+    for node in filter(_ops.is_handle, _graph.all_nodes(graph)):
         shared_name = Resource.of(node).shared_name
         _become(node, "VarHandleOp", [])
         node.attr["shared_name"].s = b"unused/" + shared_name

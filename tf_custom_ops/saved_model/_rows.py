@@ -9,8 +9,8 @@ import numpy as np
 import tensorflow as tf
 from tensorflow.core.protobuf.meta_graph_pb2 import SignatureDef, TensorInfo
 
-from tf_custom_ops import _tables
-from tf_custom_ops.saved_model import _files, _folders, _graph
+from tf_custom_ops import _tables, _tf_private
+from tf_custom_ops.saved_model import _errors, _folders, _signatures
 
 Feeds = dict[str, np.ndarray]  # By the name of a tensor.
 
@@ -27,7 +27,7 @@ class Rows:
         self._names: dict[str, list[str]] = {}
         for signature in signatures:
             for name, info in sorted(signature.inputs.items()):
-                self._names.setdefault(_graph.tensor_names(info)[0], []).append(name)
+                self._names.setdefault(_signatures.tensor_names(info)[0], []).append(name)
 
     def fit(self, wanted: Mapping[str, TensorInfo]) -> bool:
         """Whether there is a column for each of the `wanted` inputs."""
@@ -35,6 +35,11 @@ class Rows:
 
     def feeds(self, wanted: Mapping[str, TensorInfo]) -> Feeds:
         """Raises ValueError or TypeError, naming the column that is missing or does not fit."""
+        # Old scripts often turn eager execution off.
+        with _tf_private.eager_mode():
+            return self._feeds(wanted)
+
+    def _feeds(self, wanted: Mapping[str, TensorInfo]) -> Feeds:
         names = self._column_names(wanted)
         _tables.require(self._columns, names, "the model")
         feeds: Feeds = {}
@@ -47,7 +52,7 @@ class Rows:
                 parts = _sparse(given, column, tf.as_dtype(info.dtype))
             else:
                 parts = [_shaped(_values(column, tf.as_dtype(info.dtype)), info, column.label)]
-            feeds.update(zip(_graph.tensor_names(info), parts, strict=True))
+            feeds.update(zip(_signatures.tensor_names(info), parts, strict=True))
         return feeds
 
     def _column_names(self, wanted: Mapping[str, TensorInfo]) -> list[_tables.Name]:
@@ -59,7 +64,7 @@ class Rows:
         ]
 
     def _aliases(self, info: TensorInfo) -> list[str]:
-        return self._names.get(_graph.tensor_names(info)[0], [])
+        return self._names.get(_signatures.tensor_names(info)[0], [])
 
 
 def _read_npz(path: _folders.AnyPath) -> dict[str, np.ndarray]:
@@ -71,7 +76,7 @@ def _read_npz(path: _folders.AnyPath) -> dict[str, np.ndarray]:
     except (zipfile.BadZipFile, ValueError) as error:
         raise ValueError(
             f"inputs must be an .npz file of numbers and text, without Python objects, but {file} "
-            f"is not: {_files.summarize(error)}"
+            f"is not: {_errors.summarize(error)}"
         ) from None
 
 

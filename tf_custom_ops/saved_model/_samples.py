@@ -9,7 +9,7 @@ import tensorflow as tf
 from tensorflow.core.framework.graph_pb2 import GraphDef
 from tensorflow.core.protobuf.meta_graph_pb2 import SignatureDef, TensorInfo
 
-from tf_custom_ops.saved_model import _graph
+from tf_custom_ops.saved_model import _graph, _signatures
 from tf_custom_ops.saved_model._examples import parsed_features
 from tf_custom_ops.saved_model._rows import Feeds
 
@@ -46,7 +46,7 @@ class Sampler:
             feeds: Feeds = {}
             for info in inputs:
                 parts = self._tensor(info, harsh, int64_shapes)
-                feeds.update(zip(_graph.tensor_names(info), parts, strict=True))
+                feeds.update(zip(_signatures.tensor_names(info), parts, strict=True))
             if self._example_features and [info.dtype for info in inputs] == [tf.string]:
                 yield {name: self._examples(x.shape, harsh) for name, x in feeds.items()}
             yield feeds

@@ -7,7 +7,7 @@ import tensorflow as tf
 from tensorflow.core.protobuf.meta_graph_pb2 import MetaGraphDef
 
 from tf_custom_ops import _tf_private
-from tf_custom_ops.saved_model import _files, _folders, _graph
+from tf_custom_ops.saved_model import _errors, _folders, _signatures
 
 
 def open_session(meta_graph: MetaGraphDef, folder: str, label: str) -> tf.compat.v1.Session:
@@ -18,7 +18,7 @@ def open_session(meta_graph: MetaGraphDef, folder: str, label: str) -> tf.compat
             _load(session, meta_graph, folder)
     except (tf.errors.OpError, LookupError, TypeError, ValueError) as error:
         session.close()
-        raise ValueError(f"{label} does not load: {_files.summarize(error)}") from error
+        raise ValueError(f"{label} does not load: {_errors.summarize(error)}") from error
     return session
 
 
@@ -28,7 +28,7 @@ def _load(session: tf.compat.v1.Session, meta_graph: MetaGraphDef, folder: str) 
     if saver is not None:
         saver.restore(session, _folders.join(folder, "variables", "variables"))
     assets = _tf_private.get_asset_tensors(folder, meta_graph)
-    if init_ops := _graph.init_ops(meta_graph):
+    if init_ops := _signatures.init_ops(meta_graph):
         session.run(init_ops, assets)
         return
     # Transform's graphs name no init op. If a table cannot be filled, only its readers fail.

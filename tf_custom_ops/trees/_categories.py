@@ -107,7 +107,8 @@ class Categories:
             return None
         if self._sources.behind(total[1].name):
             return None
-        first, count = int(self._export.evaluate(total[1])), total[0].op.get_attr("num_buckets")
+        (first,) = self._export.evaluate([total[1]])
+        count = total[0].op.get_attr("num_buckets")
         if max(words, default=-1) >= first:
             return None
         _, name_word = self._plain(select[1])

@@ -1,13 +1,22 @@
 """Opens an export, and finds its trees and the signature that feeds them."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 import tensorflow as tf
 from tensorflow.core.protobuf.meta_graph_pb2 import MetaGraphDef, TensorInfo
 
 from tf_custom_ops import _tree_messages, raw_ops
-from tf_custom_ops.saved_model import _files, _folders, _graph, _repair, _resources
+from tf_custom_ops.saved_model import (
+    _errors,
+    _files,
+    _folders,
+    _graph,
+    _ops,
+    _repair,
+    _resources,
+    _signatures,
+)
 from tf_custom_ops.saved_model._rows import Rows
 from tf_custom_ops.saved_model._session import open_session
 
@@ -26,7 +35,7 @@ class Export:
     def __init__(self, path: _folders.AnyPath, tags: _files.Tags) -> None:
         folder = _folders.locate(path)
         self.meta_graph = _read_graph(folder, tags)
-        _graph.refuse_contrib_trees(self.meta_graph.graph_def)
+        _ops.refuse_contrib_trees(_graph.op_names(self.meta_graph.graph_def))
         _resources.require_nothing_lost(self.meta_graph)
         self.signature, name = _find_predict(self.meta_graph, folder)
         self.inputs = _inputs_needed_for(name, self.meta_graph, self.signature)
@@ -37,24 +46,25 @@ class Export:
         handle, *self.buckets = predict.inputs
         self.logits: int = predict.get_attr("logits_dimension")
         with self.session.graph.as_default():
-            _, serialized = raw_ops.BoostedTreesSerializeEnsemble(tree_ensemble_handle=handle)
-        self.ensemble = _tree_messages.TreeEnsemble.FromString(self.evaluate(serialized))
+            state = raw_ops.BoostedTreesSerializeEnsemble(tree_ensemble_handle=handle)
+        _, serialized = self.evaluate(state)
+        self.ensemble = _tree_messages.TreeEnsemble.FromString(serialized)
 
-    def evaluate(self, tensor: tf.Tensor) -> np.ndarray:
-        """Returns the value of a tensor that needs no input."""
+    def evaluate(self, tensors: Sequence[tf.Tensor]) -> list[np.ndarray]:
+        """Returns the values of tensors that need no input."""
         try:
-            return self.session.run(tensor)
+            return self.session.run(list(tensors))
         except tf.errors.OpError as error:
-            raise ValueError(f"the model cannot predict: {_files.summarize(error)}") from None
+            raise ValueError(f"the model cannot predict: {_errors.summarize(error)}") from None
 
     def run(self, tensors: Iterable[tf.Tensor], inputs: object) -> dict[str, np.ndarray]:
         """Returns the values of `tensors` by name, for the rows that a user gave."""
-        rows = Rows(inputs, _graph.signatures(self.meta_graph).values())
+        rows = Rows(inputs, _signatures.of(self.meta_graph).values())
         feeds = rows.feeds(self.inputs)
         try:
             return self.session.run({tensor.name: tensor for tensor in tensors}, feeds)
         except tf.errors.OpError as error:
-            raise ValueError(f"the model refuses the inputs: {_files.summarize(error)}") from None
+            raise ValueError(f"the model refuses the inputs: {_errors.summarize(error)}") from None
 
 
 def _read_graph(folder: str, tags: _files.Tags) -> MetaGraphDef:
@@ -67,13 +77,13 @@ def _read_graph(folder: str, tags: _files.Tags) -> MetaGraphDef:
 
 def _find_predict(meta_graph: MetaGraphDef, folder: str) -> tuple[str, str]:
     """Returns the key of a signature, and the name of the one Predict node that it runs."""
-    graph, signatures = meta_graph.graph_def, _graph.signatures(meta_graph)
+    graph, signatures = meta_graph.graph_def, _signatures.of(meta_graph)
     bodies = _graph.bodies(graph)
     for key in sorted(signatures, key=lambda key: (key != "predict", key != "serving_default")):
         found = [
             (scope, name)
-            for scope, name in _graph.needed_for(graph, _graph.output_names(signatures[key]))
-            if _graph.stock_name(bodies[scope].nodes[name].op) == _graph.PREDICT
+            for scope, name in _graph.needed_for(graph, _signatures.output_names(signatures[key]))
+            if _ops.old_name(bodies[scope].nodes[name].op) == _ops.PREDICT
         ]
         if len(found) > 1:
             raise ValueError(f"{folder} runs {len(found)} ensembles of trees, and must run one")
@@ -84,7 +94,7 @@ def _find_predict(meta_graph: MetaGraphDef, folder: str) -> tuple[str, str]:
                 )
             return key, name
     raise ValueError(
-        f"{folder} has no signature that runs {_graph.PREDICT}. If it is a converted model, "
+        f"{folder} has no signature that runs {_ops.PREDICT}. If it is a converted model, "
         "open its source"
     )
 
@@ -94,5 +104,5 @@ def _inputs_needed_for(node: str, meta_graph: MetaGraphDef, key: str) -> dict[st
     return {
         name: info
         for name, info in sorted(meta_graph.signature_def[key].inputs.items())
-        if any((0, _graph.node_name(tensor)) in needed for tensor in _graph.tensor_names(info))
+        if any((0, _graph.node_name(tensor)) in needed for tensor in _signatures.tensor_names(info))
     }

@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from tf_custom_ops.saved_model import _graph
+from tf_custom_ops.saved_model import _ops
 from tf_custom_ops.saved_model._builtin_buckets import largest_up_to
 from tf_custom_ops.trees._categories import Categories, Ids
 from tf_custom_ops.trees._export import Export
@@ -51,7 +51,8 @@ class Features:
             self._least_widths[feature_id] = max(self._least_widths[feature_id], dimension + 1)
         self._known: dict[tuple[object, ...], Feature] = {}
         self._behind = functools.cache(self._sources.behind)
-        self._boundaries = functools.cache(export.evaluate)
+        # One op gives the boundaries of all features, and each run of the Session takes time.
+        self._outputs_of = functools.cache(lambda op: export.evaluate(op.outputs))
 
     def input_name(self, feature_id: int) -> str:
         """The name of the input behind a feature. Several are joined as in a crossed column."""
@@ -101,14 +102,15 @@ class Features:
         if op.type == "Bucketize":
             has_nan = np.isnan(op.get_attr("boundaries")).any()
             return search if op.inputs[0].dtype == tf.float32 and not has_nan else None
-        if _graph.stock_name(op.type) == _graph.BUCKETIZE:
+        if _ops.old_name(op.type) == _ops.BUCKETIZE:
             return None if self._behind(_learned_boundaries(search).name) else search
         return None
 
     def _boundaries_of(self, search: tf.Tensor) -> np.ndarray:
         if search.op.type == "Bucketize":
             return np.array(search.op.get_attr("boundaries"), np.float32)
-        return self._boundaries(_learned_boundaries(search).name)
+        tensor = _learned_boundaries(search)
+        return self._outputs_of(tensor.op)[tensor.value_index]
 
     def _number(self, feature_id: int, dimension: int, tensor: tf.Tensor) -> Feature:
         view = find_view(tensor, self._sources)

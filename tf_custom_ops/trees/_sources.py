@@ -7,12 +7,12 @@ from tensorflow.core.framework.graph_pb2 import GraphDef
 from tensorflow.core.framework.node_def_pb2 import NodeDef
 from tensorflow.core.protobuf.meta_graph_pb2 import TensorInfo
 
-from tf_custom_ops.saved_model import _graph
+from tf_custom_ops.saved_model import _graph, _ops, _signatures
 from tf_custom_ops.saved_model._examples import parsed_features
 
 _CALLS = ("PartitionedCall", "StatefulPartitionedCall")
 # Output i of these ops depends on input i, and on no other data.
-_PAIRWISE = ("IdentityN", _graph.BUCKETIZE)
+_PAIRWISE = ("IdentityN", _ops.BUCKETIZE)
 # These ops read a shape, as for the size of the batch, and no values.
 _SHAPE_READERS = ("Shape", "ShapeN", "Size", "Rank", "ZerosLike", "OnesLike")
 
@@ -38,7 +38,7 @@ class Sources:
         self._functions = {body.name: body for body in functions}
         self._by_tensor: dict[str, Source] = {}
         for name, info in inputs.items():
-            self._add(name, _graph.tensor_names(info))
+            self._add(name, _signatures.tensor_names(info))
         for node in graph.node:
             for feature in parsed_features(self._top, node):
                 self._add(as_text(feature.key), [f"{node.name}:{i}" for i in feature.outputs])
@@ -90,7 +90,7 @@ class Sources:
         callee = self._functions.get(node.attr["f"].func.name) if node.op in _CALLS else None
         if callee is not None and (body, node.name) not in calls:
             yield _Place(callee.results[output], callee, (*calls, (body, node.name)))
-        elif _graph.stock_name(node.op) in _PAIRWISE:
+        elif _ops.old_name(node.op) in _PAIRWISE:
             yield from (_Place(x, body, calls) for x in inputs[output :: _outputs(node)])
         elif node.op not in _SHAPE_READERS:
             yield from (_Place(x, body, calls) for x in inputs)

@@ -48,8 +48,9 @@ TFCO_REGISTER_REDUCER_OP("Tfco>KeyedReducerDataset")
 // What an aggregation computes. `column_names` and `column_widths` describe the
 // columns that are read; a width is the number of elements in a row of vectors.
 // Each statistic has an entry in the input `parameters` and in `statistics`,
-// and its values, weights and order in the lists of columns, by position. -1
-// stands for none, and so does every entry of a list that is left out.
+// and its values, weights, order and partner in the lists of columns, by
+// position. -1 stands for none, and so does every entry of a list that is left
+// out.
 #define TFCO_PLAN_ATTRIBUTES()            \
   Attr("column_names: list(string) >= 1") \
       .Attr("key_columns: list(int)")     \
@@ -76,7 +77,8 @@ REGISTER_OP("Tfco>AggregateDataset")
     .TFCO_PLAN_ATTRIBUTES()
     .TFCO_DATASET_OUTPUT()
     .TFCO_LATER_PLAN_ATTRIBUTES()
-    .TFCO_MORE_COMPONENTS();
+    .TFCO_MORE_COMPONENTS()
+    .Attr("partner_columns: list(int) = []");
 
 // `result_types` has the DataType of each statistic.
 REGISTER_OP("Tfco>AggregatorCreate")
@@ -87,6 +89,7 @@ REGISTER_OP("Tfco>AggregatorCreate")
     .Attr("column_types: list(type) >= 1")
     .TFCO_PLAN_ATTRIBUTES()
     .TFCO_LATER_PLAN_ATTRIBUTES()
+    .Attr("partner_columns: list(int) = []")
     .SetIsStateful()
     .SetShapeFn([](InferenceContext* c) {
       c->set_output(0, c->Scalar());
@@ -94,7 +97,19 @@ REGISTER_OP("Tfco>AggregatorCreate")
       return absl::OkStatus();
     });
 
-// Messages call the element's first row `first_row`.
+// The element's rows are numbered from `first_row`, for messages and for the
+// statistic "first_row".
+//
+// A column of strings may come in a frame's own buffers. Its entry in
+// `text_layouts` says what stands at its place in `components`:
+//
+//   ""          a tensor of strings
+//   "offsets"   int32 or int64 offsets, then the bytes, as for UnpackStrings
+//   "views"     views, then as many buffers as its entry in `buffer_counts`
+//               says, as for UnpackStringViews
+//
+// If it has a place in `code_components`, integers there pick its values from
+// those strings. A view or a code that is marked as missing may be garbage.
 REGISTER_OP("Tfco>AggregatorUpdate")
     .Input("handle: resource")
     .Input("first_row: int64")
@@ -102,6 +117,9 @@ REGISTER_OP("Tfco>AggregatorUpdate")
     .Attr("element_types: list(type) >= 1")
     .Attr("components: list(int) >= 1")
     .TFCO_MORE_COMPONENTS()
+    .Attr("text_layouts: list(string) = []")
+    .Attr("buffer_counts: list(int) = []")
+    .Attr("code_components: list(int) = []")
     .SetShapeFn(tensorflow::shape_inference::NoOutputs);
 
 // Adds the input's elements to the aggregator. Yields their number so far
@@ -129,11 +147,14 @@ REGISTER_OP("Tfco>AggregatorMerge")
 
 // In ascending order of key: for each key its values and whether they are
 // missing; then for each statistic its flat results and their row splits, which
-// are empty unless results differ in length.
+// are empty unless results differ in length. With `packed_text`, two outputs
+// stand for each one of strings: uint8 bytes, then int64 offsets from 0.
 REGISTER_OP("Tfco>AggregatorResults")
     .Input("handle: resource")
     .Output("columns: output_types")
     .Attr("output_types: list(type)")
+    .Attr("with_keys: bool = true")
+    .Attr("packed_text: bool = false")
     .SetShapeFn(AllOutputsAreVectors);
 
 }  // namespace

@@ -25,6 +25,17 @@ REGISTER_OP("Tfco>UnpackStrings")
     .Output("strings: string")
     .SetShapeFn(AllOutputsAreVectors);
 
+// Strings in Arrow's view layout: `views` has shape [n, 16], and points into
+// `buffers`. M is 0 or 1. A view that is missing may be garbage, and gives "".
+REGISTER_OP("Tfco>UnpackStringViews")
+    .Input("views: uint8")
+    .Input("buffers: N * uint8")
+    .Input("missing: M * bool")
+    .Output("strings: string")
+    .Attr("N: int >= 0")
+    .Attr("M: int >= 0")
+    .SetShapeFn(AllOutputsAreVectors);
+
 // The names that TFCO_MAX_ISA takes, and the index of the one in use.
 REGISTER_OP("Tfco>InstructionSets")
     .Output("names: string")

@@ -13,7 +13,6 @@
 
 #include "cc/core/aggregate/column.h"
 #include "cc/core/aggregate/layout.h"
-#include "cc/core/aggregate/plan.h"
 #include "cc/core/bytes.h"
 #include "cc/core/span.h"
 #include "cc/core/status.h"
@@ -29,9 +28,12 @@ struct Entries {
   Selection elements;  // Of `values`.
   Selection rows;      // The row that each comes from.
   // Null unless the statistic has them. There is a weight for each value, but
-  // that of a NaN has not been checked. `order` is indexed by `rows`.
+  // that of a NaN has not been checked. The columns are indexed by `rows`, and
+  // may have gaps.
   const double* weights;
   const Column* order;
+  const Column* partner;
+  uint64_t first_row;  // The number in the stream of the batch's row 0.
 };
 
 // What each cell gives.
@@ -79,27 +81,6 @@ class Accumulator {
  private:
   const ResultKind kind_;
 };
-
-// The one table of statistics and of their result types:
-//
-// name              parameters             result
-// "count"                                  int64, or double if weighted
-// "sum"                                    exact int64 or uint64 for unweighted
-//                                          integers, else double
-// "mean"                                   double
-// "variance"        ddof                   double; NaN up to a weight of ddof
-// "min" "max"                              the values' type
-// "quantiles"       epsilon, fractions...  the same, one for each fraction
-// "summary"         epsilon                int64, as MakeSummaries says
-// "count_distinct"                         int64
-// "list"            none, or how many of   the values' type, of any length
-//                   the last to keep
-//
-// Without values, counts and sums are 0 and the rest NaN, or 0 for integers.
-// The counts and "list" take strings, and only "list" takes an order.
-Status MakeAccumulator(const AggregatePlan& plan,
-                       const AggregatePlan::Statistic& statistic,
-                       std::unique_ptr<Accumulator>* accumulator);
 
 }  // namespace tfco
 

@@ -15,6 +15,8 @@
 #include <algorithm>
 #include <array>
 
+#include "cc/core/aggregate/statistic.h"
+
 namespace tfco {
 namespace {
 
@@ -107,7 +109,7 @@ Status Aggregator::Add(Span<const Batch> batches, const Workers& workers) {
     keys_.clear();
     for (const Batch& batch : batches) {
       for (const size_t key : plan_.keys) keys_.push_back(batch[key].elements);
-      for (size_t i = 0; i < batch.size(); ++i) {
+      for (size_t i = 0; i < batch.columns.size(); ++i) {
         values += batch[i].size * plan_.columns[i].width.value_or(1);
       }
     }

@@ -15,15 +15,8 @@
 #include "cc/core/aggregate/batch.h"
 #include "cc/core/aggregate/group_table.h"
 #include "cc/core/aggregate/plan.h"
-#include "cc/core/parallel.h"
 
 namespace tfco {
-
-// The threads that the caller lends.
-struct Workers {
-  size_t count = 1;  // With the caller's own.
-  Scheduler schedule;
-};
 
 // Threads may call the const methods together.
 class Aggregator {

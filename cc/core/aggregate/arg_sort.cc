@@ -11,8 +11,6 @@ namespace {
 constexpr size_t kFewEntries = 24;
 constexpr int kMaxDigitBits = 11;
 
-int BitWidth(uint64_t number) { return 64 - __builtin_clzll(number); }
-
 // Quick where every entry is near its place.
 void InsertInOrder(Span<const Ranked> entries, Ranked* out) {
   for (size_t i = 0; i < entries.size(); ++i) {
@@ -25,10 +23,9 @@ void InsertInOrder(Span<const Ranked> entries, Ranked* out) {
   }
 }
 
-}  // namespace
-
 // Deals the entries into buckets by the leading bits of their range, and sorts
 // the large buckets in the same way. One pass of insertion finishes the rest.
+// `scratch` has room for as many entries.
 void SortByValue(Span<Ranked> entries, Ranked* scratch) {
   if (entries.size() <= kFewEntries) {
     return InsertInOrder(entries, entries.data());
@@ -68,6 +65,31 @@ std::vector<uint32_t> Ids(Span<const Ranked> entries) {
   std::vector<uint32_t> ids(entries.size());
   for (size_t i = 0; i < ids.size(); ++i) ids[i] = entries[i].id;
   return ids;
+}
+
+}  // namespace
+
+std::vector<uint32_t> SortByWords(
+    size_t count, const std::function<void(Span<Ranked>, size_t)>& fill) {
+  LargeVector<Ranked> entries(count), scratch(count);
+  for (uint32_t id = 0; id < count; ++id) entries[id].id = id;
+  struct Tie {
+    Span<Ranked> entries;
+    size_t shared_words;
+  };
+  std::vector<Tie> ties = {{entries, 0}};
+  while (!ties.empty()) {
+    const auto [tied, shared_words] = ties.back();
+    ties.pop_back();
+    fill(tied, shared_words);
+    SortByValue(tied, scratch.data());
+    for (size_t start = 0, end = 0; start < tied.size(); start = end) {
+      while (end < tied.size() && tied[end].value == tied[start].value) ++end;
+      if (end - start == 1) continue;
+      ties.push_back({tied.subspan(start, end - start), shared_words + 1});
+    }
+  }
+  return Ids(entries);
 }
 
 std::vector<uint32_t> ArgSort(Span<const int64_t> values) {

@@ -27,9 +27,8 @@ Status CheckShape(const AggregatePlan& plan, const Batch& batch, size_t index) {
   }
   const Span<const int64_t> splits = column.splits;
   if (splits.empty()) return {};
-  if (plan.DescribesRows(index)) {
-    return Status::Invalid("'", name, "' is ragged, so it cannot be a key, a ",
-                           "weight or an order");
+  if (const char* role = plan.RoleInRows(index)) {
+    return Status::Invalid("'", name, "' is ragged, so it cannot be ", role);
   }
   if (splits.front() != 0 || !std::is_sorted(splits.begin(), splits.end()) ||
       static_cast<uint64_t>(splits.back()) != column.size) {
@@ -37,6 +36,36 @@ Status CheckShape(const AggregatePlan& plan, const Batch& batch, size_t index) {
                            "' must ascend from 0 to ", column.size);
   }
   return {};
+}
+
+// Gives the first fault, whatever the number of threads.
+Status CheckText(const Column& column, const Workers& workers) {
+  constexpr size_t kTaskSize = 32 * kChunkRows;
+  const size_t size = column.text->size();
+  std::vector<Status> found((size + kTaskSize - 1) / kTaskSize);
+  const size_t threads = std::clamp<size_t>(found.size() / 2, 1, workers.count);
+  RunTasks(found.size(), threads - 1, workers.schedule, [&](size_t task) {
+    const size_t end = std::min(size, (task + 1) * kTaskSize);
+    for (size_t i = task * kTaskSize; i < end; i += kChunkRows) {
+      const auto chunk = Selection::Run(i, std::min(kChunkRows, end - i));
+      const Status status = column.text->Check(chunk, column.missing);
+      if (status.ok()) continue;
+      found[task] = status;
+      return;
+    }
+  });
+  for (const Status& status : found) TFCO_RETURN_IF_ERROR(status);
+  return {};
+}
+
+Status CheckColumn(const AggregatePlan& plan, const Batch& batch, size_t index,
+                   const Workers& workers) {
+  TFCO_RETURN_IF_ERROR(CheckShape(plan, batch, index));
+  if (!batch[index].elements.text) return {};
+  const Status status = CheckText(batch[index].elements, workers);
+  if (status.ok()) return {};
+  return Status::Invalid("column '", plan.columns[index].name,
+                         "': ", status.message());
 }
 
 struct BadWeight {
@@ -57,14 +86,16 @@ std::optional<BadWeight> FindBadWeight(
   static constexpr GroupId kAnyGroups[kChunkRows] = {};
   std::optional<BadWeight> found;
   ForEachChunk(plan, statistic, batch, rows, kAnyGroups, [&](Entries entries) {
-    bool gaps[kChunkRows];
+    bool gaps[kChunkRows], partner_gaps[kChunkRows] = {};
     FindGaps(entries.values, entries.elements, gaps);
+    if (entries.partner) FindGaps(*entries.partner, entries.rows, partner_gaps);
     for (size_t i = 0; !found && i < entries.cells.size(); ++i) {
       const size_t row = entries.rows[i];
       const double weight = column.missing && column.missing[row]
                                 ? std::numeric_limits<double>::quiet_NaN()
                                 : entries.weights[i];
-      if (!gaps[i] && !CheckWeights({&weight, 1}).ok()) found = {row, weight};
+      if (gaps[i] || partner_gaps[i]) continue;
+      if (!CheckWeights({&weight, 1}).ok()) found = {row, weight};
     }
   });
   return found;
@@ -73,12 +104,12 @@ std::optional<BadWeight> FindBadWeight(
 }  // namespace
 
 Status CheckBatch(const AggregatePlan& plan, const Batch& batch,
-                  uint64_t first_row) {
-  for (size_t i = 0; i < batch.size(); ++i) {
-    const Status status = CheckShape(plan, batch, i);
+                  const Workers& workers) {
+  for (size_t i = 0; i < batch.columns.size(); ++i) {
+    const Status status = CheckColumn(plan, batch, i, workers);
     if (status.ok()) continue;
     return Status::Invalid(status.message(), ", in the batch from row ",
-                           first_row);
+                           batch.first_row);
   }
   const size_t size = batch[0].rows();
   for (const AggregatePlan::Statistic& statistic : plan.statistics) {
@@ -88,7 +119,7 @@ Status CheckBatch(const AggregatePlan& plan, const Batch& batch,
         return Status::Invalid(
             "column '", plan.columns[*statistic.weights].name,
             "': weights must be finite and not negative, but row ",
-            first_row + bad->row, " has ", bad->weight);
+            batch.first_row + bad->row, " has ", bad->weight);
       }
     }
   }

@@ -5,13 +5,22 @@
 #define TFCO_CC_CORE_AGGREGATE_BATCH_H_
 
 #include <cstdint>
+#include <memory>
 #include <vector>
 
 #include "cc/core/aggregate/accumulator.h"
 #include "cc/core/aggregate/group_table.h"
 #include "cc/core/aggregate/plan.h"
+#include "cc/core/aggregate/text.h"
+#include "cc/core/parallel.h"
 
 namespace tfco {
+
+// The threads that the caller lends.
+struct Workers {
+  size_t count = 1;  // With the caller's own.
+  Scheduler schedule;
+};
 
 struct BatchColumn {
   size_t rows() const { return splits.empty() ? size : splits.size() - 1; }
@@ -20,15 +29,21 @@ struct BatchColumn {
   size_t size;  // In values, each of which may be a vector.
   // If not empty, row i has the values from splits[i] up to splits[i + 1].
   Span<const int64_t> splits = {};
+  std::shared_ptr<const Text> owner = {};  // Of `elements.text`.
 };
 
-// One for each column of the plan, of which there is at least one.
-using Batch = std::vector<BatchColumn>;
+struct Batch {
+  const BatchColumn& operator[](size_t i) const { return columns[i]; }
 
-// Demands equal lengths, sound splits, and a finite weight that is not negative
-// beside every value that is no gap. Messages call the first row `first_row`.
+  // One for each column of the plan, of which there is at least one.
+  std::vector<BatchColumn> columns;
+  uint64_t first_row = 0;  // Its number in the stream.
+};
+
+// Demands equal lengths, sound splits and text, and a finite weight that is not
+// negative beside every value that is no gap.
 Status CheckBatch(const AggregatePlan& plan, const Batch& batch,
-                  uint64_t first_row);
+                  const Workers& workers = {});
 
 // Calls `visit(Entries)` with the values that `statistic` has in the selected
 // rows, in order and a chunk at a time. Leaves out those marked as missing.
@@ -42,13 +57,16 @@ void ForEachChunk(const AggregatePlan& plan,
                   const AggregatePlan::Statistic& statistic, const Batch& batch,
                   Selection rows, const GroupId* groups, const Visit& visit) {
   // To count rows is to count strings that are never missing.
-  const BatchColumn column = statistic.values
-                                 ? batch[*statistic.values]
-                                 : BatchColumn{{ColumnType::kString, {}}, 0};
+  const BatchColumn no_values = {{ColumnType::kString, {}}, 0};
+  const BatchColumn& column =
+      statistic.values ? batch[*statistic.values] : no_values;
+  const auto elements_of = [&](std::optional<size_t> index) {
+    return index ? &batch[*index].elements : nullptr;
+  };
   const auto emit = [&](const Cell* cells, Selection elements,
                         Selection their_rows) {
     double scratch[kChunkRows];
-    const auto weights = statistic.weights, order = statistic.order;
+    const auto weights = statistic.weights;
     visit(Entries{
         {cells, elements.size},
         column.elements,
@@ -56,7 +74,9 @@ void ForEachChunk(const AggregatePlan& plan,
         their_rows,
         weights ? ToWorkingForm(batch[*weights].elements, their_rows, scratch)
                 : nullptr,
-        order ? &batch[*order].elements : nullptr});
+        elements_of(statistic.order),
+        elements_of(statistic.partner),
+        batch.first_row});
   };
   const size_t width = plan.WidthOf(statistic);
   const bool* const missing = column.elements.missing;

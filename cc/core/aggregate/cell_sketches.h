@@ -11,15 +11,15 @@
 #include <deque>
 #include <memory>
 
-#include "cc/core/aggregate/accumulator.h"
 #include "cc/core/aggregate/chains.h"
 #include "cc/core/aggregate/large_vector.h"
+#include "cc/core/aggregate/statistic.h"
 #include "cc/core/quantiles/sketch.h"
 
 namespace tfco {
 
 struct CellSketchOptions {
-  ColumnType type;  // Of the values and of the results.
+  ColumnType type;  // Of the values.
   bool weighted;
   double epsilon;
 };
@@ -70,17 +70,32 @@ extern template class CellSketches<float>;
 extern template class CellSketches<double>;
 extern template class CellSketches<int64_t>;
 
-// Makes Statistic<Value>(options, arguments...) for the options' type.
+// Makes Statistic<Value>(CellSketchOptions, arguments...) for the values' type.
+// The first parameter is epsilon.
 template <template <typename> typename Statistic, typename... Arguments>
-std::unique_ptr<Accumulator> MakeOnSketches(const CellSketchOptions& options,
-                                            const Arguments&... arguments) {
+Status MakeOnSketches(const StatisticOptions& use,
+                      std::unique_ptr<Accumulator>* made,
+                      const Arguments&... arguments) {
+  const CellSketchOptions options = {*use.values, use.weighted,
+                                     use.parameters[0]};
+  TFCO_RETURN_IF_ERROR(CheckEpsilon(options.epsilon));
   if (IsInteger(options.type)) {
-    return std::make_unique<Statistic<int64_t>>(options, arguments...);
+    *made = std::make_unique<Statistic<int64_t>>(options, arguments...);
+  } else if (options.type == ColumnType::kFloat) {
+    *made = std::make_unique<Statistic<float>>(options, arguments...);
+  } else {
+    *made = std::make_unique<Statistic<double>>(options, arguments...);
   }
-  if (options.type == ColumnType::kFloat) {
-    return std::make_unique<Statistic<float>>(options, arguments...);
-  }
-  return std::make_unique<Statistic<double>>(options, arguments...);
+  return {};
+}
+
+// The same, with the further parameters as fractions.
+template <template <typename> typename Statistic>
+Status MakeAtFractions(const StatisticOptions& use,
+                       std::unique_ptr<Accumulator>* made) {
+  const auto fractions = use.parameters.subspan(1, use.parameters.size() - 1);
+  TFCO_RETURN_IF_ERROR(CheckFractions(fractions));
+  return MakeOnSketches<Statistic>(use, made, fractions);
 }
 
 }  // namespace tfco

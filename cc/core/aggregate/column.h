@@ -90,6 +90,8 @@ void ViewStringsOf(const void* strings, Selection selection,
          });
 }
 
+class Text;
+
 // A view of elements. Whoever passes it says how many there are.
 struct Column {
   ColumnType type;
@@ -98,6 +100,7 @@ struct Column {
   // Lets strings stay in whichever class their owner keeps them.
   decltype(&ViewStringsOf<std::string_view>) view_strings =
       &ViewStringsOf<std::string_view>;
+  const Text* text = nullptr;  // Set if they are in one of text.h's layouts.
 };
 
 // Gives the selected numbers as T, which is float, double or int64_t: in place

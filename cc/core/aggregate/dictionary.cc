@@ -2,29 +2,8 @@
 
 #include <algorithm>
 #include <string>
-#include <type_traits>
 
 namespace tfco {
-namespace {
-
-// Calls `look_up(index, keys, ids)` with the keys in the type of the index.
-template <typename Indexes, typename LookUp>
-void WithKeys(Indexes& indexes, Column column, Selection selection, KeyId* ids,
-              const LookUp& look_up) {
-  std::visit(
-      [&](auto& index) {
-        // A union, as a string_view would clear itself.
-        union Scratch {
-          Scratch() {}
-          typename std::decay_t<decltype(index)>::Key keys[kChunkRows];
-        } scratch;
-        look_up(index, ToWorkingForm(column, selection, scratch.keys),
-                Span<KeyId>(ids, selection.size));
-      },
-      indexes);
-}
-
-}  // namespace
 
 Dictionary::Dictionary(ColumnType type) {
   if (type == ColumnType::kString) index_.emplace<StringIndex>();
@@ -49,9 +28,8 @@ void Dictionary::Keys(Span<const KeyId> ids, KeyPart* keys) const {
       index_);
 }
 
-template <typename Indexes, typename LookUp>
-bool Dictionary::LookUpPresent(Indexes& indexes, Column column,
-                               Selection selection, KeyId* ids,
+template <typename LookUp>
+bool Dictionary::LookUpPresent(Column column, Selection selection, KeyId* ids,
                                const LookUp& look_up) const {
   size_t present[kChunkRows];
   size_t count = column.missing ? 0 : selection.size;
@@ -60,8 +38,7 @@ bool Dictionary::LookUpPresent(Indexes& indexes, Column column,
     count += !column.missing[selection[i]];
   }
   const bool has_gaps = count < selection.size;
-  WithKeys(indexes, column,
-           has_gaps ? Selection::Of(present, count) : selection, ids, look_up);
+  look_up(has_gaps ? Selection::Of(present, count) : selection);
   if (missing_ != kNoKey) {
     for (size_t i = 0; i < count; ++i) ids[i] = FromIndex(ids[i]);
   }
@@ -80,20 +57,19 @@ KeyId Dictionary::AssignMissing() {
 }
 
 void Dictionary::Assign(Column column, Selection selection, KeyId* ids) {
-  const auto assign = [](auto& index, const auto* keys, Span<KeyId> found) {
-    index.Assign(keys, found);
+  const auto assign = [&](Selection present) {
+    std::visit([&](auto& index) { index.Assign(column, present, ids); },
+               index_);
   };
-  if (LookUpPresent(index_, column, selection, ids, assign) &&
-      missing_ == kNoKey) {
+  if (LookUpPresent(column, selection, ids, assign) && missing_ == kNoKey) {
     std::replace(ids, ids + selection.size, kNoKey, AssignMissing());
   }
 }
 
 void Dictionary::Find(Column column, Selection selection, KeyId* ids) const {
-  LookUpPresent(index_, column, selection, ids,
-                [](const auto& index, const auto* keys, Span<KeyId> found) {
-                  index.Find(keys, found);
-                });
+  LookUpPresent(column, selection, ids, [&](Selection present) {
+    std::visit([&](auto& index) { index.Find(column, present, ids); }, index_);
+  });
 }
 
 std::vector<KeyId> Dictionary::Sorted() const {

@@ -9,8 +9,9 @@
 #include <vector>
 
 #include "cc/core/aggregate/column.h"
-#include "cc/core/aggregate/key_index.h"
+#include "cc/core/aggregate/integer_index.h"
 #include "cc/core/aggregate/layout.h"
+#include "cc/core/aggregate/string_index.h"
 #include "cc/core/bytes.h"
 
 namespace tfco {
@@ -40,11 +41,11 @@ class Dictionary {
   Status Read(ByteReader* reader, Layout layout, KeyId* id);
 
  private:
-  // Calls `look_up(index, keys, ids)` on the elements that are not missing.
-  // Returns whether there were others.
-  template <typename Indexes, typename LookUp>
-  bool LookUpPresent(Indexes& indexes, Column column, Selection selection,
-                     KeyId* ids, const LookUp& look_up) const;
+  // Calls `look_up(present)` to put the index's ids of the elements that are
+  // not missing in `ids`. Returns whether there were others.
+  template <typename LookUp>
+  bool LookUpPresent(Column column, Selection selection, KeyId* ids,
+                     const LookUp& look_up) const;
   KeyId AssignMissing();
   KeyId FromIndex(KeyId id) const {
     return id + (id >= missing_ && id != kNoKey);

@@ -1,4 +1,4 @@
-#include "cc/core/aggregate/distinct.h"
+// The exact number of distinct values.
 
 #include <algorithm>
 #include <optional>
@@ -7,8 +7,9 @@
 
 #include "cc/core/aggregate/group_table.h"
 #include "cc/core/aggregate/hash.h"
+#include "cc/core/aggregate/statistic.h"
 
-namespace tfco {
+namespace tfco::statistics {
 namespace {
 
 // Open addressing, at most three quarters full.
@@ -93,10 +94,7 @@ class CountDistinct : public Accumulator {
     const Span<const Cell> cells = entries.cells;
     const int64_t* words = scratch;
     if (strings_) {
-      std::string_view texts[kChunkRows];
-      AssignIds({ToWorkingForm(entries.values, entries.elements, texts),
-                 cells.size()},
-                scratch);
+      AssignIds(entries.values, entries.elements, scratch);
     } else {
       words = ToWorkingForm(entries.values, entries.elements, scratch);
     }
@@ -142,18 +140,19 @@ class CountDistinct : public Accumulator {
         return GroupCutShort();
       }
       const std::string_view view = text;
-      if (strings_) AssignIds({&view, 1}, &word);
+      if (strings_)
+        AssignIds({ColumnType::kString, &view}, Selection::Run(0, 1), &word);
       sets_[cell].Insert(word, salt_);
     }
     return {};
   }
 
  private:
-  void AssignIds(Span<const std::string_view> texts, int64_t* words) {
+  void AssignIds(Column texts, Selection selection, int64_t* words) {
     KeyId ids[kChunkRows];
-    strings_->Assign(texts.data(), {ids, texts.size()});
+    strings_->Assign(texts, selection, ids);
     if (strings_->size() > kMaxGroups) throw std::length_error("many strings");
-    std::copy_n(ids, texts.size(), words);
+    std::copy_n(ids, selection.size, words);
   }
 
   const uint64_t salt_ = Salts()[0];
@@ -161,10 +160,18 @@ class CountDistinct : public Accumulator {
   LargeVector<WordSet> sets_;
 };
 
-}  // namespace
-
-std::unique_ptr<Accumulator> MakeCountDistinct(ColumnType type) {
-  return std::make_unique<CountDistinct>(type);
+Status MakeCountDistinct(const StatisticOptions& options,
+                         std::unique_ptr<Accumulator>* made) {
+  *made = std::make_unique<CountDistinct>(*options.values);
+  return {};
 }
 
-}  // namespace tfco
+}  // namespace
+
+// An int64. Memory grows with it, and counts as exhausted past 2^31 distinct
+// strings in all cells together.
+const StatisticKind kCountDistinct = {
+    "count_distinct", StatisticKind::kAnyValues, StatisticKind::kNothingElse,
+    /*parameters=*/{}, MakeCountDistinct};
+
+}  // namespace tfco::statistics

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "cc/core/aggregate/arg_sort.h"
+#include "cc/core/buffer.h"
 
 namespace tfco {
 namespace {
@@ -14,32 +14,29 @@ std::vector<KeyId> Ranks(const std::vector<KeyId>& sorted) {
   return ranks;
 }
 
-// Calls `look_up(dictionary, arguments...)` on each column and each pairing in
-// turn. A pair with kNoKey in it is in no index, so that stays kNoKey.
-template <typename Columns, typename Pairs, typename LookUp>
-void LookUpTuples(Columns& columns, Pairs& pairings, Span<const Column> keys,
-                  Selection rows, GroupId* groups, const LookUp& look_up) {
+// Calls `look_up(index, arguments...)` on each column, and then on the tuples.
+template <typename Columns, typename Tuples, typename LookUp>
+void LookUpKeys(Columns& columns, Tuples& tuples, Span<const Column> keys,
+                Selection rows, GroupId* groups, const LookUp& look_up) {
   if (columns.empty()) return std::fill(groups, groups + rows.size, 0);
-  look_up(columns[0], keys[0], rows, groups);
-  for (size_t i = 1; i < columns.size(); ++i) {
-    KeyId ids[kChunkRows];
-    look_up(columns[i], keys[i], rows, ids);
-    int64_t pairs[kChunkRows];
-    std::transform(groups, groups + rows.size, ids, pairs, Pair);
-    look_up(pairings[i - 1], pairs, Span(groups, rows.size));
+  if (columns.size() == 1) return look_up(columns[0], keys[0], rows, groups);
+  Buffer<KeyId> ids(columns.size() * rows.size);
+  for (size_t i = 0; i < columns.size(); ++i) {
+    look_up(columns[i], keys[i], rows, ids.data() + i * rows.size);
   }
+  look_up(tuples, ids.data(), Span(groups, rows.size));
 }
 
 }  // namespace
 
 GroupTable::GroupTable(Span<const ColumnType> key_types, size_t max_groups)
     : columns_(key_types.begin(), key_types.end()),
-      pairs_(std::max<size_t>(key_types.size(), 1) - 1),
+      tuples_(key_types.size()),
       max_groups_(max_groups) {}
 
 size_t GroupTable::size() const {
   if (columns_.empty()) return 1;
-  return pairs_.empty() ? columns_[0].size() : pairs_.back().size();
+  return columns_.size() == 1 ? columns_[0].size() : tuples_.size();
 }
 
 Status GroupTable::CheckSize() const {
@@ -49,31 +46,27 @@ Status GroupTable::CheckSize() const {
 
 Status GroupTable::Assign(Span<const Column> keys, Selection rows,
                           GroupId* groups) {
-  LookUpTuples(
-      columns_, pairs_, keys, rows, groups,
+  LookUpKeys(
+      columns_, tuples_, keys, rows, groups,
       [](auto& index, auto... arguments) { index.Assign(arguments...); });
   return CheckSize();
 }
 
 void GroupTable::Find(Span<const Column> keys, Selection rows,
                       GroupId* groups) const {
-  LookUpTuples(
-      columns_, pairs_, keys, rows, groups,
+  LookUpKeys(
+      columns_, tuples_, keys, rows, groups,
       [](const auto& index, auto... arguments) { index.Find(arguments...); });
 }
 
 void GroupTable::Keys(Span<const GroupId> groups, size_t part,
                       KeyPart* keys) const {
-  KeyId storage[kChunkRows];
-  const Span<KeyId> ids(storage, groups.size());
-  std::copy(groups.begin(), groups.end(), storage);
-  for (size_t i = pairs_.size(); i > part; --i) {
-    for (KeyId& id : ids) id = First(pairs_[i - 1].key(id));
+  if (columns_.size() == 1) return columns_[0].Keys(groups, keys);
+  KeyId ids[kChunkRows];
+  for (size_t i = 0; i < groups.size(); ++i) {
+    ids[i] = tuples_.tuple(groups[i])[part];
   }
-  if (part > 0) {
-    for (KeyId& id : ids) id = Second(pairs_[part - 1].key(id));
-  }
-  columns_[part].Keys(ids, keys);
+  columns_[part].Keys({ids, groups.size()}, keys);
 }
 
 KeyPart GroupTable::Key(GroupId group, size_t part) const {
@@ -84,18 +77,12 @@ KeyPart GroupTable::Key(GroupId group, size_t part) const {
 
 std::vector<GroupId> GroupTable::Sorted() const {
   if (columns_.empty()) return {0};
-  std::vector<KeyId> sorted = columns_[0].Sorted();
-  for (size_t i = 1; i < columns_.size(); ++i) {
-    const std::vector<KeyId> first_ranks = Ranks(sorted);
-    const std::vector<KeyId> second_ranks = Ranks(columns_[i].Sorted());
-    std::vector<int64_t> ranks(pairs_[i - 1].size());
-    for (KeyId id = 0; id < ranks.size(); ++id) {
-      const int64_t pair = pairs_[i - 1].key(id);
-      ranks[id] = Pair(first_ranks[First(pair)], second_ranks[Second(pair)]);
-    }
-    sorted = ArgSort(ranks);
+  if (columns_.size() == 1) return columns_[0].Sorted();
+  std::vector<std::vector<KeyId>> ranks;
+  for (const Dictionary& column : columns_) {
+    ranks.push_back(Ranks(column.Sorted()));
   }
-  return sorted;
+  return tuples_.Sorted(ranks);
 }
 
 void GroupTable::WriteKey(GroupId group, ByteWriter* writer) const {
@@ -106,11 +93,14 @@ void GroupTable::WriteKey(GroupId group, ByteWriter* writer) const {
 
 Status GroupTable::ReadKey(ByteReader* reader, Layout layout, GroupId* group) {
   *group = 0;
-  for (size_t part = 0; part < columns_.size(); ++part) {
-    const GroupId so_far = *group;
-    TFCO_RETURN_IF_ERROR(columns_[part].Read(reader, layout, group));
-    const int64_t pair = Pair(so_far, *group);
-    if (part > 0) pairs_[part - 1].Assign(&pair, {group, 1});
+  if (columns_.size() == 1) {
+    TFCO_RETURN_IF_ERROR(columns_[0].Read(reader, layout, group));
+  } else if (!columns_.empty()) {
+    Buffer<KeyId> ids(columns_.size());
+    for (size_t part = 0; part < ids.size(); ++part) {
+      TFCO_RETURN_IF_ERROR(columns_[part].Read(reader, layout, &ids[part]));
+    }
+    tuples_.Assign(ids.data(), {group, 1});
   }
   return CheckSize();
 }

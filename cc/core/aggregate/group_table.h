@@ -1,12 +1,11 @@
 // Numbers the distinct keys of a stream. A key is a tuple of integers and
 // strings, one from each key column, and any part may be missing.
 //
-// Each column has a dictionary of its own. A further dictionary for each column
-// after the first numbers the pairs (id of the tuple so far, id in the column),
-// so all work is done a column at a time and tuples are never built:
+// Each column has a dictionary of its own. With several columns, one more index
+// numbers the tuples of their ids:
 //
 //   key           ("UA", 7)   ("AA", 7)   ("UA", 9)   ("AA", 7)
-//   pair of ids     (0, 0)      (1, 0)      (0, 1)      (1, 0)
+//   tuple of ids    (0, 0)      (1, 0)      (0, 1)      (1, 0)
 //   group             0           1           2           1
 
 #ifndef TFCO_CC_CORE_AGGREGATE_GROUP_TABLE_H_
@@ -16,6 +15,7 @@
 #include <vector>
 
 #include "cc/core/aggregate/dictionary.h"
+#include "cc/core/aggregate/tuple_index.h"
 #include "cc/core/span.h"
 #include "cc/core/status.h"
 
@@ -58,8 +58,7 @@ class GroupTable {
   Status CheckSize() const;
 
   std::vector<Dictionary> columns_;
-  // pairs_[i] numbers the tuples of columns 0 to i + 1.
-  std::vector<IntegerIndex> pairs_;
+  TupleIndex tuples_;  // Unused with fewer than two columns.
   size_t max_groups_;
 };
 

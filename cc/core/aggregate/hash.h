@@ -10,7 +10,9 @@
 
 namespace tfco {
 
-inline const std::array<uint64_t, 3>& Salts() {
+using SaltArray = std::array<uint64_t, 3>;
+
+inline const SaltArray& Salts() {
   static const auto salts = [] {
     std::random_device device;
     std::uniform_int_distribution<uint64_t> any;

@@ -42,16 +42,32 @@ using LargeVector = std::vector<T, HugePageAllocator<T>>;
 // In elements of a chunk: enough to cover a read from main memory.
 inline constexpr size_t kPrefetchDistance = 32;
 
+template <typename T>
+bool StaysInCache(const LargeVector<T>& elements) {
+  return elements.size() <= (256 << 10) / sizeof(T);
+}
+
 // Call on reaching `indices[i]`, to have a later element in the cache.
 template <typename T, typename Indices>
 void PrefetchAhead(const LargeVector<T>& elements, const Indices& indices,
                    size_t i) {
-  constexpr size_t kCachedBytes = 256 << 10;
-
-  if (elements.size() > kCachedBytes / sizeof(T) &&
-      i + kPrefetchDistance < indices.size()) {
+  if (!StaysInCache(elements) && i + kPrefetchDistance < indices.size()) {
     __builtin_prefetch(&elements[indices[i + kPrefetchDistance]]);
   }
+}
+
+// Calls `visit(elements[indices[i]], i)` for each i in turn, and prefetches.
+template <typename T, typename Indices, typename Visit>
+void ForEachIndexed(LargeVector<T>& elements, Indices indices, Visit visit) {
+  T* const data = elements.data();
+  size_t i = 0;
+  if (!StaysInCache(elements)) {
+    for (; i + kPrefetchDistance < indices.size(); ++i) {
+      __builtin_prefetch(data + indices[i + kPrefetchDistance]);
+      visit(data[indices[i]], i);
+    }
+  }
+  for (; i < indices.size(); ++i) visit(data[indices[i]], i);
 }
 
 }  // namespace tfco

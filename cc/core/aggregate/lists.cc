@@ -1,4 +1,4 @@
-#include "cc/core/aggregate/lists.h"
+// The values themselves, or the last few of them.
 
 #include <algorithm>
 #include <limits>
@@ -7,9 +7,12 @@
 #include <vector>
 
 #include "cc/core/aggregate/large_vector.h"
+#include "cc/core/aggregate/statistic.h"
 
-namespace tfco {
+namespace tfco::statistics {
 namespace {
+
+constexpr size_t kWholeList = size_t{1} << 62;
 
 // The forms in which a value or an order is held. Each names the working form
 // that it is made from, what stands for a gap in an order, and how it is
@@ -30,12 +33,12 @@ struct Number {
   int64_t word;
 };
 
-struct Text {
+struct String {
   using Working = std::string_view;
-  static Text Gap() { return {"", true}; }
-  static Text Of(Working text) { return {std::string(text), false}; }
+  static String Gap() { return {"", true}; }
+  static String Of(Working text) { return {std::string(text), false}; }
 
-  bool operator<(const Text& other) const {
+  bool operator<(const String& other) const {
     return is_gap != other.is_gap ? is_gap < other.is_gap : text < other.text;
   }
   void Store(ColumnType, void* out, size_t index) const {
@@ -58,7 +61,7 @@ struct Text {
 
 void Number::Write(Conversion conversion, ByteWriter* writer) const {
   if (conversion == Conversion::kGapsToOtherKind) {
-    return Text::Gap().Write(Conversion::kNone, writer);
+    return String::Gap().Write(Conversion::kNone, writer);
   }
   const bool converts =
       conversion == Conversion::kIntegersToDoubles && word != Gap().word;
@@ -194,18 +197,32 @@ std::unique_ptr<Accumulator> Make(ColumnType type,
                                   size_t last) {
   if (!order) return std::make_unique<Lists<Value, Unordered>>(type, last);
   if (order == ColumnType::kString) {
-    return std::make_unique<Lists<Value, Text>>(type, last);
+    return std::make_unique<Lists<Value, String>>(type, last);
   }
   return std::make_unique<Lists<Value, Number>>(type, last);
 }
 
-}  // namespace
-
-std::unique_ptr<Accumulator> MakeLists(ColumnType values,
-                                       std::optional<ColumnType> order,
-                                       size_t last) {
-  return values == ColumnType::kString ? Make<Text>(values, order, last)
-                                       : Make<Number>(values, order, last);
+Status MakeList(const StatisticOptions& options,
+                std::unique_ptr<Accumulator>* made) {
+  const double wanted =
+      options.parameters.empty() ? kWholeList : options.parameters[0];
+  if (!(wanted >= 1)) {
+    return Status::Invalid("last must be at least 1, got ", wanted);
+  }
+  const size_t last = std::min<double>(wanted, kWholeList);
+  const ColumnType type = *options.values;
+  *made = type == ColumnType::kString ? Make<String>(type, options.order, last)
+                                      : Make<Number>(type, options.order, last);
+  return {};
 }
 
-}  // namespace tfco
+}  // namespace
+
+// The values as they came, or stably sorted by their rows' order, whose gaps
+// sort last. The parameter, `last`, keeps only so many from the end, and a cell
+// then holds at most 2 * last + 8.
+const StatisticKind kList = {"list", StatisticKind::kAnyValues,
+                             StatisticKind::kOrder, /*parameters=*/{0, 1},
+                             MakeList};
+
+}  // namespace tfco::statistics

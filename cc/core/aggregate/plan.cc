@@ -6,12 +6,16 @@
 
 namespace tfco {
 
-bool AggregatePlan::DescribesRows(size_t column) const {
-  const auto uses = [=](const Statistic& statistic) {
-    return statistic.weights == column || statistic.order == column;
-  };
-  return std::count(keys.begin(), keys.end(), column) > 0 ||
-         std::any_of(statistics.begin(), statistics.end(), uses);
+const char* AggregatePlan::RoleInRows(size_t column) const {
+  bool describes_rows = std::count(keys.begin(), keys.end(), column) > 0;
+  for (const Statistic& statistic : statistics) {
+    if (statistic.partner &&
+        (statistic.partner == column || statistic.values == column)) {
+      return "paired with another column";
+    }
+    describes_rows |= statistic.weights == column || statistic.order == column;
+  }
+  return describes_rows ? "a key, a weight or an order" : nullptr;
 }
 
 Status AggregatePlan::Check() const {
@@ -21,9 +25,9 @@ Status AggregatePlan::Check() const {
       return Status::Invalid("a row of '", name, "' has ", *width,
                              " elements, but the limit is ", kMaxColumnWidth);
     }
-    if (width && DescribesRows(i)) {
-      return Status::Invalid("'", name, "' holds vectors, so it cannot be a ",
-                             "key, a weight or an order");
+    if (width && RoleInRows(i)) {
+      return Status::Invalid("'", name, "' holds vectors, so it cannot be ",
+                             RoleInRows(i));
     }
   }
   for (const size_t key : keys) {
@@ -58,6 +62,7 @@ std::string AggregatePlan::Signature() const {
   for (const Statistic& statistic : statistics) {
     text << "; " << statistic.name;
     describe(" of", statistic.values);
+    describe(" with", statistic.partner);
     describe(" weighted by", statistic.weights);
     describe(" ordered by", statistic.order);
     for (const double number : statistic.parameters) text << ' ' << number;

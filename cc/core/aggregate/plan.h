@@ -22,11 +22,12 @@ struct AggregatePlan {
   };
 
   struct Statistic {
-    std::string name;              // As MakeAccumulator takes it.
+    std::string name;              // That of a StatisticKind.
     std::optional<size_t> values;  // None to count rows.
     std::optional<size_t> weights = {};
     std::vector<double> parameters = {};
     std::optional<size_t> order = {};
+    std::optional<size_t> partner = {};  // Pairs a number with each value.
   };
 
   // The number of results that a group has of `statistic`, side by side.
@@ -34,9 +35,9 @@ struct AggregatePlan {
     return statistic.values ? columns[*statistic.values].width.value_or(1) : 1;
   }
 
-  // Whether the column is a key, a weight or an order, and so needs exactly one
-  // element for each row.
-  bool DescribesRows(size_t column) const;
+  // If the column needs exactly one element for each row, what it serves as,
+  // for messages. Otherwise null.
+  const char* RoleInRows(size_t column) const;
 
   // Whether each column suits its use. MakeAccumulator checks the statistics.
   Status Check() const;

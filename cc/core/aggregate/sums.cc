@@ -46,6 +46,15 @@ WideSum WideSum::Product(double a, double b, double c) {
   return {{product, 0}, exponent};
 }
 
+WideSum WideSum::GeometricMean(const WideSum& a, const WideSum& b) {
+  int exponent = Exponent(a) + Exponent(b);
+  double product = 1;
+  for (const WideSum* sum : {&a, &b}) {
+    product *= Mantissa(sum->scaled.total(), &exponent);
+  }
+  return {{std::sqrt(std::ldexp(product, exponent % 2)), 0}, exponent / 2};
+}
+
 void WideSum::Merge(WideSum other) {
   if (IsZero(other)) return;
   if (IsZero(*this)) {

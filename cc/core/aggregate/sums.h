@@ -52,6 +52,8 @@ struct WideSum {
   double DividedBy(const WideSum& divisor) const;
 
   static WideSum Product(double a, double b, double c);
+  // The square root of the product.
+  static WideSum GeometricMean(const WideSum& a, const WideSum& b);
 
   CompensatedSum scaled;
   int64_t exponent;

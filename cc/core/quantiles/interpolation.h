@@ -11,44 +11,75 @@
 
 namespace tfco {
 
-// Quantiles at evenly spaced fractions from 0 to 1: one for each row of the
-// data, but at least `fewest` (2 or more) and at most `most`. None for no rows.
-//
+// The point `part` of the way from `low` up to `high`.
+inline double Between(double low, double high, double part) {
+  if (std::isfinite(high - low)) {
+    return std::min(low + part * (high - low), high);
+  }
+  if (std::isfinite(low) && std::isfinite(high)) {
+    return (1 - part) * low + part * high;
+  }
+  // Beside an infinite value there is no line, so the nearer one stands.
+  return part < 0.5 ? low : high;
+}
+
 // Sorted, n rows of data stand at the positions 0 to n - 1, and fraction f is
 // read off the line through them at f (n - 1). A weight of w counts as w rows;
 // where a value weighs less than 1, the lightest counts as one row.
+//
+// Questions must come in ascending order.
+template <typename Value>
+class QuantileLine {
+ public:
+  // `rows` is not empty, and must outlive this object.
+  explicit QuantileLine(const Summary<Value, double>& rows) : rows_(rows) {
+    for (const auto& row : rows) {
+      if (row.weight > 0) unit_ = std::min(unit_, row.weight);
+    }
+  }
+
+  double row_count() const { return rows_.back().max_rank / unit_; }
+  // Positions are in weight, from 0 to this.
+  double length() const { return rows_.back().max_rank - unit_; }
+
+  double AtPosition(double position) {
+    while (i_ + 1 < rows_.size() && First(i_ + 1) <= position) ++i_;
+    if (i_ + 1 == rows_.size() || position <= Last(i_)) return rows_[i_].value;
+    return Between(rows_[i_].value, rows_[i_ + 1].value,
+                   (position - Last(i_)) / (First(i_ + 1) - Last(i_)));
+  }
+
+  double AtFraction(double fraction) {
+    if (fraction == 0) return rows_.front().value;
+    return fraction == 1 ? rows_.back().value : AtPosition(fraction * length());
+  }
+
+ private:
+  // The first and last position of a value, with its uncertain weight halved.
+  double First(size_t i) const {
+    return rows_[i].min_rank / 2 + rows_[i].MaxWeightBelow() / 2;
+  }
+  double Last(size_t i) const { return First(i) + rows_[i].weight - unit_; }
+
+  const Summary<Value, double>& rows_;
+  double unit_ = 1;  // The weight of one row of data.
+  size_t i_ = 0;     // The last of `rows_` that the questions have reached.
+};
+
+// Quantiles at evenly spaced fractions from 0 to 1: one for each row of the
+// data, but at least `fewest` (2 or more) and at most `most`. None for no rows.
 template <typename Value>
 std::vector<double> InterpolatedQuantiles(const Summary<Value, double>& rows,
                                           size_t fewest, size_t most) {
   if (rows.empty()) return {};
-  double unit = 1;
-  for (const auto& row : rows) {
-    if (row.weight > 0) unit = std::min(unit, row.weight);
-  }
-  const double total = rows.back().max_rank;
+  QuantileLine<Value> line(rows);
   std::vector<double> quantiles(
-      std::clamp<double>(std::round(total / unit), fewest, most));
-
-  // The first and last position of a value, with its uncertain weight halved.
-  const auto first = [&](size_t i) {
-    return rows[i].min_rank / 2 + rows[i].MaxWeightBelow() / 2;
-  };
-  const auto last = [&](size_t i) { return first(i) + rows[i].weight - unit; };
-  const double step = (total - unit) / (quantiles.size() - 1);
+      std::clamp<double>(std::round(line.row_count()), fewest, most));
+  const double step = line.length() / (quantiles.size() - 1);
   quantiles.front() = rows.front().value;
   quantiles.back() = rows.back().value;
-  for (size_t q = 1, i = 0; q + 1 < quantiles.size(); ++q) {
-    const double position = q * step;
-    while (i + 1 < rows.size() && first(i + 1) <= position) ++i;
-    const double low = quantiles[q] = rows[i].value;
-    if (i + 1 == rows.size() || position <= last(i)) continue;
-    const double high = rows[i + 1].value;
-    const double part = (position - last(i)) / (first(i + 1) - last(i));
-    // Beside an infinite value there is no line, so the nearer one stands.
-    quantiles[q] = std::isfinite(high - low)
-                       ? std::min(low + part * (high - low), high)
-                   : part < 0.5 ? low
-                                : high;
+  for (size_t q = 1; q + 1 < quantiles.size(); ++q) {
+    quantiles[q] = line.AtPosition(q * step);
   }
   return quantiles;
 }

@@ -28,6 +28,7 @@ struct PlanAttributes {
     visit("value_columns", self.value_columns);
     visit("weight_columns", self.weight_columns);
     visit("order_columns", self.order_columns);
+    visit("partner_columns", self.partner_columns);
   }
 
   // Leaves out the statistics called "key".
@@ -41,11 +42,14 @@ struct PlanAttributes {
   Integers value_columns;
   Integers weight_columns;
   Integers order_columns;
+  Integers partner_columns;
 };
 
 // Where each column is among the tensors of an element.
 struct ComponentAttributes {
   absl::Status Read(tf::OpKernelConstruction* context);
+  // Then reads those that only AggregatorUpdate has, which ForEach leaves out.
+  absl::Status ReadText(tf::OpKernelConstruction* context);
 
   template <typename Self, typename Visit>
   static void ForEach(Self& self, const Visit& visit) {
@@ -62,6 +66,9 @@ struct ComponentAttributes {
   Integers components;
   Integers split_components;
   Integers missing_components;
+  std::vector<std::string> text_layouts;
+  Integers buffer_counts;
+  Integers code_components;
 };
 
 // Demands that the list `name`, of `size` entries, has one for each of `count`

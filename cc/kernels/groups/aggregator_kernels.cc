@@ -1,15 +1,17 @@
 // The ops on an AggregatorResource.
 
 #include <algorithm>
-#include <numeric>
 
 #include "cc/core/aggregate/stored_groups.h"
 #include "cc/kernels/groups/aggregator_resource.h"
+#include "cc/kernels/groups/result_writer.h"
 
 namespace tfco {
 namespace {
 
 constexpr int64_t kMaxParts = 1 << 20;
+// Leaves room for the rows of any batch.
+constexpr int64_t kMaxFirstRow = int64_t{1} << 62;
 
 Tensors InputsFrom(tf::OpKernelContext* context, int first) {
   Tensors tensors;
@@ -71,6 +73,7 @@ class UpdateKernel : public AggregatorKernel {
   explicit UpdateKernel(tf::OpKernelConstruction* context)
       : AggregatorKernel(context) {
     OP_REQUIRES_OK(context, components_.Read(context));
+    OP_REQUIRES_OK(context, components_.ReadText(context));
   }
 
  private:
@@ -78,6 +81,7 @@ class UpdateKernel : public AggregatorKernel {
                      TensorAggregator& aggregator) override {
     int64_t first_row;
     TF_RETURN_IF_ERROR(ReadScalar(context, "first_row", &first_row));
+    TF_RETURN_IF_ERROR(CheckRange("first_row", first_row, 0, kMaxFirstRow));
     aggregator.row_count().rows = first_row;
     return aggregator.Add(components_, InputsFrom(context, 2),
                           /*may_hold=*/false);
@@ -129,116 +133,22 @@ class MergeKernel : public AggregatorKernel {
   }
 };
 
-// Writes whole columns, a slice of the sorted groups at a time.
-class ResultWriter {
- public:
-  ResultWriter(tf::OpKernelContext* context, const TensorAggregator& aggregator)
-      : context_(context),
-        aggregator_(aggregator),
-        core_(aggregator.core()),
-        groups_(core_.table().Sorted()) {}
-
-  absl::Status WriteKey(size_t part) {
-    const ColumnType type = core_.plan().columns[core_.plan().keys[part]].type;
-    tf::Tensor *values, *missing;
-    TF_RETURN_IF_ERROR(Allocate(ToDataType(type), groups_.size(), &values));
-    TF_RETURN_IF_ERROR(Allocate(tf::DT_BOOL, groups_.size(), &missing));
-    const Span<bool> is_missing = MutableElements<bool>(missing);
-    return ForEachSlice(kNanosecondsPerKey, [&](size_t start, size_t end) {
-      std::vector<KeyPart> keys;
-      while (start < end) {
-        keys.resize(std::min(kChunkRows, end - start));
-        core_.table().Keys({&groups_[start], keys.size()}, part, keys.data());
-        for (const KeyPart& key : keys) {
-          StoreKeyPart(key, type, values, start);
-          is_missing[start++] = std::holds_alternative<Missing>(key);
-        }
-      }
-      return absl::OkStatus();
-    });
-  }
-
-  absl::Status WriteStatistic(size_t statistic) {
-    const ResultKind kind = core_.KindOf(statistic);
-    std::vector<int64_t> splits(kind.size ? 0 : groups_.size() + 1);
-    if (!kind.size) TF_RETURN_IF_ERROR(FindSplits(statistic, splits));
-    const auto offset = [&](size_t i) {
-      return kind.size ? i * *kind.size : splits[i];
-    };
-    tf::Tensor *values, *row_splits;
-    TF_RETURN_IF_ERROR(
-        Allocate(ToDataType(kind.type), offset(groups_.size()), &values));
-    TF_RETURN_IF_ERROR(Allocate(tf::DT_INT64, splits.size(), &row_splits));
-    std::copy(splits.begin(), splits.end(),
-              MutableElements<int64_t>(row_splits).begin());
-    return ForEachSlice(kNanosecondsPerResult, [&](size_t start, size_t end) {
-      return aggregator_.StoreResults(statistic, {&groups_[start], end - start},
-                                      values, offset(start));
-    });
-  }
-
- private:
-  static constexpr int64_t kNanosecondsPerKey = 20;
-  static constexpr int64_t kNanosecondsPerResult = 1000;  // Of a quantile.
-  static constexpr size_t kSlices = 64;
-
-  absl::Status Allocate(tf::DataType dtype, int64_t size, tf::Tensor** out) {
-    const int index = outputs_++;
-    if (context_->expected_output_dtype(index) != dtype) {
-      return InvalidArgument(
-          "output ", index, " must have type ", tf::DataTypeString(dtype),
-          ", got ", tf::DataTypeString(context_->expected_output_dtype(index)));
-    }
-    return context_->allocate_output(index, {size}, out);
-  }
-
-  absl::Status FindSplits(size_t statistic, Span<int64_t> splits) const {
-    TF_RETURN_IF_ERROR(
-        ForEachSlice(kNanosecondsPerResult, [&](size_t start, size_t end) {
-          for (size_t i = start; i < end; ++i) {
-            splits[i + 1] = core_.ResultSize(statistic, groups_[i]);
-          }
-          return absl::OkStatus();
-        }));
-    std::partial_sum(splits.begin(), splits.end(), splits.begin());
-    return absl::OkStatus();
-  }
-
-  template <typename Write>
-  absl::Status ForEachSlice(int64_t nanoseconds, const Write& write) const {
-    const size_t size = groups_.size(), slices = std::min(size, kSlices);
-    return ParallelFor(context_, slices, size * nanoseconds, [&](int64_t i) {
-      return write(size * i / slices, size * (i + 1) / slices);
-    });
-  }
-
-  tf::OpKernelContext* const context_;
-  const TensorAggregator& aggregator_;
-  const Aggregator& core_;
-  const std::vector<GroupId> groups_;
-  int outputs_ = 0;
-};
-
 class ResultsKernel : public AggregatorKernel {
  public:
-  using AggregatorKernel::AggregatorKernel;
+  explicit ResultsKernel(tf::OpKernelConstruction* context)
+      : AggregatorKernel(context) {
+    OP_REQUIRES_OK(context, context->GetAttr("with_keys", &options_.with_keys));
+    OP_REQUIRES_OK(context,
+                   context->GetAttr("packed_text", &options_.packed_text));
+  }
 
  private:
   absl::Status RunOn(tf::OpKernelContext* context,
                      TensorAggregator& aggregator) override {
-    const AggregatePlan& plan = aggregator.core()->plan();
-    const int64_t outputs = 2 * (plan.keys.size() + plan.statistics.size());
-    TF_RETURN_IF_ERROR(CheckOneForEach("output_types", context->num_outputs(),
-                                       outputs, "outputs"));
-    ResultWriter writer(context, aggregator);
-    for (size_t part = 0; part < plan.keys.size(); ++part) {
-      TF_RETURN_IF_ERROR(writer.WriteKey(part));
-    }
-    for (size_t i = 0; i < plan.statistics.size(); ++i) {
-      TF_RETURN_IF_ERROR(writer.WriteStatistic(i));
-    }
-    return absl::OkStatus();
+    return WriteResults(context, aggregator, options_);
   }
+
+  ResultOptions options_;
 };
 
 TFCO_REGISTER_KERNEL("AggregatorCreate", CreateKernel);

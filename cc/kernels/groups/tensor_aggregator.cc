@@ -73,9 +73,9 @@ absl::Status TensorAggregator::Check(const ComponentAttributes& components,
                                      Tensors* viewed) {
   const AggregatePlan& plan = core_->plan();
   absl::Status status = components.ToBatch(plan, element, batch, viewed);
-  const uint64_t first_row = row_count_.rows;
-  if (!batch->empty()) row_count_.rows += batch->front().rows();
-  if (status.ok()) status = FromCore(CheckBatch(plan, *batch, first_row));
+  batch->first_row = row_count_.rows;
+  if (!batch->columns.empty()) row_count_.rows += (*batch)[0].rows();
+  if (status.ok()) status = FromCore(CheckBatch(plan, *batch, workers_));
   if (status.ok() || !row_count_.is_partial) return status;
   return InvalidArgument(status.message(),
                          " (rows count from the restored checkpoint)");

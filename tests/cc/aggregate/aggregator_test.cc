@@ -105,7 +105,7 @@ TEST_CASE("Aggregator gives the quantiles of a sketch for groups of any size") {
         value = random() % 4 ? random() % 5000 - 900.0 : -0.0;
         sketch.Add(value, 1);
       }
-      const Batch batch = {{{ColumnType::kFloat, values.data()}, count}};
+      const Batch batch = {{{{ColumnType::kFloat, values.data()}, count}}};
       REQUIRE_OK(aggregator->Add({&batch, 1}));
       std::vector<float> ours(fractions.size()), expected = ours;
       sketch.Quantiles(fractions, expected);
@@ -182,9 +182,9 @@ TEST_CASE("Aggregator writes numbers as the doubles that they equal") {
   const std::vector<double> weights(rows.weights.begin(), rows.weights.end());
   const std::vector<double> pairs(rows.pairs.begin(), rows.pairs.end());
   Batch batch = rows.Slice(0, 9000);
-  batch[kPair].elements = {ColumnType::kDouble, pairs.data()};
-  batch[kRagged].elements = {ColumnType::kDouble, ragged.data()};
-  batch[kWeight].elements = {ColumnType::kDouble, weights.data()};
+  batch.columns[kPair].elements = {ColumnType::kDouble, pairs.data()};
+  batch.columns[kRagged].elements = {ColumnType::kDouble, ragged.data()};
+  batch.columns[kWeight].elements = {ColumnType::kDouble, weights.data()};
   const auto expected = Empty(plan);
   REQUIRE_OK(expected->Add({&batch, 1}));
   RequireSameResults(*widened, *expected);
@@ -204,7 +204,7 @@ TEST_CASE("An order that held only gaps may turn into any type") {
             {{"list", 0, {}, {}, 1}}};
   };
   const auto add = [&](Column order, Aggregator& aggregator) {
-    const Batch batch = {{{ColumnType::kInt64, values}, 2}, {order, 2}};
+    const Batch batch = {{{{ColumnType::kInt64, values}, 2}, {order, 2}}};
     REQUIRE_OK(aggregator.Add({&batch, 1}));
   };
   for (const Column& before : orders) {
@@ -229,12 +229,12 @@ TEST_CASE(
   const AggregatePlan plan = {
       kEveryStatistic.columns, {kKey}, {{"mean", kValue, kWeight}}};
   rows.weights[5] = -2;
-  REQUIRE_OK(CheckBatch(plan, rows.Slice(0, 3000), 0));
+  REQUIRE_OK(CheckBatch(plan, rows.Slice(0, 3000)));
   rows.weights[1999] = -1;
-  REQUIRE_FAILS(CheckBatch(plan, rows.Slice(0, 3000), 10000),
+  REQUIRE_FAILS(CheckBatch(plan, {rows.Slice(0, 3000).columns, 10000}),
                 "row 11999 has -1");
   rows.splits[7] = 1 << 20;
-  REQUIRE_FAILS(CheckBatch(plan, rows.Slice(0, 3000), 0), "splits of 'ragged'");
+  REQUIRE_FAILS(CheckBatch(plan, rows.Slice(0, 3000)), "splits of 'ragged'");
 }
 
 TEST_CASE("Aggregator is unchanged or refuses to go on if memory runs out") {

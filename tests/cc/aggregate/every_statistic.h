@@ -65,14 +65,15 @@ struct Rows {
 
   // The core reads only the splits of the rows that it is given.
   Batch Slice(size_t start, size_t count) const {
-    return {{{ColumnType::kInt64, &keys[start]}, count},
-            {{ColumnType::kDouble, &values[start]}, count},
-            {{ColumnType::kInt64, &weights[start]}, count},
-            {{ColumnType::kString, &texts[start]}, count},
-            {{ColumnType::kFloat, &pairs[2 * start]}, count},
-            {{ColumnType::kInt64, ragged.data()},
-             ragged.size(),
-             {&splits[start], count + 1}}};
+    return {{{{ColumnType::kInt64, &keys[start]}, count},
+             {{ColumnType::kDouble, &values[start]}, count},
+             {{ColumnType::kInt64, &weights[start]}, count},
+             {{ColumnType::kString, &texts[start]}, count},
+             {{ColumnType::kFloat, &pairs[2 * start]}, count},
+             {{ColumnType::kInt64, ragged.data()},
+              ragged.size(),
+              {&splits[start], count + 1}}},
+            start};
   }
 
   Status AddTo(Aggregator& aggregator, size_t start, size_t count,

@@ -6,6 +6,10 @@ STOCK_VENV ?= .venv-stock
 # A version of TensorFlow, with that of Python if it is not $(PYTHON)'s, or a name with a rule below.
 MATRIX ?= oldest 2.16 2.19 2.21 2.22-py3.13 conda
 FUZZ_SECONDS ?= 600
+# If empty, the newest versions are installed in place of the locked ones.
+LOCKS ?= requirements/locks
+# If empty, `lock` keeps the versions that it can, as is right after adding a requirement.
+UPGRADE ?= --upgrade
 JOBS := $(shell nproc)
 # Without bytecode, every process takes twice as long to import TensorFlow.
 unexport PYTHONDONTWRITEBYTECODE
@@ -13,6 +17,7 @@ unexport PYTHONDONTWRITEBYTECODE
 BIN := $(VENV)/bin
 RUN := PYTHONPATH="$(CURDIR)" TF_CPP_MIN_LOG_LEVEL=2 $(BIN)/python
 BUILD := $(MAKE) -s -f cc/build.mk -j$(JOBS)
+INSTALL = @tools/install_requirements $@ $^
 PIP_INSTALL := -m pip install --no-compile --disable-pip-version-check
 CONDA_CREATE := micromamba create --quiet --yes -c conda-forge --prefix
 SELECT := $(if $(ONLY),-k "$(ONLY)")
@@ -25,8 +30,19 @@ FUZZ_FLAGS := -fsanitize=fuzzer $(if $(filter-out 0,$(FUZZ_SECONDS)),-O1)
 FUZZERS := $(patsubst tests/fuzz/%_fuzzer.cc,%,$(wildcard tests/fuzz/$(ONLY)*_fuzzer.cc))
 CC_FILES = $(shell find cc tests -name '*.cc' -o -name '*.h')
 
+lock_of = $(wildcard $(LOCKS:%=%/$1.txt))
+VENV_PYTHON := $(shell $(or $(wildcard $(BIN)/python),$(PYTHON)) -c \
+  'import sys; print("python%d.%d" % sys.version_info[:2])')
+ifneq ($(LOCKS),)
+# These reach the environments that pip and uv make for a build. Both split them at spaces.
+INSTALLERS := file://$(subst $() ,%20,$(CURDIR))/$(LOCKS)/installers.txt
+export PIP_CONSTRAINT += $(INSTALLERS)
+export PIP_BUILD_CONSTRAINT += $(INSTALLERS)
+export UV_BUILD_CONSTRAINT += $(INSTALLERS)
+endif
+
 .PHONY: library demo example test test-core test-threads test-arm test-stock test-install test-matrix test-bazel
-.PHONY: test-memory fuzz record bench chart lint format clean environments
+.PHONY: test-newest test-memory fuzz record bench chart lint format clean environments lock
 # Targets share environments, and each uses every core by itself.
 .NOTPARALLEL:
 
@@ -41,8 +57,14 @@ demo: library
 example: library $(VENV)/test.installed
 	$(RUN) examples/late_flights.py build/late_flights
 
-test: library $(VENV)/test.installed
+test: library $(VENV)/test.installed $(VENV)/jax.installed
 	$(RUN) -m pytest $(IN_PARALLEL) $(SELECT)
+
+# The newest tested Python with the newest of everything else, as a user would get it today.
+test-newest:
+	rm -rf .venvs/newest
+	tools/create_env .venvs/newest 3.13
+	env -u PIP_CONSTRAINT -u PIP_BUILD_CONSTRAINT $(MAKE) demo test VENV=.venvs/newest LOCKS=
 
 # The tests of the core need Debian's doctest-dev.
 test-core:
@@ -102,37 +124,39 @@ format: $(VENV)/dev.installed
 	$(BIN)/ruff check --fix .
 	@$(BIN)/clang-format -i $(CC_FILES)
 
+lock: $(VENV)/install.installed
+	tools/lock $(BIN)/uv $(UPGRADE)
+
 clean:
 	rm -rf build dist *.egg-info tf_custom_ops/*.so
 
 # Downloads ahead of time what the other targets would.
-environments: $(patsubst %,$(VENV)/%.installed,demo test dev install) $(STOCK_VENV)/installed
+environments: $(patsubst %,$(VENV)/%.installed,demo test jax dev install) $(STOCK_VENV)/installed
 environments: $(MATRIX:%=.venvs/%/installed) .venvs/bazel/bin/bazel
 
 $(BIN)/pip:
 	@echo "Creating a Python environment in $(VENV)"
 	@$(PYTHON) -m venv $(VENV)
 
-$(VENV)/%.installed: requirements/%.txt | $(BIN)/pip
-	@echo "Downloading and installing $<:" $$(cat $<)
-	@$(BIN)/python $(PIP_INSTALL) -r $<
-	@touch $@
+$(VENV)/%.installed: requirements/%.txt $(call lock_of,$(VENV_PYTHON)) | $(BIN)/pip
+	$(INSTALL)
 
 # Python 3.10 is the last that TensorFlow 2.8.4 runs on.
-$(STOCK_VENV)/installed: requirements/stock.txt
-	tools/create_env $(STOCK_VENV) 3.10
-	$(STOCK_VENV)/bin/python $(PIP_INSTALL) -r $<
-	@touch $@
+$(STOCK_VENV)/bin/pip .venvs/oldest/bin/pip:
+	tools/create_env $(@:/bin/pip=) 3.10
 
+$(STOCK_VENV)/installed: requirements/stock.txt $(call lock_of,stock) | $(STOCK_VENV)/bin/pip
+	$(INSTALL)
+
+.venvs/oldest/installed: $(patsubst %,requirements/%.txt,oldest test install) \
+    $(call lock_of,oldest) | .venvs/oldest/bin/pip
+	$(INSTALL)
+
+# The rest of the matrix is not locked. It gets what users of each TensorFlow would get today.
 .venvs/%/installed: VERSIONS = $(subst -py, ,$*)
 .venvs/%/installed: requirements/test.txt
 	$(if $(word 2,$(VERSIONS)),tools/create_env $(@D) $(word 2,$(VERSIONS)),$(PYTHON) -m venv $(@D))
 	$(@D)/bin/python $(PIP_INSTALL) "tensorflow-cpu==$(word 1,$(VERSIONS)).*" build -r $<
-	@touch $@
-
-.venvs/oldest/installed: requirements/test.txt requirements/oldest.txt
-	tools/create_env $(@D) 3.10
-	$(@D)/bin/python $(PIP_INSTALL) build $(^:%=-r %)
 	@touch $@
 
 # Naming tensorflow keeps pip to the versions of protobuf and NumPy that it accepts.

@@ -76,6 +76,7 @@ def test_uv_on_the_newest_python(scratch, checkout):
     subprocess.run([ROOT / "tools" / "create_env", scratch / "python", "3.13"], check=True)
     user = Environment((scratch / "python" / "bin" / "python").resolve().parents[1])
     user.variables |= {"UV_PYTHON": "3.13", "VIRTUAL_ENV": ""}
+    user.variables["UV_CONSTRAINT"] = (ROOT / "requirements/locks/python3.13.txt").as_uri()
     user.shell(manual_commands("With uv"), cwd=checkout)
 
     environment = Environment(checkout / ".venv")

@@ -7,10 +7,11 @@ every later tree follows from the choice. Graphs that predict or evaluate keep T
 import functools
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
-from tensorflow_estimator.python.estimator.canned import boosted_trees
+from tensorflow_estimator.python.estimator.canned import boosted_trees, boosted_trees_utils
 
-from tf_custom_ops import _library
+from tf_custom_ops import _library, _tree_messages
 from tf_custom_ops.estimator import _tf_private
 
 _build_graph = boosted_trees._bt_model_fn
@@ -39,4 +40,11 @@ def _build_exact_graph(features: Any, labels: Any, mode: str, *args: Any, **kwar
         _tf_private.op_callbacks.remove_op_callback(_stand_in)
 
 
+def _read_explanation(serialized: bytes) -> tuple[np.ndarray, np.ndarray]:
+    """2.8.4 explains in float64. From protobuf 7 on, NumPy would read the logits as float32."""
+    path = _tree_messages.DebugOutput.FromString(serialized)
+    return np.array(path.feature_ids, np.int64), np.array(path.logits_path, np.float64)
+
+
 boosted_trees._bt_model_fn = _build_exact_graph
+boosted_trees_utils._parse_debug_proto_string = _read_explanation

@@ -91,7 +91,7 @@ class Solver::Run {
   }
 
   // Takes row k out of the norms. One that has shrunk too far to be trusted is
-  // computed afresh.
+  // computed afresh, by the rule of LAPACK Working Note 176.
   void UpdateNorms(size_t k) {
     for (size_t j = k + 1; j < size_; ++j) {
       Column& c = columns_[j];

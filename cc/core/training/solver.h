@@ -9,6 +9,11 @@ namespace tfco {
 // Solves A x = b by Householder QR with column pivoting (Golub and Van Loan,
 // Matrix Computations, section 5.4), rounding at every step as TensorFlow 2.8.4
 // does. Where A is singular, the unknowns past its rank are 0.
+//
+// 2.8.4 calls Eigen's ColPivHouseholderQR. Equal bits need the same arithmetic,
+// so this repeats that class's order of operations and its thresholds. It has
+// none of Eigen's code or text. Unlike Eigen, it keeps no factors: it reflects
+// b along with A, and stops at the rank.
 class Solver {
  public:
   explicit Solver(size_t size);

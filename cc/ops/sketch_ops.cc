@@ -46,9 +46,11 @@ REGISTER_OP("Tfco>SketchUpdate")
     .Attr("num_weights: int >= 0")
     .SetShapeFn(UnknownOutputs);
 
+// With `as_float64`, `other` may have any dtype whose values float64 holds.
 REGISTER_OP("Tfco>SketchMerge")
     .Input("sketch: resource")
     .Input("other: resource")
+    .Attr("as_float64: bool = false")
     .SetShapeFn(AllInputsAndOutputsAreScalars);
 
 REGISTER_OP("Tfco>SketchQuantiles")

@@ -221,6 +221,31 @@ Status ColumnSketches::Merge(const ColumnSketches& other) {
       columns_);
 }
 
+Status ColumnSketches::WidenToFloat64() {
+  Columns<double> wide;
+  TFCO_RETURN_IF_ERROR(Visit([&](const auto& columns) -> Status {
+    using Value = typename std::decay_t<decltype(columns[0])>::value_type;
+    for (const auto& sketch : columns) {
+      if constexpr (std::is_integral_v<Value>) {
+        const double ends[] = {0, 1};
+        Value extremes[2];
+        sketch.Quantiles({ends, 2}, {extremes, 2});
+        for (const Value value : extremes) {
+          if (value >= -(Value{1} << 53) && value <= Value{1} << 53) continue;
+          return Status::Invalid("the sketch reaches ", value,
+                                 ", and float64 cannot hold exactly all "
+                                 "integers past 2^53");
+        }
+      }
+      wide.push_back(sketch.AsDoubles());
+    }
+    return {};
+  }));
+  columns_ = std::move(wide);
+  options_.type = ValueType::kFloat64;
+  return {};
+}
+
 std::string ColumnSketches::Serialize() const {
   std::string bytes = kEnvelope.Begin();
   ByteWriter writer(&bytes);

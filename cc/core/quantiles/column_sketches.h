@@ -61,6 +61,9 @@ class ColumnSketches {
   // `other` must not be this object.
   Status Merge(const ColumnSketches& other);
 
+  // Refuses integers past 2^53.
+  Status WidenToFloat64();
+
   std::string Serialize() const;
   // Both take untrusted bytes. Restore demands this object's options.
   static Status ReadOptions(std::string_view bytes, SketchOptions* options);

@@ -198,7 +198,9 @@ class UpdateKernel : public SketchKernel {
 
 class MergeKernel : public Kernel {
  public:
-  using Kernel::Kernel;
+  explicit MergeKernel(tf::OpKernelConstruction* context) : Kernel(context) {
+    OP_REQUIRES_OK(context, context->GetAttr("as_float64", &as_float64_));
+  }
 
  private:
   absl::Status Run(tf::OpKernelContext* context) override {
@@ -207,13 +209,16 @@ class MergeKernel : public Kernel {
     TF_RETURN_IF_ERROR(FindResource(context, 1, &other));
     // With a copy only one lock is held at a time, so any two merges can
     // overlap and a sketch can merge itself.
-    const ColumnSketches copy = [&] {
+    ColumnSketches copy = [&] {
       const std::lock_guard lock(other->mutex);
       return other->sketches;
     }();
+    if (as_float64_) TF_RETURN_IF_ERROR(FromCore(copy.WidenToFloat64()));
     const std::lock_guard lock(resource->mutex);
     return FromCore(resource->sketches.Merge(copy));
   }
+
+  bool as_float64_ = false;
 };
 
 absl::Status CheckOutputType(tf::OpKernelContext* context,

@@ -9,8 +9,6 @@ import tensorflow as tf
 
 from tf_custom_ops import _tables
 
-KERNEL_DTYPES = (tf.float32, tf.float64, tf.int64)
-
 
 def as_fractions(fractions: Any) -> tf.Tensor:
     """Returns fractions as float64. The op checks their range."""
@@ -18,6 +16,12 @@ def as_fractions(fractions: Any) -> tf.Tensor:
     if given.dtype == tf.float32:
         return _as_decimals(given, tf.experimental.numpy)
     return tf.cast(given, tf.float64)
+
+
+def check_bool(value: Any, name: str) -> bool:
+    if not isinstance(value, bool | np.bool_ | int) or value not in (False, True):
+        raise TypeError(f"{name} must be a bool, got {value!r}")
+    return bool(value)
 
 
 def check_epsilon(epsilon: Any) -> float:

@@ -1,6 +1,5 @@
 """`tfco.bucketize`."""
 
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -20,8 +19,8 @@ def bucketize(
     [0, 1, 2]
 
     Args:
-      values: Numbers of any shape, ragged or sparse too, or a table. A dataset, an iterator or a
-        list of tables is binned batch by batch.
+      values: Numbers of any shape, ragged or sparse too, or a table. One that is not in memory, or
+        an iterable of batches, is binned batch by batch.
       boundaries: An ascending vector without NaN; duplicates are fine. Or one for each column, as
         `tfco.quantiles` gives them: a matrix for the last axis of `values`, or a dict for a table.
       side: Which bin gets a value that equals a boundary: the one on its right or on its left.
@@ -34,7 +33,8 @@ def bucketize(
         raise ValueError(f"side must be 'left' or 'right', got {side!r}")
     if nan_bin is not None:
         nan_bin = _arguments.check_integer(nan_bin, "nan_bin", tf.int32.min, tf.int32.max)
-    if isinstance(values, tf.data.Dataset | Iterator) or _tables.is_list_of_tables(values):
+    _tables.refuse_paths(values, "values")
+    if _tables.is_read_in_batches(values):
         return _bin_batches(values, boundaries=boundaries, side=side, nan_bin=nan_bin)
 
     if _tables.is_table(boundaries):
@@ -45,6 +45,8 @@ def bucketize(
         columns = _tables.read_columns(values, "values")
         common = _tables.Column(boundaries, "boundaries", ragged=False)
         lists = dict.fromkeys(_tables.pick_numbers(columns, None), common)
+        if tf.executing_eagerly():
+            _tables.SkippedColumns(columns, lists).look_at(columns)
     else:
         return _bin_column(values, boundaries, side, nan_bin)
     bins = {}
@@ -64,7 +66,14 @@ def _bin_batches(batches: Any, **options: Any) -> Any:
 
     if isinstance(batches, tf.data.Dataset):
         return batches.map(bin_batch)
-    binned = (bin_batch(*each) if isinstance(each, tuple) else bin_batch(each) for each in batches)
+    if (stream := _tables.open_stream(batches)) is not None:
+        boundaries = options["boundaries"]
+        in_use = boundaries if _tables.is_table(boundaries) else stream.empty()
+        return map(bin_batch, stream.batches(list(_tables.read_columns(in_use, "values"))))
+    binned = (
+        bin_batch(*each) if isinstance(each, tuple) else bin_batch(each)
+        for each in _tables.iterate(batches)
+    )
     return list(binned) if isinstance(batches, list) else binned
 
 

@@ -28,8 +28,8 @@ def quantiles(
     10.0
 
     Args:
-      data: Numbers or a table: a dict of columns, a pandas or Polars frame or an Arrow table. Or a
-        finite `tf.data.Dataset` or an iterator of either.
+      data: Numbers or a table, such as a dict of columns, a frame or a Parquet dataset. Or a finite
+        `tf.data.Dataset` or another iterable of either.
       fractions: Numbers in [0, 1], of any shape.
       epsilon: See `QuantileSketch`.
       weights: The name of the column that holds them or, for data in memory, numbers as
@@ -55,7 +55,7 @@ def quantiles(
     sketched = {
         name: SketchedColumn(
             name,
-            SketchedColumn.dtypes(table, name),
+            _first_dtype(table, name),
             epsilon,
             _count_columns(table, name) if per_column else None,
         )
@@ -74,6 +74,15 @@ def quantiles(
     return _tables.nest(results)
 
 
+def _first_dtype(table: _tables.Table, name: _tables.Name) -> tf.DType | None:
+    """None leaves it to the first batch."""
+    column = table.columns[name]
+    if not tf.executing_eagerly():
+        dtype = getattr(column.spec, "dtype", tf.variant)
+        return tf.int64 if dtype == tf.uint64 else _tables.exact_dtype(dtype, column.label)
+    return tf.float64 if table.is_iterable and column.spec.dtype.is_floating else None
+
+
 def _count_columns(table: _tables.Table, name: _tables.Name) -> int | None:
     """Returns the size of a column's last axis, or None if that is the axis of a table's rows."""
     column = table.columns[name]
@@ -87,7 +96,7 @@ def _count_columns(table: _tables.Table, name: _tables.Name) -> int | None:
         )
     size = shape[-1] if shape.rank else None
     if shape.rank == 1 and table.dataset is None:
-        size = size or column.num_rows(as_keys=False)
+        size = size or column.num_rows
     if not size or isinstance(column.spec, tf.SparseTensorSpec):
         raise ValueError(
             f"per_column needs a dense last axis of known size; {column.label} is {shape}"

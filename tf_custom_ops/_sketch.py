@@ -19,7 +19,7 @@ _MAX_COLUMNS = 2**20
 
 def check_dtype(dtype: Any) -> tf.DType:
     """Returns the TensorFlow form of a dtype that a sketch can have."""
-    for candidate in _arguments.KERNEL_DTYPES:
+    for candidate in _tables.KERNEL_DTYPES:
         if candidate == dtype:
             return candidate
     raise TypeError(f"dtype must be float32, float64 or int64, got {dtype!r}")
@@ -226,8 +226,15 @@ class QuantileSketch(tf.Module, KerasSaveable):
     def _handle(self) -> tf.Tensor:
         return self._state.resource_handle
 
+    def _as_float64(self) -> QuantileSketch:
+        wide = QuantileSketch(self._epsilon, num_columns=self._num_columns)
+        ops.tfco_sketch_merge(wide._handle, self._handle, as_float64=True)
+        return wide
+
     def _summaries(self) -> Summaries:
-        return Summaries(*ops.tfco_sketch_summaries(self._handle, dtype=self._dtype))
+        """Eager only."""
+        parts = ops.tfco_sketch_summaries(self._handle, dtype=self._dtype)
+        return Summaries(*(part.numpy() for part in parts))
 
     def _balanced_boundaries(self, num_bins: int) -> tf.Tensor:
         if num_bins * self._epsilon > 4:
@@ -235,7 +242,8 @@ class QuantileSketch(tf.Module, KerasSaveable):
                 f"num_bins={num_bins} needs an epsilon of at most {4 / num_bins:g}, "
                 f"but the sketch has {self._epsilon:g}"
             )
-        floats, integers, splits = ops.tfco_summary_bins(*self._summaries(), num_bins)
+        summaries = ops.tfco_sketch_summaries(self._handle, dtype=self._dtype)
+        floats, integers, splits = ops.tfco_summary_bins(*summaries, num_bins)
         result = integers if self._dtype == tf.int64 else floats
         if self._dtype == tf.float32:
             result = _search.narrow_boundaries(result)

@@ -6,34 +6,49 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-import tensorflow as tf
 
+from tf_custom_ops import _tables
 from tf_custom_ops._library import ops
 
 
 class Lists(NamedTuple):
-    """Ascending lists that lie end to end: list i is `values[splits[i] : splits[i + 1]]`."""
+    """Lists that lie end to end: list i is `values[splits[i] : splits[i + 1]]`."""
 
     values: np.ndarray
     splits: np.ndarray
 
     @classmethod
     def concatenate(cls, parts: Sequence[Lists]) -> Lists:
-        lengths = np.concatenate([[0], *(np.diff(part.splits) for part in parts)])
-        return cls(np.concatenate([part.values for part in parts]), np.cumsum(lengths))
+        lengths = np.concatenate([part.lengths for part in parts])
+        return cls(np.concatenate([part.values for part in parts]), _tables.splits_of(lengths))
+
+    @property
+    def lengths(self) -> np.ndarray:
+        return np.diff(self.splits)
+
+    @property
+    def owners(self) -> np.ndarray:
+        """The list of each value."""
+        return np.repeat(np.arange(len(self.splits) - 1), self.lengths)
 
     def padded(self, width: int, filler: float | np.generic) -> np.ndarray:
         matrix = np.full([len(self.splits) - 1, width], filler, self.values.dtype)
-        matrix[np.arange(width) < np.diff(self.splits)[:, None]] = self.values
+        matrix[np.arange(width) < self.lengths[:, None]] = self.values
         return matrix
 
 
 class Summaries(NamedTuple):
-    """As cc/ops/summary_ops.cc lays them out."""
+    """As cc/ops/summary_ops.cc lays them out. `ranks` has a weight, a least and a greatest rank."""
 
-    values: tf.Tensor
-    ranks: tf.Tensor
-    row_splits: tf.Tensor
+    values: np.ndarray
+    ranks: np.ndarray
+    row_splits: np.ndarray
+
+    @property
+    def weights(self) -> np.ndarray:
+        """The total of each summary."""
+        greatest = np.append(0, self.ranks[:, 2])
+        return np.where(np.diff(self.row_splits) > 0, greatest[self.row_splits[1:]], 0)
 
     def bins(self, num_bins: int) -> tuple[Lists, Lists]:
         """Returns the boundaries for floats, and those for integers."""
@@ -42,3 +57,15 @@ class Summaries(NamedTuple):
 
     def interpolated_quantiles(self, fewest: int, most: int) -> Lists:
         return Lists(*map(np.asarray, ops.tfco_summary_interpolate(*self, fewest, most)))
+
+    def shares_below(self, cuts: Lists) -> np.ndarray:
+        """Returns the share of its summary's weight below each cut, which lies between two rows."""
+        owners = cuts.owners
+        below, above = self.row_splits[owners], self.row_splits[owners + 1] - 1
+        while np.any(above - below > 1):
+            middle = (below + above) // 2
+            is_below = (self.values[middle] < cuts.values) | (middle == below)
+            below, above = np.where(is_below, middle, below), np.where(is_below, above, middle)
+        weight, least, greatest = self.ranks.T
+        bounds = (least + weight)[below] / 2 + (greatest - weight)[above] / 2
+        return bounds / self.weights[owners]

@@ -3,7 +3,13 @@
 Importing the package runs all of these. What only the estimator needs is in its own `_tf_private`.
 """
 
+import contextlib
+from collections.abc import Callable, Iterator
+
 import tensorflow as tf
+from keras.src.backend.common import global_state
+from keras.src.backend.common.stateless_scope import in_stateless_scope
+from keras.src.backend.common.symbolic_scope import in_symbolic_scope
 from keras.src.saving.keras_saveable import KerasSaveable
 from tensorflow.core.function.polymorphism.function_type import sanitize_arg_name
 from tensorflow.python.data.ops.dataset_ops import UnaryDataset
@@ -11,10 +17,12 @@ from tensorflow.python.data.ops.structured_function import StructuredFunctionWra
 from tensorflow.python.data.util import nest as data_nest
 from tensorflow.python.data.util import structure
 from tensorflow.python.eager.context import eager_mode
+from tensorflow.python.eager.wrap_function import VariableHolder, WrappedFunction
 from tensorflow.python.framework.kernels import get_registered_kernels_for_op
 from tensorflow.python.framework.op_def_registry import get as op_def
 from tensorflow.python.ops.control_flow_util import GraphOrParentsInXlaContext
 from tensorflow.python.saved_model.loader_impl import get_asset_tensors
+from tensorflow.python.saved_model.save_context import in_save_context
 
 __all__ = [
     "KerasSaveable",
@@ -24,8 +32,14 @@ __all__ = [
     "eager_mode",
     "get_asset_tensors",
     "has_kernel",
+    "in_save_context",
+    "in_stateless_scope",
+    "in_symbolic_scope",
     "is_compiled_by_xla",
+    "layers_in_their_first_call",
     "op_def",
+    "outside_any_call",
+    "pruned",
     "sanitize_arg_name",
     "structure",
 ]
@@ -39,3 +53,34 @@ def is_compiled_by_xla() -> bool:
     """Whether the graph that is being built belongs to a function with `jit_compile=True`."""
     graph = tf.compat.v1.get_default_graph()
     return not tf.executing_eagerly() and GraphOrParentsInXlaContext(graph)
+
+
+def layers_in_their_first_call() -> list[object]:
+    """Those that Keras is building now because they were called."""
+    callers = (scope.caller for scope in global_state.get_global_attribute("name_scope_stack", []))
+    return [each for each in callers if getattr(each, "_called", False) and not each.built]
+
+
+@contextlib.contextmanager
+def outside_any_call() -> Iterator[None]:
+    """Leaves the graph that is being traced, and the scopes of the layers that are being called.
+
+    Keras's variables then have their own values, and a new one gets a path without any parent.
+    """
+    scopes: dict[str, object] = {"stateless_scope": None, "name_scope_stack": []}
+    before = {name: global_state.get_global_attribute(name) for name in scopes}
+    try:
+        for name, scope in scopes.items():
+            global_state.set_global_attribute(name, scope)
+        with tf.init_scope():
+            yield
+    finally:
+        for name, scope in before.items():
+            global_state.set_global_attribute(name, scope)
+
+
+def pruned(
+    graph: tf.Graph, feeds: list[tf.Tensor], fetches: list[tf.Tensor]
+) -> Callable[..., list[tf.Tensor]]:
+    """Returns a function that runs only those ops of a traced graph that `fetches` need."""
+    return WrappedFunction(graph, VariableHolder()).prune(feeds, fetches)

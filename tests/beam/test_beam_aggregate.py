@@ -43,3 +43,28 @@ def test_each_window_has_its_own_groups():
 def test_mistakes_show_when_the_pipeline_is_built():
     with pytest.raises(TypeError, match="n must be a statistic"):
         Aggregate("k", n=Count)
+
+
+def timestamped(table):
+    return beam.window.TimestampedValue(table, table["time"][0])
+
+
+def test_sessions_are_refused_for_keys():
+    sessions = beam.Map(timestamped) | beam.WindowInto(beam.window.Sessions(10))
+    tables = [{"user": [0], "time": [time]} for time in (0, 8, 30)]
+    check(tables, sessions | Aggregate([], n=Count()), [{"n": 2}, {"n": 1}])
+    with pytest.raises(ValueError, match="cannot merge windows for each key, as Sessions"):
+        check(tables, sessions | Aggregate("user", n=Count()), [])
+
+
+@pytest.mark.parametrize(("combiner", "both"), [("LATEST", 6), ("EARLIEST", 1)])
+def test_each_group_has_the_time_of_its_own_tables(combiner, both):
+    pick = getattr(beam.window.TimestampCombiner, f"OUTPUT_AT_{combiner}")
+    transform = (
+        beam.Map(timestamped)
+        | beam.WindowInto(beam.window.FixedWindows(10), timestamp_combiner=pick)
+        | Aggregate("k", n=Count())
+        | beam.Map(lambda group, time=beam.DoFn.TimestampParam: (*group.values(), float(time)))
+    )
+    tables = [{"k": range(2000), "time": [1] * 2000}, {"k": [0, -1], "time": [6, 6]}]
+    check(tables, transform, [(-1, 1, 6), (0, 2, both), *((k, 1, 1) for k in range(1, 2000))])

@@ -15,10 +15,20 @@ from support import FIXTURES, stopped_by_ctrl_c
 from support.groups import state_of_chunks
 
 import tf_custom_ops as tfco
-from tf_custom_ops._groups import Groups
-from tf_custom_ops._tables import Table
-from tf_custom_ops.data import Count, CountDistinct, List, Max, Mean, Min, Quantiles, Sum, Variance
-from tf_custom_ops.data._statistics import Summary
+from tf_custom_ops._groups import Groups, Plan
+from tf_custom_ops._tables import to_python
+from tf_custom_ops.data import (
+    Correlation,
+    Count,
+    CountDistinct,
+    List,
+    Max,
+    Mean,
+    Min,
+    Quantiles,
+    Sum,
+    Variance,
+)
 
 FRAMES = pytest.mark.parametrize("kind", [pd.DataFrame, pl.DataFrame, pa.table])
 INVALID = tf.errors.InvalidArgumentError
@@ -107,7 +117,7 @@ def test_polars_keys_keep_their_dtype(dtype):
         (tf.constant(["é", "a"]), ["a", "é"]),
         ([b"b", b"a"], [b"a", b"b"]),
         (np.array([b"b", b"a"]), [b"a", b"b"]),
-        (pd.Categorical([datetime.date(2013, 1, 1)]), ["2013-01-01"]),
+        (pd.Categorical([datetime.date(2013, 1, 1)]), [datetime.datetime(2013, 1, 1)]),
         ([None, ""], ["", None]),
         ([None, 0], [0, np.nan]),
         ([None, 2**60], [2**60, None]),
@@ -348,9 +358,7 @@ def test_a_result_may_be_called_table():
 
 def results_of(groups):
     keys, statistics = groups.results()
-    return {
-        name: [np.asarray(part).tolist() for part in x] for name, x in (keys | statistics).items()
-    }
+    return {name: to_python(cells) for name, cells in (keys | statistics).items()}
 
 
 def test_the_state_is_pickled_split_and_merged():
@@ -358,7 +366,7 @@ def test_the_state_is_pickled_split_and_merged():
     expected = results_of(groups)
     assert results_of(pickle.loads(pickle.dumps(groups))) == expected
     parts = pickle.loads(pickle.dumps(groups.split(1000)))
-    merged = pickle.loads(pickle.dumps(Groups("k", groups.plan.results)))
+    merged = pickle.loads(pickle.dumps(Groups(groups.plan)))
     for part in parts.values():
         merged.merge(part)
     assert len(parts) == 2 and results_of(merged) == expected
@@ -369,22 +377,48 @@ def test_the_state_is_pickled_split_and_merged():
 def test_the_stored_state_opens_and_a_damaged_one_changes_nothing():
     groups = state_of_chunks()
     stored = (FIXTURES / "groups" / "state_v1.bin").read_bytes()
-    part, read = groups.split(1)[0], Groups("k", groups.plan.results)
+    part, read = groups.split(1)[0], Groups(groups.plan)
     read.merge(part._replace(state=stored))
     with pytest.raises(INVALID, match="damaged"):
         read.merge(part._replace(state=stored[:-1]))
     assert results_of(read) == results_of(groups)
-    other = Groups("k", {**groups.plan.results, "max": Min("w")})
+    other = Groups(Plan("k", {**groups.plan.statistics, "max": Min("w")}))
     with pytest.raises(INVALID, match="were made for"):
         other.merge(part)
 
 
-@pytest.mark.parametrize("dtype", [np.float32, np.float64, np.int8, np.uint64])
-def test_summaries_for_the_layers(dtype):
-    groups = Groups("k", {"x": Summary("x")}, weighted=True)
-    groups.read(
-        Table({"k": [1, 0, 1, 1], "x": np.array([5, 7, 3, 5], dtype)}, weights=[1, 0, 2, 3])
+def test_pickled_statistics_of_the_first_release():
+    statistics = pickle.loads((FIXTURES / "groups" / "statistics_v1.pickle").read_bytes())
+    for each in (statistics, pickle.loads(pickle.dumps(statistics))):
+        assert lists(tfco.aggregate({"x": [1, 5, 3], "w": [3, 0, 1]}, [], **each)) == {
+            "count": [3],
+            "mean": [1.5],
+            "variance": [pytest.approx(8 / 3)],
+            "quantiles": [[1, 5]],
+            "median": [3],
+            "last": [[3, 1]],
+            "all": [[1, 5, 3]],
+            "max": [5],
+        }
+
+
+@pytest.mark.parametrize("by", [["carrier"], ["origin", "tailnum"]])
+def test_correlations_and_interpolated_quantiles_agree_with_pandas(flights, by):
+    sample = flights[:20_000]
+    quartiles = Quantiles("arr_delay", [0.25, 0.5], interpolate=True)
+    ours = tfco.aggregate(sample, by, r=Correlation("dep_delay", "arr_delay"), q=quartiles)
+    groups = sample.groupby(by, dropna=False)
+    expected = groups[["dep_delay", "arr_delay"]].corr()["dep_delay"][1::2]
+    np.testing.assert_allclose(ours["r"], expected, atol=1e-12)
+    expected = groups["arr_delay"].quantile([0.25, 0.5]).to_numpy().reshape(-1, 2)
+    np.testing.assert_allclose(np.stack(ours["q"]), expected, atol=1e-12)
+
+
+def test_the_new_statistics_in_a_dataset():
+    results = {"r": Correlation("x", "w", "w"), "q": Quantiles("x", 0.5, interpolate=True)}
+    [group] = ROWS.batch(2).apply(tfco.data.aggregate([], **results))
+    covariance = np.cov(COLUMNS["x"], COLUMNS["w"], fweights=COLUMNS["w"])
+    assert float(group["r"]) == pytest.approx(
+        covariance[0, 1] / np.sqrt(covariance.diagonal().prod())
     )
-    values, ranks, row_splits = groups.results()[1]["x"]
-    assert (values.tolist(), row_splits.tolist()) == ([3, 5], [0, 0, 2])
-    assert ranks.tolist() == [[2, 0, 2], [4, 2, 6]]
+    assert (group["q"], group["q"].dtype) == (2, tf.float64)

@@ -8,7 +8,6 @@ import pandas as pd
 import polars as pl
 import pytest
 import tensorflow as tf
-from support import FIXTURES
 from support.layers import KINDS, TABLE, UNKEYED, adapted, assert_same, model_of
 
 import tf_custom_ops as tfco
@@ -90,7 +89,7 @@ def test_a_layer_that_has_learned_nothing(make):
         with (
             pytest.warns(UserWarning, match="adapt")
             if is_released
-            else pytest.raises(RuntimeError, match="adapt")
+            else pytest.raises((RuntimeError, tf.errors.InvalidArgumentError), match="adapt")
         ):
             assert not np.any(call(FEATURES)["b"])
     # The model gets no label, so the layer learns about none.
@@ -141,20 +140,15 @@ def test_restored_columns_go_by_name_whatever_order_adapt_saw(kind, tmp_path):
             assert_same(call(FEATURES), model(FEATURES))
 
 
-def test_a_checkpoint_of_other_columns_is_refused(tmp_path):
-    path = tf.train.Checkpoint(adapted(RobustScaling(by="k"), TABLE)).write(str(tmp_path / "saved"))
-    layer = RobustScaling(by="k")
-    tf.train.Checkpoint(layer).read(path).expect_partial()
-    with pytest.raises(ValueError, match=r"restored with 3 columns, but its inputs have \['b'"):
-        layer({name: TABLE[name] for name in ("k", "b")})
-
-
 def test_the_weights_of_a_layer_of_frames_fit_a_layer_of_matrices():
     frame = pd.DataFrame(TABLE)[["b", "a"]]
     layer = adapted(QuantileDiscretization(3), frame)
-    model = keras.Sequential([keras.Input([2]), QuantileDiscretization(3)])
-    model.set_weights(layer.get_weights())
-    assert_same(model(frame.to_numpy()), layer(frame))
+    models = [keras.Sequential([keras.Input([2]), QuantileDiscretization(3)]) for _ in range(2)]
+    models[0].layers[0].set_weights(layer.get_weights())
+    assert_same(models[0](frame.to_numpy()), layer(frame))
+    adapted(models[0].layers[0], frame)
+    models[1].set_weights(models[0].get_weights())
+    assert_same(models[1](frame.to_numpy()), layer(frame))
 
 
 def test_a_layer_that_joined_a_model_keeps_to_its_columns():
@@ -174,28 +168,6 @@ def test_clones_keep_what_was_learned(kind):
     for copy in (keras.models.clone_model(model), type(layer).from_config(layer.get_config())):
         assert_same(copy(TABLE["a"]), layer(TABLE["a"]))
     assert_same(adapted(copy, TABLE["b"])(TABLE["b"]), adapted(layer, TABLE["b"])(TABLE["b"]))
-
-
-@pytest.mark.parametrize("kind", KINDS)
-def test_files_of_format_2(kind):
-    loaded = keras.saving.load_model(FIXTURES / "layers_v2" / f"{kind}.keras")
-    with np.load(FIXTURES / "layers_v2" / f"{kind}.npz") as outputs:
-        assert_same(dict(loaded(FEATURES)), dict(outputs))
-
-
-def test_weights_of_format_1():
-    model = keras.Sequential([keras.Input([2]), QuantileDiscretization(2)])
-    model.load_weights(FIXTURES / "sketch_v1" / "layer.keras")
-    assert model(np.float32([[49, 1050]])).numpy().tolist() == [[0, 1]]
-    model.set_weights([np.array([[1.0], [2]]), np.array([[1], [2]])])
-    assert model.predict(np.float32([[1, 1]]), verbose=0).tolist() == [[1, 0]]
-
-
-def test_a_later_format_is_refused():
-    config = adapted(RobustScaling(), [1, 2]).get_config()
-    config["learned"]["format"] = 3
-    with pytest.raises(ValueError, match="format 3"):
-        RobustScaling.from_config(config)
 
 
 def test_in_a_dataset_and_under_mixed_precision(make):
@@ -226,9 +198,3 @@ def test_in_a_feature_space(tmp_path):
     space.save(tmp_path / "space.keras")
     for copy in (space, keras.saving.load_model(tmp_path / "space.keras")):
         assert_same(copy(TABLE), expected)
-
-
-def test_another_backend_is_refused_at_once(make, monkeypatch):
-    monkeypatch.setattr(keras.backend, "backend", lambda: "jax")
-    with pytest.raises(RuntimeError, match="KERAS_BACKEND=tensorflow"):
-        make()

@@ -159,7 +159,7 @@ def test_many_keys_take_memory_for_their_values_alone():
     data = {"k": np.arange(100_000) // 2 * 10**9, "x": np.arange(100_000.0)}
     layer = adapted(tfco.layers.QuantileNormalization(by="k"), data)
     np.testing.assert_array_equal(layer(data)["x"], np.arange(100_000) % 2)
-    assert sum(array.nbytes for array in layer._store.read().values()) < 100 * 50_000
+    assert sum(array.nbytes for array in layer._state.read().arrays.values()) < 100 * 50_000
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ import tensorflow as tf
 from tensorflow.core.framework import tensor_pb2
 
 import tf_custom_ops as tfco
-from tf_custom_ops._groups import Groups
+from tf_custom_ops._groups import Groups, Plan
 from tf_custom_ops._tables import Table
 
 Reducer = tf.data.experimental.Reducer
@@ -174,7 +174,7 @@ def state_of_chunks():
     }
     rows = np.arange(1200)
     table = {"k": np.where(rows < 9, None, "a"), "x": np.float32(rows % 50), "w": rows % 3}
-    groups = Groups("k", results)
+    groups = Groups(Plan("k", results))
     groups.read(Table(table))
     return groups
 

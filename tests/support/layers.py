@@ -19,6 +19,7 @@ UNKEYED = {
     "bins": partial(layers.QuantileDiscretization, 13),
     "ranks": partial(layers.QuantileNormalization, 20, "normal", fill_missing=True),
     "scaled": partial(layers.RobustScaling),
+    "standard": partial(layers.StandardScaling),
 }
 _STATISTICS = {
     "rate": data.Mean("y"),
@@ -36,15 +37,15 @@ def adapted(layer, data, sample_weight=None, **options):
     return layer
 
 
-def assert_same(actual, expected, rtol=1e-6):
+def assert_same(actual, expected, rtol=1e-6, message=""):
     """Compares tensors, or dicts of them."""
     if not isinstance(expected, dict):
-        np.testing.assert_allclose(actual, expected, rtol, 1e-6)
+        np.testing.assert_allclose(actual, expected, rtol, 1e-6, err_msg=message)
         assert np.shape(actual) == np.shape(expected)
         return
     assert actual.keys() == expected.keys()
     for name, part in expected.items():
-        assert_same(actual[name], part, rtol)
+        assert_same(actual[name], part, rtol, message)
 
 
 def model_of(layer):

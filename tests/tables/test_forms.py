@@ -35,14 +35,14 @@ def hold(request):
 
 
 def numbers(data, name="x"):
-    batches = _tables.Table(data).batches(_tables.Wanted([name]))
-    return np.concatenate([batch.numbers[name] for batch in batches])
+    batches = _tables.Table(data).batches([name])
+    return np.concatenate([batch.columns[name].numbers() for batch in batches])
 
 
 def keys(data):
     found = []
-    for batch in _tables.Table(data).batches(_tables.Wanted(keys=["k"])):
-        values, missing = batch.keys["k"]
+    for batch in _tables.Table(data).batches(["k"]):
+        values, missing = batch.columns["k"].keys()
         found += np.where(False if missing is None else missing, None, values.numpy()).tolist()
     return found
 
@@ -148,12 +148,13 @@ def test_arrow_strings_in_chunks_and_slices():
     assert keys({"k": long[:0]}) == []
 
 
-def test_categoricals_are_keys_by_their_text():
+def test_a_category_is_the_key_that_its_value_is():
     frame = pd.DataFrame({"k": pd.Categorical(["b", None, "a"], ["unused", "b", "a"])})
     for data in (frame, pl.from_pandas(frame), pa.table(frame)):
         assert keys(data) == [b"b", None, b"a"]
-    assert keys({"k": pd.Categorical([10, 2])}) == [b"10", b"2"]
-    assert keys({"k": pd.Series([7, None]).astype("category")}) == [b"7", None]
+    assert keys({"k": pd.Categorical([10, 2])}) == [10, 2]
+    assert keys({"k": pd.Categorical([0.5, None, 2])}) == [b"0.5", None, b"2"]
+    assert keys({"k": pd.Series([7, None]).astype("category")}) == [7, None]
 
 
 @pytest.mark.parametrize("ragged", [tf.ragged.constant([[1.0, 2], [], [9]]), [[1, 2], None, [9]]])
@@ -208,7 +209,6 @@ def test_a_message_counts_rows_from_the_start(hold):
     [
         (pd.DataFrame([[1, 2]], columns=["a", "a"]), ValueError, "2 columns named 'a'"),
         (pa.table([[1], [2]], names=["a", "a"]), ValueError, "2 columns named 'a'"),
-        (pl.LazyFrame({"a": [1]}), TypeError, "lazy LazyFrame: collect it"),
         ({"a": [1, "x"]}, TypeError, r"data\['a'\] must be floats"),
         (pd.DataFrame({"a": [1, "x"]}), TypeError, r"data\['a'\] must be floats.* 'x'"),
         ({"a": np.array([1], "m8[M]")}, TypeError, r"data\['a'\] .* no fixed length"),
@@ -222,7 +222,7 @@ def test_mistakes(data, error, message):
         tfco.quantiles(data, 0.5)
 
 
-@pytest.mark.parametrize("cells", [[0.5], ["a", 1], [[1, 2], None]], ids=str)
+@pytest.mark.parametrize("cells", [[0.5], ["a", 1], [[1, 2], [3]]], ids=str)
 def test_mistaken_keys(cells):
     with pytest.raises(TypeError, match=r"data\['k'\]"):
         keys({"k": cells})

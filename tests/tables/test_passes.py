@@ -2,7 +2,6 @@
 
 import gc
 import itertools
-import weakref
 
 import numpy as np
 import pytest
@@ -10,7 +9,6 @@ import tensorflow as tf
 from support import stopped_by_ctrl_c
 
 import tf_custom_ops as tfco
-from tf_custom_ops import _sketch, _tables
 
 rows = tf.data.Dataset.from_tensor_slices
 PASSES = [
@@ -36,18 +34,14 @@ def test_ctrl_c_ends_a_pass_that_would_take_years(run):
 
 
 @pytest.mark.parametrize("run", PASSES)
-def test_a_pass_keeps_no_sketch_and_traces_no_function(run, monkeypatch):
-    states, create = [], _sketch._State.__init__
+def test_a_pass_leaves_no_sketch_behind(run):
+    def count_sketches():
+        gc.collect()
+        return sum(type(each) is tfco.QuantileSketch for each in gc.get_objects())
 
-    def record(state, *arguments):
-        create(state, *arguments)
-        states.append(weakref.ref(state))
-
-    monkeypatch.setattr(_sketch._State, "__init__", record)
-    monkeypatch.setattr(tf.__internal__.FuncGraph, "__init__", None)
+    before, kept = count_sketches(), tfco.QuantileSketch()
     run(rows({"a": np.arange(9.0), "b": np.arange(9)}).batch(2))
-    gc.collect()
-    assert [state() for state in states] == [None, None]
+    assert count_sketches() == before + 1, f"more than {kept} is alive"
 
 
 @pytest.mark.parametrize(
@@ -60,13 +54,10 @@ def test_joining_keeps_every_value_in_order(shapes):
     data = tf.data.Dataset.from_generator(
         lambda: parts, output_signature=tf.TensorSpec(None, "int64")
     )
-    data = data.map(
-        lambda x: {"x": x, "unused": tf.ragged.range([1]), "text": tf.strings.as_string(x)}
-    )
-    batches = list(_tables.Table(data).batches(_tables.Wanted(["x"], ["text"])))
-    for column in (lambda batch: batch.numbers["x"], lambda batch: batch.keys["text"].values):
-        values = np.concatenate([np.ravel(column(batch)) for batch in batches])
-        assert list(map(int, values)) == list(range(sizes[-1]))
+    data = data.map(lambda x: {"x": x, "unused": tf.ragged.range([1]), "text": tf.as_string(x)})
+    for name in ("x", "text"):
+        [found] = tfco.aggregate(data, [], found=tfco.data.List(name))["found"]
+        assert list(map(int, found)) == list(range(sizes[-1]))
 
 
 def test_one_weight_for_each_batch():

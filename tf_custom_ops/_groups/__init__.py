@@ -1,7 +1,43 @@
-"""Aggregation of tables: the state that Beam and the layers share, and `tfco.aggregate`."""
+"""Group-by: the statistics, the plan of an aggregation, and its state."""
 
-from tf_custom_ops._groups._aggregate import aggregate
-from tf_custom_ops._groups._results import KeyResult, ListResult, SummaryResult
-from tf_custom_ops._groups._state import Groups, Part
+from tf_custom_ops._groups._plan import Plan, Use, describe, is_key_dtype, is_plain, type_of_spec
+from tf_custom_ops._groups._state import Groups, Part, Results
+from tf_custom_ops._groups._statistic import Input, Request, Role, Statistic
+from tf_custom_ops._groups._statistics import (
+    Correlation,
+    Count,
+    CountDistinct,
+    List,
+    Max,
+    Mean,
+    Min,
+    Quantiles,
+    Sum,
+    Variance,
+)
 
-__all__ = ["Groups", "KeyResult", "ListResult", "Part", "SummaryResult", "aggregate"]
+__all__ = [
+    "Correlation",
+    "Count",
+    "CountDistinct",
+    "Groups",
+    "Input",
+    "List",
+    "Max",
+    "Mean",
+    "Min",
+    "Part",
+    "Plan",
+    "Quantiles",
+    "Request",
+    "Results",
+    "Role",
+    "Statistic",
+    "Sum",
+    "Use",
+    "Variance",
+    "describe",
+    "is_key_dtype",
+    "is_plain",
+    "type_of_spec",
+]

@@ -1,63 +1,74 @@
-"""Some rows of a table, as tensors."""
+"""Some rows of a table."""
 
-import contextlib
 import dataclasses
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterable
 
 import numpy as np
 import tensorflow as tf
 
-from tf_custom_ops._tables._keys import Keys
-from tf_custom_ops._tables._names import Name, describe
-from tf_custom_ops._tables._numbers import as_numbers
+from tf_custom_ops._tables import _readings
+from tf_custom_ops._tables._column import Column
+from tf_custom_ops._tables._dense import as_numbers
+from tf_custom_ops._tables._errors import invalid_argument
+from tf_custom_ops._tables._memory import view_of
+from tf_custom_ops._tables._names import Name
+from tf_custom_ops._tables._tensors import AnyTensor, stored_values
 
 
-@dataclasses.dataclass
+@dataclasses.dataclass(frozen=True)
 class Batch:
-    """`numbers` are dense, ragged or sparse. `first_row` counts from the start of the data."""
+    """`first_row` counts from the start of the data."""
 
-    label: str
-    numbers: dict[Name, Any]
-    keys: dict[Name, Keys]
-    weights: Any = None
-    weights_label: str = "weights"
+    columns: dict[Name, Column]
+    weights: Column | None = None
     first_row: int = 0
     is_from_dataset: bool = False  # Then it may be many elements, joined end to end.
+
+    @property
+    def num_rows(self) -> int:
+        lengths = (column.num_rows for column in self.columns.values())
+        return max((length for length in lengths if length is not None), default=1)
+
+    def require_equal_lengths(self, names: Iterable[Name]) -> None:
+        lengths = {self.columns[name].label: self.columns[name].num_rows for name in names}
+        if len(set(lengths.values())) > 1:
+            raise ValueError(f"columns must have equal lengths, got {lengths}")
+
+    def row_weights(self) -> np.ndarray:
+        """Returns a weight for each row, unchecked. Eager only."""
+        if self.weights is None:
+            return np.ones(self.num_rows)
+        cells = self.weights.read(_readings.as_numbers)
+        weights = np.asarray(cells.values)
+        if cells.row_splits is not None or weights.size not in (1, self.num_rows):
+            raise ValueError(f"{self.weights.label} must be one for each row, got {weights.shape}")
+        return np.broadcast_to(weights.ravel(), [self.num_rows])
 
     def weighted_values(self, name: Name) -> tuple[tf.Tensor, tf.Tensor | None]:
         """Returns a column's stored values as our kernels take them, and float64 weights.
 
         The weights are valid and cover leading axes of the values. That of a gap is ignored.
         """
-        label = describe(self.label, name)
-        values, rows = stored_values(self.numbers[name])
+        column, label = self.columns[name].numbers(), self.columns[name].label
+        values, rows = stored_values(column)
         values = as_numbers(values, label)
         if self.weights is None:
             return values, None
-        weights, weight_rows = stored_values(self.weights)
+        weights, weight_rows = stored_values(self.weights.numbers())
         weights = tf.cast(weights, tf.float64)
         if not tf.executing_eagerly():  # The kernel checks them.
             by_row = rows is not None and weight_rows is None and weights.shape.rank != 0
             return values, tf.gather(weights, rows) if by_row else weights
         if weight_rows is None and weights.shape.num_elements() != 1:
-            self._check_shape(self.numbers[name], label)
+            _check_fit(weights.shape, self.weights.label, column, label)
             if rows is not None:
                 weights, weight_rows = tf.gather(weights, rows), rows
-        return values, self._valid(weights, values, weight_rows)
+        return values, self._valid(weights, self.weights.label, values, weight_rows)
 
-    def _check_shape(self, column: Any, label: str) -> None:
-        shape = self.weights.shape.as_list()
-        while shape[-1:] == [1] and len(shape) > 1:
-            shape.pop()
-        if shape != column.shape.as_list()[: len(shape)]:
-            raise invalid_argument(
-                f"{self.weights_label} of shape {self.weights.shape} do not fit {label} of shape "
-                f"{column.shape}: give one weight, one for each row or one for each value"
-            )
-
-    def _valid(self, weights: tf.Tensor, values: tf.Tensor, rows: tf.Tensor | None) -> tf.Tensor:
-        numbers = np.asarray(memoryview(weights)) if weights.shape.num_elements() else np.zeros(0)
+    def _valid(
+        self, weights: tf.Tensor, label: str, values: tf.Tensor, rows: tf.Tensor | None
+    ) -> tf.Tensor:
+        numbers = view_of(weights)
         if numbers.min(initial=0) >= 0 and numbers.max(initial=0) < np.inf:
             return weights
         is_bad = ~((numbers >= 0) & (numbers < np.inf))
@@ -68,44 +79,17 @@ class Batch:
         row, *inner = index = tuple(at_fault[0])
         place = [self.first_row + (row if rows is None else int(rows[row])), *inner]
         raise invalid_argument(
-            f"weights must be finite and not negative, but {self.weights_label}"
+            f"weights must be finite and not negative, but {label}"
             f"[{', '.join(map(str, place))}] is {np.atleast_1d(numbers)[index]:g}"
         )
 
 
-def stored_values(column: Any) -> tuple[tf.Tensor, tf.Tensor | None]:
-    """Returns a column's values and, if it is ragged or sparse, the row of each."""
-    if isinstance(column, tf.SparseTensor):
-        return column.values, column.indices[:, 0]
-    if not isinstance(column, tf.RaggedTensor):
-        return column, None
-    values, inner_rows = stored_values(column.values)
-    rows = tf.cast(column.value_rowids(), tf.int64)
-    return values, rows if inner_rows is None else tf.gather(rows, inner_rows)
-
-
-def dense_shape(column: Any) -> tuple[int | None, ...]:
-    """Returns the shape of a column or a spec. Any but a dense one of known rank is a vector."""
-    is_dense = isinstance(column, tf.Tensor | tf.TensorSpec) and column.shape.rank is not None
-    return tuple(column.shape) if is_dense else (None,)
-
-
-def with_stored_values(column: Any, values: tf.Tensor) -> Any:
-    """Returns `values` in the structure of `column`."""
-    if isinstance(column, tf.SparseTensor):
-        return column.with_values(values)
-    return column.with_flat_values(values) if isinstance(column, tf.RaggedTensor) else values
-
-
-@contextlib.contextmanager
-def naming(label: str) -> Iterator[None]:
-    """Puts a column's label before the message of an op that refuses it."""
-    try:
-        yield
-    except (tf.errors.InvalidArgumentError, tf.errors.FailedPreconditionError) as error:
-        raise type(error)(error.node_def, error.op, f"{label}: {error.message}") from None
-
-
-def invalid_argument(message: str) -> tf.errors.InvalidArgumentError:
-    """The error that a kernel gives for bad weights."""
-    return tf.errors.InvalidArgumentError(None, None, message)
+def _check_fit(shape: tf.TensorShape, label: str, column: AnyTensor, column_label: str) -> None:
+    leading = shape.as_list()
+    while leading[-1:] == [1] and len(leading) > 1:
+        leading.pop()
+    if leading != column.shape.as_list()[: len(leading)]:
+        raise invalid_argument(
+            f"{label} of shape {shape} do not fit {column_label} of shape {column.shape}: "
+            "give one weight, one for each row or one for each value"
+        )

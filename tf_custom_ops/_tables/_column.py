@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-import datetime
+import bisect
 import functools
+import itertools
 import math
 from typing import Any, NamedTuple
 
@@ -11,9 +12,12 @@ import narwhals.stable.v2 as nw
 import numpy as np
 import tensorflow as tf
 
-from tf_custom_ops._tables import _numbers
-from tf_custom_ops._tables._frames import as_series, is_gap, is_numpy_backed
-from tf_custom_ops._tables._keys import KeyColumn, Keys, read_keys, read_ragged_keys
+from tf_custom_ops._tables import _readings, _sources, _tensors
+from tf_custom_ops._tables._cells import Cells
+from tf_custom_ops._tables._errors import not_numbers, not_rectangular
+from tf_custom_ops._tables._numerals import first_non_number
+from tf_custom_ops._tables._tensors import AnyTensor, Keys
+from tf_custom_ops._tables._text import Text
 
 
 class InFrame(NamedTuple):
@@ -24,9 +28,9 @@ class InFrame(NamedTuple):
 
 
 class Column:
-    """Converts its data on demand and by rows, so that what is not used costs nothing.
+    """Reads its data on demand, so that what is not used costs nothing.
 
-    A dataset's columns are described by Columns of their specs, which cannot be read.
+    A dataset's columns are described by Columns of their specs, which read as no rows.
 
     Args:
       ragged: Whether rows that are lists are ragged. None makes them so if their lengths differ,
@@ -37,209 +41,229 @@ class Column:
         self.label = label
         self._given = data
         self._ragged = ragged
+        self._whole = self  # The column that this one is some rows of.
 
-    def as_ragged(self) -> Column:
-        """Returns this column, with lists read as ragged rows even if they have one length."""
-        return Column(self._data, self.label, ragged=True)
-
-    def as_one_row(self, *, ragged: bool = False) -> Column:
-        """Returns a column whose only row is all of this one."""
-        data = self._data
-        if isinstance(data, tf.SparseTensor):
-            return Column(tf.sparse.expand_dims(data, 0), self.label)
-        if not _is_tensor(data):
-            return Column([data], self.label)
-        row = tf.expand_dims(data, 0)
-        is_dense = isinstance(row, tf.Tensor)
-        return Column(tf.RaggedTensor.from_tensor(row) if ragged and is_dense else row, self.label)
-
-    @functools.cached_property
-    def _data(self) -> Any:
-        given = self._given
-        return given.frame.get_column(given.name) if isinstance(given, InFrame) else given
+    # What it holds.
 
     @functools.cached_property
     def holds_numbers(self) -> bool:
-        """Whether it is of numbers or times, judging by its dtype or its first value."""
-        data = self._data
-        if _is_tensor(data) or isinstance(data, tf.TypeSpec):
-            dtype = getattr(data, "dtype", tf.variant)
-            return dtype.is_floating or dtype.is_integer or dtype.is_bool
-        if (series := as_series(data)) is None:
-            return _holds_numbers(data) is not False
-        if series.dtype in (nw.String, nw.Categorical, nw.Enum, nw.Struct, nw.Time):
-            return False
-        if series.dtype.is_numeric() or series.dtype.is_temporal():
-            return True
-        return _holds_numbers(_first_cells(series)) is not False
-
-    @property
-    def holds_text(self) -> bool:
-        """Whether its values are text. Those of a categorical of numbers are not."""
-        if self.holds_numbers:
-            return False
-        series = as_series(self._data)
-        is_categorical = series is not None and series.dtype in (nw.Categorical, nw.Enum)
-        return not (is_categorical and _holds_numbers(_first_value(series)))
+        """Whether it is of numbers or times, and no categorical."""
+        return _sources.holds_numbers(self._data)
 
     @property
     def is_scalar(self) -> bool:
         data = self._data
+        if isinstance(data, Cells):
+            return data.values.shape == ()
         if hasattr(data, "shape"):
             return data.shape == ()
         return isinstance(data, str | bytes) or not hasattr(data, "__len__")
 
     @property
-    def has_ragged_lists(self) -> bool:
-        """Whether its rows are lists that differ in length, where a gap counts as an empty one."""
-        rows = self._lists
-        return rows is not None and len({0 if is_gap(row) else len(row) for row in rows}) > 1
+    def is_ragged(self) -> bool:
+        if self.tensor is not None:
+            return not isinstance(self._data, tf.Tensor)
+        return self.chunks[0].row_splits is not None and self._whole._list_length is None
+
+    @property
+    def has_missing_lists(self) -> bool:
+        return any(chunk.missing_rows is not None for chunk in self.chunks)
 
     @property
     def spec(self) -> tf.TypeSpec:
         """The type of its numbers. For data in memory, the number of rows is left open."""
         if isinstance(self._data, tf.TypeSpec):
             return self._data
-        sample = self.numbers(None if self.num_rows(as_keys=False) is None else slice(0, 0))
+        sample = (self if self.num_rows is None else self[:0]).numbers()
         if isinstance(sample, tf.Tensor) and sample.shape.rank and sample.shape[0] == 0:
             return tf.TensorSpec([None, *sample.shape[1:]], sample.dtype)
         return tf.type_spec_from_value(sample)
 
     @property
-    def width(self) -> int:
-        """The numbers in a row, counting a ragged one as 1."""
-        return math.prod(size for size in self._source.shape[1:] if size is not None)
+    def declared_spec(self) -> tf.TypeSpec | None:
+        """The spec of a dataset's column, unless it is a tuple."""
+        return self._data if isinstance(self._data, tf.TypeSpec) else None
 
-    def num_rows(self, *, as_keys: bool) -> int | None:
-        """The length, or None if the column can only be read whole."""
-        source = self._keys.values if as_keys else self._source
-        if not tf.executing_eagerly() or isinstance(source, tf.SparseTensor):
+    @functools.cached_property
+    def num_rows(self) -> int | None:
+        """The length, or None if the column can only be read whole. It reads no value."""
+        data = self._data
+        if self.is_scalar or (_tensors.is_tensor(data) and not tf.executing_eagerly()):
             return None
-        return source.shape[0] if len(source.shape) else None
+        if isinstance(data, tf.TypeSpec):
+            return 0
+        return data.shape[0] if _tensors.is_tensor(data) else len(data)
 
-    def numbers(self, rows: slice | None = None) -> Any:
-        """Returns a tensor, or a ragged or sparse one, in the column's own dtype."""
-        part = self._source if rows is None else self._source[rows]
-        if isinstance(part, nw.Series):
-            part = _numbers.with_nan_for_nulls(part, self.label, self._needs_floats)
-        if not _is_tensor(part):
-            part = tf.convert_to_tensor(_numbers.to_array(part, self.label))
-        if part.dtype in (tf.float16, tf.bfloat16):
-            return tf.cast(part, tf.float32)
-        if part.dtype != tf.uint64:
-            _numbers.exact_dtype(part.dtype, self.label)
+    @property
+    def width(self) -> int:
+        """The values in a row, counting a ragged one as 1."""
+        if _tensors.is_tensor(self._data):
+            return math.prod(size or 1 for size in _tensors.dense_shape(self._data)[1:])
+        return math.prod(self.chunks[0].values.shape[1:]) * (self._whole._list_length or 1)
+
+    @functools.cached_property
+    def chunk_ends(self) -> list[int]:
+        """Rows between two of these are read without a copy."""
+        if _tensors.is_tensor(self._data):
+            return [self.num_rows or 0]
+        return list(itertools.accumulate(map(len, self.chunks)))
+
+    # Other columns of the same data.
+
+    def __getitem__(self, rows: slice) -> Column:
+        if isinstance(self._data, tf.Tensor | tf.RaggedTensor):
+            return Column(self._data[rows], self.label, ragged=self._ragged)
+        start, stop, _ = rows.indices(self.chunk_ends[-1])
+        first = min(bisect.bisect_right(self.chunk_ends, start), len(self.chunks) - 1)
+        last = max(bisect.bisect_left(self.chunk_ends, stop), first)
+        parts = []
+        for index in range(first, last + 1):
+            offset = self.chunk_ends[index] - len(self.chunks[index])
+            parts.append(self.chunks[index][max(start - offset, 0) : stop - offset])
+        part = Column(Cells.concatenate(parts), self.label, ragged=self._ragged)
+        part._whole = self._whole
         return part
 
-    def keys(self, rows: slice | None = None, *, ragged: bool = False) -> Keys:
-        keys = self._keys.read(rows)
-        if not ragged and not isinstance(keys.values, tf.Tensor):
-            kind = type(keys.values).__name__
-            raise TypeError(f"{self.label} must have one key in each row, got a {kind}")
-        return keys
+    def head(self, count: int) -> Column:
+        """Returns the first rows, without reading any other."""
+        return Column(_sources.head(self._data, count), self.label)
 
-    @functools.cached_property
-    def form(self) -> str | None:
-        """The NumPy dtype for giving its values back, if they are bytes or times."""
-        value = _first_value(self._data)
-        if isinstance(value, bytes):
-            return "bytes"
-        if isinstance(value, datetime.date | np.datetime64):
-            return "datetime64[us]"
-        return "timedelta64[us]" if isinstance(value, datetime.timedelta | np.timedelta64) else None
+    def as_ragged(self) -> Column:
+        """Returns this column, with lists read as ragged rows even if they have one length."""
+        return Column(self._data, self.label, ragged=True)
 
-    @functools.cached_property
-    def _keys(self) -> KeyColumn:
-        if self._lists is not None and (self._ragged or self.has_ragged_lists):
-            return read_ragged_keys(self._lists, self.label)
-        return read_keys(self._data if self._lists is None else self._lists, self.label)
+    def without_unit_axis(self) -> Column:
+        """Reads the shape [n, 1], which Keras gives a column, as [n]. Eager only."""
+        cells = self.cells
+        if cells.row_splits is None and cells.values.shape[1:] == (1,):
+            cells = cells.reshape((len(cells),))
+        elif self._whole._list_length == 1 and len(cells.values.shape) == 1:
+            cells = cells.as_matrix(1).reshape((len(cells),))
+        else:
+            return self
+        return Column(cells, self.label)
 
-    @functools.cached_property
-    def _lists(self) -> list[Any] | None:
-        """The rows, if each is a sequence or a gap. An array that has a dtype has no such rows."""
+    def as_one_row(self, *, ragged: bool = False) -> Column:
+        """Returns a column whose only row is all of this one."""
         data = self._data
-        if (series := as_series(data)) is not None:
-            lacks_rows = series.dtype == nw.Array and series.null_count()
-            if not (lacks_rows or series.dtype in (nw.List, nw.Object)):
-                return None
-            data = series.to_list() if any(map(_is_sequence, _first_cells(series))) else []
-        elif isinstance(data, np.ndarray) and (data.dtype != object or data.ndim != 1):
-            return None
-        if not _is_sequence(data):
-            return None
-        if not _is_sequence(next((row for row in data if not is_gap(row)), None)):
-            return None
-        return list(data) if all(_is_sequence(row) or is_gap(row) for row in data) else None
+        if isinstance(data, tf.SparseTensor):
+            return Column(tf.sparse.expand_dims(data, 0), self.label)
+        if not _tensors.is_tensor(data):
+            return Column([data], self.label)
+        row = tf.expand_dims(data, 0)
+        is_dense = isinstance(row, tf.Tensor)
+        return Column(tf.RaggedTensor.from_tensor(row) if ragged and is_dense else row, self.label)
+
+    # Reading it.
 
     @functools.cached_property
-    def _needs_floats(self) -> bool:
-        return _numbers.needs_floats(self._source)
+    def cells(self) -> Cells:
+        return Cells.concatenate(self.chunks)
+
+    def read(self, reading: _readings.Reading, *, as_lists: bool = False) -> Cells:
+        """Eager only. With `as_lists`, the rows of a matrix are read as ragged ones."""
+        cells, whole = self.cells, self._whole
+        has_gaps = whole._has_gaps
+        if as_lists or self._ragged:
+            cells = cells.as_lists()
+        elif whole._list_length is not None:
+            cells = cells.as_matrix(whole._list_length)
+            has_gaps |= whole.has_missing_lists
+        if reading is _readings.as_numbers and cells.is_text:
+            example = first_non_number(whole.chunks)
+            found = "strings" if example is None else f"the string {example!r:.80}"
+            raise not_numbers(self.label, found)
+        if reading is _readings.as_keys and whole._has_fractional_categories:
+            return _spelled(cells)
+        return reading(cells, self.label, has_gaps)
+
+    def numbers(self) -> AnyTensor:
+        """Returns the column in its own dtype, as far as that can hold its gaps."""
+        return self._numbers
 
     @functools.cached_property
-    def _source(self) -> Any:
-        """The numbers, in a form whose slices all convert to one dtype."""
-        data = self._data
-        if isinstance(data, tf.Tensor | tf.RaggedTensor | tf.SparseTensor):
-            return data
-        if tf.is_tensor(data) or _numbers.holds_symbolic_tensors(data):
+    def _numbers(self) -> AnyTensor:
+        data = self.tensor
+        if data is None or (data.dtype == tf.string and tf.executing_eagerly()):
+            cells = self.read(_readings.as_numbers)
+            return _with_rows(tf.convert_to_tensor(cells.values), cells)
+        if data.dtype != tf.uint64:
+            _tensors.exact_dtype(data.dtype, self.label)
+        return tf.cast(data, tf.float32) if data.dtype in _tensors.HALVES else data
+
+    def keys(self) -> Keys:
+        """Returns integers, bools or strings."""
+        data = self.tensor
+        if data is None or (data.dtype.is_floating and tf.executing_eagerly()):
+            cells = self.read(_readings.as_keys)
+            values = cells.strings() if cells.is_text else tf.convert_to_tensor(cells.values)
+            data, missing = _with_rows(values, cells), cells.missing
+        else:
+            missing = None
+        if not isinstance(data, tf.Tensor):
+            raise TypeError(f"{self.label} must have one key in each row, got lists")
+        if data.dtype.is_floating:
+            return _tensors.keys_of_floats(data, self.label)
+        return Keys(data, None if missing is None else tf.constant(missing))
+
+    @functools.cached_property
+    def chunks(self) -> list[Cells]:
+        """The cells as they lie in memory, with their lists."""
+        chunks = _sources.read_chunks(self._data, self.label)
+        is_uniform = len({chunk.values.dtype for chunk in chunks}) == 1
+        return chunks if is_uniform else [Cells.concatenate(chunks)]
+
+    @functools.cached_property
+    def _list_length(self) -> int | None:
+        """That of all its lists, if they are to be read as a matrix."""
+        if self._ragged or self.chunks[0].row_splits is None or self.tensor is not None:
+            return None
+        lengths = set().union(*(chunk.list_lengths() for chunk in self.chunks))
+        if self._ragged is None:
+            return lengths.pop() or None if len(lengths) == 1 else None
+        if len(lengths) > 1:
+            found = f"lists of the lengths {min(lengths)} and {max(lengths)}"
+            raise not_rectangular(self.label, found)
+        return max(lengths, default=0)
+
+    @functools.cached_property
+    def _data(self) -> Any:
+        data = self._given
+        if isinstance(data, InFrame):
+            return data.frame.get_column(data.name).to_native()
+        is_variable = tf.is_tensor(data) and not isinstance(data, AnyTensor)
+        if is_variable or (
+            isinstance(data, list | tuple) and _tensors.holds_symbolic_tensors(data)
+        ):
             return tf.convert_to_tensor(data)
-        series = as_series(data)
-        if self._ragged is not False and self._lists is not None:
-            return _read_lists(self._lists, self.label, ragged=bool(self._ragged))
-        if series is not None and is_numpy_backed(series):
-            data = np.asarray(series.to_native())
-        elif series is not None:
-            if series.dtype.is_numeric() or series.dtype in (nw.Boolean, nw.Datetime, nw.Duration):
-                return series
-            data = series.to_list() if series.dtype == nw.List else series.to_numpy()
-        if type(data) is np.ndarray and data.dtype != object:
-            return data
-        return _numbers.to_array(data, self.label)
-
-
-def _read_lists(rows: list[Any], label: str, *, ragged: bool) -> Any:
-    present = [row for row in rows if not is_gap(row)]
-    if ragged or len(set(map(len, present))) > 1 or not len(present[0]):
-        values = _numbers.to_array([value for row in present for value in row], label)
-        lengths = [0 if is_gap(row) else len(row) for row in rows]
-        return tf.RaggedTensor.from_row_lengths(values, lengths)
-    matrix = _numbers.to_array(present, label)
-    if len(present) == len(rows):
-        return matrix
-    return _numbers.with_gaps(matrix, np.array([is_gap(row) for row in rows]), label)
-
-
-def _is_tensor(data: Any) -> bool:
-    return tf.is_tensor(data) or isinstance(data, tf.RaggedTensor | tf.SparseTensor)
-
-
-def _is_sequence(data: Any) -> bool:
-    return isinstance(data, list | tuple | range) or (
-        isinstance(data, np.ndarray) and data.ndim > 0
-    )
-
-
-def _first_cells(series: nw.Series[Any]) -> list[Any]:
-    """Some of the first that are no gaps. Most series need no pass for that."""
-    cells = [cell for cell in series.head(100).to_list() if not is_gap(cell)]
-    return cells or series.drop_nulls().head(100).to_list()
-
-
-def _first_value(data: Any) -> Any:
-    """The first that is no gap, at any depth, or None."""
-    if (series := as_series(data)) is not None:
-        data = _first_cells(series)
-    elif not _is_sequence(data):
         return data
-    values = (_first_value(cell) for cell in data if not is_gap(cell))
-    return next((value for value in values if value is not None), None)
+
+    @property
+    def tensor(self) -> AnyTensor | None:
+        """The data, if it is a tensor."""
+        return self._data if isinstance(self._data, AnyTensor) else None
+
+    @functools.cached_property
+    def _has_gaps(self) -> bool:
+        return any(chunk.missing is not None for chunk in self.chunks)
+
+    @functools.cached_property
+    def _has_fractional_categories(self) -> bool:
+        """Such floats could be no keys, but as categories they are labels."""
+        if self.chunks[0].values.dtype.kind != "f" or not _sources.is_categorical(self._data):
+            return False
+        floats = np.asarray(_readings.as_numbers(self.cells, self.label, True).values)
+        with np.errstate(invalid="ignore"):
+            return bool(np.any(floats % 1 > 0) or np.any(np.abs(floats) > 2**53))
 
 
-def _holds_numbers(data: Any) -> bool | None:
-    """Judges by the first value that is no gap. None if there is none."""
-    if isinstance(data, np.ndarray | np.generic) and data.dtype != object:
-        return data.dtype.kind in "biufmM" or data.dtype == tf.bfloat16.as_numpy_dtype
-    if _is_sequence(data):
-        return next((found for found in map(_holds_numbers, data) if found is not None), None)
-    if tf.is_tensor(data):
-        return data.dtype != tf.string
-    return None if is_gap(data) else isinstance(data, _numbers.NUMBER_TYPES + _numbers.TIME_TYPES)
+def _spelled(floats: Cells) -> Cells:
+    distinct, codes = np.unique(np.asarray(floats.values), return_inverse=True)
+    labels = np.array(list(map(_sources.spelled, distinct.tolist())), object)
+    return floats.with_values(Text.of(labels)[codes.ravel()], floats.gaps())
+
+
+def _with_rows(values: tf.Tensor, cells: Cells) -> tf.Tensor | tf.RaggedTensor:
+    if cells.row_splits is None:
+        return values
+    return tf.RaggedTensor.from_row_splits(values, cells.row_splits, validate=False)

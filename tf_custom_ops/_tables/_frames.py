@@ -1,66 +1,94 @@
 """Recognizes the frames and series of pandas, Polars and Arrow, without importing any of them."""
 
 from collections import Counter
+from types import ModuleType
 from typing import Any
 
 import narwhals.stable.v2 as nw
 import numpy as np
-import tensorflow as tf
-from narwhals.dependencies import get_pandas, get_pyarrow
+from narwhals.dependencies import get_pandas, get_polars, get_pyarrow
 
 
 def as_frame(data: Any, label: str) -> nw.DataFrame[Any] | None:
+    """Returns `data` if it is a frame in memory."""
+    if isinstance(data, nw.DataFrame):
+        return data
     if not hasattr(type(data), "columns"):
         return None
-    names: list[Any] = []  # Polars allows no name twice.
-    if _is_instance(data, get_pandas(), ("DataFrame",)):
-        names = list(data.columns)
-    elif _is_arrow(data, "Table", "RecordBatch"):
-        names = data.schema.names
-    for name, count in Counter(names).items():
-        if count > 1:
-            raise ValueError(f"{label} has {count} columns named {name!r}")
-    if _is_arrow(data, "RecordBatch"):
-        data = get_pyarrow().Table.from_batches([data])
+    if is_instance(data, get_pandas(), "DataFrame"):
+        _refuse_repeated(list(data.columns), label)
+    elif is_instance(data, get_pyarrow(), "Table", "RecordBatch"):
+        _refuse_repeated(data.schema.names, label)
+        if is_instance(data, get_pyarrow(), "RecordBatch"):
+            data = get_pyarrow().Table.from_batches([data])
     frame = nw.from_native(data, pass_through=True)
-    if isinstance(frame, nw.LazyFrame):
-        raise TypeError(f"{label} is a lazy {type(data).__name__}: collect it, or pass its batches")
     return frame if isinstance(frame, nw.DataFrame) else None
 
 
-def as_series(data: Any) -> nw.Series[Any] | None:
-    if isinstance(data, nw.Series):
-        return data
-    if isinstance(data, np.ndarray | list | tf.Tensor):  # Asking narwhals takes longer.
-        return None
-    if _is_arrow(data, "Array"):
-        data = get_pyarrow().chunked_array([data])
-    elif (pandas := get_pandas()) and (
-        isinstance(data, pandas.Index | pandas.api.extensions.ExtensionArray)
-    ):
-        data = pandas.Series(data)
-    return nw.from_native(data, series_only=True) if nw.dependencies.is_into_series(data) else None
+def can_take_rows(frame: nw.DataFrame[Any] | None, names: list[str]) -> bool:
+    """Arrow cannot take rows of every layout, nor join every dictionary."""
+    if frame is None or not frame.implementation.is_pyarrow():
+        return frame is not None
+    try:
+        frame.to_native().select(names).take([0][: len(frame)] or get_pyarrow().nulls(0, "int8"))
+    except get_pyarrow().ArrowException:
+        return False
+    return True
 
 
-def is_arrow_backed(series: nw.Series[Any]) -> bool:
-    storage = getattr(getattr(series.to_native(), "dtype", None), "storage", "")
-    return series.implementation.is_pyarrow() or storage.startswith("pyarrow")
+def as_float_matrix(frame: nw.DataFrame[Any], names: list[Any]) -> np.ndarray | None:
+    """Returns columns side by side if they are floats of one dtype, without a call for each."""
+    native, floats = frame.to_native(), set()
+    if frame.implementation.is_pandas():
+        floats = {np.dtype("float32"), np.dtype("float64")}
+    elif frame.implementation.is_polars():
+        floats = {get_polars().Float32, get_polars().Float64}
+    dtypes = set((part := native[names]).dtypes) if floats and names else set()
+    return part.to_numpy() if len(dtypes) == 1 and dtypes <= floats else None
 
 
-def is_numpy_backed(series: nw.Series[Any]) -> bool:
-    return isinstance(getattr(series.to_native(), "dtype", None), np.dtype)
+def refuse_lazy(data: Any, label: str) -> None:
+    if hasattr(type(data), "columns") or hasattr(type(data), "to_batches"):
+        raise TypeError(f"{label} is a lazy {type(data).__name__}: collect it, or pass its batches")
 
 
-def is_gap(cell: Any) -> bool:
-    """Whether one Python object is None, NA, NaN or NaT."""
-    if cell is None or ((pandas := get_pandas()) and cell is pandas.NA):
-        return True
-    return not hasattr(cell, "__len__") and bool(cell != cell)
+def _refuse_repeated(names: list[Any], label: str) -> None:
+    for name, count in Counter(names).items():
+        if count > 1:
+            raise ValueError(f"{label} has {count} columns named {name!r}")
 
 
-def _is_arrow(data: Any, *classes: str) -> bool:
-    return _is_instance(data, get_pyarrow(), classes)
+def is_series(data: Any) -> bool:
+    return (
+        nw.dependencies.is_into_series(data)
+        or as_arrow(data) is not None
+        or as_pandas_array(data) is not None
+    )
 
 
-def _is_instance(data: Any, module: Any, classes: tuple[str, ...]) -> bool:
+def as_arrow(data: Any) -> Any | None:
+    """Returns a column that has Arrow's layout as a Polars series or a chunked array."""
+    pandas, pyarrow = get_pandas(), get_pyarrow()
+    if is_instance(data, get_polars(), "Series"):
+        return None if data.dtype.is_object() else data
+    if is_instance(data, pandas, "Series", "Index"):
+        data = data.array
+    if is_instance(data, pandas and pandas.arrays, "ArrowExtensionArray"):
+        data = data.__arrow_array__()
+    if is_instance(data, pyarrow, "Array"):
+        return pyarrow.chunked_array([data])
+    if is_instance(data, pyarrow, "ChunkedArray"):
+        return data if data.num_chunks else pyarrow.chunked_array([pyarrow.nulls(0, data.type)])
+    return None
+
+
+def as_pandas_array(data: Any) -> Any | None:
+    pandas = get_pandas()
+    if is_instance(data, pandas, "Series", "Index"):
+        return data.array
+    return data if is_instance(data, pandas and pandas.api.extensions, "ExtensionArray") else None
+
+
+def is_instance(data: Any, module: ModuleType | None, *classes: str) -> bool:
+    """`module` is None if nobody has imported it."""
     return module is not None and isinstance(data, tuple(getattr(module, c) for c in classes))

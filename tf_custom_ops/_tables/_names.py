@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from tf_custom_ops._tables._column import Column, InFrame
-from tf_custom_ops._tables._frames import as_frame
+from tf_custom_ops._tables._frames import as_frame, refuse_lazy
 
 Name = Hashable
 
@@ -42,6 +42,7 @@ def split_columns(data: Any, label: str) -> dict[Name, Any]:
     if _is_structured(data):
         return {name: data[name] for name in data.dtype.names}
     if not isinstance(data, Mapping):
+        refuse_lazy(data, label)
         return {WHOLE: data}
     columns = {}
     for name, part in data.items():
@@ -92,10 +93,9 @@ def pick_numbers(
     return [name for name in others if columns[name].holds_numbers] or others
 
 
-def is_list_of_tables(data: Any) -> bool:
-    if not isinstance(data, list) or not data:
-        return False
-    return is_table(data[0][0] if isinstance(data[0], tuple) and data[0] else data[0])
+def is_one_row(columns: Iterable[Column]) -> bool:
+    """Whether an element of a dataset or an iterable is a row, and not a batch of rows."""
+    return any(column.is_scalar for column in columns)
 
 
 def _is_structured(data: Any) -> bool:

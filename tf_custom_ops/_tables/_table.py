@@ -1,4 +1,4 @@
-"""One pass over data of any kind."""
+"""Passes over data of any kind."""
 
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -8,66 +8,54 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from tf_custom_ops._tables import _datasets
-from tf_custom_ops._tables._batch import Batch, dense_shape, invalid_argument
+from tf_custom_ops._tables import _datasets, _kinds
+from tf_custom_ops._tables._batch import Batch
 from tf_custom_ops._tables._column import Column
+from tf_custom_ops._tables._frames import as_frame
 from tf_custom_ops._tables._names import (
     WHOLE,
     Name,
     describe,
-    is_list_of_tables,
+    is_one_row,
     is_table,
     pick_numbers,
     read_columns,
     require,
     split_columns,
 )
+from tf_custom_ops._tables._skipped import SAMPLE_ROWS, SkippedColumns
+from tf_custom_ops._tables._slices import plan_slices
+from tf_custom_ops._tables._streams import open_stream
+from tf_custom_ops._tables._tensors import dense_shape
 from tf_custom_ops._tf_private import data_nest
 from tf_custom_ops._warnings import warn
 
 # What the second part of a pair is, where the caller does not say. Weights come with a warning.
 Pairs = Literal["labels", "weights", "weights_unless_table"]
 
-# Data in memory is read in slices, so that Ctrl-C is heard and no whole column is copied.
-_VALUES_IN_A_SLICE = 2**22
-_FEWEST_ROWS, _MOST_ROWS = 2**14, 2**18
 
-
-class Wanted(NamedTuple):
-    """The columns to read, by how they are read.
-
-    Each batch decides whether one of `values` is numbers or text. Text goes with the keys, but a
-    row may have any number of strings, as a sentence has words.
-    """
-
-    numbers: Sequence[Name] = ()
-    keys: Sequence[Name] = ()
-    values: Sequence[Name] = ()
-
-    @property
-    def names(self) -> list[Name]:
-        return list(dict.fromkeys(itertools.chain(*self)))
-
-    @classmethod
-    def by_any(cls, users: Iterable["Wanted"]) -> "Wanted":
-        kinds = zip(*users, strict=True)
-        return cls(*(list(dict.fromkeys(itertools.chain(*names))) for names in kinds))
+class _Element(NamedTuple):
+    columns: dict[Name, Column]
+    weights: Column | None
+    num_joined: int = 1  # The elements of a dataset that this one stands for.
 
 
 class Table:
-    """Named columns, or other data as the one column `WHOLE`, ready to be read once.
+    """Named columns, or other data as the one column `WHOLE`, ready to be read.
 
     Args:
-      data: Numbers, a dict, a frame, a dataset or an iterator of batches.
+      data: Numbers, a dict, a frame, a dataset, a stream or an iterable of batches.
       label: What messages call `data`.
       weights: A column's name or, for data in memory, numbers.
       weighted: Whether the second part of a pair is weights. None leaves it to `pairs`.
-      steps: The number of batches to read from a dataset or an iterator. By default all.
+      steps: The number of batches to read, unless the data is in memory. By default all.
 
     Attributes:
-      columns: Those of the data in memory, of an iterator's first batch or of a dataset's spec.
+      columns: Those of the data in memory, of an iterable's first batch, or of a schema or spec.
       dataset: The data, if it is a dataset.
-      has_fixed_dtypes: False for an iterator, whose integers become floats in a batch with a gap.
+      frame: The data if it is a frame, or a frame without rows if it is a stream.
+      stream: The data, if it is a stream.
+      is_iterable: Whether the data is an iterable of batches, which have no schema.
     """
 
     def __init__(
@@ -82,43 +70,29 @@ class Table:
     ) -> None:
         if weighted not in (None, False, True):
             raise TypeError(f"weighted must be True, False or None, got {weighted!r}")
+        _kinds.refuse_paths(data, label)
         self.label = label
-        self._weights = weights
+        self._data, self._weights, self._steps = data, weights, steps
         self.dataset: tf.data.Dataset | None = None
-        self.has_fixed_dtypes = True
-        self._elements: Iterable[Any] = [data]
-        if isinstance(data, tf.data.Dataset):
-            self.dataset = data if steps is None else data.take(steps)
-            _datasets.refuse_endless(self.dataset, label)
-            first, self._has_parts = data.element_spec, isinstance(data.element_spec, tuple)
-        elif isinstance(data, Iterator) or is_list_of_tables(data):
-            if steps is None and isinstance(data, itertools.count | itertools.cycle):
-                raise ValueError(f"{label} is an endless iterator: give a part with islice")
-            batches = itertools.islice(data, steps)
-            first = next(batches, np.empty(0))
-            self._elements = itertools.chain([first], batches)
-            self.has_fixed_dtypes, self._has_parts = False, isinstance(first, tuple)
-            if self._has_parts and weighted is None and all(map(np.isscalar, first)):
-                raise TypeError(
-                    f"{label} yields the tuple {first!r:.80}: yield a list for a batch of values, "
-                    "or say with weighted= what the second number is"
-                )
-        elif steps is not None:
-            raise ValueError(
-                f"steps applies to a dataset only, or an iterator, got {steps} for an array"
-            )
-        else:
-            first = data
-            self._has_parts = (
-                isinstance(data, tuple) and bool(data) and (bool(weighted) or is_table(data[0]))
-            )
+        self.stream = open_stream(data)
+        self.is_iterable = self.stream is None and _kinds.is_batches(data)
+        self._begun: Iterator[Any] | None = None
+        self._has_picked_by_default = False
 
+        first = self._first_element()
+        self._has_parts = isinstance(first, tuple)
+        if self._has_parts and self.is_in_memory:
+            self._has_parts = bool(first) and (bool(weighted) or is_table(first[0]))
+        elif self._has_parts and self.is_iterable and weighted is None:
+            _refuse_numbers_as_parts(first, label)
         self._weights_part = self._find_weights_part(first, weighted, pairs)
-        self._first = first
-        self.columns = read_columns(self._features(first), label)
+        self.frame = None if self.is_iterable else as_frame(first, label)
+        self.columns = read_columns(
+            self._features(first) if self.frame is None else self.frame, label
+        )
         if isinstance(weights, str):
             self.require([weights], "weights")
-        elif weights is not None and (self.dataset is not None or not self.has_fixed_dtypes):
+        elif weights is not None and not self.is_in_memory:
             raise ValueError(
                 f"weights given as {type(weights).__name__} cannot follow the batches of {label}: "
                 "name a column, or make them (values, weights) pairs"
@@ -131,15 +105,30 @@ class Table:
         return [name for name in self.columns if name is not WHOLE]
 
     @property
+    def feature_names(self) -> list[Name]:
+        """All columns but the weights."""
+        return [name for name in self.columns if name not in self._weights_column]
+
+    @property
     def is_weighted(self) -> bool:
         return self._weights is not None or self._weights_part is not None
+
+    @property
+    def may_drift(self) -> bool:
+        """Whether batches may differ in dtype, as integers become floats in one that has a gap."""
+        return self.is_iterable or self.stream is not None
+
+    @property
+    def is_in_memory(self) -> bool:
+        return self.dataset is None and not self.may_drift
 
     def require(self, names: Iterable[Name], user: str) -> None:
         require(self.columns, names, user)
 
     def pick_numbers(self, columns: Sequence[Name] | None, keys: Sequence[Name] = ()) -> list[Name]:
-        weights = [self._weights] if isinstance(self._weights, str) else []
-        return pick_numbers(self.columns, columns, [*keys, *weights])
+        """Returns `columns` or, by default, all that hold numbers but the keys and the weights."""
+        self._has_picked_by_default |= columns is None
+        return pick_numbers(self.columns, columns, [*keys, *self._weights_column])
 
     def components(self, names: Sequence[Name]) -> list[int]:
         """Returns where each column is among the tensors that a kernel gets from `dataset`."""
@@ -147,15 +136,15 @@ class Table:
         return [starts[part] for part in self._parts(names)]
 
     def progress(self, verbose: bool) -> keras.utils.Progbar:
-        """Returns a bar that counts the elements of a dataset or an iterator."""
+        """Returns a bar that counts the elements of a dataset or an iterable."""
         total = int(self.dataset.cardinality()) if verbose and self.dataset is not None else 0
         return keras.utils.Progbar(total if total > 0 else None, verbose=int(verbose))
 
     def warn_if_unbatched(self, names: Sequence[Name]) -> None:
         """A vector of fixed size is read as a batch, unless a scalar is read with it."""
-        if self.dataset is None or any(self.columns[name].is_scalar for name in names):
+        if self.dataset is None or is_one_row(self.columns[name] for name in names):
             return
-        if WHOLE not in self.columns and not any(c.is_scalar for c in self.columns.values()):
+        if WHOLE not in self.columns and not is_one_row(self.columns.values()):
             return
         for column in (self.columns[name] for name in names):
             shape = dense_shape(column.spec)
@@ -165,56 +154,72 @@ class Table:
                     "batches of one column; if they are rows, batch the dataset"
                 )
 
-    def batches(
-        self, wanted: Wanted, *, ragged: Sequence[Name] = (), verbose: bool = False
-    ) -> Iterator[Batch]:
-        """Reads the `wanted` columns. Eager only for a dataset.
+    def batches(self, names: Sequence[Name], *, verbose: bool = False) -> Iterator[Batch]:
+        """Reads the named columns. There is always a batch, even if it has no rows.
 
-        Lists are ragged rows, whatever their lengths, in the columns that `ragged` names and in
-        those that were ragged in an iterator's first batch.
+        Eager only for a dataset. Lists that are ragged in one batch are so in all that follow.
         """
-        self.require(wanted.names, "the call")
-        if not self.has_fixed_dtypes:
-            ragged = [*ragged, *filter(self._began_ragged, wanted.names)]
-        in_memory = self.dataset is None and self.has_fixed_dtypes
+        self.require(names, "the call")
+        names = list(dict.fromkeys(names))
         progress, done, first_row = self.progress(verbose), 0, 0
-        for given, weights, count in self._read(wanted.names):
-            columns = {name: given[name] for name in wanted.names}
-            if not in_memory and _is_one_row(columns.values()):
-                columns, weights = self._as_one_row(columns, weights)
+        ragged: set[Name] = set()
+        for columns, weights, count in self._read(names):
             columns |= {name: columns[name].as_ragged() for name in ragged}
-            texts = [name for name in wanted.values if columns[name].holds_text]
-            numbers = [*wanted.numbers, *(name for name in wanted.values if name not in texts)]
-            num_rows, slices = _plan_slices(columns, numbers, [*wanted.keys, *texts], weights)
-            if in_memory:
-                progress.target = len(slices)
-            for rows in slices:
-                batch = self._batch(columns, weights, numbers, rows)
-                batch.first_row = first_row + (rows.start if rows else 0)
-                for name in dict.fromkeys([*wanted.keys, *texts]):
-                    batch.keys[name] = columns[name].keys(rows, ragged=name not in wanted.keys)
-                yield batch
-                done += count if rows is slices[-1] else in_memory
-                if verbose:
+            if self.may_drift:
+                ragged |= {name for name in names if columns[name].is_ragged}
+            batch = Batch(columns, weights, first_row, self.dataset is not None)
+            slices = plan_slices(columns.values(), weights) if names else None
+            parts = [batch] if slices is None else (_sliced(batch, rows) for rows in slices)
+            if self.is_in_memory:
+                progress.target = 1 if slices is None else len(slices)
+            for part in parts:
+                yield part
+                done += self.is_in_memory
+                if verbose and self.is_in_memory:
                     progress.update(done, finalize=False)
-            first_row += num_rows
+            first_row += batch.num_rows
+            done += count * (not self.is_in_memory)
+            if verbose and done:
+                progress.update(done, finalize=False)
         if verbose and done:
             progress.update(done, finalize=True)
 
     def for_each(
-        self, visit: Callable[[Batch], None], numbers: Sequence[Name], *, verbose: bool
+        self, visit: Callable[[Batch], None], names: Sequence[Name], *, verbose: bool
     ) -> None:
         """Calls `visit` with each batch, eagerly or in the graph that is being built."""
         if self.dataset is None or tf.executing_eagerly():
-            for batch in self.batches(Wanted(numbers), verbose=verbose and tf.executing_eagerly()):
+            for batch in self.batches(names, verbose=verbose and tf.executing_eagerly()):
                 visit(batch)
             return
 
         def step(unused: tf.Tensor, element: Any) -> tf.Tensor:
-            visit(self._batch(*self._split(element), numbers, None))
+            columns, weights, _ = self._split(element)
+            visit(Batch(columns, weights, is_from_dataset=True))
             return unused
 
         self.dataset.reduce(0, step)
+
+    def _first_element(self) -> Any:
+        data, steps = self._data, self._steps
+        if isinstance(data, tf.data.Dataset):
+            self.dataset = data if steps is None else data.take(steps)
+            _datasets.refuse_endless(self.dataset, self.label)
+            return data.element_spec
+        if self.stream is not None:
+            return self.stream.empty()
+        if not self.is_iterable:
+            if steps is not None:
+                raise ValueError(
+                    f"steps applies to a dataset only, or an iterator, got {steps} for an array"
+                )
+            return data
+        if steps is None and isinstance(data, itertools.count | itertools.cycle):
+            raise ValueError(f"{self.label} is an endless iterator: give a part with islice")
+        batches = _kinds.iterate(data)
+        first = next(batches, np.empty(0))
+        self._begun = itertools.chain([first], batches)
+        return first
 
     def _find_weights_part(self, element: Any, weighted: bool | None, pairs: Pairs) -> int | None:
         size = len(element) if self._has_parts else 1
@@ -239,22 +244,25 @@ class Table:
             )
         return size - 1
 
+    @property
+    def _weights_column(self) -> list[str]:
+        return [self._weights] if isinstance(self._weights, str) else []
+
     def _features(self, element: Any) -> Any:
         return element[0] if self._has_parts else element
 
-    def _split(self, element: Any) -> tuple[dict[Name, Column], Column | None]:
-        """Returns the columns and the weights of one element."""
+    def _split(self, element: Any) -> _Element:
         if self._has_parts and not (
             isinstance(element, tuple) and len(element) > (self._weights_part or 0)
         ):
             raise TypeError(f"{self.label} began with a tuple, but goes on with {element!r:.80}")
-        is_first = element is self._first and self.has_fixed_dtypes
-        columns = self.columns if is_first else read_columns(self._features(element), self.label)
+        features = self._features(element)
+        columns = self.columns if self.is_in_memory else read_columns(features, self.label)
         if isinstance(self._weights, str):
             require(columns, [self._weights], "weights")
-            return columns, columns[self._weights]
+            return _Element(columns, columns[self._weights])
         weights = self._weights if self._weights_part is None else element[self._weights_part]
-        return columns, None if weights is None else Column(weights, "weights")
+        return _Element(columns, None if weights is None else Column(weights, "weights"))
 
     def _parts(self, names: Sequence[Name]) -> list[int]:
         parts = split_columns(self._features(_datasets.number_parts(self.dataset)), self.label)
@@ -263,16 +271,51 @@ class Table:
                 raise TypeError(f"{describe(self.label, name)} must be one tensor, got a tuple")
         return [parts[name] for name in names]
 
-    def _read(self, names: list[Name]) -> Iterator[tuple[dict[Name, Column], Column | None, int]]:
-        """Yields columns, their weights and the number of elements that they came in."""
-        if self.dataset is None:
-            for columns, weights in map(self._split, self._elements):
-                require(columns, names, "the call")
-                yield columns, weights, 1
-            return
-        parts, weights_label = self._parts(names), "weights"
+    def _read(self, names: list[Name]) -> Iterator[_Element]:
+        """Yields the named columns with an axis of rows. For no names, any that has the length."""
+        names = names or pick_numbers(self.columns, None)[:1]
+        skipped = None
+        if self._has_picked_by_default and tf.executing_eagerly():
+            skipped = SkippedColumns(self.columns, [*names, *self._weights_column])
+        element = None
+        for element in self._elements(names, skipped):
+            require(element.columns, names, "the call")
+            if skipped is not None:
+                skipped.look_at(element.columns)
+            yield self._with_rows(element._replace(columns={n: element.columns[n] for n in names}))
+        if element is None:
+            weights = Column(np.empty(0), "weights") if self.is_weighted else None
+            yield _Element({name: self.columns[name] for name in names}, weights, 0)
+
+    def _elements(self, names: list[Name], skipped: SkippedColumns | None) -> Iterator[_Element]:
+        waiting = [] if skipped is None else skipped.waiting
+        if self.dataset is not None:
+            return self._read_dataset([*names, *self._cheap_to_read(waiting, names)])
+        if self.is_in_memory:
+            return iter([self._split(self._data)])
+        if self.stream is None:
+            batches, self._begun = self._begun or _kinds.iterate(self._data), None
+        else:
+            if skipped and waiting and (head := self.stream.head(waiting, SAMPLE_ROWS)) is not None:
+                skipped.look_at(read_columns(head, self.label))
+            batches = self.stream.batches(list(dict.fromkeys([*names, *self._weights_column])))
+        return map(self._split, itertools.islice(batches, self._steps))
+
+    def _cheap_to_read(self, others: list[Name], names: list[Name]) -> list[Name]:
+        """Those of a dataset's columns of text that leave its elements as easy to join."""
+        like = self.columns[names[0]].is_scalar
+        specs = {name: self.columns[name].declared_spec for name in others}
+        return [
+            name
+            for name, spec in specs.items()
+            if isinstance(spec, tf.TensorSpec) and spec.dtype == tf.string
+            if spec.shape.rank == (0 if like else 1) or spec.shape[1:] == [1]
+        ]
+
+    def _read_dataset(self, names: list[Name]) -> Iterator[_Element]:
+        assert self.dataset is not None
+        parts, weights_label = self._parts([*names, *self._weights_column]), "weights"
         if isinstance(self._weights, str):
-            parts += self._parts([self._weights])
             weights_label = describe(self.label, self._weights)
         elif self._weights_part is not None:
             parts.append(_datasets.number_parts(self.dataset)[self._weights_part])
@@ -282,64 +325,34 @@ class Table:
         for tensors, count in _datasets.read_parts(self.dataset, parts):
             pairs = zip(names, tensors, strict=False)
             columns = {name: Column(tensor, describe(self.label, name)) for name, tensor in pairs}
-            yield columns, Column(tensors[-1], weights_label) if self.is_weighted else None, count
+            weights = Column(tensors[-1], weights_label) if self.is_weighted else None
+            yield _Element(columns, weights, count)
 
-    def _began_ragged(self, name: Name) -> bool:
-        return name is not WHOLE and self.columns[name].has_ragged_lists
+    def _with_rows(self, element: _Element) -> _Element:
+        columns, weights, count = element
+        if not is_one_row(columns.values()):
+            return element
+        if self.is_in_memory and not all(column.is_scalar for column in columns.values()):
+            return element  # Its columns need not have anything to do with each other.
 
-    def _as_one_row(
-        self, columns: dict[Name, Column], weights: Column | None
-    ) -> tuple[dict[Name, Column], Column | None]:
         def varies(name: Name) -> bool:
             return self.dataset is not None and None in dense_shape(self.columns[name].spec)[:1]
 
         rows = {name: column.as_one_row(ragged=varies(name)) for name, column in columns.items()}
-        return rows, None if weights is None else weights.as_one_row()
-
-    def _batch(
-        self,
-        columns: dict[Name, Column],
-        weights: Column | None,
-        numbers: Sequence[Name],
-        rows: slice | None,
-    ) -> Batch:
-        tensors = {name: columns[name].numbers(rows) for name in dict.fromkeys(numbers)}
-        batch = Batch(self.label, tensors, keys={}, is_from_dataset=self.dataset is not None)
-        if weights is not None:
-            is_common = weights.num_rows(as_keys=False) in (None, 1)
-            batch.weights = weights.numbers(None if is_common else rows)
-            batch.weights_label = weights.label
-        return batch
+        return _Element(rows, None if weights is None else weights.as_one_row(), count)
 
 
-def _is_one_row(columns: Iterable[Column]) -> bool:
-    """Whether an element has vectors beside a scalar, so that they cannot be batches."""
-    return len({column.is_scalar for column in columns}) > 1
+def _sliced(batch: Batch, rows: slice) -> Batch:
+    weights = batch.weights
+    if weights is not None and weights.num_rows not in (None, 1):
+        weights = weights[rows]
+    columns = {name: column[rows] for name, column in batch.columns.items()}
+    return Batch(columns, weights, batch.first_row + rows.start, batch.is_from_dataset)
 
 
-def _plan_slices(
-    columns: dict[Name, Column],
-    numbers: Sequence[Name],
-    keys: Sequence[Name],
-    weights: Column | None,
-) -> tuple[int, list[slice | None]]:
-    """Returns the number of rows and the slices to read them in. None reads them whole."""
-    lengths = {columns[name].label: columns[name].num_rows(as_keys=True) for name in keys}
-    lengths |= {columns[name].label: columns[name].num_rows(as_keys=False) for name in numbers}
-    known = {label: length for label, length in lengths.items() if length is not None}
-    num_rows = max(known.values(), default=1)
-    if keys and len(set(known.values())) > 1:
-        raise ValueError(f"columns must have equal lengths, got {known}")
-    num_weights = weights.num_rows(as_keys=False) if weights else None
-    for label, length in known.items():
-        if weights and num_weights not in (None, 1, length):
-            raise invalid_argument(
-                f"{weights.label} has {num_weights} rows, but {label} has {length}"
-            )
-    if num_rows <= _FEWEST_ROWS or None in lengths.values():
-        return num_rows, [None]
-    width = sum(columns[name].width for name in numbers) + len(keys)
-    step = min(max(_VALUES_IN_A_SLICE // max(width, 1), _FEWEST_ROWS), _MOST_ROWS)
-    if num_rows <= step or width == 0:
-        return num_rows, [None]
-    return num_rows, [slice(start, start + step) for start in range(0, num_rows, step)]
+def _refuse_numbers_as_parts(first: tuple[Any, ...], label: str) -> None:
+    if all(map(np.isscalar, first)):
+        raise TypeError(
+            f"{label} yields the tuple {first!r:.80}: yield a list for a batch of values, "
+            "or say with weighted= what the second number is"
+        )

@@ -1,5 +1,6 @@
 """Adapts layers to a PCollection of tables."""
 
+import copy
 from collections.abc import Iterable
 from typing import Any
 
@@ -7,8 +8,12 @@ import apache_beam as beam
 import keras
 
 from tf_custom_ops import _tables
+from tf_custom_ops._features._analyzer import feed
+from tf_custom_ops._features._feature import FeatureAnalyzer
 from tf_custom_ops.layers import _adapting
-from tf_custom_ops.layers._adapting import Learner
+from tf_custom_ops.layers._base import AdaptableLayer
+
+Analyzers = list[FeatureAnalyzer]
 
 
 class Adapt(beam.PTransform):
@@ -45,36 +50,46 @@ class Adapt(beam.PTransform):
 
 
 class _AdaptFn(beam.CombineFn):
-    """An accumulator has a learner for each layer, or none until the first table comes."""
+    """An accumulator has an analyzer for each layer, or none until the first table comes."""
 
     def __init__(self, configs: list[dict[str, Any]], sample_weight: str | None) -> None:
         super().__init__()
         self._configs, self._sample_weight = configs, sample_weight
 
-    def create_accumulator(self) -> list[Learner]:
+    def create_accumulator(self) -> Analyzers:
         return []
 
-    def add_input(self, learners: list[Learner], element: Any) -> list[Learner]:
-        # As an iterator's batch, since the next table may have other dtypes.
-        table = _tables.Table(iter([element]), "a table", weights=self._sample_weight)
-        learners = learners or [layer._new_learner(table, None) for layer in self._new_layers()]
-        _adapting.feed(learners, table)
-        return learners
+    def add_input(self, analyzers: Analyzers, element: Any) -> Analyzers:
+        table = _tables.Table(element, "a table", weights=self._sample_weight)
+        analyzers = analyzers or [layer._new_analyzer(table, None) for layer in self._new_layers()]
+        feed(analyzers, table, [name for each in analyzers for name in each.columns(table)])
+        return analyzers
 
-    def merge_accumulators(self, accumulators: Iterable[list[Learner]]) -> list[Learner]:
-        filled = filter(None, accumulators)
-        merged: list[Learner] = next(filled, [])
-        for learners in filled:
-            for ours, theirs in zip(merged, learners, strict=True):
+    def merge_accumulators(self, accumulators: Iterable[Analyzers]) -> Analyzers:
+        """Beam lets only the first change."""
+        others = iter(accumulators)
+        merged = next(others, [])
+        for analyzers in filter(None, others):
+            if not merged:
+                merged = copy.deepcopy(analyzers)
+                continue
+            for ours, theirs in zip(merged, analyzers, strict=True):
                 ours.merge(theirs)
         return merged
 
-    def extract_output(self, learners: list[Learner]) -> list[Any]:
-        if not learners:
+    def compact(self, analyzers: Analyzers) -> Analyzers:
+        """Beam calls this before it sends them to another worker."""
+        for analyzer in analyzers:
+            analyzer.compact()
+        return analyzers
+
+    def extract_output(self, analyzers: Analyzers) -> list[AdaptableLayer]:
+        if not analyzers:
             raise ValueError("the PCollection holds no tables to adapt to")
         layers = self._new_layers()
-        _adapting.conclude(layers, learners)
+        for layer, analyzer in zip(layers, analyzers, strict=True):
+            layer._prepare(layer._finish(analyzer))()
         return layers
 
-    def _new_layers(self) -> list[Any]:
+    def _new_layers(self) -> list[AdaptableLayer]:
         return list(map(keras.saving.deserialize_keras_object, self._configs))

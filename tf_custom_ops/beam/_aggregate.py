@@ -1,20 +1,30 @@
 """Statistics by group over a PCollection of tables."""
 
+import dataclasses
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 import apache_beam as beam
+import numpy as np
+from apache_beam.transforms.window import BoundedWindow, TimestampCombiner, TimestampedValue
+from apache_beam.utils.timestamp import Timestamp
 from apache_beam.utils.windowed_value import WindowedValue
 
 from tf_custom_ops import _tables
-from tf_custom_ops._groups import Groups, Part, _results
-from tf_custom_ops.data._plan import Plan
-from tf_custom_ops.data._statistics import Statistic
+from tf_custom_ops._groups import Groups, Max, Min, Part, Plan, Statistic
 
 # Groups are dealt by key into this many parts, and a worker merges one part at a time.
 _PARTS = 1024
 # A worker passes its groups on after this many rows, so that it never holds more groups.
 _MAX_HELD_ROWS = 2**22
+
+# A column with the timestamp of each row's table, and the result that picks one for each group.
+_TIME = "(the time of the table)"
+_PICK_TIME = {
+    TimestampCombiner.OUTPUT_AT_EARLIEST: Min(_TIME),
+    TimestampCombiner.OUTPUT_AT_EARLIEST_TRANSFORMED: Min(_TIME),
+    TimestampCombiner.OUTPUT_AT_LATEST: Max(_TIME),
+}
 
 
 class Aggregate(beam.PTransform):
@@ -22,7 +32,8 @@ class Aggregate(beam.PTransform):
 
     Workers exchange partial states and merge them by key, so none holds every group. A dict has
     the group's keys and results as Python values, with None for a missing key. Groups come in no
-    fixed order, and so do the values of a `List` without `order_by`.
+    fixed order, and so do the values of a `List` without `order_by`. Windows that merge, such as
+    sessions, are refused unless `by` is empty.
 
     Args:
       by: The name of the key column, or a list of any number.
@@ -42,27 +53,28 @@ class Aggregate(beam.PTransform):
         self._plan = Plan(by, results)
 
     def expand(self, tables: beam.PCollection) -> beam.PCollection:
+        plan, windowing = self._plan, tables.windowing
+        if plan.keys and windowing.windowfn.is_merging():
+            raise ValueError(
+                f"Aggregate by {list(plan.keys)} cannot merge windows for each key, as "
+                f"{type(windowing.windowfn).__name__} needs: use fixed or sliding windows"
+            )
+        if windowing.timestamp_combiner in _PICK_TIME:
+            plan = plan.with_statistic(_TIME, _PICK_TIME[windowing.timestamp_combiner])
         return (
             tables
-            | "Partial" >> beam.ParDo(_AggregateBundle(self._plan))
+            | "Partial" >> beam.ParDo(_AggregateBundle(plan))
             | "ByPart" >> beam.GroupByKey()
             | beam.Values()
-            | "Merge" >> beam.FlatMap(_merge, self._plan)
+            | "Merge" >> beam.FlatMap(_merge, plan)
         )
 
 
-class _Partial(NamedTuple):
-    part: Part
-    forms: dict[str, str]
-
-
-class _Held:
+class _Held(NamedTuple):
     """What a worker has read of one window."""
 
-    def __init__(self, plan: Plan, timestamp: Any) -> None:
-        self.groups = Groups(plan.keys, plan.results)
-        self.forms: dict[str, str] = {}
-        self.timestamp = timestamp
+    groups: Groups
+    timestamp: Timestamp
 
 
 class _AggregateBundle(beam.DoFn):
@@ -71,44 +83,46 @@ class _AggregateBundle(beam.DoFn):
         self._plan = plan
 
     def start_bundle(self) -> None:
-        self._held: dict[Any, _Held] = {}
+        self._held: dict[BoundedWindow, _Held] = {}
         self._held_rows = 0
 
     def process(
         self,
         element: Any,
-        window: Any = beam.DoFn.WindowParam,
-        timestamp: Any = beam.DoFn.TimestampParam,
+        window: BoundedWindow = beam.DoFn.WindowParam,
+        timestamp: Timestamp = beam.DoFn.TimestampParam,
     ) -> Iterator[Any]:
         table = _tables.Table(element, "a table of the PCollection")
         if table.is_weighted:
             raise TypeError("Aggregate takes weights from a column, not from a tuple's third part")
-        for batch in Groups(self._plan.keys, self._plan.results).batches(table):
+        uses = [use for use in self._plan.uses if use.input.name != _TIME]
+        for use in uses:
+            table.require([use.input.name], use.user)
+        for batch in table.batches([use.input.name for use in uses]):
+            if _TIME in self._plan.statistics:
+                times = _tables.Column(np.full(batch.num_rows, timestamp.micros), _TIME)
+                batch = dataclasses.replace(batch, columns=batch.columns | {_TIME: times})
             if window not in self._held:
-                self._held[window] = _Held(self._plan, timestamp)
-            held = self._held[window]
-            held.forms |= _results.forms_of(table, self._plan)
-            self._held_rows += held.groups.add(batch)
+                self._held[window] = _Held(Groups(self._plan), timestamp)
+            self._held[window].groups.add(batch)
+            self._held_rows += batch.num_rows
             if self._held_rows >= _MAX_HELD_ROWS:
                 yield from self.finish_bundle()
 
     def finish_bundle(self) -> Iterator[Any]:
-        for window, held in self._held.items():
-            for index, part in held.groups.split(_PARTS).items():
-                yield WindowedValue((index, _Partial(part, held.forms)), held.timestamp, [window])
+        for window, (groups, timestamp) in self._held.items():
+            for numbered_part in groups.split(_PARTS).items():
+                yield WindowedValue(numbered_part, timestamp, [window])
         self.start_bundle()
 
 
-def _merge(partials: Iterable[_Partial], plan: Plan) -> Iterator[dict[str, Any]]:
-    groups = Groups(plan.keys, plan.results)
-    forms: dict[str, str] = {}
-    for partial in partials:
-        groups.merge(partial.part)
-        forms |= partial.forms
+def _merge(parts: Iterable[Part], plan: Plan) -> Iterator[Any]:
+    groups = Groups(plan)
+    for part in parts:
+        groups.merge(part)
     keys, statistics = groups.results()
-    columns = {
-        name: _results.as_python(result, forms.get(name))
-        for name, result in (keys | statistics).items()
-    }
+    columns = {name: _tables.to_python(cells) for name, cells in (keys | statistics).items()}
     for row in zip(*columns.values(), strict=True):
-        yield dict(zip(columns, row, strict=True))
+        group = dict(zip(columns, row, strict=True))
+        micros = group.pop(_TIME, None)
+        yield group if micros is None else TimestampedValue(group, Timestamp(micros=micros))

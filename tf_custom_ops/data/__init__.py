@@ -1,8 +1,7 @@
 """Group-by for tf.data."""
 
-from tf_custom_ops.data._aggregate import aggregate
-from tf_custom_ops.data._reducer import group_by_reducer
-from tf_custom_ops.data._statistics import (
+from tf_custom_ops._groups import (
+    Correlation,
     Count,
     CountDistinct,
     List,
@@ -13,8 +12,11 @@ from tf_custom_ops.data._statistics import (
     Sum,
     Variance,
 )
+from tf_custom_ops.data._aggregate import aggregate
+from tf_custom_ops.data._reducer import group_by_reducer
 
 __all__ = [
+    "Correlation",
     "Count",
     "CountDistinct",
     "List",
@@ -27,3 +29,6 @@ __all__ = [
     "aggregate",
     "group_by_reducer",
 ]
+
+for _name in __all__:
+    globals()[_name].__module__ = __name__  # Pickles name a class by its public path.

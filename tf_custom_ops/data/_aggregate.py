@@ -1,15 +1,13 @@
 """Built-in statistics by group, computed over whole batches."""
 
+import contextlib
 from collections.abc import Callable, Hashable, Iterable, Mapping
-from typing import Any
 
 import tensorflow as tf
 
-from tf_custom_ops import _library, _tables
+from tf_custom_ops import _groups, _library, _tables
+from tf_custom_ops._groups import Input, Plan, Request, Statistic, Use
 from tf_custom_ops._tf_private import UnaryDataset
-from tf_custom_ops.data import _columns
-from tf_custom_ops.data._plan import Input, Plan
-from tf_custom_ops.data._statistics import Statistic
 
 
 def aggregate(
@@ -43,20 +41,20 @@ class _AggregateDataset(UnaryDataset):
             )
         dataset = _with_row_axis(dataset, plan)
         specs = dataset.element_spec
-        types = {use: _columns.column_type(specs[use.name]) for use in _inputs(specs, plan)}
+        types = {each: _groups.type_of_spec(specs[each.name]) for each in _inputs(specs, plan)}
         _tables.refuse_endless(dataset, "the input of aggregate")
         self._element_spec = {key: tf.TensorSpec([], specs[key].dtype) for key in plan.keys}
-        self._element_spec |= plan.start(types)[1]
+        self._element_spec |= dict(zip(plan.statistics, plan.start(types)[1], strict=True))
+        outputs = {name: Request("key", {"value": key}) for name, key in plan.keys.items()}
+        outputs |= {name: request for name, [request] in plan.requests.items()}
         # tf.data lays a dict out in the order of its sorted names.
-        arguments = plan.arguments(types, sorted(self._element_spec))
+        arguments = plan.arguments(types, (outputs[name] for name in sorted(outputs)))
         if plan.keys:  # Checkpoints know the count of rows as that of the first key.
             arguments["value_columns"] = [max(place, 0) for place in arguments["value_columns"]]
 
         names = [column.name for column in types]
-        if not all(_columns.is_plain(specs[name]) for name in names):
-            dataset = dataset.map(
-                lambda row: {name: _columns.to_plain(row[name]) for name in names}
-            )
+        if not all(_groups.is_plain(specs[name]) for name in names):
+            dataset = dataset.map(lambda row: {name: _tables.to_plain(row[name]) for name in names})
         parts = _tables.first_components(dataset)
         starts = {name: tf.nest.flatten(parts[name])[0] for name in names}
         handle = _library.ops.tfco_aggregate_dataset(
@@ -75,25 +73,35 @@ class _AggregateDataset(UnaryDataset):
         return self._element_spec
 
 
-def _inputs(specs: Mapping[Hashable, Any], plan: Plan) -> list[Input]:
-    """Checks every use of a column. Where there is none, any column tells the number of rows."""
-    listing = ", ".join(f"{name!r} ({_columns.describe(spec)})" for name, spec in specs.items())
-    uses = plan.uses() or _columns.any_use(specs)
+def _inputs(specs: Mapping[Hashable, tf.TypeSpec], plan: Plan) -> list[Input]:
+    """Checks every use of a column."""
+    listing = ", ".join(f"{name!r} ({_groups.describe(spec)})" for name, spec in specs.items())
+    uses = plan.uses or [_any_use(specs)]
     for use in uses:
-        _columns.check_use(use, specs.get(use.input.name), f". The columns are: {listing}")
+        use.check(specs.get(use.input.name), f". The columns are: {listing}")
     return [use.input for use in uses]
 
 
+def _any_use(specs: Mapping[Hashable, tf.TypeSpec]) -> Use:
+    """A use of one column that can tell the number of rows, for a plan that names none."""
+    for name, spec in specs.items():
+        column = Input(name, _tables.readings.as_values, takes_vectors=True)
+        with contextlib.suppress(TypeError, ValueError):
+            (use := Use("the count of rows", column, takes_ragged=True)).check(spec)
+            return use
+    raise ValueError(f"counting rows needs a column of numbers or strings, got {list(specs)}")
+
+
 def _with_row_axis(dataset: tf.data.Dataset, plan: Plan) -> tf.data.Dataset:
-    """Makes a batch of each element, if it is one row with a scalar key and vectors beside it."""
-    used = {use.input.name: dataset.element_spec.get(use.input.name) for use in plan.uses()}
-    specs: list[Any] = list(used.values())
-    if not plan.keys or not all(hasattr(spec, "shape") for spec in specs):
+    """Makes a batch of each element that is one row, unless the kernel can take it as it is."""
+    specs = {use.input.name: dataset.element_spec.get(use.input.name) for use in plan.uses}
+    if not all(hasattr(spec, "shape") for spec in specs.values()):
         return dataset
-    if specs[0].shape.rank != 0 or all(map(_is_one_value, specs)):
+    is_one_row = _tables.is_one_row(_tables.Column(spec, "") for spec in specs.values())
+    if not is_one_row or all(map(_is_one_value, specs.values())):
         return dataset
-    return dataset.map(lambda row: {name: row[name] for name in used}).ragged_batch(1)
+    return dataset.map(lambda row: {name: row[name] for name in specs}).ragged_batch(1)
 
 
-def _is_one_value(spec: Any) -> bool:
+def _is_one_value(spec: tf.TypeSpec) -> bool:
     return isinstance(spec, tf.TensorSpec) and (not spec.shape.rank or spec.shape == [1])

@@ -7,8 +7,8 @@ from typing import Any, Literal, get_args
 import tensorflow as tf
 
 from tf_custom_ops import _library, _tables
+from tf_custom_ops._groups import is_key_dtype
 from tf_custom_ops._tf_private import StructuredFunctionWrapper, UnaryDataset, data_nest
-from tf_custom_ops.data._columns import is_key_dtype
 
 Order = Literal["sorted", "first_seen", "consecutive"]
 

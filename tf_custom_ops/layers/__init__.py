@@ -5,12 +5,14 @@ from tf_custom_ops.layers._discretization import QuantileDiscretization
 from tf_custom_ops.layers._group_statistics import GroupStatistics
 from tf_custom_ops.layers._normalization import QuantileNormalization
 from tf_custom_ops.layers._robust_scaling import RobustScaling
+from tf_custom_ops.layers._standard_scaling import StandardScaling
 
 __all__ = [
     "GroupStatistics",
     "QuantileDiscretization",
     "QuantileNormalization",
     "RobustScaling",
+    "StandardScaling",
     "adapt",
 ]
 

@@ -1,107 +1,114 @@
-"""One pass over the data for any number of layers."""
+"""`tfco.layers.adapt`."""
 
-from __future__ import annotations
-
-from collections.abc import Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Protocol
+import functools
+from collections.abc import Iterable, Mapping
+from typing import Any
 
 import keras
-import numpy as np
 import tensorflow as tf
 
 from tf_custom_ops import _arguments, _tables
 from tf_custom_ops._tables import Name
-
-if TYPE_CHECKING:
-    from tf_custom_ops.layers._base import AdaptableLayer
-
-
-class Learner(Protocol):
-    """Gathers what one layer needs from the batches of a table. It can be pickled."""
-
-    def wanted(self, table: _tables.Table) -> _tables.Wanted: ...
-
-    def update(self, batch: _tables.Batch) -> None: ...
-
-    def merge(self, other: Any) -> None: ...
+from tf_custom_ops.layers import _model, _model_inputs, _passes
+from tf_custom_ops.layers._base import AdaptableLayer
+from tf_custom_ops.layers._lessons import Lesson, OurLesson, Teach, lesson_for
 
 
 def adapt(
-    layers: Iterable[AdaptableLayer],
+    layers: keras.Model | Iterable[AdaptableLayer] | Mapping[Name, keras.Layer],
     data: Any,
     sample_weight: Any = None,
     *,
     steps: int | None = None,
     verbose: bool = False,
     weighted: bool | None = None,
+    reset_state: bool = True,
 ) -> None:
-    """Adapts many layers in one pass over `data`. If it fails, none of them changes.
+    """Adapts a whole model, or many layers at once. If it fails, none of them changes.
 
-    >>> bins = tfco.layers.QuantileDiscretization(2, columns=["miles"])
-    >>> scaled = tfco.layers.RobustScaling(columns=["delay"])
-    >>> tfco.layers.adapt([bins, scaled], {"miles": [90, 200, 800], "delay": [0, 4, 8]})
-    >>> scaled({"delay": [12]})["delay"].numpy().tolist()
-    [2.0]
+    In a model, it adapts our layers and Keras's `Normalization`, `Discretization`, `StringLookup`,
+    `IntegerLookup` and `TextVectorization`, each to what the model would give it. The data is read
+    once for each level of layers that depend on others. A layer that was made with its vocabulary,
+    statistics or boundaries is left alone.
+
+    >>> import keras
+    >>> miles = keras.Input([], name="miles")
+    >>> model = keras.Model({"miles": miles}, tfco.layers.StandardScaling()(keras.ops.log10(miles)))
+    >>> tfco.layers.adapt(model, {"miles": [10, 1000]})
+    >>> model({"miles": np.float32([100, 10000])}).numpy().round(4).tolist()
+    [0.0, 2.0]
 
     Args:
-      layers: Layers of this module, or a dict of them. The other arguments are those of their
-        `adapt`; a pair is `(x, y)` unless `weighted` is True.
+      layers: A model, or a list or a dict of our layers. In a dict, one of Keras's reads the column
+        that its key names. The other arguments are those of a layer's `adapt`; a pair is `(x, y)`
+        unless `weighted` is True. Keras's layers take no weights.
     """
-    adapt_to(
-        check_layers(layers),
-        open_table(data, sample_weight, weighted, "labels", steps),
-        None,
-        verbose,
+    reset_state = _arguments.check_bool(reset_state, "reset_state")
+    open_table = functools.partial(
+        _passes.open_table, weights=sample_weight, weighted=weighted, pairs="labels", steps=steps
     )
+    if isinstance(layers, keras.Model):
+        taught = _model.learn_model(layers, data, open_table, reset_state, verbose)
+    else:
+        lessons = _lessons_of(layers, reset_state)
+        taught = _learn_side_by_side(lessons, open_table(data), verbose)
+    for commit in [teach(lesson.layer) for lesson, teach in taught.items()]:
+        commit()
+    if isinstance(layers, keras.Model):  # They hold what Keras's layers knew as constants.
+        layers.train_function = layers.test_function = layers.predict_function = None
 
 
 def check_layers(layers: Any) -> list[AdaptableLayer]:
     layers = layers.values() if isinstance(layers, Mapping) else layers
     listed = list(layers) if isinstance(layers, Iterable) else [layers]
     for layer in listed or [listed]:
-        if not hasattr(layer, "_new_learner"):
-            raise TypeError(f"layers must be layers of tfco.layers, got {layer!r}")
+        if not isinstance(layer, AdaptableLayer):
+            raise TypeError(
+                f"layers must be layers of tfco.layers, got {layer!r}. Keras's own go in a model, "
+                "or in a dict under the name of their column"
+            )
     return listed
 
 
-def open_table(
-    data: Any, weights: Any, weighted: bool | None, pairs: _tables.Pairs, steps: int | None
-) -> _tables.Table:
-    if steps is not None:
-        steps = _arguments.check_integer(steps, "steps", 1, tf.int64.max)
-    if isinstance(data, keras.utils.PyDataset):
-        data = map(data.__getitem__, range(len(data)))
-    elif (
-        isinstance(data, tuple)
-        and not weighted
-        and np.ndim(next(iter(data), 0)) > 0
-        and not _tables.is_table(data[0])
-    ):
-        raise TypeError("data is a tuple of arrays: pass x alone, and weights as sample_weight")
-    return _tables.Table(data, weights=weights, weighted=weighted, pairs=pairs, steps=steps)
+def _lessons_of(layers: Any, reset_state: bool) -> dict[Lesson, tuple[Name, keras.Layer] | None]:
+    """With each lesson of Keras's layers come its column and the layer that was given."""
+    of_keras: dict[Lesson, tuple[Name, keras.Layer] | None] = {}
+    ours = layers
+    if isinstance(layers, Mapping):
+        ours = []
+        for name, layer in layers.items():
+            is_text = isinstance(layer, keras.layers.TextVectorization)
+            lesson = lesson_for(layer._lookup_layer if is_text else layer, reset_state)
+            if lesson is None or isinstance(lesson, OurLesson):
+                ours.append(layer)
+            elif not lesson.is_given:
+                of_keras[lesson] = name, layer
+    checked = check_layers(ours) if ours or not layers else []
+    lessons = (OurLesson(layer, reset_state or layer._is_given) for layer in checked)
+    return {lesson: None for lesson in lessons if not lesson.is_given} | of_keras
 
 
-def feed(learners: Sequence[Learner], table: _tables.Table, verbose: bool = False) -> None:
-    wanted = _tables.Wanted.by_any(learner.wanted(table) for learner in learners)
-    for batch in table.batches(wanted, verbose=verbose):
-        for learner in learners:
-            learner.update(batch)
+def _learn_side_by_side(
+    lessons: Mapping[Lesson, tuple[Name, keras.Layer] | None], table: _tables.Table, verbose: bool
+) -> dict[Lesson, Teach]:
+    analyzers = [lesson.start(table) for lesson in lessons if isinstance(lesson, OurLesson)]
+    names = [name for analyzer in analyzers for name in analyzer.columns(table)]
+    of_keras = {lesson: source for lesson, source in lessons.items() if source is not None}
+    for name, layer in of_keras.values():
+        table.require([name], layer.name)
+        names.append(name)
+    for batch in table.batches(names, verbose=verbose):
+        for analyzer in analyzers:
+            analyzer.update(batch)
+        for lesson, (name, layer) in of_keras.items():
+            lesson.see(_given_to(layer, batch.columns[name]), batch)
+    return {lesson: lesson.finish() for lesson in lessons}
 
 
-def conclude(layers: Sequence[AdaptableLayer], learners: Sequence[Learner]) -> None:
-    results = [layer._conclude(learner) for layer, learner in zip(layers, learners, strict=True)]
-    for layer, (layout, _) in zip(layers, results, strict=True):
-        layer._check_fits(layout)
-    for layer, result in zip(layers, results, strict=True):
-        layer._assign(*result)
-
-
-def adapt_to(
-    layers: Sequence[AdaptableLayer],
-    table: _tables.Table,
-    columns: Sequence[Name] | None,
-    verbose: bool,
-) -> None:
-    learners = [layer._new_learner(table, columns) for layer in layers]
-    feed(learners, table, verbose)
-    conclude(layers, learners)
+def _given_to(layer: keras.Layer, column: _tables.Column) -> _tables.AnyTensor:
+    if isinstance(layer, keras.layers.TextVectorization):
+        return layer._preprocess(_model_inputs.read_as(column, tf.string))
+    values = _model_inputs.read_as(
+        column, tf.as_dtype(getattr(layer, "vocabulary_dtype", "float64"))
+    )
+    return values[:, None] if isinstance(values, tf.Tensor) and values.shape.rank == 1 else values

@@ -1,89 +1,77 @@
-"""What all our layers share: taking tables, and keeping what was learned."""
+"""What all our layers share: learning with an analyzer, and calling a mapper through Keras."""
 
 from __future__ import annotations
 
-import base64
-import dataclasses
-import io
-import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar
 
 import keras
 import numpy as np
 import tensorflow as tf
 
-from tf_custom_ops import _tables
+from tf_custom_ops import _arguments, _tables, _tf_private
+from tf_custom_ops._features._analyzer import feed
+from tf_custom_ops._features._feature import Feature, FeatureAnalyzer, Keying, Learned, Tensors
+from tf_custom_ops._features._layout import Layout, check_names
 from tf_custom_ops._tables import Name
-from tf_custom_ops.layers import _adapting
-from tf_custom_ops.layers._layout import Layout, check_names
-from tf_custom_ops.layers._stores import Arrays, KeyedStore, WeightStore
-
-# Of a layer's entries in a weights file and of "learned" in its config. Format 1 had no number:
-# its weights file holds the weights as "0", "1"..., and its config nothing that was learned.
-_FORMAT = 2
+from tf_custom_ops.layers import _backends, _passes
+from tf_custom_ops.layers._stored_layer import StoredLayer
 
 
-@dataclasses.dataclass
-class _Sealed:
-    """Carries data past Keras, which would visit every cell and round it to float32."""
-
-    data: Any
-
-    def __repr__(self) -> str:
-        return type(self.data).__name__  # Keras adds the inputs to every error.
-
-
-class AdaptableLayer(keras.layers.Layer):
+class AdaptableLayer(StoredLayer):
     """A layer that learns from data, for all rows or for each key."""
 
     _PAIRS: ClassVar[_tables.Pairs] = "labels"
 
-    def __init__(self, by: Any, **kwargs: Any) -> None:
-        if keras.backend.backend() != "tensorflow":
-            raise RuntimeError(
-                f"{type(self).__name__} needs Keras's TensorFlow backend, but the backend is "
-                f"{keras.backend.backend()!r}: set KERAS_BACKEND=tensorflow"
-            )
-        super().__init__(**kwargs)
-        self.by: Any = None if by is None else check_names(by, "by")
+    def __init__(self, feature: Feature, resumable: bool, **kwargs: Any) -> None:
+        super().__init__(feature, **kwargs)
+        self.resumable = _arguments.check_bool(resumable, "resumable")
         self.autocast = False
-        self.supports_jit = by is None  # XLA has no strings.
+        # XLA has no strings. Other backends are to try compiling it, and hear what to do instead.
+        self.supports_jit = not (feature.keying.by and _backends.is_tensorflow())
         self._convert_input_args = False
         self._allow_non_tensor_positional_args = True
-        self._layout: Layout | None = None
-        self._store: Any = None
-        self._has_taken_dicts = False
-        self._names_are_fixed = False  # By a model or a graph that picks the columns by name.
-        self._known_to_have_learned = False
 
-    @tf.autograph.experimental.do_not_convert
-    def __call__(self, inputs: Any, **kwargs: Any) -> Any:
-        if isinstance(inputs, Mapping):
-            is_symbolic = any(isinstance(part, keras.KerasTensor) for part in inputs.values())
-            self._note_dict(is_symbolic)
-        else:
-            is_symbolic = isinstance(inputs, keras.KerasTensor)
-            inputs = inputs if is_symbolic else self._read_inputs(inputs)
-        if self._layout is None:
-            self._set_layout(self._layout_for_inputs(inputs))
-            self._names_are_fixed = isinstance(inputs, Mapping)
-        if tf.executing_eagerly() and not (is_symbolic or kwargs or self.activity_regularizer):
-            # Keras has nothing to build, cast or record, and takes as long as a small batch does.
-            return self.call(inputs)
-        is_for_keras = is_symbolic or tf.is_tensor(inputs)
-        return super().__call__(inputs if is_for_keras else _Sealed(inputs), **kwargs)
-
-    @tf.autograph.experimental.do_not_convert
-    def call(self, inputs: Any) -> Any:
-        if not self._has_learned():
-            self._report_nothing_learned()
-        return self._apply(inputs.data if isinstance(inputs, _Sealed) else inputs)
+    @property
+    def by(self) -> tuple[Name, ...] | None:
+        return self._feature.keying.by or None
 
     @property
     def compute_dtype(self) -> str:
         """A `Sequential` without an `Input` casts its data to this."""
         return "float64"
+
+    @property
+    def _is_given(self) -> bool:
+        """Whether it was made with what it would otherwise learn."""
+        return False
+
+    @property
+    def _columns_to_learn_from(self) -> list[Name]:
+        """Those that `adapt` needs though a call may not, such as a label."""
+        return []
+
+    def get_config(self) -> dict[str, Any]:
+        by, *_ = keying = self._feature.keying
+        keys = keying._asdict() | {"by": list(by)} if by else {}
+        return super().get_config() | keys | {"resumable": self.resumable}
+
+    # What a subclass supplies.
+
+    def _new_analyzer(
+        self, table: _tables.Table, columns: Sequence[Name] | None
+    ) -> FeatureAnalyzer:
+        raise NotImplementedError
+
+    def _layout_for(self, inputs: Any) -> Layout:
+        """The layout of a layer that is called before it is adapted."""
+        raise NotImplementedError
+
+    def _read(self, inputs: Any, **options: Any) -> Any:
+        """Returns a tensor or a dict of them, of any backend, and leaves those as they are."""
+        raise NotImplementedError
+
+    # Learning.
 
     def adapt(
         self,
@@ -94,11 +82,12 @@ class AdaptableLayer(keras.layers.Layer):
         verbose: bool = True,
         weighted: bool | None = None,
         columns: Any = None,
+        reset_state: bool = True,
     ) -> None:
-        """Learns from `data`, in place of all that was learned before.
+        """Learns from `data`. If that fails, the layer stays as it was.
 
         Args:
-          data: An array, a table, or a dataset or an iterator of batches. A batch may be `x`,
+          data: An array, a table, or a dataset or another iterable of batches. A batch may be `x`,
             `(x, y)` or `(x, y, weights)`.
           sample_weight: The name of a column or, for data in memory, a weight for each row.
           steps: The number of batches to read. By default all.
@@ -106,70 +95,115 @@ class AdaptableLayer(keras.layers.Layer):
           weighted: Whether a pair is `(x, weights)` instead of `(x, y)`. Left out, it is not; but
             `QuantileDiscretization` then reads a pair of arrays as weighted, with a warning.
           columns: The columns of a table to learn about, if the layer was not made with them.
+          reset_state: Whether to forget all that was learned before. False needs `resumable=True`.
         """
-        table = _adapting.open_table(data, sample_weight, weighted, self._PAIRS, steps)
-        _adapting.adapt_to(
-            [self], table, None if columns is None else check_names(columns, "columns"), verbose
+        columns = None if columns is None else check_names(columns, "columns")
+        resumed = self._resumed(reset_state)
+        table = _passes.open_table(data, sample_weight, weighted, self._PAIRS, steps)
+        analyzer = resumed or self._new_analyzer(table, columns)
+        feed([analyzer], table, analyzer.columns(table), verbose)
+        self._prepare(self._finish(analyzer))()
+
+    def update_state(self, data: Any, sample_weight: Any = None) -> None:
+        """Adds one batch to those since `reset_state`. They count after `finalize_state`."""
+        table = _passes.open_table(data, sample_weight, None, "labels", None)
+        analyzer = (
+            self._pending or self._resumed(not self.resumable) or self._new_analyzer(table, None)
         )
+        feed([analyzer], table, analyzer.columns(table))
+        self._pending = analyzer
 
-    def get_config(self) -> dict[str, Any]:
-        config = super().get_config()
-        if self.by is not None:
-            config["by"] = list(self.by)
-        if self._layout is not None:
-            arrays = self._store.read() if self.by is None else {}
-            encoded = {name: _encode(array) for name, array in arrays.items()}
-            uses = {"is_from_inputs": self._names_are_fixed, "takes_dicts": self._has_taken_dicts}
-            config["learned"] = {**self._header(), **uses, "arrays": encoded}
-        return config
+    def finalize_state(self) -> None:
+        """Learns from the batches that `update_state` was given, if any."""
+        if (analyzer := self._pending) is not None:
+            self._prepare(self._finish(analyzer))()
+            self._pending = analyzer
 
-    @classmethod
-    def from_config(cls, config: Mapping[str, Any]) -> AdaptableLayer:
-        options = dict(config)
-        learned = options.pop("learned", None)
-        layer = cls(**options)
-        if learned is not None:
-            layer._set_layout(layer._read_header(learned))
-            layer._names_are_fixed = learned["is_from_inputs"]
-            layer._has_taken_dicts = learned.get("takes_dicts", False)
-            if learned["arrays"]:
-                layer._store.assign(
-                    {name: _decode(text) for name, text in learned["arrays"].items()}
-                )
-        return layer
+    def reset_state(self) -> None:
+        """Makes the next `update_state` start afresh. Results change at `finalize_state`."""
+        self._pending = None
+        if self.resumable and self._state is not None:
+            layout, _, notes = self._state.read()
+            self._state.describe(
+                layout, notes | {"state_lengths": np.zeros(0, np.int64)} if notes else {}
+            )
 
-    def save_own_variables(self, store: Any) -> None:
-        if self._layout is not None:
-            store["header"] = np.frombuffer(json.dumps(self._header()).encode(), np.uint8)
-            for name, array in self._store.read().items():
-                store[name] = array
+    def to_table(self) -> dict[str, np.ndarray]:
+        """Returns what was learned, as a dict of columns that `pd.DataFrame` takes."""
+        return self._feature.to_table(self._learned())
 
-    def load_own_variables(self, store: Any) -> None:
-        arrays = {name: np.asarray(store[name]) for name in store.keys()}  # noqa: SIM118
-        if "header" not in arrays:
-            return super().load_own_variables(arrays)
-        self._assign(self._read_header(json.loads(arrays.pop("header").tobytes())), arrays)
+    def _resumed(self, reset_state: bool) -> FeatureAnalyzer | None:
+        """Returns an analyzer that has seen all that the layer has, or None to start afresh."""
+        if _arguments.check_bool(reset_state, "reset_state"):
+            return None
+        if not self.resumable:
+            raise ValueError(f"reset_state=False needs {self.name} to be made with resumable=True")
+        if self._state is None or not self._state.has_learned():
+            return None
+        layout, _, notes = self._state.read()
+        if "state_lengths" not in notes:
+            raise ValueError(
+                f"{self.name} cannot resume, since it got its weights without the state behind "
+                "them: load it from a .keras file, a weights file or a checkpoint"
+            )
+        if not len(notes["state_lengths"]):
+            return None
+        parts = np.split(notes["state_bytes"], np.cumsum(notes["state_lengths"])[:-1])
+        return self._feature.resumed(layout, [part.tobytes() for part in parts])
 
-    def _note_dict(self, is_symbolic: bool) -> None:
-        # Keras is slow to set an attribute, so each is set once.
-        if not self._has_taken_dicts:
-            self._has_taken_dicts = True
-        if self._layout and not self._names_are_fixed and (is_symbolic or tf.inside_function()):
-            self._names_are_fixed = True
+    def _finish(self, analyzer: FeatureAnalyzer) -> Learned:
+        learned = analyzer.finish()
+        if self.resumable:
+            analyzer.compact()
+            parts = analyzer.save()
+            learned.notes["state_bytes"] = np.frombuffer(b"".join(parts), np.uint8)
+            learned.notes["state_lengths"] = np.array(list(map(len, parts)))
+        return learned
 
-    def _read_inputs(self, inputs: Any) -> Any:
-        """Makes a tensor of plain numbers, and leaves keys and tables as they are."""
-        if self.by or tf.is_tensor(inputs) or _tables.is_table(inputs):
-            return inputs
-        return _tables.as_numbers(self._in_own_order(inputs), "inputs")
+    # Being called.
 
-    def _in_own_order(self, inputs: Any) -> Any:
-        """A row of a pandas frame, such as `frame.iloc[0]`, has the columns' names in its index."""
-        if not (self._layout and self._layout.has_names and hasattr(type(inputs), "reindex")):
-            return inputs
-        names = list(self._layout.widths)
-        has_names = all(isinstance(name, str) and name in inputs.index for name in names)
-        return inputs[names] if has_names else inputs
+    @tf.autograph.experimental.do_not_convert
+    def __call__(self, inputs: Any, **kwargs: Any) -> Any:
+        """Keras would visit every cell of a list, and knows no frames. So tables are read first."""
+        if self._state is None:
+            self._lay_out(self._layout_for(inputs))
+        parts = inputs.values() if isinstance(inputs, Mapping) else [inputs]
+        if not any(isinstance(part, keras.KerasTensor) for part in parts):
+            inputs = self._read(inputs, **kwargs)
+        return super().__call__(inputs, **kwargs)
+
+    def _run(self, mapper: Callable[[Any, Tensors], Any], inputs: Any, **options: Any) -> Any:
+        """Does the work of `call`, which `stateless_call` reaches without `__call__`."""
+        assert self._state is not None
+        if _backends.is_tensorflow():
+            return mapper(self._read(inputs, **options), self._checked_tensors())
+        if _tf_private.in_symbolic_scope():  # The backend traces the call for its shapes alone.
+            specs = keras.tree.map_structure(lambda x: keras.KerasTensor(x.shape, x.dtype), inputs)
+            outputs = self.compute_output_spec(specs, **options)
+            return keras.tree.map_structure(lambda x: keras.ops.zeros(x.shape, x.dtype), outputs)
+        inputs = keras.tree.map_structure(lambda x: _backends.to_tensorflow(x, self.name), inputs)
+        outputs = mapper(self._read(inputs, **options), self._checked_tensors())
+        return keras.tree.map_structure(_backends.from_tensorflow, outputs)
+
+    def _checked_tensors(self) -> Tensors:
+        """Tracing goes on if nothing is learned, since Keras traces a model before it loads it."""
+        assert self._state is not None
+        tensors = self._state.tensors()
+        if self._state.has_learned() or _tf_private.in_symbolic_scope():
+            return tensors
+        if _tf_private.in_save_context():
+            raise RuntimeError(self._nothing_learned)
+        # The values may yet come: from `stateless_call`, or between tracing and running.
+        has_learned = self._feature.has_learned(tensors)
+        if not (tf.executing_eagerly() and has_learned):
+            self._refuse_unless(has_learned)
+        return tensors
+
+    def _refuse_unless(self, has_learned: tf.Tensor) -> None:
+        cannot_assert = _tf_private.is_compiled_by_xla() and not _tf_private.in_stateless_scope()
+        if tf.executing_eagerly() or cannot_assert:
+            raise RuntimeError(self._nothing_learned)
+        tf.debugging.Assert(has_learned, [self._nothing_learned])
 
     def _check_gives_floats(self) -> None:
         if "float" not in self.variable_dtype:
@@ -177,83 +211,13 @@ class AdaptableLayer(keras.layers.Layer):
                 f"{type(self).__name__} gives floats, but dtype is {self.variable_dtype!r}"
             )
 
-    # What a subclass supplies.
 
-    def _layout_for_inputs(self, inputs: Any) -> Layout:
-        """The layout of a layer that is called before it is adapted."""
-        raise NotImplementedError
-
-    def _new_learner(
-        self, table: _tables.Table, columns: Sequence[Name] | None
-    ) -> _adapting.Learner:
-        raise NotImplementedError
-
-    def _conclude(self, learner: Any) -> tuple[Layout, Arrays]:
-        """Returns what was learned, for the store, and changes nothing."""
-        raise NotImplementedError
-
-    def _check_fits(self, layout: Layout) -> None:
-        """Refuses a layout that cannot take the place of the present one."""
-        raise NotImplementedError
-
-    def _new_store(self, layout: Layout) -> WeightStore | KeyedStore:
-        raise NotImplementedError
-
-    def _apply(self, inputs: Any) -> Any:
-        raise NotImplementedError
-
-    def _check_restored(self) -> None:
-        """Refuses arrays that do not fit the layout. A checkpoint brings the arrays alone."""
-
-    def _report_nothing_learned(self) -> None:
-        raise RuntimeError(f"{self.name} has learned nothing yet: call its adapt() first")
-
-    # The state.
-
-    def _has_learned(self) -> bool:
-        if not self._known_to_have_learned:
-            with tf.init_scope():
-                if not tf.executing_eagerly():
-                    return True  # A v1 graph cannot tell.
-                if self._store.has_learned():
-                    self._check_restored()
-                    self._known_to_have_learned = True
-        return self._known_to_have_learned
-
-    def _assign(self, layout: Layout, arrays: Arrays) -> None:
-        self._check_fits(layout)
-        if self._store is None:
-            self._set_layout(layout)
-        self._store.check(arrays, self.name)
-        self._store.assign(arrays)
-        self._set_layout(layout)
-        self._known_to_have_learned = False
-
-    def _set_layout(self, layout: Layout) -> None:
-        if self._store is None:
-            with tf.init_scope():
-                self._store = self._new_store(layout)
-        self._layout = layout
-        self.built = True
-
-    def _header(self) -> dict[str, Any]:
-        assert self._layout is not None
-        return {"format": _FORMAT, "layout": self._layout.to_config()}
-
-    def _read_header(self, header: Mapping[str, Any]) -> Layout:
-        if header["format"] != _FORMAT:
-            raise ValueError(
-                f"{self.name} was stored in format {header['format']}, "
-                f"but this release reads formats up to {_FORMAT}"
-            )
-        return Layout.from_config(header["layout"])
-
-
-def _encode(array: np.ndarray) -> str:
-    stream = io.BytesIO()
-    np.save(stream, array)
-    return base64.b64encode(stream.getvalue()).decode()
-
-
-def _decode(text: str) -> np.ndarray:
-    return np.load(io.BytesIO(base64.b64decode(text)))
+def check_keying(by: Any, min_count: Any, missing_is_key: Any) -> Keying:
+    keying = Keying(
+        () if by is None else check_names(by, "by"),
+        _arguments.check_integer(min_count, "min_count", 1, 2**53),
+        _arguments.check_bool(missing_is_key, "missing_is_key"),
+    )
+    if by is None and keying != Keying():
+        raise ValueError(f"min_count={min_count} and missing_is_key={missing_is_key} need by=")
+    return keying

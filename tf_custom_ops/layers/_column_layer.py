@@ -1,330 +1,284 @@
-"""The base of layers that map each number by the quantiles of its column."""
+"""The base of layers that map each number by what a recipe has learned about its column."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from typing import Any, ClassVar
+import functools
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
 
 import keras
 import numpy as np
 import tensorflow as tf
 
-from tf_custom_ops import _arguments, _tables
-from tf_custom_ops._summaries import Lists, Summaries
-from tf_custom_ops._tables import WHOLE, Name
+from tf_custom_ops import _tables
+from tf_custom_ops._features._columns import ColumnFeature, width_of
+from tf_custom_ops._features._feature import FeatureAnalyzer, Keying, Tensors
+from tf_custom_ops._features._layout import ORDER, Layout, check_names
+from tf_custom_ops._features._recipe import Recipe
+from tf_custom_ops._tables import WHOLE, AnyTensor, Name, Shape
+from tf_custom_ops._tf_private import layers_in_their_first_call
+from tf_custom_ops._warnings import warn
+from tf_custom_ops.layers import _backends, _inputs
 from tf_custom_ops.layers._base import AdaptableLayer
-from tf_custom_ops.layers._layout import Layout, Shape, check_names
-from tf_custom_ops.layers._quantile_learner import QuantileLearner
-from tf_custom_ops.layers._stores import Arrays, ListsByKey, WeightStore
 
 
-class _ColumnOrder(tf.Module):
-    """`Layout.first_lists` in a variable.
-
-    A traced function thus survives an `adapt` with the columns in another order, and a checkpoint
-    or `set_weights` brings the order of the tables with them.
-    """
-
-    def __init__(self, first_lists: list[int]) -> None:
-        super().__init__()
-        self.first_lists = keras.Variable(
-            np.array(first_lists, np.int32), dtype="int32", trainable=False, name="first_lists"
-        )
+class _Frame(dict[Name, AnyTensor]):
+    """The columns of a frame, whose results go side by side."""
 
 
 class ColumnLayer(AdaptableLayer):
     """Maps a tensor to a tensor, a dict to a dict, and a frame to a matrix or a dict."""
 
-    # The tables of lists, each with what fills it before anything is learned.
-    _BLANKS: ClassVar[Mapping[str, np.generic]]
+    _feature: ColumnFeature
 
     def __init__(
-        self, max_length: int, epsilon: float, columns: Any, by: Any, **kwargs: Any
+        self, recipe: Recipe, columns: Any, keying: Keying, resumable: bool, **kwargs: Any
     ) -> None:
-        super().__init__(by, **kwargs)
-        self.epsilon = _arguments.check_epsilon(epsilon)
+        super().__init__(ColumnFeature(recipe, keying), resumable, **kwargs)
         self.columns = None if columns is None else check_names(columns, "columns")
-        self._max_length = max_length
-        self._order: _ColumnOrder | None = None
-
-    @property
-    def weights(self) -> list[keras.Variable]:
-        """The tables and, where only `adapt` said which of their rows a name has, that order."""
-        has_free_order = self._has_taken_dicts and self.columns is None and self.by is None
-        order = [self._order.first_lists] if has_free_order and self._order is not None else []
-        return [*super().weights, *order]
-
-    def build(self, input_shape: Any) -> None:
-        if self._layout is None and not isinstance(input_shape, Mapping):
-            self._set_layout(Layout.of_shapes({WHOLE: tuple(input_shape)}))
 
     def get_config(self) -> dict[str, Any]:
         columns = {} if self.columns is None else {"columns": list(self.columns)}
-        return {**super().get_config(), "epsilon": self.epsilon, **columns}
+        return super().get_config() | columns
 
-    def compute_output_shape(self, input_shape: Any) -> Any:
-        if not isinstance(input_shape, Mapping):
-            if self._layout is not None:
-                self._check_shape(tuple(input_shape), self._layout.width_of(None), "inputs")
-            return self._output_shape(tuple(input_shape), in_table=False)
-        shapes = {}
-        for name, width in self._select(input_shape).items():
-            self._check_shape(tuple(input_shape[name]), width, f"inputs[{name!r}]")
-            shapes[name] = self._output_shape(tuple(input_shape[name]), in_table=True)
-        return shapes
-
-    def compute_output_spec(self, inputs: Any) -> Any:
-        def spec(shape: Shape, like: keras.KerasTensor) -> keras.KerasTensor:
-            structure = {kind: True for kind in ("sparse", "ragged") if getattr(like, kind, False)}
-            return keras.KerasTensor(
-                shape, self._output_dtype, **(structure if self._keeps_structure else {})
-            )
-
-        if not isinstance(inputs, Mapping):
-            self._refuse_without_keys()
-            return spec(self.compute_output_shape(inputs.shape), inputs)
-        shapes = self.compute_output_shape({name: part.shape for name, part in inputs.items()})
-        return {name: spec(shape, inputs[name]) for name, shape in shapes.items()}
-
-    # What a subclass supplies.
-
-    def _learn_lists(self, summaries: Summaries) -> dict[str, Lists]:
-        """Returns each table's lists, one for each summary."""
-        raise NotImplementedError
-
-    def _map(self, values: tf.Tensor, lists: tf.Tensor, groups: tf.Tensor | None) -> tf.Tensor:
-        """Maps each value by its list, which `self._store.look_up(lists, groups)` finds."""
-        raise NotImplementedError
-
-    def _encode(self, mapped: Any, *, in_table: bool) -> Any:
-        return tf.cast(mapped, self._output_dtype)
-
-    def _output_shape(self, shape: Shape, *, in_table: bool) -> Shape:
-        return shape
-
-    @property
-    def _output_dtype(self) -> str:
+    def _output_dtype(self, inputs_dtype: str, invert: bool) -> str:
         return self.dtype_policy.compute_dtype
-
-    @property
-    def _keeps_structure(self) -> bool:
-        return True
-
-    @property
-    def _sketch_epsilon(self) -> float:
-        return self.epsilon
-
-    # Learning.
-
-    def _new_learner(self, table: _tables.Table, columns: Sequence[Name] | None) -> QuantileLearner:
-        if columns is not None and self.columns not in (None, tuple(columns)):
-            raise ValueError(
-                f"{self.name} was made with columns={list(self.columns)}, got {list(columns)}"
-            )
-        wanted = columns or self.columns
-        if wanted is None and self._fixed_layout and table.names:
-            wanted = list(self._fixed_layout.widths)  # Not a label, say, that the model never gets.
-        table.require(self.by or (), "by")
-        names = table.pick_numbers(wanted, self.by or ())
-        return QuantileLearner(table, names, self.by or (), self._sketch_epsilon)
-
-    def _conclude(self, learner: QuantileLearner) -> tuple[Layout, Arrays]:
-        layout, arrays = learner.conclude(self._learn_lists, self._BLANKS, self._max_length)
-        if self._layout and not self._layout.has_names and not layout.has_names:
-            self._check_fits(layout)
-            return self._layout, arrays  # One column stays as strict about shapes as it was built.
-        return layout, arrays
 
     # The state.
 
-    def _check_fits(self, layout: Layout) -> None:
-        if self._layout and self.by is None and layout.num_lists != self._layout.num_lists:
-            raise ValueError(
-                f"{self.name} was built for {self._layout.num_lists} columns, "
-                f"but data has {layout.num_lists}"
-            )
-        if (fixed := self._fixed_layout) and layout.has_names and not layout.has_columns_of(fixed):
-            raise ValueError(
-                f"{self.name} is in use with the columns {list(fixed.widths)}, "
-                f"but data has {list(layout.widths)} or other widths: make a new layer"
-            )
+    def build(self, input_shape: Any) -> None:
+        """The shapes of a dict do not tell which of its columns are numbers, but a call will."""
+        if self._state is None and not isinstance(input_shape, Mapping):
+            self._lay_out(Layout.of_shapes({WHOLE: tuple(input_shape)}))
+        elif self._state is None and self.columns is not None:
+            self._lay_out(Layout.of_shapes({name: input_shape[name] for name in self.columns}))
 
-    def _check_restored(self) -> None:
-        assert self._layout is not None
-        if self.by and (restored := len(self._store.table("starts"))) != self._layout.num_lists:
-            raise ValueError(
-                f"{self.name} was restored with {restored} columns, but its inputs have "
-                f"{list(self._layout.widths)}: make the layer with columns="
-            )
+    def set_weights(self, weights: Sequence[np.ndarray]) -> None:
+        """Takes the tables with or without the order of their columns."""
+        count, weights = len(self._feature.recipe.BLANKS), list(weights)
+        if self.weights and len(weights) in (count, count + 1):
+            weights = [*weights, *self.get_weights()[len(weights) :]][: len(self.weights)]
+        super().set_weights(weights)
 
-    @property
-    def _fixed_layout(self) -> Layout | None:
-        is_fixed = self._names_are_fixed and self._layout and self._layout.has_names
-        return self._layout if is_fixed else None
+    def _weight_names(self, layout: Layout) -> Collection[str]:
+        if self.by:
+            return ()
+        is_order_learned = self.columns is None and len(layout.widths) > 1
+        return [*self._feature.recipe.BLANKS, *[ORDER] * is_order_learned]
 
-    def _set_layout(self, layout: Layout) -> None:
-        first_lists = list(layout.first_lists.values())
-        with tf.init_scope():
-            if self._order is not None and self._order.first_lists.shape == (len(first_lists),):
-                self._order.first_lists.assign(first_lists)
-            elif self._order is not None or len(first_lists) > 1:
-                self._order = _ColumnOrder(first_lists)
-        super()._set_layout(layout)
-
-    def _follow_restored_order(self) -> None:
-        """A checkpoint and `set_weights` assign to the variable without telling the layer."""
-        if self._order is None or self._layout is None or not tf.executing_eagerly():
-            return
-        first_lists = self._order.first_lists.numpy().tolist()
-        if first_lists != list(self._layout.first_lists.values()):
-            self._layout = self._layout.reordered(first_lists)
-
-    def _header(self) -> dict[str, Any]:
-        self._follow_restored_order()
-        return super()._header()
-
-    def _first_list(self, name: Name | None) -> tf.Tensor:
-        assert self._layout is not None
-        if name is None or self._order is None:
-            return tf.constant(0)
-        place = list(self._layout.first_lists).index(name)
-        return tf.gather(tf.convert_to_tensor(self._order.first_lists.value), place)
-
-    def _new_store(self, layout: Layout) -> WeightStore | ListsByKey:
-        if self.by is not None:
-            dtypes = {name: blank.dtype for name, blank in self._BLANKS.items()}
-            return ListsByKey(dtypes, self._max_length)
-        if (size := layout.num_lists * self._max_length) > 2**28:
-            raise ValueError(f"{self.name} would hold {size} numbers, but the limit is {2**28}")
-        weights = {}
-        for name, blank in self._BLANKS.items():
-            weights[name] = self.add_weight(
-                name=name,
-                shape=(layout.num_lists, self._max_length),
-                dtype=blank.dtype.name,
-                initializer=lambda shape, dtype, blank=blank: np.full(shape, blank),
-                trainable=False,
-                autocast=False,
-            )
-            setattr(self, f"_{name}", weights[name])  # A tf.train.Checkpoint goes by this name.
-        return WeightStore(weights, next(iter(self._BLANKS.values())))
-
-    # Applying.
-
-    def _layout_for_inputs(self, inputs: Any) -> Layout:
+    def _layout_for(self, inputs: Any) -> Layout:
         def spec(part: Any) -> Any:
-            if not isinstance(part, keras.KerasTensor):
+            if isinstance(part, _tables.AnyTensor) or not (
+                isinstance(part, keras.KerasTensor) or _backends.is_any_tensor(part)
+            ):
                 return part
-            is_dense = not (part.sparse or getattr(part, "ragged", False))
-            return tf.TensorSpec(part.shape if is_dense else [None], part.dtype)
+            is_dense = not (
+                getattr(part, "sparse", False) is True or getattr(part, "ragged", False)
+            )
+            dtype = keras.backend.standardize_dtype(part.dtype)
+            return tf.TensorSpec(tuple(part.shape) if is_dense else [None], dtype)
 
         is_dict = isinstance(inputs, Mapping)
         specs = {name: spec(part) for name, part in inputs.items()} if is_dict else spec(inputs)
         columns = _tables.read_columns(specs, "inputs")
+        if WHOLE in columns:
+            self._refuse_without_keys()
         names = _tables.pick_numbers(
             columns, None if WHOLE in columns else self.columns, self.by or ()
         )
         return Layout.of_shapes({name: _tables.dense_shape(columns[name].spec) for name in names})
 
-    def _apply(self, inputs: Any) -> Any:
-        assert self._layout is not None
-        if isinstance(inputs, tf.Tensor) or not _tables.is_table(inputs):
+    def _fitted(self, layout: Layout) -> Layout | None:
+        if layout.has_names and self.columns and set(layout.widths) != set(self.columns):
+            raise ValueError(
+                f"{self.name} was made with columns={list(self.columns)}, got {list(layout.widths)}"
+            )
+        if self._state is None:
+            return None
+        present, is_in_a_model = self._layout, bool(self._inbound_nodes)
+        if not self.by and layout.num_lists != present.num_lists:
+            if is_in_a_model or self._state.has_learned():
+                raise ValueError(
+                    f"{self.name} was built for {present.num_lists} columns, "
+                    f"but data has {layout.num_lists}"
+                )
+            return None
+        if not layout.has_names:  # A matrix has the layer's columns, in the layer's order.
+            return Layout(present.widths, layout.facts)
+        if not present.has_names or layout.sizes == present.sizes:
+            return layout
+        if is_in_a_model:
+            raise ValueError(
+                f"{self.name} is in use with the columns {list(present.widths)}, "
+                f"but data has {list(layout.widths)} or other widths: make a new layer"
+            )
+        return None
+
+    def _new_analyzer(
+        self, table: _tables.Table, columns: Sequence[Name] | None
+    ) -> FeatureAnalyzer:
+        if columns is not None and self.columns not in (None, tuple(columns)):
+            raise ValueError(
+                f"{self.name} was made with columns={list(self.columns)}, got {list(columns)}"
+            )
+        wanted = columns or self.columns
+        own = () if self._state is None else self._state.layout.widths
+        if wanted is None and own and all(name in table.names for name in own):
+            wanted = [name for name in table.names if name in own]  # Not a label, say.
+        table.require(self.by or (), "by")
+        names = table.pick_numbers(wanted, self.by or ())
+        table.warn_if_unbatched([*names, *(self.by or ())])
+        return self._feature.analyzer(names, self.resumable)
+
+    # Being called.
+
+    @tf.autograph.experimental.do_not_convert
+    def call(self, inputs: Any, invert: bool = False) -> Any:
+        return self._run(functools.partial(self._map, invert=invert), inputs, invert=invert)
+
+    def compute_output_shape(self, input_shape: Any) -> Any:
+        recipe = self._feature.recipe
+        if not isinstance(input_shape, Mapping):
             self._refuse_without_keys()
-            return self._encode(self._map_stored(inputs, None, None, "inputs"), in_table=False)
-        is_frame = _tables.as_frame(inputs, "inputs") is not None
-        gives_matrix = is_frame and self.columns is None and self.by is None
-        if gives_matrix and not self._layout.has_names:
-            return self._apply(_tables.as_numbers(inputs, "inputs"))
+            self._check_shape(WHOLE, tuple(input_shape))
+            return recipe.encoded_shape(tuple(input_shape), in_table=False)
+        _tables.require(
+            input_shape, [*(names := self._names(input_shape)), *(self.by or ())], self.name
+        )
+        for name in names:
+            self._check_shape(name, tuple(input_shape[name]))
+        return {
+            name: recipe.encoded_shape(tuple(input_shape[name]), in_table=True) for name in names
+        }
 
-        self._follow_restored_order()
-        columns = _tables.read_columns(inputs, "inputs")
-        groups = None
-        if self.by is not None:
-            _tables.require(columns, self.by, self.name)
-            groups = self._store.keys.groups([columns[name].keys() for name in self.by])
-        mapped = {}
-        for name, width in self._select(columns).items():
-            column = columns[name]
-            if width is None and column.has_ragged_lists:  # A gap for a row is no row of gaps.
-                column = column.as_ragged()
-            known_as = name if self._layout.has_names else None
-            mapped[name] = self._map_stored(column.numbers(), known_as, groups, column.label)
-        if gives_matrix:
-            return self._encode(_as_matrix(mapped), in_table=False)
-        return {name: self._encode(part, in_table=True) for name, part in mapped.items()}
+    def compute_output_spec(self, inputs: Any, invert: bool = False, **unused: Any) -> Any:
+        def spec(shape: Shape, like: keras.KerasTensor) -> keras.KerasTensor:
+            self._warn_if_rounded(like.dtype, invert)
+            kinds = ("sparse", "ragged") if self._feature.recipe.keeps_structure else ()
+            structure = {kind: True for kind in kinds if getattr(like, kind, False)}
+            return keras.KerasTensor(shape, self._output_dtype(like.dtype, invert), **structure)
 
-    def _select(self, columns: Mapping[Name, Any]) -> Mapping[Name, int | None]:
-        """Returns the width of each column to map."""
-        assert self._layout is not None
-        if self._layout.has_names:
-            _tables.require(columns, [*self._layout.widths, *(self.by or ())], self.name)
-            return self._layout.widths
-        if self.columns is None or self._layout.num_lists > 1:
+        if not isinstance(inputs, Mapping):
+            return spec(self.compute_output_shape(inputs.shape), inputs)
+        shapes = self.compute_output_shape({name: part.shape for name, part in inputs.items()})
+        return {name: spec(shape, inputs[name]) for name, shape in shapes.items()}
+
+    def compute_mask(self, inputs: Any, previous_mask: Any = None) -> Any:
+        if not isinstance(previous_mask, Mapping):
+            return previous_mask
+        return {name: previous_mask[name] for name in self._names(inputs)}
+
+    def _names(self, columns: Collection[Name]) -> list[Name]:
+        """Those to map, of a table that has these."""
+        assert self._state is not None
+        layout = self._layout if tf.executing_eagerly() else self._state.layout
+        if layout.has_names:
+            return list(layout.widths)
+        if self.columns is None or layout.num_lists > 1:
             raise ValueError(
                 f"{self.name} knows no column by name, as it learned from numbers and not from a "
                 f"table; got the columns {list(columns)}"
             )
-        _tables.require(columns, self.columns, self.name)
-        return dict.fromkeys(self.columns)
+        return list(self.columns)
 
-    def _map_stored(
-        self, column: Any, name: Name | None, groups: tf.Tensor | None, label: str
-    ) -> Any:
-        """Maps a dense, ragged or sparse column. A `name` of None means all columns at once."""
-        assert self._layout is not None
-        values, rows = _tables.stored_values(column)
-        values = _tables.as_numbers(values, label)
-        width = self._layout.width_of(name)
-        if rows is not None and values.shape.rank == 1 and width not in (None, 1):
-            raise ValueError(f"{self.name} has {width} columns, so {label} must be dense")
-        if (shape := values.shape).rank is not None:
-            self._check_shape(tuple(shape.as_list()), width, label)
-        if groups is not None:
-            groups = _beside_values(groups, values, rows, label)
-        return _tables.with_stored_values(column, self._map_column(values, name, groups))
+    def _read(self, inputs: Any, **options: Any) -> Any:
+        assert self._state is not None
+        if isinstance(inputs, _Frame):
+            return inputs
+        if _backends.is_any_tensor(inputs) or not _tables.is_table(inputs):
+            self._refuse_without_keys()
+            if _backends.is_any_tensor(inputs):
+                return inputs
+            return _tables.as_numbers(self._in_own_order(inputs), "inputs")
+        frame = _tables.as_frame(inputs, "inputs")
+        gives_matrix = frame is not None and self.columns is None and self.by is None
+        if gives_matrix and not self._state.layout.has_names:
+            return _tables.as_numbers(frame, "inputs")
+        names = self._names(inputs if frame is None else frame.columns)
+        if frame is not None and gives_matrix and len(names) == self._state.layout.num_lists:
+            _tables.require(dict.fromkeys(frame.columns), names, self.name)
+            if (matrix := _tables.as_float_matrix(frame, names)) is not None:
+                return tf.convert_to_tensor(matrix)
+        readers: dict[Name, _inputs.Reader] = dict.fromkeys(self.by or (), _inputs.read_keys)
+        for name in names:
+            is_matrix = width_of(self._state.layout, name) is not None
+            readers[name] = _tables.Column.numbers if is_matrix else _read_vector
+        columns = _inputs.read_table(inputs if frame is None else frame, readers, self.name)
+        return _Frame(columns) if gives_matrix else columns
 
-    def _map_column(
-        self, values: tf.Tensor, name: Name | None, groups: tf.Tensor | None
-    ) -> tf.Tensor:
-        assert self._layout is not None
-        lists, width = self._first_list(name), self._layout.width_of(name)
-        if width not in (None, 1):
-            if values.shape.rank is None or values.shape[-1] is None:
-                values = tf.ensure_shape(values, values.shape[:-1].concatenate([width]))
-            lists += tf.range(width)
-        return self._map(values, lists, groups)
+    def _in_own_order(self, inputs: Any) -> Any:
+        """A row of a pandas frame, such as `frame.iloc[0]`, has the columns' names in its index."""
+        if not (hasattr(type(inputs), "reindex") and self._layout.has_names):
+            return inputs
+        names = list(self._layout.widths)
+        has_names = all(isinstance(name, str) and name in inputs.index for name in names)
+        return inputs[names] if has_names else inputs
 
-    def _check_shape(self, shape: Shape, width: int | None, label: str) -> None:
+    def _map(self, inputs: Any, tensors: Tensors, invert: bool) -> Any:
+        assert self._state is not None
+        is_table = isinstance(inputs, Mapping)
+        columns: dict[Name, AnyTensor] = {WHOLE: inputs}
+        if is_table:
+            columns = {name: inputs[name] for name in self._names(inputs)}
+        for name, column in columns.items():
+            values = column if isinstance(column, tf.Tensor) else _tables.stored_values(column)[0]
+            if values.shape.rank is not None:
+                self._check_shape(name, tuple(values.shape), is_dense=values is column)
+        dtypes = {column.dtype.name for column in columns.values()}
+        for dtype in dtypes:
+            self._warn_if_rounded(dtype, invert)
+        dtype = self._output_dtype("float64" if "float64" in dtypes else "float32", invert)
+        keys = _inputs.key_text(inputs, self.by) if self.by else None
+        mapper = functools.partial(self._feature.map, tensors, self._state.layout, columns, keys)
+        if isinstance(inputs, _Frame):
+            matrix = _side_by_side(mapper(None, invert))
+            return self._feature.recipe.encode(matrix, tuple(matrix.shape), dtype, in_table=False)
+        mapped = mapper(dtype, invert)
+        return mapped if is_table else mapped[WHOLE]
+
+    def _check_shape(self, name: Name, shape: Shape, is_dense: bool = True) -> None:
+        width = None if self._state is None else width_of(self._state.layout, name)
         if width is None or (width == 1 and len(shape) < 2):
             return
+        label = _tables.describe("inputs", name)
+        if not is_dense and len(shape) == 1:
+            raise ValueError(f"{self.name} has {width} columns, so {label} must be dense")
         if not shape or shape[-1] not in (None, width):
-            verb = "have" if label == "inputs" else "has"
+            verb = "have" if name is WHOLE else "has"
             raise ValueError(f"{self.name} has {width} columns, but {label} {verb} shape {shape}")
+
+    def _warn_if_rounded(self, dtype: str, invert: bool) -> None:
+        for model in layers_in_their_first_call():
+            if isinstance(model, keras.Sequential) and model.autocast and dtype == "float64":
+                dtype = model.compute_dtype  # It has cast its data to this, and now casts it back.
+        if invert or dtype not in ("float16", "bfloat16"):
+            return
+        if dtype in (self.dtype_policy.compute_dtype, keras.config.dtype_policy().compute_dtype):
+            warn(
+                f"{self.name} got {dtype}, to which mixed precision may have rounded its data. To "
+                "avoid that cast, begin the model with a keras.Input of the data's dtype, or give "
+                "a subclassed model autocast=False"
+            )
 
     def _refuse_without_keys(self) -> None:
         if self.by is not None:
             raise TypeError(f"{self.name} goes by {list(self.by)}, so inputs must be a table")
 
 
-def _as_matrix(columns: Mapping[Name, Any]) -> tf.Tensor:
+def _read_vector(column: _tables.Column) -> AnyTensor:
+    """It was learned as a vector or as ragged, so a gap for a list is an empty one."""
+    return (column.as_ragged() if column.has_missing_lists else column).numbers()
+
+
+def _side_by_side(columns: Mapping[Name, AnyTensor]) -> tf.Tensor:
     for name, column in columns.items():
         if not isinstance(column, tf.Tensor):
             raise TypeError(
                 f"inputs[{name!r}] is ragged, so it fits no matrix: make the layer with columns="
             )
-    parts = [part[:, None] if part.shape.rank == 1 else part for part in columns.values()]
+    parts = list(columns.values())
     if len({part.dtype for part in parts}) > 1:  # Columns of float32 are mapped as such.
         parts = [tf.cast(part, tf.float64) for part in parts]
-    return tf.concat(parts, axis=-1)
-
-
-def _beside_values(
-    groups: tf.Tensor, values: tf.Tensor, rows: tf.Tensor | None, label: str
-) -> tf.Tensor:
-    """Shapes the group of each row so that it broadcasts to the values of that row."""
-    if rows is not None:
-        groups = tf.gather(groups, rows)
-    shape = tf.shape(values)
-    one_for_each_row = tf.concat([shape[:1], tf.ones_like(shape[1:])], axis=0)
-    with _tables.naming(f"{label} needs a key for each row"):
-        return tf.reshape(groups, one_for_each_row)
+    if all(part.shape.rank == 1 for part in parts):
+        return tf.stack(parts, axis=1)
+    return tf.concat([part[:, None] if part.shape.rank == 1 else part for part in parts], axis=-1)

@@ -1,18 +1,20 @@
 """`QuantileDiscretization`."""
 
-from typing import Any, ClassVar
+from collections.abc import Sequence
+from typing import Any
 
 import keras
 import numpy as np
 import tensorflow as tf
 
-from tf_custom_ops import _arguments, _bucketize, _search, _sketch, _tables
-from tf_custom_ops._summaries import Lists, Summaries
+from tf_custom_ops import _arguments, _sketch, _tables
+from tf_custom_ops._features import _encodings
+from tf_custom_ops._features._bins import Bins
+from tf_custom_ops._features._feature import FeatureAnalyzer, Learned
+from tf_custom_ops._features._layout import Layout, check_names, plain_name
 from tf_custom_ops._warnings import warn
-from tf_custom_ops.layers import _encodings
+from tf_custom_ops.layers._base import check_keying
 from tf_custom_ops.layers._column_layer import ColumnLayer
-from tf_custom_ops.layers._layout import Layout, Shape, check_names, plain_name
-from tf_custom_ops.layers._stores import Arrays
 
 
 @keras.saving.register_keras_serializable(package="tf_custom_ops")
@@ -37,16 +39,10 @@ class QuantileDiscretization(ColumnLayer):
         The last three have `num_bins + 1` entries and the layer's dtype. "int" gives int64,
         unless the layer has an integer dtype.
       bin_boundaries: Boundaries to use instead of `adapt`: a vector, a matrix with a row for each
-        column, or a dict of vectors. A value that equals one goes to the right.
-      columns: The columns of a table to map. By default all that hold numbers, but the keys.
-      by: The name of a key column, or several, to learn bins for each key.
+        column, or a dict of vectors. A value that equals one goes to the right. The others are
+        those of `RobustScaling`.
     """
 
-    # Neither dtype holds all values of the other, so each kind of input has its own table.
-    _BLANKS: ClassVar = {
-        "float_boundaries": np.float64(np.inf),
-        "integer_boundaries": np.int64(tf.int64.max),
-    }
     _PAIRS = "weights_unless_table"
 
     def __init__(
@@ -58,6 +54,9 @@ class QuantileDiscretization(ColumnLayer):
         bin_boundaries: Any = None,
         columns: Any = None,
         by: Any = None,
+        min_count: int = 1,
+        missing_is_key: bool = False,
+        resumable: bool = False,
         **kwargs: Any,
     ) -> None:
         if output_mode not in _encodings.MODES:
@@ -71,94 +70,49 @@ class QuantileDiscretization(ColumnLayer):
                 raise ValueError(f"bin_boundaries make {needed} bins, but num_bins is {num_bins}")
             num_bins = needed
         num_bins = _arguments.check_integer(num_bins, "num_bins", 1, _sketch.MAX_BINS)
-        super().__init__(num_bins - 1, epsilon, columns, by, **kwargs)
-        self.num_bins = num_bins
-        self.output_mode = output_mode
-        dtype = tf.as_dtype(self._output_dtype)
+        recipe = Bins(num_bins, _arguments.check_epsilon(epsilon), output_mode)
+        keying = check_keying(by, min_count, missing_is_key)
+        super().__init__(recipe, columns, keying, resumable, **kwargs)
+        self.num_bins, self.epsilon, self.output_mode = num_bins, recipe.epsilon, output_mode
+        dtype = tf.as_dtype(self._output_dtype("", invert=False))
         if output_mode == "int" and num_bins > dtype.max:
             raise ValueError(f"dtype {dtype.name} cannot hold the bins of num_bins={num_bins}")
-        self._has_given_boundaries = given is not None
         if given is not None:
-            self._assign(given[0], _to_tables(given[1], num_bins - 1))
+            self._prepare(Learned(given[0], recipe.tables_of(given[1]), {}))()
 
     @property
     def bin_boundaries(self) -> np.ndarray:
         """The boundaries as float64, of shape [columns, num_bins - 1]. Unused ones are infinite.
 
-        With `by`, they are those of all rows, which an unseen key gets.
+        With `by`, these are not any key's own, but those of all rows, which an unseen key gets.
+        `to_table` has each key's.
         """
-        if self._store is None:
+        if self._state is None:
             raise AttributeError("the layer has no bin_boundaries before adapt")
-        boundaries = self._store.overall("float_boundaries")
-        return np.where(np.isnan(boundaries), np.inf, boundaries)
+        lists = self._feature.lists(self._state.read().arrays, groups=slice(0, 1))
+        return lists["float_boundaries"].padded(self.num_bins - 1, np.inf)
 
     def get_config(self) -> dict[str, Any]:
-        return {**super().get_config(), "num_bins": self.num_bins, "output_mode": self.output_mode}
-
-    def _new_learner(self, table: _tables.Table, columns: Any) -> Any:
-        if self._has_given_boundaries:
-            raise ValueError(f"{self.name} was made with bin_boundaries, so it cannot be adapted")
-        return super()._new_learner(table, columns)
+        options = ("num_bins", "epsilon", "output_mode")
+        return super().get_config() | {name: getattr(self, name) for name in options}
 
     @property
-    def _sketch_epsilon(self) -> float:
-        return min(self.epsilon, 1 / self.num_bins)
+    def _is_given(self) -> bool:
+        return self._state is not None and self._state.layout.facts.get("is_given", False)
 
-    def _learn_lists(self, summaries: Summaries) -> dict[str, Lists]:
-        return dict(zip(self._BLANKS, summaries.bins(self.num_bins), strict=True))
+    def _new_analyzer(
+        self, table: _tables.Table, columns: Sequence[_tables.Name] | None
+    ) -> FeatureAnalyzer:
+        if self._is_given:
+            raise ValueError(f"{self.name} was made with bin_boundaries, so it cannot be adapted")
+        return super()._new_analyzer(table, columns)
 
-    def _report_nothing_learned(self) -> None:
+    def _refuse_unless(self, has_learned: tf.Tensor) -> None:
         warn(f"{self.name} puts every value in bin 0 until adapt is called")
 
-    def _map_column(
-        self, values: tf.Tensor, name: _tables.Name | None, groups: tf.Tensor | None
-    ) -> tf.Tensor:
-        """Eagerly nothing is being exported, so our own kernel may search."""
-        if groups is not None or not tf.executing_eagerly():
-            return super()._map_column(values, name, groups)
-        assert self._layout is not None
-        first_list = 0 if name is None else self._layout.first_lists[name]
-        width = self._layout.width_of(name) or 1
-
-        def rows_of(name: str) -> tf.Tensor:
-            matrix = self._store.matrix(name)
-            if width == matrix.shape[0]:
-                return matrix
-            return tf.raw_ops.Slice(input=matrix, begin=[first_list, 0], size=[width, -1])
-
-        floats = rows_of("float_boundaries")
-        if values.dtype.is_floating:
-            return _bucketize.search_kernel(values, floats, "right", self.num_bins)
-        bins = _bucketize.search_kernel(values, rows_of("integer_boundaries"), "right", None)
-        lengths = np.sum(~np.isnan(floats), axis=1, dtype=np.int32)
-        return tf.minimum(bins, lengths.squeeze())  # The largest integer passes the filler too.
-
-    def _map(self, values: tf.Tensor, lists: tf.Tensor, groups: tf.Tensor | None) -> tf.Tensor:
-        is_float = values.dtype.is_floating
-        name = "float_boundaries" if is_float else "integer_boundaries"
-        lookup = self._store.look_up(lists, groups)
-        table = lookup.table(name)
-        if values.dtype == tf.float32 and groups is None:
-            table = _search.narrow_boundaries(table)  # TFLite has no float64.
-        bins = tf.cast(lookup.count_passed(tf.cast(values, table.dtype), table), tf.int32)
-        return tf.where(tf.math.is_nan(values), self.num_bins, bins) if is_float else bins
-
-    def _encode(self, mapped: Any, *, in_table: bool) -> Any:
-        return _encodings.encode(
-            mapped, self.output_mode, self.num_bins + 1, self._output_dtype, in_table
-        )
-
-    def _output_shape(self, shape: Shape, *, in_table: bool) -> Shape:
-        return _encodings.encoded_shape(shape, self.output_mode, self.num_bins + 1, in_table)
-
-    @property
-    def _output_dtype(self) -> str:
+    def _output_dtype(self, inputs_dtype: str, invert: bool) -> str:
         dtype = self.dtype_policy.compute_dtype
         return "int64" if self.output_mode == "int" and "int" not in dtype else dtype
-
-    @property
-    def _keeps_structure(self) -> bool:
-        return self.output_mode in ("int", "one_hot")
 
 
 def _read_boundaries(boundaries: Any, columns: Any) -> tuple[Layout, list[np.ndarray]]:
@@ -182,21 +136,4 @@ def _read_boundaries(boundaries: Any, columns: Any) -> tuple[Layout, list[np.nda
         matrices.append(rows)
     if not matrices:
         raise ValueError("bin_boundaries must have a column, got none")
-    return Layout(widths), matrices
-
-
-def _to_tables(matrices: list[np.ndarray], width: int) -> Arrays:
-    """Rounds up to each dtype, so that a value reaches the result where it reaches the boundary."""
-    padded = [
-        np.pad(
-            rows.astype(np.longdouble), [(0, 0), (0, width - rows.shape[1])], constant_values=np.nan
-        )
-        for rows in matrices
-    ]
-    exact = np.concatenate(padded)
-    floats = exact.astype(np.float64)
-    integers = np.clip(np.ceil(np.nan_to_num(exact, nan=np.inf)), tf.int64.min, tf.int64.max)
-    return {
-        "float_boundaries": np.where(floats < exact, np.nextafter(floats, np.inf), floats),
-        "integer_boundaries": integers.astype(np.int64),
-    }
+    return Layout(widths, {"is_given": True}), matrices

@@ -1,20 +1,42 @@
 """`RobustScaling`."""
 
-from typing import Any, ClassVar
+from dataclasses import dataclass
+from typing import Any
 
 import keras
 import numpy as np
-import tensorflow as tf
 
-from tf_custom_ops._summaries import Lists, Summaries
-from tf_custom_ops.layers._scaling import ScalingLayer
+from tf_custom_ops import _arguments
+from tf_custom_ops._features._measures import SummaryOf
+from tf_custom_ops._features._scaling import Scaling, without_noise
+from tf_custom_ops._summaries import Summaries
+from tf_custom_ops.layers._scaler import Scaler
+
+
+@dataclass
+class _Robust(Scaling):
+    epsilon: float
+
+    CENTER = "median"
+
+    def measure(self, column: str) -> SummaryOf:
+        return SummaryOf(column, self.epsilon)
+
+    def center_and_spread(self, measured: Summaries) -> tuple[np.ndarray, np.ndarray]:
+        sizes = np.abs(quantiles := measured.interpolated_quantiles(5, 5).values.reshape(-1, 5))
+        _, lower, median, upper, _ = quantiles.T
+        spread = np.subtract(upper, lower, out=np.zeros_like(upper), where=upper != lower)
+        # Noise around 0 comes from larger numbers, but an outlier must not make all else noise.
+        magnitude = np.maximum(sizes[:, 1:4].max(1), np.minimum(sizes.max(1), 1))
+        return median, without_noise(spread, magnitude, measured.values.dtype)
 
 
 @keras.saving.register_keras_serializable(package="tf_custom_ops")
-class RobustScaling(ScalingLayer):
+class RobustScaling(Scaler):
     """Maps each column to (x - median) / IQR, as scikit-learn's `RobustScaler` does.
 
-    The quartiles are interpolated between values. An interquartile range of 0 counts as 1.
+    The quartiles are interpolated between values. An interquartile range of 0, or of no more than
+    rounding noise, counts as 1.
 
     >>> layer = tfco.layers.RobustScaling()
     >>> layer.adapt([1, 2, 3, 4, 1000], verbose=False)
@@ -26,9 +48,10 @@ class RobustScaling(ScalingLayer):
       epsilon: The largest rank error of a quartile, as a fraction of the total weight.
       columns: The columns of a table to map. By default all that hold numbers, but the keys.
       by: The name of a key column, or several, to learn for each key.
+      min_count: A key with fewer values gets what was learned from all rows.
+      missing_is_key: Whether the rows without a key are a group of their own.
+      resumable: Whether to keep a compact state, so that `adapt(data, reset_state=False)` can add.
     """
-
-    _BLANKS: ClassVar = {"median_and_scale": np.float64(np.nan)}
 
     def __init__(
         self,
@@ -37,22 +60,15 @@ class RobustScaling(ScalingLayer):
         epsilon: float = 0.001,
         columns: Any = None,
         by: Any = None,
+        min_count: int = 1,
+        missing_is_key: bool = False,
+        resumable: bool = False,
         **kwargs: Any,
     ) -> None:
-        super().__init__(2, fill_missing, epsilon, columns, by, **kwargs)
+        fill_missing = _arguments.check_bool(fill_missing, "fill_missing")
+        recipe = _Robust(fill_missing, _arguments.check_epsilon(epsilon))
+        super().__init__(recipe, columns, by, min_count, missing_is_key, resumable, **kwargs)
+        self.epsilon = recipe.epsilon
 
-    def _learn_lists(self, summaries: Summaries) -> dict[str, Lists]:
-        quantiles, splits = summaries.interpolated_quantiles(5, 5)
-        _, lower, median, upper, _ = quantiles.reshape(-1, 5).T
-        scale = np.subtract(upper, lower, out=np.ones_like(upper), where=upper != lower)
-        return {
-            "median_and_scale": Lists(np.stack([median, scale], axis=1).ravel(), splits // 5 * 2)
-        }
-
-    def _map(self, values: tf.Tensor, lists: tf.Tensor, groups: tf.Tensor | None) -> tf.Tensor:
-        lookup = self._store.look_up(lists, groups)
-        values, [table] = self._in_one_dtype(values, lookup, groups)
-        scaled = (values - lookup.at(table, 0)) / lookup.at(table, 1)
-        if not self.fill_missing:
-            return scaled
-        return tf.where(tf.math.is_nan(values), tf.zeros_like(scaled), scaled)
+    def get_config(self) -> dict[str, Any]:
+        return super().get_config() | {"epsilon": self.epsilon}

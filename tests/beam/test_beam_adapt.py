@@ -1,0 +1,24 @@
+"""The accumulators of Adapt, as a runner may merge them."""
+
+import pickle
+
+import pytest
+from support.layers import KINDS, TABLE, adapted, assert_same
+
+from tf_custom_ops.beam import Adapt
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("first", [None, {name: part[:0] for name, part in TABLE.items()}])
+def test_only_the_first_changes_whatever_the_order_of_the_columns(kind, first):
+    combine = Adapt([KINDS[kind]()])._combine_fn
+    halves = [
+        {name: TABLE[name][:30] for name in "kaby"},
+        {name: TABLE[name][30:] for name in "kbya"},
+    ]
+    empty = [] if first is None else combine.add_input([], first)
+    others = [combine.add_input(combine.create_accumulator(), half) for half in halves]
+    before = pickle.dumps(others)
+    [layer] = combine.extract_output(combine.merge_accumulators([empty, *others]))
+    assert_same(layer(TABLE), adapted(KINDS[kind](), TABLE)(TABLE), rtol=1e-5)
+    assert pickle.dumps(others) == before

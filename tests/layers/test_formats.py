@@ -1,0 +1,152 @@
+"""What each release stored still loads, and state that does not fit is refused."""
+
+import json
+import pickle
+import zipfile
+
+import keras
+import numpy as np
+import pandas as pd
+import pytest
+import tensorflow as tf
+from support import FIXTURES, stored_layers
+from support.layers import KINDS, TABLE, adapted, assert_same, model_of
+
+from tf_custom_ops.data import Max, Mean
+from tf_custom_ops.layers import GroupStatistics, QuantileDiscretization, RobustScaling
+
+FEATURES = {name: TABLE[name] for name in "abk"}
+VERSIONS = [1, 2, 3]
+
+
+def unpacked(version, name, folder):
+    with zipfile.ZipFile(FIXTURES / f"layers_v{version}.zip") as archive:
+        archive.extractall(folder, [n for n in archive.namelist() if n.startswith(f"{name}/")])
+    return folder / name
+
+
+@pytest.mark.parametrize(
+    ("version", "name"),
+    [(version, name) for version in VERSIONS for name in stored_layers.cases(version)],
+)
+def test_every_way_of_every_format(version, name, tmp_path):
+    case, folder = stored_layers.cases(version)[name], unpacked(version, name, tmp_path)
+    copies = {"keras": keras.saving.load_model(folder / "model.keras")}
+    copies["pickle"] = pickle.loads((folder / "layer.pickle").read_bytes())
+    copies |= {way: case.model() for way in ("weights file", "checkpoint", "list")}
+    copies["weights file"].load_weights(folder / "model.weights.h5")
+    tf.train.Checkpoint(copies["checkpoint"]).read(str(folder / "checkpoint")).assert_consumed()
+    copies["list"].set_weights(list(np.load(folder / "weights.npz").values()))
+
+    layer = case.make_layer()
+    if layer.by:
+        del copies["list"]
+    if version == 3 or (version == 2 and not layer.by):
+        copies["config"] = type(layer).from_config(json.loads((folder / "config.json").read_text()))
+    expected = list(np.load(folder / "outputs.npz").values())
+    for way, copy in copies.items():
+        for found, stored in zip(tf.nest.flatten(copy(case.inputs)), expected, strict=True):
+            assert_same(found, stored, message=way)
+    if layer.resumable:
+        for copy in (copies["keras"].layers[-1], copies["checkpoint"].layers[-1], copies["config"]):
+            adapted(copy, case.inputs, reset_state=False)
+
+
+@pytest.mark.parametrize("kind", [kind for kind in KINDS if "standard" not in kind])
+def test_more_files_of_format_2(kind):
+    loaded = keras.saving.load_model(FIXTURES / "layers_v2" / f"{kind}.keras")
+    with np.load(FIXTURES / "layers_v2" / f"{kind}.npz") as outputs:
+        assert_same(dict(loaded(FEATURES)), dict(outputs))
+
+
+def test_weights_of_format_1():
+    model = keras.Sequential([keras.Input([2]), QuantileDiscretization(2)])
+    model.load_weights(FIXTURES / "sketch_v1" / "layer.keras")
+    assert model(np.float32([[49, 1050]])).numpy().tolist() == [[0, 1]]
+    model.set_weights([np.array([[1.0], [2]]), np.array([[1], [2]])])
+    assert model.predict(np.float32([[1, 1]]), verbose=0).tolist() == [[1, 0]]
+
+
+def test_categories_that_format_2_has_as_words():
+    keys = {"flag": [True, False], "day": pd.to_datetime(["2013-01-01", "2014-05-06"])}
+    entries = {}
+    words = {"flag": ["True", "False"], "day": list(map(str, keys["day"])), "x": [1, 2]}
+    layers = [GroupStatistics(list(keys), {"x": Max("x")}) for _ in range(2)]
+    adapted(layers[0], words).save_own_variables(entries)
+    entries["header"] = np.frombuffer(b'{"format": 2, "layout": [["x", null]]}', np.uint8)
+    layers[1].load_own_variables(entries)
+    for table in (words, keys, pd.DataFrame(keys).astype("category")):
+        assert_same(layers[1](table)["x"], [1, 2])
+
+
+def test_a_later_format_is_refused():
+    config = adapted(RobustScaling(), [1, 2]).get_config()
+    config["learned"]["format"] = 99
+    with pytest.raises(ValueError, match="format 99"):
+        RobustScaling.from_config(config)
+
+
+MEANS = {"a": Mean("a"), "b": Mean("b")}
+MISFITS = {
+    "bins": (lambda: QuantileDiscretization(10, by="k"), lambda: QuantileDiscretization(4, by="k")),
+    "order": (
+        lambda: GroupStatistics("k", MEANS),
+        lambda: GroupStatistics("k", dict(reversed(MEANS.items()))),
+    ),
+    "kind": (
+        lambda: GroupStatistics("k", MEANS),
+        lambda: GroupStatistics("k", MEANS | {"a": Max("a")}),
+    ),
+    "columns": (lambda: RobustScaling(columns="a"), lambda: RobustScaling(columns="b")),
+    "keys": (lambda: RobustScaling(by="k"), RobustScaling),
+}
+
+
+@pytest.mark.parametrize("misfit", MISFITS)
+def test_other_settings_are_refused_and_change_nothing(misfit, tmp_path):
+    source, target = (model_of(adapted(make(), FEATURES)) for make in MISFITS[misfit])
+    expected = target(FEATURES)
+    source.save_weights(tmp_path / "model.weights.h5")
+    checkpoint = tf.train.Checkpoint(source).write(str(tmp_path / "checkpoint"))
+    with pytest.raises(ValueError, match=r"does not fit|was made with"):
+        target.load_weights(tmp_path / "model.weights.h5")
+    with pytest.raises(ValueError, match=r"does not fit|was made with"):
+        tf.train.Checkpoint(target).read(checkpoint).expect_partial()
+    assert_same(target(FEATURES), expected)
+
+
+def test_more_bins_of_format_2_are_refused(tmp_path):
+    folder = unpacked(2, "bins_by_key", tmp_path)
+    models = [model_of(QuantileDiscretization(2, by="k")) for _ in range(2)]
+    with pytest.raises(ValueError, match="at most 1 numbers, got 3"):
+        models[0].load_weights(folder / "model.weights.h5")
+    tf.train.Checkpoint(models[1]).read(str(folder / "checkpoint"))
+    with pytest.raises(ValueError, match="at most 1 numbers, got 3"):
+        models[1](FEATURES)
+
+
+@pytest.mark.parametrize("kind", ["scaled", "bins_by_key", "statistics"])
+def test_arrays_of_the_wrong_length_are_refused(kind):
+    layer, entries = adapted(KINDS[kind](), TABLE), {}
+    layer.save_own_variables(entries)
+    expected = layer(TABLE)
+    for name in (name for name in entries if name != "header" and "note_" not in name):
+        with pytest.raises(ValueError, match="does not fit"):
+            layer.load_own_variables(entries | {name: entries[name][:-1]})
+    assert_same(layer(TABLE), expected)
+
+
+def test_a_checkpoint_fills_a_layer_that_was_never_called(tmp_path):
+    source, layer = adapted(RobustScaling(by="k"), TABLE), RobustScaling(by="k")
+    path = tf.train.Checkpoint(source).write(str(tmp_path / "saved"))
+    tf.train.Checkpoint(layer).read(path).assert_consumed()
+    assert_same(layer(TABLE), source(TABLE))
+
+
+def test_a_checkpoint_of_format_2_with_other_columns_is_refused(tmp_path):
+    inputs = {n: keras.Input([], dtype="float32" if n == "b" else "string", name=n) for n in "abk"}
+    model = keras.Model(inputs, QuantileDiscretization(4, by="k")(inputs))
+    checkpoint = unpacked(2, "bins_by_key", tmp_path) / "checkpoint"
+    tf.train.Checkpoint(model).read(str(checkpoint)).expect_partial()
+    with pytest.raises(ValueError, match=r"restored with 2 columns, but its inputs have \['b'"):
+        model.layers[-1](FEATURES)

@@ -1,0 +1,220 @@
+"""`tfco.layers.adapt` of a whole model, and of Keras's layers in a dict."""
+
+import keras
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+import tensorflow as tf
+from support.layers import adapted, assert_same
+
+import tf_custom_ops as tfco
+from tf_custom_ops.layers import GroupStatistics, QuantileDiscretization, StandardScaling
+
+random = np.random.default_rng(0)
+WORDS = ["the", "Cat", "sat", "on", "a", "mat!"]
+ROWS = {
+    "miles": np.float32(random.lognormal(size=90)),
+    "day": random.integers(9, size=90),
+    "city": np.array(WORDS, object)[random.integers(6, size=90)],
+    "note": np.array([" ".join(random.choice(WORDS, n % 4 + 1)) for n in range(90)], object),
+    "late": random.integers(2, size=90),
+}
+DTYPES = {"miles": "float32", "day": "int64", "city": "string", "note": "string"}
+COLUMNS = {name: tf.constant(ROWS[name])[:, None] for name in DTYPES}
+
+OF_KERAS = {
+    "normalization": ("miles", keras.layers.Normalization),
+    "discretization": ("miles", lambda: keras.layers.Discretization(num_bins=4)),
+    "strings": ("city", lambda: keras.layers.StringLookup(max_tokens=5)),
+    "integers": (
+        "day",
+        lambda: keras.layers.IntegerLookup(12, output_mode="one_hot", pad_to_max_tokens=True),
+    ),
+    "words": ("note", lambda: keras.layers.TextVectorization(output_sequence_length=3)),
+    "tf_idf": (
+        "note",
+        lambda: keras.layers.TextVectorization(
+            9, ngrams=2, output_mode="tf_idf", pad_to_max_tokens=True
+        ),
+    ),
+}
+
+
+class Counted:
+    """Batches that count how often they are read."""
+
+    def __init__(self, size=25):
+        self.size, self.passes = size, 0
+
+    def __iter__(self):
+        self.passes += 1
+        for start in range(0, 90, self.size):
+            yield {name: part[start : start + self.size] for name, part in ROWS.items()}
+
+
+def new_inputs():
+    return {name: keras.Input([1], dtype=dtype, name=name) for name, dtype in DTYPES.items()}
+
+
+def by_its_own_adapt(layer, column):
+    layer.adapt(column)
+    return layer(column)
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        ROWS,
+        pl.DataFrame(ROWS).lazy(),
+        tf.data.Dataset.from_tensor_slices((ROWS, ROWS["late"])).batch(7),
+    ],
+    ids=["dict", "lazy", "dataset"],
+)
+def test_keras_layers_end_up_as_by_their_own_adapt(data):
+    inputs = new_inputs()
+    model = keras.Model(
+        inputs, {kind: make()(inputs[name]) for kind, (name, make) in OF_KERAS.items()}
+    )
+    tfco.layers.adapt(model, data)
+    expected = {
+        kind: by_its_own_adapt(make(), COLUMNS[name]) for kind, (name, make) in OF_KERAS.items()
+    }
+    assert_same(model(COLUMNS), expected, rtol=1e-5)
+
+
+@pytest.mark.parametrize("kind", OF_KERAS)
+def test_in_a_dict_one_of_keras_reads_the_column_of_its_key(kind):
+    name, make = OF_KERAS[kind]
+    layers = {name: make(), "any name": StandardScaling(columns="miles")}
+    tfco.layers.adapt(layers, iter([pd.DataFrame(ROWS)]))
+    assert_same(layers[name](COLUMNS[name]), by_its_own_adapt(make(), COLUMNS[name]), rtol=1e-5)
+    assert abs(np.mean(layers["any name"](ROWS)["miles"])) < 1e-6
+
+
+class Block(keras.Layer):
+    def __init__(self):
+        super().__init__()
+        self.scale = keras.layers.Normalization()
+
+    def build(self, input_shape):
+        self.scale.build(input_shape)
+
+    def call(self, inputs):
+        return self.scale(tf.cond(tf.size(inputs) > 0, lambda: 3 * inputs, lambda: inputs))
+
+
+def deep_model():
+    """Three levels: the lookup and the logarithm's bins, the rates by both, and their scaling."""
+    inputs = new_inputs()
+    inner = keras.Sequential([keras.Input([1]), QuantileDiscretization(3, name="bins")])
+    keys = {
+        "band": inner(keras.ops.log(inputs["miles"])),
+        "city": keras.layers.StringLookup(name="lookup")(inputs["city"]),
+    }
+    rates = GroupStatistics(list(keys), {"rate": tfco.data.Mean("late")}, name="rates")(keys)
+    scaled = Block()(rates["rate"])
+    return keras.Model(inputs, [scaled, keras.layers.Dense(1)(scaled)])
+
+
+def test_each_layer_learns_from_what_the_model_gives_it():
+    model, data = deep_model(), Counted()
+    trained = [weight.numpy() for weight in model.trainable_weights]
+    tfco.layers.adapt(model, data)
+    assert data.passes == 3
+    np.testing.assert_equal([weight.numpy() for weight in model.trainable_weights], trained)
+
+    frame = pd.DataFrame(ROWS)
+    rates = frame.groupby([pd.qcut(frame["miles"], 3), "city"], observed=True)["late"].transform(
+        "mean"
+    )
+    assert_same(model(COLUMNS)[0][:, 0], (rates - rates.mean()) / rates.std(ddof=0), rtol=1e-5)
+
+
+def test_an_iterator_is_refused_untouched_if_it_is_needed_twice():
+    batches = iter(Counted())
+    with pytest.raises(ValueError, match="read 3 times"):
+        tfco.layers.adapt(deep_model(), batches)
+    assert len(list(batches)) == 4
+
+
+def test_a_failure_in_a_later_pass_changes_no_layer():
+    model = deep_model()
+    tfco.layers.adapt(model, ROWS)
+    before = model(COLUMNS)[0]
+    with pytest.raises(ValueError, match="no values to adapt to in 'late'"):
+        tfco.layers.adapt(
+            model, ROWS | {"miles": ROWS["miles"] * 9, "city": ["x"] * 90, "late": [None] * 90}
+        )
+    assert_same(model(COLUMNS)[0], before)
+
+
+def test_layers_that_were_given_their_state_are_left_alone_and_cost_no_pass():
+    inputs = new_inputs()
+    outputs = [
+        QuantileDiscretization(bin_boundaries=[1])(inputs["miles"]),
+        keras.layers.Discretization([1.0])(inputs["miles"]),
+        keras.layers.Normalization(mean=1, variance=4)(inputs["miles"]),
+        keras.layers.StringLookup(vocabulary=["on"])(inputs["city"]),
+        keras.layers.TextVectorization(vocabulary=["on"], output_sequence_length=1)(inputs["note"]),
+    ]
+    given = keras.Model(
+        inputs, keras.layers.concatenate([keras.ops.cast(x, "float32") for x in outputs])
+    )
+    before, model = given(COLUMNS), keras.Model(inputs, StandardScaling()(given(inputs)))
+    tfco.layers.adapt(model, iter(Counted()))
+    assert_same(given(COLUMNS), before)
+    assert_same(model(COLUMNS), adapted(StandardScaling(), before)(before))
+
+
+def test_a_shared_layer_learns_from_every_call():
+    inputs, layer = [keras.Input([], name=name) for name in "ab"], StandardScaling()
+    model = keras.Model(inputs, [layer(each) for each in inputs])
+    columns = [np.float32([0]), np.float32([4])]
+    pairs = tf.data.Dataset.from_tensors((tuple(columns), [1]))
+    for data in (columns, dict(zip("ab", columns, strict=True)), pairs):
+        tfco.layers.adapt(model, data)
+        assert model(columns) == [-1, 1]
+    with pytest.raises(ValueError, match=f"{layer.name} would have to learn from its own results"):
+        tfco.layers.adapt(keras.Model(inputs[0], layer(layer(inputs[0]))), columns[0])
+
+
+@pytest.mark.parametrize("inputs", [[], [keras.Input([2])]], ids=["unbuilt", "built"])
+@pytest.mark.parametrize("hold", [np.asarray, pd.DataFrame])
+def test_a_sequential_of_a_matrix(inputs, hold):
+    matrix = np.float32(np.c_[ROWS["miles"], ROWS["day"]])
+    layers = [keras.layers.Normalization(), QuantileDiscretization(2), keras.layers.Dense(1)]
+    model = keras.Sequential([*inputs, *layers])
+    tfco.layers.adapt(model, hold(matrix), weights := ROWS["late"])
+    assert model(matrix).shape == (90, 1)
+    assert_same(
+        layers[1](layers[0](matrix)), adapted(QuantileDiscretization(2), matrix, weights)(matrix)
+    )
+
+
+def test_predict_sees_the_new_state_and_resuming_adds():
+    model = keras.Sequential([keras.Input([1]), keras.layers.Normalization()])
+    for values in ([[0], [2]], [[10], [12]]):
+        tfco.layers.adapt(model, values)
+        assert model.predict(np.float32(values), verbose=0).tolist() == [[-1], [1]]
+    with pytest.raises(ValueError, match="Keras's own"):
+        tfco.layers.adapt(model, [[1]], reset_state=False)
+    model = keras.Sequential([keras.Input([1]), StandardScaling(resumable=True)])
+    for values in ([[0]], [[4]]):
+        tfco.layers.adapt(model, values, reset_state=False)
+    assert model(np.float32([[4]])) == 1
+
+
+@pytest.mark.parametrize(
+    ("change", "error", "message"),
+    [
+        ({"miles": None}, ValueError, "the model needs the column 'miles'"),
+        ({"late": None}, ValueError, "rates needs the column 'late'"),
+        ({"miles": np.ones([90, 2])}, ValueError, r"data\['miles'\] gives the shape \(90, 2\)"),
+        ({"miles": ROWS["city"]}, TypeError, r"data\['miles'\] must be floats"),
+    ],
+)
+def test_mistakes(change, error, message):
+    table = {name: part for name, part in (ROWS | change).items() if part is not None}
+    with pytest.raises(error, match=message):
+        tfco.layers.adapt(deep_model(), table)

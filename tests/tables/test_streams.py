@@ -1,0 +1,91 @@
+"""Parquet datasets, lazy frames, DuckDB relations and other Arrow streams."""
+
+import datetime
+
+import duckdb
+import numpy as np
+import polars as pl
+import pyarrow as pa
+import pyarrow.dataset
+import pyarrow.parquet
+import pytest
+from support.layers import adapted, assert_same
+
+import tf_custom_ops as tfco
+from tf_custom_ops.data import Count, List, Max, Mean, Quantiles
+
+
+class OnlyAStream:
+    def __init__(self, table):
+        self.__arrow = table
+
+    def __arrow_c_stream__(self, requested_schema=None):
+        return self.__arrow.__arrow_c_stream__(requested_schema)
+
+
+OPENERS = {
+    "dataset": pyarrow.dataset.dataset,
+    "lazy": lambda folder: pl.scan_parquet(folder / "*.parquet"),
+    "duckdb": lambda folder: duckdb.connect().read_parquet(str(folder / "*.parquet")),
+    "stream": lambda folder: OnlyAStream(pyarrow.dataset.dataset(folder).to_table()),
+}
+
+
+@pytest.fixture(scope="module")
+def table(flights):
+    """Only the last file has a gap among the integers."""
+    sample = flights[:9000].sort_values("dep_delay").astype({"dep_delay": "Int64"})
+    columns = pa.table(sample[["tailnum", "dep_delay", "air_time"]].reset_index(drop=True))
+    days = [datetime.date(2013, 1, day) for day in sample["day"]]
+    columns = columns.append_column("day", pa.array(days)).replace_schema_metadata()
+    return columns.append_column('^odd "name"$', pa.array(sample["origin"]).dictionary_encode())
+
+
+@pytest.fixture(scope="module", params=OPENERS)
+def open_files(request, table, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("parquet")
+    for number in range(3):
+        pyarrow.parquet.write_table(table.slice(3000 * number, 3000), folder / f"{number}.parquet")
+    return lambda: OPENERS[request.param](folder)
+
+
+@pytest.mark.parametrize("by", [[], ["tailnum"], ["day", '^odd "name"$']])
+def test_aggregate_gives_what_it_does_in_memory(open_files, table, by):
+    results = {
+        "n": Count(),
+        "worst": Max("dep_delay"),
+        "time": Mean("air_time"),
+        "ends": Quantiles("air_time", [0, 1]),
+        "last": List("tailnum", order_by="dep_delay", last=2),
+    }
+    found = tfco.aggregate(source := open_files(), by, **results)
+    assert isinstance(found, pl.DataFrame if isinstance(source, pl.LazyFrame) else pa.Table)
+    np.testing.assert_equal(
+        pa.table(found).to_pydict(), tfco.aggregate(table, by, **results).to_pydict()
+    )
+
+
+def test_quantiles_bins_and_layers(open_files, table):
+    assert tfco.quantiles(open_files(), 0.9) == tfco.quantiles(table, 0.9)
+    bins = [batch["air_time"] for batch in tfco.bucketize(open_files(), {"air_time": [100]})]
+    assert_same(np.concatenate(bins), tfco.bucketize(table["air_time"], [100]))
+    layers = [tfco.layers.RobustScaling(columns="dep_delay", by="day") for _ in range(2)]
+    assert_same(adapted(layers[0], open_files())(table), adapted(layers[1], table)(table))
+
+
+def test_only_the_columns_in_use_are_read():
+    lazy = pl.LazyFrame({"k": ["a"]}).with_columns(fails=pl.col("k").cast(pl.Int8))
+    relation = duckdb.connect().sql("select k, k::int as fails from (values ('a')) as rows(k)")
+    for source in (lazy, relation):
+        assert len(tfco.aggregate(source, "k", n=Count())) == 1
+
+
+def test_no_rows():
+    table = pa.table({"k": ["a"], "x": [1]})[:0]
+    for source in (pyarrow.dataset.dataset(table), pl.from_arrow(table).lazy()):
+        found = tfco.aggregate(source, "k", x=List("x"), mean=Mean("x"))
+        assert (found.shape, np.array(tfco.aggregate(source, [], n=Count())["n"])) == ((0, 3), 0)
+
+
+def test_a_record_batch_reader_is_an_iterator_of_batches(table):
+    assert isinstance(tfco.aggregate(table.to_reader(1000), "tailnum"), dict)

@@ -1,0 +1,202 @@
+"""Gathers a recipe's measure of numeric columns, for all rows and for each key."""
+
+from __future__ import annotations
+
+import copy
+import dataclasses
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from tf_custom_ops import _tables
+from tf_custom_ops._features import _keys
+from tf_custom_ops._features._analyzer import Arrays
+from tf_custom_ops._features._feature import Keying, Learned
+from tf_custom_ops._features._layout import Layout
+from tf_custom_ops._features._measures import SummaryOf
+from tf_custom_ops._features._recipe import Recipe
+from tf_custom_ops._groups import Groups, Part
+from tf_custom_ops._sketch import QuantileSketch
+from tf_custom_ops._sketched_column import SketchedColumn
+from tf_custom_ops._summaries import Lists
+from tf_custom_ops._tables import Cells, Name, readings
+from tf_custom_ops._warnings import warn
+
+MAX_NUMBERS = 2**28  # In the tables of a feature without keys.
+
+
+class ColumnAnalyzer:
+    """The first batch that has rows tells the widths, since a dataset's spec may not."""
+
+    def __init__(
+        self, recipe: Recipe, keying: Keying, names: Sequence[Name], resumable: bool
+    ) -> None:
+        self._recipe, self._keying, self._names = recipe, keying, list(names)
+        self._is_resumable = resumable
+        self._layout: Layout | None = None
+        # All rows go to sketches if quantiles are the measure, since those are quicker than groups.
+        self._sketches: dict[Name, SketchedColumn] = {}
+        self._groups: dict[tuple[Name, ...], Groups] = {}  # By no keys, by the keys, or both.
+
+    def columns(self, table: _tables.Table) -> list[Name]:
+        table.require(self._keying.by, "by")
+        table.require(self._names, "the layer")
+        return [*self._names, *self._keying.by]
+
+    def update(self, batch: _tables.Batch) -> None:
+        if not batch.num_rows:
+            return
+        if self._layout is None:
+            columns = {name: batch.columns[name].numbers() for name in self._names}
+            self._start(Layout.of_shapes({n: _tables.dense_shape(c) for n, c in columns.items()}))
+        if self._keying.by:
+            batch.require_equal_lengths([*self._names, *self._keying.by])
+        for sketch in self._sketches.values():
+            sketch.update(batch)
+        if self._groups:
+            lists = dict(self._split_into_lists(batch)) | _keys.key_columns(batch, self._keying.by)
+            for groups in self._groups.values():
+                groups.add(dataclasses.replace(batch, columns=lists))
+
+    def merge(self, other: ColumnAnalyzer) -> None:
+        if other._layout is None:
+            return
+        if self._layout is None:
+            vars(self).update(copy.deepcopy(vars(other)))
+            return
+        if other._layout.sizes != self._layout.sizes:
+            raise ValueError(
+                f"the tables differ in their numeric columns, {dict(self._layout.widths)} and "
+                f"{dict(other._layout.widths)}: make the layer with columns="
+            )
+        for name, sketch in self._sketches.items():
+            sketch.merge(other._sketches[name].sketch)
+        for by, groups in self._groups.items():
+            groups.merge(other._groups[by])
+
+    def compact(self) -> None:
+        pass
+
+    def save(self) -> list[bytes]:
+        parts = [groups.whole() for groups in self._groups.values()]
+        states = [column.sketch._serialize() for column in self._sketches.values()]
+        return states + [part.to_bytes() for part in parts if part is not None]
+
+    def restore(self, layout: Layout, state: Sequence[bytes]) -> None:
+        self._start(Layout(layout.widths))
+        remaining = iter(state)
+        for column in self._sketches.values():
+            column.merge(QuantileSketch.from_bytes(next(remaining)))
+        for groups in self._groups.values():
+            groups.merge(Part.from_bytes(next(remaining)))
+
+    def finish(self) -> Learned:
+        layout = self._layout
+        measured = [] if layout is None else self._measured(layout, ())[1]
+        if layout is None or not any(np.any(each.weights) for each in measured):
+            raise ValueError("data holds no values to adapt to: it is empty, NaN or of weight 0")
+        tables = self._learn(measured, layout, 1)
+        if self._keying.by:
+            layout, arrays = self._finish_by_key(layout, tables)
+        else:
+            fillers = {n: b for n, b in self._recipe.BLANKS.items() if b.dtype.kind != "f"}
+            arrays = {
+                name: lists.padded(self._recipe.max_length, fillers.get(name, np.nan))
+                for name, lists in tables.items()
+            }
+        notes = {name: arrays.pop(name) for name in tables if name not in self._recipe.BLANKS}
+        return Learned(layout, arrays, notes)
+
+    def _start(self, layout: Layout) -> None:
+        if not self._keying.by:
+            check_size(layout, self._recipe)
+        self._layout = layout
+        measure = self._recipe.measure("")
+        groupings = [self._keying.by] if self._keying.by else []
+        if isinstance(measure, SummaryOf):
+            self._sketches = {
+                name: SketchedColumn(name, None, measure.epsilon, layout.widths[name])
+                for name in layout.sorted_names
+            }
+        else:
+            groupings.append(())
+        # In sorted order, so that the analyzers of tables with another order can merge.
+        lists = sorted(_list_names(layout))
+        statistics = {f"the measure of {name}": self._recipe.measure(name) for name in lists}
+        self._groups = {
+            by: _keys.new_groups(by, statistics, self._is_resumable) for by in groupings
+        }
+
+    def _split_into_lists(self, batch: _tables.Batch) -> Iterator[tuple[Name, _tables.Column]]:
+        """Yields a column for each list of the layout, with one or several values in a row."""
+        assert self._layout is not None
+        names = iter(_list_names(self._layout))
+        for name, size in self._layout.sizes.items():
+            column = batch.columns[name]
+            cells = column.read(readings.as_numbers)
+            values = np.asarray(cells.values)
+            if size > 1 and values.shape[1:][-1:] != (size,):
+                raise ValueError(
+                    f"{column.label} began with {size} columns, "
+                    f"but has the shape {values.shape} from row {batch.first_row}"
+                )
+            if values.dtype == np.uint64:
+                values = _tables.as_numbers(values, column.label).numpy()
+            in_a_row = math.prod(values.shape[1:]) // size
+            row_splits = cells.row_splits
+            if in_a_row != 1:
+                row_splits = in_a_row * (
+                    np.arange(len(cells) + 1) if row_splits is None else row_splits
+                )
+            for part in np.ascontiguousarray(values.reshape(-1, size).T):
+                yield (
+                    next(names),
+                    _tables.Column(Cells(part, None, row_splits), column.label, ragged=True),
+                )
+
+    def _measured(self, layout: Layout, by: tuple[Name, ...]) -> tuple[dict[str, Cells], list[Any]]:
+        """Returns the keys, and measures that cover each list and each of its keys in turn."""
+        if by not in self._groups:
+            return {}, [self._sketches[name].sketch._summaries() for name in layout.widths]
+        keys, results = self._groups[by].results()
+        return keys, [results[f"the measure of {name}"] for name in _list_names(layout)]
+
+    def _learn(self, measured: list[Any], layout: Layout, num_groups: int) -> dict[str, Lists]:
+        parts = list(map(self._recipe.learn, measured))
+        tables = {name: Lists.concatenate([part[name] for part in parts]) for name in parts[0]}
+        if (problem := self._recipe.problem(tables)) is not None:
+            column = _list_names(layout)[problem[0] // num_groups]
+            warn(f"{'for some key, ' * (num_groups > 1)}{column} {problem[1]}")
+        return tables
+
+    def _finish_by_key(self, layout: Layout, overall: Mapping[str, Lists]) -> tuple[Layout, Arrays]:
+        key_cells, measured = self._measured(layout, self._keying.by)
+        keys = _keys.learn(key_cells, self._keying)
+        by_key = self._learn(measured, layout, len(keys.is_kept))
+        arrays = dict(keys.arrays)
+        for name in overall:
+            values, splits = Lists.concatenate([overall[name], by_key[name]])
+            arrays[name] = np.append(values, values.dtype.type(0))  # Where an empty list may start.
+
+        # All lists are now numbered: first those of all rows, then those of each group in turn.
+        is_enough = self._keying.is_enough(np.stack([each.weights for each in measured]))
+        of_all_rows = np.arange(len(measured))[:, None]
+        own = len(measured) + np.arange(is_enough.size).reshape(is_enough.shape)
+        chosen = np.hstack([of_all_rows, np.where(is_enough, own, of_all_rows)[:, keys.is_kept]])
+        arrays |= {"starts": splits[chosen], "lengths": np.diff(splits)[chosen]}
+        return Layout(layout.widths, {"key_dtypes": keys.dtypes}), arrays
+
+
+def check_size(layout: Layout, recipe: Recipe) -> None:
+    if (size := layout.num_lists * recipe.max_length) > MAX_NUMBERS:
+        raise ValueError(f"the layer would hold {size} numbers, but the limit is {MAX_NUMBERS}")
+
+
+def _list_names(layout: Layout) -> list[str]:
+    return [
+        _tables.describe("data", name) + (f"[..., {index}]" if size > 1 else "")
+        for name, size in layout.sizes.items()
+        for index in range(size)
+    ]

@@ -1,0 +1,265 @@
+"""Gathers statistics for each key, for all rows, and for each fold."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from tf_custom_ops import _tables
+from tf_custom_ops._features import _folds, _keys
+from tf_custom_ops._features._feature import Keying, Learned
+from tf_custom_ops._features._folds import Sums
+from tf_custom_ops._features._layout import Layout
+from tf_custom_ops._groups import (
+    Correlation,
+    Count,
+    Input,
+    Mean,
+    Part,
+    Plan,
+    Request,
+    Role,
+    Statistic,
+    Sum,
+    Variance,
+)
+from tf_custom_ops._tables import WHOLE, Cells, ColumnType, Name, readings
+
+FOLDABLE = (Count, Sum, Mean, Variance)
+_FOLD = "(the fold)"
+
+
+class Options(NamedTuple):
+    statistics: Mapping[str, Statistic]
+    smoothing: float | Literal["auto"] = 0
+    fill_missing: bool = False
+    folds: int | None = None
+    fold_by: tuple[Name, ...] = ()
+
+    @property
+    def value_columns(self) -> list[Name]:
+        return [use.input.name for use in Plan([], self.statistics).uses]
+
+
+class _Estimate(NamedTuple):
+    """A statistic of some groups. The others are there only if they are needed."""
+
+    value: np.ndarray
+    weight: np.ndarray | None = None
+    variance: np.ndarray | None = None
+
+
+@dataclasses.dataclass(eq=False)
+class _WithOthers(Statistic):
+    """A statistic and, after it, more kernels over the same values."""
+
+    statistic: Statistic
+    kernels: Sequence[str]
+
+    def _requests(self) -> list[Request]:
+        [own] = self.statistic._requests()
+        inputs: dict[Role, Input] = {
+            role: each for role, each in own.inputs.items() if role != "partner"
+        }
+        if isinstance(self.statistic, Correlation):
+            inputs["value"] = Input(_pairs_of(self.statistic))
+        others = [Request(name, inputs, [0] if name == "variance" else []) for name in self.kernels]
+        return [own, *others]
+
+    def _finish(
+        self, results: Sequence[Cells], types: Mapping[Role, ColumnType]
+    ) -> list[np.ndarray]:
+        return [np.asarray(cells.values, np.float64) for cells in results]
+
+
+class GroupAnalyzer:
+    def __init__(self, options: Options, keying: Keying, resumable: bool) -> None:
+        self._options, self._keying = options, keying
+        self._needs_float64: set[Name] = set()
+        by_key, overall, by_fold = {}, {}, {}
+        for name, statistic in options.statistics.items():
+            is_mean, label = isinstance(statistic, Mean), _label(name)
+            kernels = ["count"] if not statistic._is_total or keying.min_count > 1 else []
+            kernels += ["variance"] if is_mean and options.smoothing == "auto" else []
+            by_key[label] = _WithOthers(statistic, kernels)
+            if not (statistic._is_total or is_mean):  # A mean follows from those of the groups.
+                overall[label] = _WithOthers(statistic, [])
+            is_count = isinstance(statistic, Count)
+            by_fold[label] = _WithOthers(
+                statistic, [] if is_count else ["count", "mean", "variance"]
+            )
+        self._groups = {"by key": _keys.new_groups(keying.by, by_key, resumable)}
+        if overall:
+            self._groups["overall"] = _keys.new_groups([], overall, resumable)
+        if options.folds:
+            self._groups["by fold"] = _keys.new_groups([*keying.by, _FOLD], by_fold, resumable)
+
+    def columns(self, table: _tables.Table) -> list[Name]:
+        by, fold_by = self._keying.by, self._options.fold_by
+        if not table.names and len(by) == 1 and not self._options.value_columns and not fold_by:
+            return [WHOLE]
+        table.require(by, "by")
+        table.require(fold_by, "fold_by")
+        for use in Plan([], self._options.statistics).uses:
+            table.require([use.input.name], use.user)
+        return [*by, *fold_by, *self._options.value_columns]
+
+    def update(self, batch: _tables.Batch) -> None:
+        if not batch.num_rows:
+            return
+        by, options = self._keying.by, self._options
+        if WHOLE in batch.columns:
+            batch = dataclasses.replace(batch, columns={by[0]: batch.columns[WHOLE]})
+        columns = {
+            name: batch.columns[name].without_unit_axis() for name in self._options.value_columns
+        }
+        columns |= _keys.key_columns(batch, by)
+        for statistic in options.statistics.values():
+            if isinstance(statistic, Correlation):
+                columns[_pairs_of(statistic)] = _paired(columns[statistic.x], columns[statistic.y])
+        if options.folds:
+            parts = {name: batch.columns[name] for name in options.fold_by}
+            self._needs_float64 |= {n for n in parts if _folds.changes_as_float32(parts[n])}
+            folds = _folds.fold_of(list(map(_folds.read, parts.values())), options.folds)
+            columns[_FOLD] = _tables.Column(folds, f"fold_by={list(options.fold_by)}")
+        for groups in self._groups.values():
+            groups.add(dataclasses.replace(batch, columns=columns))
+
+    def merge(self, other: GroupAnalyzer) -> None:
+        self._needs_float64 |= other._needs_float64
+        for name, groups in self._groups.items():
+            groups.merge(other._groups[name])
+
+    def compact(self) -> None:
+        pass
+
+    def save(self) -> list[bytes]:
+        parts = (groups.whole() for groups in self._groups.values())
+        return [part.to_bytes() for part in parts if part is not None]
+
+    def restore(self, layout: Layout, state: Sequence[bytes]) -> None:
+        self._needs_float64 = set(layout.facts.get("needs_float64", ()))
+        for groups, part in zip(self._groups.values(), state, strict=True):
+            groups.merge(Part.from_bytes(part))
+
+    def finish(self) -> Learned:
+        """The statistics lie side by side, in a row for an unseen key and one for each key."""
+        if self._groups["by key"].is_empty:
+            raise ValueError("data holds no values to adapt to: it is empty")
+        key_cells, results = self._groups["by key"].results()
+        keys = _keys.learn(key_cells, self._keying)
+        overall = self._groups["overall"].results().statistics if "overall" in self._groups else {}
+        shapes, columns = {}, []
+        for name, statistic in self._options.statistics.items():
+            own = _Estimate(*results[_label(name)])
+            if not statistic._is_total and not np.any(own.weight):
+                used = self._groups["by key"].plan.requests[_label(name)][0].inputs["value"].name
+                raise ValueError(f"{name} has no values to adapt to in {used!r}")
+            of_all_rows = _Estimate(*overall.get(_label(name), [np.zeros_like(own.value[:1])]))
+            if isinstance(statistic, Mean):
+                of_all_rows = _estimate(statistic, _sums_of_means(own).combined(0))
+            column = self._chosen(statistic, own, of_all_rows)[np.append(True, keys.is_kept)]
+            shapes[name] = column.shape[1 : column.ndim - len(shape_of(statistic))]
+            columns.append(column.reshape(len(column), math.prod(column.shape[1:])))
+        arrays = keys.arrays | {"statistics": np.hstack(columns)}
+        if self._options.folds:
+            arrays["fold_statistics"] = self._finish_folds(keys)
+        facts = {
+            "key_dtypes": keys.dtypes,
+            "shapes": {name: list(shape) for name, shape in shapes.items() if len(shape) > 1},
+            "needs_float64": sorted(self._needs_float64, key=repr),
+        }
+        widths: dict[Name, int | None] = {n: math.prod(s) if s else None for n, s in shapes.items()}
+        return Learned(Layout(widths, facts), arrays, {})
+
+    def _finish_folds(self, keys: _keys.LearnedKeys) -> np.ndarray:
+        """Returns a table like that of all rows for each fold, learned from the other folds."""
+        key_cells, results = self._groups["by fold"].results()
+        folds = np.asarray(key_cells.pop(_FOLD).values)
+        if folds.min() == folds.max():
+            raise ValueError(
+                f"fold_by={list(self._options.fold_by)} puts every row in one fold: "
+                "name columns that tell the rows apart"
+            )
+        # The groups come in the order of their keys, as those without folds did.
+        texts = _keys.text_of_cells(list(key_cells.values()))
+        groups = np.append(0, np.cumsum((texts[1:] != texts[:-1]).numpy()))
+        columns = []
+        for name, statistic in self._options.statistics.items():
+            value, *moments = results[_label(name)]
+            weight, mean, variance = moments or (value, 0 * value, 0 * value)
+            sums = np.zeros([4, self._options.folds or 0, len(keys.is_kept), *value.shape[1:]])
+            sums[:, folds, groups] = [weight, value, mean, variance * weight]
+            others = Sums(*sums).without_each_fold()
+            tables = [
+                self._chosen(
+                    statistic, _estimate(statistic, own), _estimate(statistic, own.combined(0))
+                )
+                for own in map(Sums._make, zip(*others, strict=True))
+            ]
+            table = np.stack(tables)[:, np.append(True, keys.is_kept)]
+            columns.append(table.reshape(*table.shape[:2], math.prod(table.shape[2:])))
+        return np.concatenate(columns, axis=2)
+
+    def _chosen(self, statistic: Statistic, own: _Estimate, overall: _Estimate) -> np.ndarray:
+        """Returns a row for an unseen key, and one for each group."""
+        unseen = np.zeros_like(overall.value) if statistic._is_total else overall.value
+        values = own.value
+        if isinstance(statistic, Mean) and self._options.smoothing:
+            values = _smoothed(own, overall, self._options.smoothing)
+        if own.weight is not None:
+            weight = own.weight.reshape(own.weight.shape + (1,) * (values.ndim - own.weight.ndim))
+            values = np.where(self._keying.is_enough(weight), values, unseen)
+        if self._options.fill_missing:
+            values = np.where(np.isnan(values), unseen, values)
+        return np.concatenate([unseen, values])
+
+
+def shape_of(statistic: Statistic) -> tuple[Any, ...]:
+    """That of its result for a column of scalars."""
+    return statistic._requests()[0].shape
+
+
+def _sums_of_means(means: _Estimate) -> Sums:
+    assert means.weight is not None
+    squares = 0 * means.weight if means.variance is None else means.variance * means.weight
+    return Sums(means.weight, 0 * means.weight, means.value, squares)
+
+
+def _estimate(statistic: Statistic, sums: Sums) -> _Estimate:
+    weight, total, mean, squares = sums
+    with np.errstate(invalid="ignore", divide="ignore"):
+        if isinstance(statistic, Variance):
+            value = np.where(weight > statistic.ddof, squares / (weight - statistic.ddof), np.nan)
+        else:
+            value = total if statistic._is_total else np.where(weight > 0, mean, np.nan)
+        return _Estimate(value, weight, squares / weight)
+
+
+def _smoothed(own: _Estimate, overall: _Estimate, smoothing: float | str) -> np.ndarray:
+    """ "auto" adds the more rows, the more a key's values vary beside those of all keys."""
+    assert own.weight is not None
+    with np.errstate(invalid="ignore", divide="ignore"):  # Of no values, or infinite ones.
+        rows = own.variance / overall.variance if isinstance(smoothing, str) else smoothing  # type: ignore[operator]
+        drawn = own.value + (overall.value - own.value) * (rows / (own.weight + rows))
+    is_settled = (own.value == overall.value) | np.isnan(rows)
+    return np.where(is_settled, overall.value, drawn)
+
+
+def _label(name: str) -> str:
+    """A statistic may have the name of a key, which a result of `Groups` may not."""
+    return f"statistics[{name!r}]"
+
+
+def _pairs_of(statistic: Correlation) -> str:
+    return f"{statistic.x} beside {statistic.y}"
+
+
+def _paired(x: _tables.Column, y: _tables.Column) -> _tables.Column:
+    """Returns `x` with a gap wherever `y` has one, for counting."""
+    gaps = y.read(readings.as_numbers).gaps()
+    return _tables.Column(x.cells.with_missing_rows(gaps), x.label)

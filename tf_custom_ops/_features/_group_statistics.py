@@ -1,0 +1,103 @@
+"""Gives each row the statistics of its group."""
+
+import dataclasses
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from tf_custom_ops._features import _folds, _keys
+from tf_custom_ops._features._analyzer import Arrays
+from tf_custom_ops._features._feature import Feature, Keying, Learned, Tensors, require_shapes
+from tf_custom_ops._features._group_analyzer import GroupAnalyzer, Options, shape_of
+from tf_custom_ops._features._layout import Layout
+from tf_custom_ops._groups import Statistic
+from tf_custom_ops._tables import Name
+
+
+@dataclasses.dataclass
+class GroupFeature(Feature):
+    """Its layout has the statistics for columns, each as wide as the vectors that it is of."""
+
+    options: Options
+    keying: Keying
+
+    def analyzer(self, resumable: bool) -> GroupAnalyzer:
+        return GroupAnalyzer(self.options, self.keying, resumable)
+
+    def resumed(self, layout: Layout, state: Sequence[bytes]) -> GroupAnalyzer:
+        analyzer = self.analyzer(resumable=True)
+        analyzer.restore(layout, state)
+        return analyzer
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return {
+            "statistics": [
+                [name, *_meaning(each)] for name, each in self.options.statistics.items()
+            ],
+            "num_keys": len(self.keying.by),
+            "folds": self.options.folds,
+            "fold_by": list(self.options.fold_by),
+        }
+
+    def shapes(self, layout: Layout) -> dict[str, tuple[int, ...]]:
+        """Of each statistic of one group."""
+        matrices = layout.facts.get("shapes", {})
+        vectors = {name: [] if width is None else [width] for name, width in layout.widths.items()}
+        return {
+            name: (*matrices.get(name, vectors[name]), *shape_of(statistic))
+            for name, statistic in self.options.statistics.items()
+        }
+
+    def blank(self, layout: Layout) -> Arrays:
+        width, folds = sum(map(math.prod, self.shapes(layout).values())), self.options.folds
+        by_fold = {"fold_statistics": np.full([folds, 1, width], np.nan)} if folds else {}
+        return {"statistics": np.full([1, width], np.nan)} | by_fold | _keys.NO_KEYS
+
+    def check(self, layout: Layout, arrays: Arrays) -> None:
+        if list(layout.widths) != list(self.options.statistics):
+            raise ValueError(
+                f"it has the statistics {list(self.options.statistics)}, got {list(layout.widths)}"
+            )
+        rows = _keys.count(arrays) + 1
+        blank = {name: part.shape for name, part in self.blank(layout).items() if part.ndim > 1}
+        require_shapes(
+            arrays, {name: (*outer, rows, width) for name, (*outer, _, width) in blank.items()}
+        )
+
+    def has_learned(self, tensors: Tensors) -> tf.Tensor:
+        return tf.size(tensors["texts"]) > 1
+
+    def map(
+        self, tensors: Tensors, layout: Layout, keys: tf.Tensor, fold_by: Mapping[Name, tf.Tensor]
+    ) -> tf.Tensor:
+        """Returns the statistics side by side. With `fold_by`, those of the other folds."""
+        groups = _keys.find(tensors, keys)
+        if not fold_by:
+            return tf.gather(tensors["statistics"], groups)
+        for name in layout.facts.get("needs_float64", ()):
+            if fold_by[name].dtype.is_floating and fold_by[name].dtype != tf.float64:
+                raise TypeError(
+                    f"fold_by column {name!r} has numbers that {fold_by[name].dtype.name} rounds, "
+                    "which would move rows to other folds: give it as int64 or float64"
+                )
+        folds = _folds.fold_of(list(fold_by.values()), self.options.folds or 0)
+        return tf.gather_nd(tensors["fold_statistics"], tf.stack([folds, groups], axis=1))
+
+    def to_table(self, learned: Learned) -> Arrays:
+        layout, arrays, _ = learned
+        names = [
+            name + (str(list(index)) if index else "")
+            for name, shape in self.shapes(layout).items()
+            for index in np.ndindex(shape)
+        ]
+        keys = _keys.to_columns(arrays, self.keying.by, layout.facts.get("key_dtypes"))
+        return _keys.beside(keys, dict(zip(names, arrays["statistics"][1:].T, strict=True)))
+
+
+def _meaning(statistic: Statistic) -> list[Any]:
+    [request] = statistic._requests()
+    return [request.kernel, *map(float, request.parameters)]

@@ -1,0 +1,78 @@
+"""(x - center) / scale."""
+
+import abc
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+import tensorflow as tf
+
+from tf_custom_ops._features._analyzer import Arrays
+from tf_custom_ops._features._lookup import Lookup
+from tf_custom_ops._features._recipe import Recipe
+from tf_custom_ops._summaries import Lists
+
+
+@dataclass
+class Scaling(Recipe):
+    """A subclass says what the center and the spread are."""
+
+    fill_missing: bool
+
+    max_length = 2
+    CENTER: ClassVar[str]  # Its name.
+
+    def __init_subclass__(cls) -> None:
+        cls.BLANKS = {f"{cls.CENTER}_and_scale": np.float64(np.nan)}
+
+    @abc.abstractmethod
+    def center_and_spread(self, measured: Any) -> tuple[np.ndarray, np.ndarray]:
+        """Returns them for each group that has values. A spread of 0 counts as 1."""
+
+    def learn(self, measured: Any) -> dict[str, Lists]:
+        center, spread = self.center_and_spread(measured)
+        pairs = np.stack([center, np.where(spread == 0, 1, spread)], axis=1)
+        splits = np.append(0, 2 * np.cumsum(measured.weights > 0))
+        return dict.fromkeys(self.BLANKS, Lists(pairs.ravel(), splits))
+
+    def problem(self, tables: Mapping[str, Lists]) -> tuple[int, str] | None:
+        [pairs] = tables.values()
+        if np.isfinite(pairs.values).all():
+            return None
+        why = f"has an infinite {self.CENTER} or spread, so its values will become 0 or NaN"
+        return pairs.owners[~np.isfinite(pairs.values)][0], why
+
+    def map(self, values: tf.Tensor, lookup: Lookup) -> tf.Tensor:
+        values = lookup.as_floats(values)
+        center, scale = self._look_up(lookup, values.dtype)
+        scaled = (values - center) / scale
+        if not self.fill_missing:
+            return scaled
+        return tf.where(tf.math.is_nan(values), tf.zeros_like(scaled), scaled)
+
+    def invert(self, mapped: tf.Tensor, lookup: Lookup) -> tf.Tensor:
+        mapped = lookup.as_floats(mapped)
+        center, scale = self._look_up(lookup, mapped.dtype)
+        return mapped * scale + center
+
+    def describe(self, tables: Mapping[str, Lists]) -> tuple[np.ndarray, Arrays]:
+        [pairs] = tables.values()
+        return pairs.owners[::2], {self.CENTER: pairs.values[::2], "scale": pairs.values[1::2]}
+
+    def _look_up(self, lookup: Lookup, dtype: tf.DType) -> tuple[tf.Tensor, tf.Tensor]:
+        [name] = self.BLANKS
+        table = tf.cast(lookup.table(name), dtype)
+        scale = lookup.at(table, 1)
+        # An empty list has NaN or anything, which would spoil the gradients of other columns.
+        is_unusable = tf.math.is_nan(scale / scale)
+        return lookup.at(table, 0), tf.where(is_unusable, tf.ones_like(scale), scale)
+
+
+def without_noise(spread: np.ndarray, magnitude: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    """A spread that rounding numbers of this magnitude and dtype could cause is none."""
+    if dtype.kind != "f":
+        return spread
+    return np.where(
+        (spread <= 4 * np.finfo(dtype).eps * magnitude) & np.isfinite(spread), 0, spread
+    )

@@ -1,0 +1,128 @@
+"""Reads each of Arrow's layouts as `Cells`."""
+
+import decimal
+
+import numpy as np
+
+from tf_custom_ops._tables._c_stream import Chunk
+from tf_custom_ops._tables._cells import Cells, if_any, runs
+from tf_custom_ops._tables._errors import not_numbers
+from tf_custom_ops._tables._text import Text
+
+# By Arrow's format strings, up to their colon.
+_PLAIN = {
+    **{"c": "i1", "s": "i2", "i": "i4", "l": "i8", "C": "u1", "S": "u2", "I": "u4", "L": "u8"},
+    **{"e": "f2", "f": "f4", "g": "f8", "tdm": "M8[ms]"},
+    **{"tss": "M8[s]", "tsm": "M8[ms]", "tsu": "M8[us]", "tsn": "M8[ns]"},
+    **{"tDs": "m8[s]", "tDm": "m8[ms]", "tDu": "m8[us]", "tDn": "m8[ns]"},
+}
+_OFFSETS = {"u": "i4", "z": "i4", "U": "i8", "Z": "i8"}
+_LISTS = {"+l": "i4", "+vl": "i4", "+L": "i8", "+vL": "i8"}
+_OTHERS = {"+s": "structs", "+m": "maps", "tt": "times of day", "ti": "intervals", "+u": "unions"}
+
+
+def read_chunk(chunk: Chunk, label: str) -> Cells:
+    kind, _, detail = chunk.format.partition(":")
+    if kind == "n":
+        return Cells.of_gaps((chunk.length,))
+    if kind == "+r":
+        return _read_runs(chunk, label)
+    if kind[:2] in _OTHERS:
+        raise not_numbers(label, _OTHERS[kind[:2]])
+    missing = chunk.missing()
+    if (dictionary := chunk.dictionary) is not None:
+        return read_chunk(dictionary, label).take(chunk.rows(1, _PLAIN[kind]), missing)
+    if kind in _LISTS:
+        return _read_lists(chunk, missing, label)
+    if kind == "+w":
+        width, items = int(detail), read_chunk(chunk.child(0), label).stacked(label)
+        items = items[chunk.array.offset * width : (chunk.array.offset + chunk.length) * width]
+        matrix = items.reshape((chunk.length, width, *items.values.shape[1:]))
+        return matrix.with_missing_rows(missing)
+    return Cells(_read_values(chunk, missing, label), missing)
+
+
+def _read_values(chunk: Chunk, missing: np.ndarray | None, label: str) -> np.ndarray | Text:
+    kind, _, detail = chunk.format.partition(":")
+    if kind in _PLAIN:
+        return chunk.rows(1, _PLAIN[kind])
+    if kind == "b":
+        return chunk.bits(1)
+    if kind == "tdD":
+        return chunk.rows(1, "i4").astype("M8[D]")
+    if kind in _OFFSETS:
+        offsets = chunk.offsets(_OFFSETS[kind])
+        data = chunk.buffer(2, np.uint8, int(offsets[-1]))
+        return Text("offsets", (offsets, data), (chunk.length,), kind in "zZ")
+    if kind in ("vu", "vz"):
+        count = chunk.array.n_buffers - 3  # The last buffer has the sizes of these.
+        sizes = chunk.buffer(count + 2, np.int64, count).tolist()
+        buffers = (chunk.buffer(2 + index, np.uint8, size) for index, size in enumerate(sizes))
+        return Text("views", (chunk.rows(1, np.uint8, 16), *buffers), (chunk.length,), kind == "vz")
+    if kind == "w":
+        return Text.of_records(chunk.rows(1, np.uint8, int(detail)))
+    if kind == "d":
+        _, scale, bits, *_ = map(int, f"{detail},128".split(","))
+        return _read_decimals(_words(chunk, bits, missing), scale)
+    if kind in ("_pli128", "_plu128"):  # Polars' own.
+        return _narrowed(_words(chunk, 128, missing), kind == "_pli128", label)
+    raise not_numbers(label, f"Arrow's type {chunk.format!r}")
+
+
+def _read_runs(chunk: Chunk, label: str) -> Cells:
+    ends = chunk.child(0).rows(1, _PLAIN[chunk.child(0).format]).astype(np.int64)
+    lengths = np.diff(np.clip(ends - chunk.array.offset, 0, chunk.length), prepend=0)
+    return read_chunk(chunk.child(1), label).take(np.repeat(np.arange(len(ends)), lengths))
+
+
+def _read_lists(chunk: Chunk, missing: np.ndarray | None, label: str) -> Cells:
+    dtype, items = _LISTS[chunk.format], read_chunk(chunk.child(0), label)
+    if chunk.format.startswith("+v"):
+        starts, lengths = chunk.rows(1, dtype), chunk.rows(2, dtype)
+    else:
+        offsets = chunk.offsets(dtype)
+        starts, lengths = offsets[:-1], np.diff(offsets)
+    if missing is not None:
+        lengths = lengths * ~missing
+    if len(starts) and np.array_equal(starts[1:], (starts + lengths)[:-1]):
+        items = items[starts[0] : starts[-1] + lengths[-1]]
+    else:
+        items = items.take(runs(starts, lengths))
+    return Cells.of_lists(items.stacked(label), lengths, if_any(missing))
+
+
+def _words(chunk: Chunk, bits: int, missing: np.ndarray | None) -> np.ndarray:
+    """Returns wide integers as rows of int64, lowest word first, and 0 for a gap."""
+    words = chunk.rows(1, "i4", 1) if bits == 32 else chunk.rows(1, "i8", bits // 64)
+    return words.astype(np.int64) if missing is None else words * np.int64(~missing[:, None])
+
+
+def _as_int(words: np.ndarray, is_signed: bool = True) -> int:
+    return int.from_bytes(words.tobytes(), "little", signed=is_signed)
+
+
+def _narrowed(words: np.ndarray, is_signed: bool, label: str) -> np.ndarray:
+    low, high = words.T
+    is_wide = (high != low >> 63) | ((low < 0) & (not is_signed))
+    if is_wide.any():
+        raise not_numbers(label, _as_int(words[is_wide][0], is_signed))
+    return low
+
+
+def _read_decimals(words: np.ndarray, scale: int) -> np.ndarray:
+    """Returns floats if no value has more than the 15 digits that float64 is sure to keep.
+
+    The zeros that end every value are divided off first. What remains and a power of ten are then
+    both exact as floats, so that their quotient is rounded once, as by `float(Decimal)`.
+    """
+    low, rough = words[:, 0], np.zeros(len(words))
+    for place in reversed(range(words.shape[1])):
+        carry = words[:, place - 1] < 0 if place else 0  # A lower word is read with a sign.
+        rough = rough * 2.0**64 + (words[:, place].astype(np.float64) + carry)
+    zeros = max(len(f"{np.abs(rough).max(initial=0):.0f}") - 15, 0)
+    if zeros <= min(scale, 18) and scale - zeros <= 22:
+        digits = np.rint(rough / 10.0**zeros)
+        if np.array_equal(digits.astype(np.int64) * 10**zeros, low):  # Both wrap at 2^64.
+            return digits / 10.0 ** (scale - zeros)
+    exact = (decimal.Decimal(f"{_as_int(row)}E{-scale}") for row in words)
+    return np.fromiter(exact, object, len(words))

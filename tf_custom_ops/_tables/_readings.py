@@ -1,0 +1,142 @@
+"""The ways to read `Cells`. Each gives text, or an array of bools, integers or floats.
+
+A time counts in microseconds, since 1970 in UTC.
+"""
+
+import decimal
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from tf_custom_ops._tables._cells import Cells
+from tf_custom_ops._tables._tensors import not_whole
+from tf_custom_ops._tables._text import Text
+
+# Takes the cells, their label, and whether their column has gaps in these rows or in others.
+Reading = Callable[[Cells, str, bool], Cells]
+
+_MICROSECOND = np.timedelta64(1, "us")
+_FINE_UNITS = ("ns", "ps", "fs", "as")
+
+
+def as_numbers(cells: Cells, label: str, has_gaps: bool) -> Cells:
+    """Takes no text. Gives NaN for a gap, so integers become float64 if their column has any."""
+    values, missing = cells.values, cells.missing
+    assert isinstance(values, np.ndarray)
+    if cells.is_time:
+        whole, rest, missing = _microseconds(cells, label)
+        values = whole.astype(np.float64) if rest is None else whole + rest
+    elif values.dtype == object:
+        values = values.astype(np.float64)
+    elif values.dtype == np.float16:
+        values = values.astype(np.float32)
+    elif values.dtype.kind != "f" and has_gaps:
+        if (largest := largest_integer(cells)) > 2**53:
+            raise TypeError(
+                f"{label} has gaps, so it is read as float64, which would round {largest}: "
+                "drop or fill the gaps"
+            )
+        values = values.astype(np.float64)
+    return cells.with_values(values if missing is None else np.where(missing, np.nan, values), None)
+
+
+def as_values(cells: Cells, label: str, has_gaps: bool) -> Cells:
+    """Gives text or numbers. Times stay exact as integers, unless they are finer."""
+    if cells.is_text:
+        return cells
+    if cells.is_time:
+        whole, rest, missing = _microseconds(cells, label)
+        if rest is None:
+            return cells.with_values(whole, missing)
+    return as_numbers(cells, label, has_gaps)
+
+
+def as_identities(cells: Cells, label: str, has_gaps: bool) -> Cells:
+    """Gives values that are equal only if the cells are."""
+    values = cells.values
+    if cells.is_time:
+        whole, rest, missing = _microseconds(cells, label)
+        parts = [whole, np.zeros_like(whole) if rest is None else rest.view(np.int64)]
+        records = Text.of_records(np.stack(parts, axis=-1).reshape(-1, 2))
+        return cells.with_values(records.reshape(whole.shape), missing)
+    if isinstance(values, Text) or values.dtype.kind in "biu":
+        return cells
+    if values.dtype == object and not all(map(_survives_float64, _present(cells))):
+        return _whole_decimals(cells, f"{label} has decimals that float64 cannot tell apart")
+    return as_numbers(cells, label, has_gaps)
+
+
+def as_keys(cells: Cells, label: str, has_gaps: bool) -> Cells:
+    """Gives text, bools or integers. A float stands for an integer of a column that has gaps."""
+    values = cells.values
+    if isinstance(values, Text) or values.dtype.kind in "biu":
+        return cells
+    if cells.is_time:
+        whole, rest, missing = _microseconds(cells, label)
+        if rest is not None:
+            finer = values[rest != 0][0]
+            raise TypeError(f"{label} is a key, so it must hold whole microseconds, got {finer}")
+        return cells.with_values(whole, missing)
+    if values.dtype == object:
+        return _whole_decimals(cells, f"{label} is a key")
+    gaps = cells.gaps()
+    values = values if gaps is None else np.where(gaps, 0, values)
+    limit = 2.0 ** (np.finfo(values.dtype).nmant + 1)
+    unfit = values[(values != np.trunc(values)) | (np.abs(values) > limit)]
+    if unfit.size:
+        raise TypeError(f"{not_whole(label, values.dtype.name, limit)} {unfit[0]}")
+    return cells.with_values(values.astype(np.int64), gaps)
+
+
+def largest_integer(cells: Cells) -> int:
+    """Returns the largest magnitude that is no gap."""
+    assert isinstance(cells.values, np.ndarray)
+    present = True if cells.missing is None else ~cells.missing
+    values = cells.values
+    return max(
+        int(values.max(initial=0, where=present)), -int(values.min(initial=0, where=present))
+    )
+
+
+def _present(cells: Cells) -> np.ndarray:
+    assert isinstance(cells.values, np.ndarray)
+    return cells.values.ravel() if cells.missing is None else cells.values[~cells.missing]
+
+
+def _survives_float64(number: Any) -> bool:
+    return abs(number) <= 2**53 and number in (float(number), decimal.Decimal(repr(float(number))))
+
+
+def _whole_decimals(cells: Cells, reason: str) -> Cells:
+    assert isinstance(cells.values, np.ndarray)
+    for number in _present(cells):
+        if not -(2**63) <= number < 2**63 or number != int(number):
+            raise TypeError(f"{reason}, so it must hold whole numbers that fit int64, got {number}")
+    values = cells.values if cells.missing is None else np.where(cells.missing, 0, cells.values)
+    return cells.with_values(values.astype(np.int64), cells.missing)
+
+
+def _microseconds(
+    cells: Cells, label: str
+) -> tuple[np.ndarray, np.ndarray | None, np.ndarray | None]:
+    """Returns the whole microseconds, their fractions unless all are 0, and the gaps."""
+    assert isinstance(cells.values, np.ndarray)
+    gaps, times = cells.gaps(), cells.values
+    unit, _ = np.datetime_data(times.dtype)
+    if gaps is not None:
+        times = np.where(gaps, 0, times.view(np.int64)).view(times.dtype)
+    if times.dtype.kind == "M":
+        times = times - np.zeros((), "M8[D]" if unit in ("Y", "M", "W", "generic") else times.dtype)
+    elif unit in ("Y", "M"):
+        raise TypeError(f"{label} holds {times.dtype}, whose unit has no fixed length")
+    times = np.asarray(times)
+    if unit in _FINE_UNITS:
+        whole, rest = np.divmod(times, _MICROSECOND)
+        return np.asarray(whole), np.asarray(rest / _MICROSECOND) if rest.any() else None, gaps
+    tick = int(np.array(1, times.dtype) // _MICROSECOND)
+    ticks = times.view(np.int64)
+    if tick > 1 and largest_integer(Cells(ticks)) * tick >= 2**63:
+        farthest = cells.values.flat[np.abs(ticks).argmax()]
+        raise TypeError(f"{label} holds {farthest}, whose microseconds do not fit int64")
+    return np.asarray(ticks * tick) if tick > 1 else ticks, None, gaps

@@ -1,0 +1,127 @@
+"""Reads a column of any library as `Cells`."""
+
+import collections
+from typing import Any
+
+import narwhals.stable.v2 as nw
+import numpy as np
+import tensorflow as tf
+from narwhals.dependencies import get_pandas, get_polars
+
+from tf_custom_ops._tables import _objects, _tensors
+from tf_custom_ops._tables._arrow import read_chunk
+from tf_custom_ops._tables._c_stream import chunks_of
+from tf_custom_ops._tables._cells import Cells, if_any
+from tf_custom_ops._tables._frames import as_arrow, as_pandas_array, is_instance
+from tf_custom_ops._tables._memory import view_of
+from tf_custom_ops._tables._text import Text
+
+
+def read_chunks(data: Any, label: str) -> list[Cells]:
+    """Returns the pieces that the column lies in: one, unless it has Arrow's layout."""
+    data = _simplified(data)
+    if isinstance(data, Cells):
+        return [data]
+    if isinstance(data, tf.TypeSpec):
+        return [_read_no_rows(data, label)]
+    if isinstance(data, np.ndarray):
+        return [_objects.read_array(data, label)]
+    if isinstance(data, list | tuple):
+        return [_objects.read_objects(data, label)]
+    if _tensors.is_tensor(data):
+        return [_read_tensor(data, label)]
+    if is_instance(data, get_pandas(), "Categorical"):
+        return [_read_categorical(data, label)]
+    return [read_chunk(chunk, label) for chunk in chunks_of(data, label)]
+
+
+def is_categorical(data: Any) -> bool:
+    if (arrow := as_arrow(data)) is not None:
+        return nw.from_native(arrow, series_only=True).dtype in (nw.Categorical, nw.Enum)
+    return is_instance(as_pandas_array(data), get_pandas(), "Categorical")
+
+
+def holds_numbers(data: Any) -> bool:
+    """Whether it is of numbers or times, judging by its dtype or else by its first value."""
+    data = _simplified(data)
+    if _tensors.is_tensor(data) or isinstance(data, tf.TypeSpec):
+        dtype = getattr(data, "dtype", tf.variant)
+        return dtype.is_floating or dtype.is_integer or dtype.is_bool
+    if isinstance(data, list | tuple) or (isinstance(data, np.ndarray) and data.dtype == object):
+        value = _objects.first_value(data)
+        return value is None or _objects.is_number_or_time(value)
+    if is_categorical(data):
+        return False
+    try:
+        return not read_chunks(head(data, 1), "")[0].is_text
+    except TypeError:
+        return False
+
+
+def head(data: Any, count: int) -> Any:
+    data = _simplified(data)
+    return data if getattr(data, "shape", None) == () else data[:count]
+
+
+def _simplified(data: Any) -> Any:
+    """Brings the many kinds of column down to those that `read_chunks` tells apart."""
+    if isinstance(data, np.ndarray | list | tuple | Cells | tf.TypeSpec) or _tensors.is_tensor(
+        data
+    ):
+        return data
+    if isinstance(data, nw.Series):
+        data = data.to_native()
+    if (arrow := as_arrow(data)) is not None:
+        return arrow
+    if (array := as_pandas_array(data)) is not None:
+        return array if isinstance(array, get_pandas().Categorical) else _from_pandas(array)
+    if is_instance(data, get_polars(), "Series"):
+        return data.to_list()
+    if nw.dependencies.is_into_series(data):
+        return _simplified(nw.from_native(data, series_only=True).to_pandas())
+    if isinstance(data, collections.deque):
+        return list(data)
+    return np.asarray(data, object if isinstance(data, str | bytes) else None)
+
+
+def _from_pandas(array: Any) -> np.ndarray:
+    dtype = array.dtype
+    if getattr(dtype, "tz", None) is not None:
+        return array.tz_convert(None).to_numpy()
+    arrays = get_pandas().arrays
+    if isinstance(array, arrays.IntegerArray | arrays.FloatingArray | arrays.BooleanArray):
+        return np.ma.MaskedArray(array._data, array._mask)  # Every public way copies.
+    return np.asarray(array)
+
+
+def _read_categorical(categorical: Any, label: str) -> Cells:
+    if len(categorical.categories) > len(categorical):
+        categorical = categorical.remove_unused_categories()
+    try:
+        categories = Cells.concatenate(read_chunks(categorical.categories, label))
+    except TypeError:  # They are intervals, say, or of several kinds.
+        categories = Cells(Text.of(np.array(list(map(spelled, categorical.categories)), object)))
+    return categories.take(categorical.codes, if_any(categorical.codes < 0))
+
+
+def spelled(category: Any) -> str | bytes:
+    """A whole float reads as the integer that it was before its column had gaps."""
+    if isinstance(category, float) and category.is_integer():
+        category = int(category)
+    return category if isinstance(category, str | bytes) else str(category)
+
+
+def _read_tensor(column: Any, label: str) -> Cells:
+    values, *splits = _tensors.to_plain(column)
+    if values.dtype == tf.string:
+        cells = Cells(Text.of(values))
+    else:
+        cells = _objects.read_array(view_of(values), label)
+    return Cells(cells.values, None, view_of(splits[0])) if splits else cells
+
+
+def _read_no_rows(spec: tf.TypeSpec, label: str) -> Cells:
+    if not isinstance(spec, tf.TensorSpec | tf.RaggedTensorSpec | tf.SparseTensorSpec):
+        raise TypeError(f"{label} must be a tensor, got {spec}")
+    shape = [0, *(size or 0 for size in _tensors.value_shape(spec))]
+    return _read_tensor(tf.zeros(shape, spec.dtype), label)

@@ -1,0 +1,98 @@
+"""Columns that are dense, ragged or sparse tensors. All of this also works in a graph."""
+
+from typing import Any, NamedTuple, TypeAlias
+
+import tensorflow as tf
+
+from tf_custom_ops._tables._errors import not_numbers
+
+AnyTensor: TypeAlias = tf.Tensor | tf.RaggedTensor | tf.SparseTensor
+Shape: TypeAlias = tuple[int | None, ...]
+
+HALVES = (tf.float16, tf.bfloat16)
+
+
+class Keys(NamedTuple):
+    """Where `missing` is true, the entry of `values` means nothing. None means that none is."""
+
+    values: tf.Tensor
+    missing: tf.Tensor | None = None
+
+
+def is_tensor(data: Any) -> bool:
+    return isinstance(data, AnyTensor) or tf.is_tensor(data)
+
+
+def holds_symbolic_tensors(data: Any) -> bool:
+    return not tf.executing_eagerly() and any(map(tf.is_tensor, tf.nest.flatten(data)))
+
+
+def exact_dtype(dtype: tf.DType, label: str) -> tf.DType:
+    """Returns the dtype of our kernels that holds every value of `dtype`."""
+    if dtype.is_floating:
+        return tf.float64 if dtype == tf.float64 else tf.float32
+    if dtype.is_bool or (dtype.is_integer and dtype != tf.uint64):
+        return tf.int64
+    raise not_numbers(label, dtype.name)
+
+
+def stored_values(column: AnyTensor) -> tuple[tf.Tensor, tf.Tensor | None]:
+    """Returns a column's values and, if it is ragged or sparse, the row of each."""
+    if isinstance(column, tf.SparseTensor):
+        return column.values, column.indices[:, 0]
+    if not isinstance(column, tf.RaggedTensor):
+        return column, None
+    values, inner_rows = stored_values(column.values)
+    rows = tf.cast(column.value_rowids(), tf.int64)
+    return values, rows if inner_rows is None else tf.gather(rows, inner_rows)
+
+
+def with_stored_values(column: AnyTensor, values: tf.Tensor) -> AnyTensor:
+    """Returns `values` in the structure of `column`."""
+    if isinstance(column, tf.SparseTensor):
+        return column.with_values(values)
+    return column.with_flat_values(values) if isinstance(column, tf.RaggedTensor) else values
+
+
+def dense_shape(column: AnyTensor | tf.TypeSpec) -> Shape:
+    """Any but a dense column of known rank counts as a vector."""
+    is_dense = isinstance(column, tf.Tensor | tf.TensorSpec) and column.shape.rank is not None
+    return tuple(column.shape) if is_dense else (None,)
+
+
+def value_shape(spec: tf.TypeSpec) -> Shape:
+    """The shape of one stored value."""
+    if isinstance(spec, tf.SparseTensorSpec) or spec.shape.rank is None:
+        return ()
+    return tuple(spec.shape.as_list()[1 + getattr(spec, "ragged_rank", 0) :])
+
+
+def to_plain(column: AnyTensor) -> tuple[tf.Tensor, ...]:
+    """Returns a column's stored values and, unless it is dense, their row splits."""
+    if isinstance(column, tf.SparseTensor):
+        column = tf.sparse.reorder(column)
+        values, rows = stored_values(column)
+        splits = [tf.searchsorted(rows, tf.range(column.dense_shape[0] + 1), out_type=tf.int64)]
+    elif isinstance(column, tf.RaggedTensor):
+        values, (outer, *inner) = column.flat_values, column.nested_row_splits
+        for deeper in inner:
+            outer = tf.gather(deeper, outer)
+        splits = [tf.cast(outer, tf.int64)]
+    else:
+        values, splits = tf.convert_to_tensor(column), []
+    return tf.cast(values, tf.float32) if values.dtype in HALVES else values, *splits
+
+
+def keys_of_floats(floats: tf.Tensor, label: str) -> Keys:
+    """What `_readings.as_keys` does eagerly."""
+    limit = 2.0 ** {tf.float64: 53, tf.float32: 24, tf.float16: 11}.get(floats.dtype, 8)
+    gaps = tf.math.is_nan(floats)
+    values = tf.where(gaps, tf.zeros_like(floats), floats)
+    unfit = tf.boolean_mask(values, (values != tf.floor(values)) | (tf.abs(values) > limit))
+    message = not_whole(label, floats.dtype.name, limit)
+    with tf.control_dependencies([tf.debugging.Assert(tf.size(unfit) == 0, [message, unfit])]):
+        return Keys(tf.cast(values, tf.int64), gaps)
+
+
+def not_whole(label: str, dtype: str, limit: float) -> str:
+    return f"{label} is a key, so as {dtype} it must hold whole numbers up to {limit:.0f}, got"

@@ -1,0 +1,104 @@
+"""The type of a column, which may drift from batch to batch.
+
+The chunks of one file do that: integers turn into floats at the first gap, and a chunk of nothing
+but gaps has whichever dtype its reader likes. Whoever holds a state moves it to the joined type.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+from typing import Literal
+
+import numpy as np
+import tensorflow as tf
+
+from tf_custom_ops._tables._cells import Cells
+from tf_custom_ops._tables._readings import largest_integer
+from tf_custom_ops._tables._text import Text
+
+# What the values stood for before they were read, if not for numbers or `str`.
+Form = Literal["bytes", "datetime64[us]", "timedelta64[us]"]
+
+# No other dtype holds their values, and they hold no other's.
+_APART = {tf.string, tf.uint64}
+
+
+@dataclasses.dataclass(frozen=True)
+class ColumnType:
+    """What a column has held so far. Two are equal if a kernel can take the one for the other."""
+
+    dtype: tf.DType
+    shape: tuple[int, ...] = ()  # Of one value.
+    form: Form | None = dataclasses.field(default=None, compare=False)
+    has_values: bool = dataclasses.field(default=True, compare=False)
+    largest_integer: int = dataclasses.field(default=0, compare=False)
+
+    @classmethod
+    def of(cls, read: Cells, source: Cells, *, may_drift: bool) -> ColumnType:
+        """Describes what was `read` from `source`. The values count only if it may drift."""
+        dtype = tf.string if read.is_text else tf.as_dtype(read.values.dtype)
+        plain = cls(dtype, read.values.shape[1:], _form_of(source))
+        if not may_drift:
+            return plain
+        gaps = read.gaps()
+        return dataclasses.replace(
+            plain,
+            has_values=read.values.size > 0 and not (gaps is not None and gaps.all()),
+            largest_integer=largest_integer(read) if dtype == tf.int64 else 0,
+        )
+
+    def joined(self, other: ColumnType, label: str) -> ColumnType:
+        """Returns the type that holds both."""
+        conflict = f"{label} holds {self} in one batch and {other} in another"
+        if self.shape != other.shape:
+            raise ValueError(conflict)
+        telling = [each for each in (self, other) if each.has_values] or [self]
+        dtypes = {self.dtype, other.dtype}
+        if len(dtypes) == 1:
+            dtype = self.dtype
+        elif dtypes & _APART or any(each.form for each in telling):
+            if len(telling) == 1:
+                dtype = telling[0].dtype
+            elif dtypes & _APART:
+                raise TypeError(conflict)
+            else:
+                dtype = tf.float64
+        else:
+            dtype = tf.float64 if any(each.is_floating for each in dtypes) else tf.int64
+        largest = max(self.largest_integer, other.largest_integer)
+        if dtype.is_floating and largest > 2**53:
+            raise TypeError(f"{conflict}, and floats would round {largest}")
+        has_values = self.has_values or other.has_values
+        return ColumnType(dtype, self.shape, telling[0].form, has_values, largest)
+
+    def cast(self, cells: Cells) -> Cells:
+        """`cells` must be of a type that was joined into this one."""
+        values = cells.values
+        if isinstance(values, Text) == (self.dtype == tf.string):
+            if isinstance(values, Text) or values.dtype == self.dtype.as_numpy_dtype:
+                return cells
+            if values.dtype.kind != "f" or self.dtype.is_floating:
+                return cells.with_values(values.astype(self.dtype.as_numpy_dtype), cells.missing)
+        is_text = self.dtype == tf.string
+        blank = np.full(values.shape, b"" if is_text else 0, self.dtype.as_numpy_dtype)
+        return cells.with_values(Text.of(blank) if is_text else blank, np.ones(values.shape, bool))
+
+    def restore(self, cells: Cells) -> Cells:
+        """Turns values of this type back into what they stood for."""
+        values = cells.values
+        if isinstance(values, Text):
+            values = dataclasses.replace(values, is_bytes=self.form == "bytes")
+        elif self.form not in (None, "bytes"):
+            values = values.astype(np.int64, copy=False).view(self.form)
+        return cells.with_values(values, cells.missing)
+
+    def __str__(self) -> str:
+        return self.dtype.name + (f" of shape {list(self.shape)}" if self.shape else "")
+
+
+def _form_of(cells: Cells) -> Form | None:
+    if isinstance(cells.values, Text):
+        return "bytes" if cells.values.is_bytes else None
+    if cells.is_time:
+        return "datetime64[us]" if cells.values.dtype.kind == "M" else "timedelta64[us]"
+    return None

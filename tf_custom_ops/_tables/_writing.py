@@ -1,0 +1,146 @@
+"""Gives `Cells` back as NumPy arrays, as Python values or as the columns of a frame."""
+
+import itertools
+from collections.abc import Mapping
+from typing import Any
+
+import narwhals.stable.v2 as nw
+import numpy as np
+from narwhals.dependencies import get_pandas, get_polars, get_pyarrow
+
+from tf_custom_ops._tables._cells import Cells
+from tf_custom_ops._tables._readings import largest_integer
+from tf_custom_ops._tables._text import Text
+
+
+def to_numpy(cells: Cells) -> np.ndarray:
+    """Lists become an array of arrays.
+
+    A gap is NaT among times, NaN among integers that floats hold, and else None.
+    """
+    values, missing = cells.values, cells.missing
+    if cells.row_splits is not None:
+        items = to_numpy(Cells(values, missing))
+        bounds = itertools.pairwise(cells.row_splits.tolist())
+        return _objects([items[start:end] for start, end in bounds])
+    array = values.to_objects() if isinstance(values, Text) else values
+    if missing is None:
+        return array
+    if cells.is_time:
+        return np.where(missing, np.array("NaT", array.dtype), array)
+    if array.dtype.kind in "iu" and largest_integer(cells) <= 2**53:
+        return np.where(missing, np.nan, array)
+    return _with_none(array, missing)
+
+
+def to_python(cells: Cells) -> list[Any]:
+    """A gap is None."""
+    array = to_numpy(cells.with_values(cells.values, None))
+    if cells.row_splits is not None:
+        return [row.tolist() for row in array]
+    if cells.missing is None:
+        return array.tolist()
+    return _with_none(array, cells.missing).tolist()
+
+
+def to_frame(columns: Mapping[str, Cells], like: nw.DataFrame[Any]) -> nw.DataFrame[Any]:
+    """Returns a frame of the same library."""
+    backend = like.implementation
+    write = _to_polars if backend.is_polars() else _to_arrow if backend.is_pyarrow() else _to_pandas
+    return nw.from_dict({name: write(cells) for name, cells in columns.items()}, backend=backend)
+
+
+def keys_to_frame(keys: Mapping[str, Cells], like: nw.DataFrame[Any]) -> nw.DataFrame[Any]:
+    """Returns keys in the dtypes that they have in a Polars frame or an Arrow table."""
+    schema = like.to_native().schema
+    if like.implementation.is_polars():
+        columns = {name: _to_polars(cells).cast(schema[name]) for name, cells in keys.items()}
+    else:
+        types = dict(zip(schema.names, schema.types, strict=True))
+        columns = {name: _cast(_to_arrow(cells), types[name]) for name, cells in keys.items()}
+    return nw.from_dict(columns, backend=like.implementation)
+
+
+def _to_pandas(cells: Cells) -> Any:
+    array = to_numpy(cells)
+    return get_pandas().Series(array if array.ndim == 1 else _objects(list(array)), copy=False)
+
+
+def _to_polars(cells: Cells) -> Any:
+    polars, values = get_polars(), cells.values
+    if isinstance(values, Text):
+        series = polars.Series(values.to_bytes(), dtype=polars.Binary)
+        series = series if values.is_bytes else series.cast(polars.String)
+    else:
+        series = polars.Series(values)
+    if cells.missing is not None:
+        series = series.scatter(np.flatnonzero(cells.missing), None)
+    if cells.row_splits is None:
+        return series
+    # Polars makes lists quickly only by grouping. An empty one is no group, and is put in after.
+    is_filled = cells.lengths > 0
+    rows = polars.Series(np.repeat(np.arange(len(cells)), cells.lengths)).set_sorted()
+    lists = polars.DataFrame({"row": rows, "items": series}).group_by("row", maintain_order=True)
+    filled = lists.agg("items")["items"]
+    if is_filled.all():
+        return filled
+    places = np.where(is_filled, np.cumsum(is_filled), 0)
+    return polars.Series([[]], dtype=filled.dtype).append(filled).gather(places)
+
+
+def _to_arrow(cells: Cells) -> Any:
+    pyarrow, values = get_pyarrow(), cells.values
+    if isinstance(values, Text):
+        assert values.layout == "offsets" and values.codes is None
+        present = None if cells.missing is None else np.packbits(~cells.missing, bitorder="little")
+        buffers = [
+            part if part is None else pyarrow.py_buffer(part) for part in (present, *values.parts)
+        ]
+        array = pyarrow.Array.from_buffers(pyarrow.large_binary(), values.size, buffers)
+        size = "large_" * (len(values.parts[1]) >= 2**31)
+        array = array.cast(size + ("binary" if values.is_bytes else "string"))
+    else:
+        array = pyarrow.array(values.ravel(), mask=cells.missing)
+        for axis in reversed(range(1, values.ndim)):
+            kind, count = (
+                pyarrow.list_(array.type, values.shape[axis]),
+                np.prod(values.shape[:axis]),
+            )
+            array = pyarrow.Array.from_buffers(kind, count, [None], children=[array])
+    if cells.row_splits is None:
+        return array
+    lists = pyarrow.ListArray if len(array) < 2**31 else pyarrow.LargeListArray
+    return lists.from_arrays(cells.row_splits, array)
+
+
+def _cast(array: Any, kind: Any) -> Any:
+    """Arrow's own cast knows no encoded type."""
+    pyarrow = get_pyarrow()
+    if pyarrow.types.is_run_end_encoded(kind):
+        ends = pyarrow.array(np.arange(1, len(array) + 1), kind.run_end_type)
+        return pyarrow.RunEndEncodedArray.from_arrays(ends, _cast(array, kind.value_type))
+    if pyarrow.types.is_dictionary(kind):
+        encoded = array.dictionary_encode()
+        # The codes may have been wide enough only for the dictionary of each batch.
+        fits = len(encoded.dictionary) <= np.iinfo(kind.index_type.to_pandas_dtype()).max
+        codes = encoded.indices.cast(kind.index_type) if fits else encoded.indices
+        return pyarrow.DictionaryArray.from_arrays(
+            codes, _cast(encoded.dictionary, kind.value_type)
+        )
+    if isinstance(kind, pyarrow.BaseExtensionType):
+        return kind.wrap_array(_cast(array, kind.storage_type))
+    if pyarrow.types.is_null(kind):
+        return pyarrow.nulls(len(array))
+    if pyarrow.types.is_decimal(kind) and pyarrow.types.is_integer(array.type):
+        array = array.cast(pyarrow.decimal128(19))
+    return array.cast(kind)
+
+
+def _with_none(array: np.ndarray, missing: np.ndarray) -> np.ndarray:
+    array = array.astype(object)
+    array[missing] = None
+    return array
+
+
+def _objects(cells: list[Any]) -> np.ndarray:
+    return np.fromiter(cells, object, len(cells))

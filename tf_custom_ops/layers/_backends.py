@@ -1,0 +1,40 @@
+"""Under Keras's JAX and PyTorch backends, the layers still compute in TensorFlow."""
+
+import sys
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from tf_custom_ops import _tables
+
+
+def is_tensorflow() -> bool:
+    return keras.backend.backend() == "tensorflow"
+
+
+def is_any_tensor(data: Any) -> bool:
+    return isinstance(data, _tables.AnyTensor) or (
+        not is_tensorflow() and keras.ops.is_tensor(data)
+    )
+
+
+def to_tensorflow(data: Any, layer_name: str) -> Any:
+    if _tables.is_tensor(data) or not keras.ops.is_tensor(data):
+        return data
+    if keras.backend.backend() == "jax":
+        is_in_a_model = isinstance(data, sys.modules["jax"].core.Tracer)
+    else:
+        is_in_a_model = data.requires_grad or sys.modules["torch"].compiler.is_compiling()
+    if is_in_a_model:
+        raise RuntimeError(
+            f"{layer_name} computes in TensorFlow, so it cannot be compiled or differentiated by "
+            f"the {keras.backend.backend()} backend: apply it in Dataset.map, before the model"
+        )
+    return tf.convert_to_tensor(keras.ops.convert_to_numpy(data))
+
+
+def from_tensorflow(tensor: _tables.AnyTensor) -> Any:
+    """Inside `Dataset.map`, and for what is ragged or sparse, there is only TensorFlow."""
+    is_dense_and_known = isinstance(tensor, tf.Tensor) and tf.executing_eagerly()
+    return keras.ops.convert_to_tensor(tensor.numpy()) if is_dense_and_known else tensor

@@ -1,0 +1,42 @@
+"""The base of layers that map numbers to floats, and can undo that."""
+
+from typing import Any
+
+from tf_custom_ops._features._ranks import Ranks
+from tf_custom_ops._features._scaling import Scaling
+from tf_custom_ops.layers._base import check_keying
+from tf_custom_ops.layers._column_layer import ColumnLayer
+
+
+class Scaler(ColumnLayer):
+    """A column that had no values at all has nothing to go by, so all its values count as gaps."""
+
+    def __init__(
+        self,
+        recipe: Ranks | Scaling,
+        columns: Any,
+        by: Any,
+        min_count: int,
+        missing_is_key: bool,
+        resumable: bool,
+        **kwargs: Any,
+    ) -> None:
+        keying = check_keying(by, min_count, missing_is_key)
+        super().__init__(recipe, columns, keying, resumable, **kwargs)
+        self._check_gives_floats()
+        self.fill_missing = recipe.fill_missing
+
+    def get_config(self) -> dict[str, Any]:
+        return super().get_config() | {"fill_missing": self.fill_missing}
+
+    def inverse(self, y: Any) -> Any:
+        """Returns the values that the layer maps to `y`. With `by`, `y` must have the keys too.
+
+        Like a call, it works in a model and in an export. Float64 stays float64.
+        """
+        return self(y, invert=True)
+
+    def _output_dtype(self, inputs_dtype: str, invert: bool) -> str:
+        if not invert:
+            return self.dtype_policy.compute_dtype
+        return "float64" if inputs_dtype == "float64" else self.variable_dtype

@@ -1,0 +1,50 @@
+"""`StandardScaling`."""
+
+from typing import Any
+
+import keras
+import numpy as np
+
+from tf_custom_ops import _arguments
+from tf_custom_ops._features._measures import Moments, MomentsOf
+from tf_custom_ops._features._scaling import Scaling, without_noise
+from tf_custom_ops.layers._scaler import Scaler
+
+
+class _Standard(Scaling):
+    CENTER = "mean"
+
+    def measure(self, column: str) -> MomentsOf:
+        return MomentsOf(column)
+
+    def center_and_spread(self, measured: Moments) -> tuple[np.ndarray, np.ndarray]:
+        _, mean, variance = (part[measured.weights > 0] for part in measured)
+        return mean, without_noise(np.sqrt(variance), np.abs(mean), mean.dtype)
+
+
+@keras.saving.register_keras_serializable(package="tf_custom_ops")
+class StandardScaling(Scaler):
+    """Maps each column to (x - mean) / standard deviation, as scikit-learn's `StandardScaler` does.
+
+    Gaps are skipped, and no spread counts as 1. The arguments are those of `RobustScaling`, but
+    `fill_missing` reads a gap as the mean.
+
+    >>> layer = tfco.layers.StandardScaling()
+    >>> layer.adapt([1, None, 5], verbose=False)
+    >>> layer([3, 7]).numpy().tolist()
+    [0.0, 2.0]
+    """
+
+    def __init__(
+        self,
+        fill_missing: bool = False,
+        columns: Any = None,
+        by: Any = None,
+        *,
+        min_count: int = 1,
+        missing_is_key: bool = False,
+        resumable: bool = False,
+        **kwargs: Any,
+    ) -> None:
+        recipe = _Standard(_arguments.check_bool(fill_missing, "fill_missing"))
+        super().__init__(recipe, columns, by, min_count, missing_is_key, resumable, **kwargs)

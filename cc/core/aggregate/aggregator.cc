@@ -8,7 +8,8 @@
 //    through all rows of this one. A statistic that would keep the others
 //    waiting is split into lanes, each of which takes a share of the groups.
 //
-// So every group sees its rows in order.
+// So every group sees its rows in order. While many keys are new, looking them
+// up first is wasted, and one task does steps 1 and 2 at once.
 
 #include "cc/core/aggregate/aggregator.h"
 
@@ -166,16 +167,31 @@ Status Aggregator::AddInParallel(Span<const Piece> pieces,
   for (size_t start = 0;; start += ready.pieces.size()) {
     next.pieces =
         pieces.subspan(start, std::min(kStagePieces, pieces.size() - start));
+    const size_t known = table_.size();
     const size_t lookups =
-        (next.pieces.size() + kPiecesPerLookup - 1) / kPiecesPerLookup;
+        many_new_keys_
+            ? 0
+            : (next.pieces.size() + kPiecesPerLookup - 1) / kPiecesPerLookup;
+    const size_t first_lane = many_new_keys_;
+    Status assigned;
     // The long tasks come first, so that the short ones fill in around them.
-    RunTasks(lanes.size() + lookups, workers.count - 1, workers.schedule,
-             [&](size_t task) {
-               task < lanes.size() ? AccumulateLane(ready, lanes[task])
-                                   : LookUp(next, task - lanes.size());
-             });
+    const auto run = [&](size_t task) {
+      if (task < first_lane) {
+        assigned = AssignAllKeys(next);
+      } else if (task - first_lane < lanes.size()) {
+        AccumulateLane(ready, lanes[task - first_lane]);
+      } else {
+        LookUp(next, task - lanes.size());
+      }
+    };
+    const size_t tasks = first_lane + lanes.size() + lookups;
+    RunTasks(tasks, std::clamp<size_t>(tasks, 1, workers.count) - 1,
+             workers.schedule, run);
     if (next.pieces.empty()) return {};
-    TFCO_RETURN_IF_ERROR(AssignNewKeys(next));
+    TFCO_RETURN_IF_ERROR(many_new_keys_ ? assigned : AssignNewKeys(next));
+    size_t rows = 0;
+    for (const Piece& piece : next.pieces) rows += piece.rows.size;
+    many_new_keys_ = table_.size() - known > rows / 3;
     Grow(workers.count);
     lanes = PlanLanes(workers.count);
     std::swap(next, ready);
@@ -190,6 +206,14 @@ void Aggregator::LookUp(Stage& stage, size_t task) const {
     table_.Find(piece.keys, piece.rows, stage.groups(i));
     stage.has_new_keys[i] = !AllKnown({stage.groups(i), piece.rows.size});
   }
+}
+
+Status Aggregator::AssignAllKeys(const Stage& stage) {
+  for (size_t i = 0; i < stage.pieces.size(); ++i) {
+    const auto& [batch, keys, rows] = stage.pieces[i];
+    TFCO_RETURN_IF_ERROR(table_.Assign(keys, rows, stage.groups(i)));
+  }
+  return {};
 }
 
 Status Aggregator::AssignNewKeys(const Stage& stage) {

@@ -84,6 +84,7 @@ class Aggregator {
   Status AddInTurn(Span<const Piece> pieces);
   Status AddInParallel(Span<const Piece> pieces, const Workers& workers);
   void LookUp(Stage& stage, size_t task) const;
+  Status AssignAllKeys(const Stage& stage);
   Status AssignNewKeys(const Stage& stage);
   std::vector<Lane> PlanLanes(size_t threads) const;
   void AccumulateLane(const Stage& stage, Lane lane);
@@ -92,6 +93,7 @@ class Aggregator {
   GroupTable table_;
   std::vector<std::unique_ptr<Accumulator>> accumulators_;
   bool whole_ = true;
+  bool many_new_keys_ = true;  // In the latest stage.
   // Kept for their capacity.
   std::vector<Column> keys_;
   std::vector<Piece> pieces_;

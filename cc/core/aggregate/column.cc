@@ -1,5 +1,6 @@
 #include "cc/core/aggregate/column.h"
 
+#include <algorithm>
 #include <cmath>
 #include <limits>
 #include <type_traits>
@@ -127,9 +128,14 @@ void FindGaps(Column column, Selection selection, bool* gaps) {
       column.type == ColumnType::kFloat || column.type == ColumnType::kDouble;
   const double* numbers =
       has_nan ? ToWorkingForm(column, selection, scratch) : nullptr;
-  for (size_t i = 0; i < selection.size; ++i) {
-    gaps[i] = (has_nan && std::isnan(numbers[i])) ||
-              (column.missing && column.missing[selection[i]]);
+  if (column.missing) {
+    Gather(column.missing, selection, gaps,
+           [](bool missing) { return missing; });
+  } else {
+    std::fill_n(gaps, selection.size, false);
+  }
+  for (size_t i = 0; has_nan && i < selection.size; ++i) {
+    gaps[i] |= std::isnan(numbers[i]);
   }
 }
 

@@ -44,7 +44,8 @@ struct Correlation : Basics<CoMoments> {
     return Store(defined ? std::clamp(ratio, -1.0, 1.0) : kNaN, out, index);
   }
 
-  static void Join(State& state, RunningMean x, RunningMean y, double weight) {
+  [[gnu::noinline]] static void Join(State& state, RunningMean x, RunningMean y,
+                                     double weight) {
     if (weight > state.weight) {
       std::swap(state.x, x);
       std::swap(state.y, y);
@@ -60,6 +61,21 @@ struct Correlation : Basics<CoMoments> {
   }
 
   static void AddProducts(State& state, double dx, double dy, double factor) {
+    // One test serves all three, as the third term lies between the others.
+    const double xx = dx * dx * factor, yy = dy * dy * factor;
+    if ((state.xx.exponent | state.yy.exponent | state.xy.exponent) == 0 &&
+        std::min(xx, yy) > 1 / WideSum::kOrdinary &&
+        xx + yy < WideSum::kOrdinary) {
+      state.xx.scaled.Add(xx);
+      state.yy.scaled.Add(yy);
+      state.xy.scaled.Add(dx * dy * factor);
+      return;
+    }
+    AddAnyProducts(state, dx, dy, factor);
+  }
+
+  [[gnu::noinline]] static void AddAnyProducts(State& state, double dx,
+                                               double dy, double factor) {
     state.xx.Add(dx, dx, factor);
     state.yy.Add(dy, dy, factor);
     if (dy != 0) state.xy.Add(dx, dy, factor);

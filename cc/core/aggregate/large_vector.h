@@ -56,6 +56,14 @@ void PrefetchAhead(const LargeVector<T>& elements, const Indices& indices,
   }
 }
 
+// An element of more than 16 bytes may lie in several cache lines.
+template <typename T>
+void PrefetchWhole(const T* element) {
+  const char* const bytes = reinterpret_cast<const char*>(element);
+  for (size_t i = 0; i < sizeof(T); i += 64) __builtin_prefetch(bytes + i);
+  if (sizeof(T) > 16) __builtin_prefetch(bytes + sizeof(T) - 1);
+}
+
 // Calls `visit(elements[indices[i]], i)` for each i in turn, and prefetches.
 template <typename T, typename Indices, typename Visit>
 void ForEachIndexed(LargeVector<T>& elements, Indices indices, Visit visit) {
@@ -63,7 +71,7 @@ void ForEachIndexed(LargeVector<T>& elements, Indices indices, Visit visit) {
   size_t i = 0;
   if (!StaysInCache(elements)) {
     for (; i + kPrefetchDistance < indices.size(); ++i) {
-      __builtin_prefetch(data + indices[i + kPrefetchDistance]);
+      PrefetchWhole(data + indices[i + kPrefetchDistance]);
       visit(data[indices[i]], i);
     }
   }

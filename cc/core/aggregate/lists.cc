@@ -13,6 +13,9 @@ namespace tfco::statistics {
 namespace {
 
 constexpr size_t kWholeList = size_t{1} << 62;
+// Up to this many of the last items are kept in order as they come.
+constexpr size_t kMaxKeptSorted = 8;
+constexpr int64_t kNoFloor = std::numeric_limits<int64_t>::min();
 
 // The forms in which a value or an order is held. Each names the working form
 // that it is made from, what stands for a gap in an order, and how it is
@@ -106,16 +109,33 @@ class Lists : public Accumulator {
   Lists(ColumnType type, size_t last)
       : Accumulator({type, std::nullopt}), last_(last) {}
 
-  void Grow(size_t cells, size_t) override { lists_.resize(cells); }
+  void Grow(size_t cells, size_t) override {
+    lists_.resize(cells);
+    if (has_floors()) floors_.resize(cells, kNoFloor);
+  }
 
   void Add(const Entries& entries, size_t) override {
-    const Chunk<Value> values(&entries.values, entries.elements);
-    const Chunk<Order> orders(entries.order, entries.rows);
-    for (size_t i = 0; i < entries.cells.size(); ++i) {
-      PrefetchAhead(lists_, entries.cells, i);
-      if (values.is_gap(i)) continue;
-      Append({orders[i], values[i]}, lists_[entries.cells[i]]);
+    if (!has_floors()) return AddAll(entries);
+    // In random order, few values reach their cell's floor.
+    const Chunk<Number> orders(entries.order, entries.rows);
+    Cell cells[kChunkRows];
+    size_t elements[kChunkRows], rows[kChunkRows];
+    uint32_t kept[kChunkRows];
+    size_t count = 0;
+    ForEachIndexed(floors_, entries.cells, [&](int64_t floor, size_t i) {
+      kept[count] = i;
+      count += orders[i].word >= floor;
+    });
+    for (size_t i = 0; i < count; ++i) {
+      cells[i] = entries.cells[kept[i]];
+      elements[i] = entries.elements[kept[i]];
+      rows[i] = entries.rows[kept[i]];
     }
+    Entries chosen = entries;
+    chosen.cells = {cells, count};
+    chosen.elements = Selection::Of(elements, count);
+    chosen.rows = Selection::Of(rows, count);
+    AddAll(chosen);
   }
 
   size_t ResultSize(Cell cell) const override {
@@ -155,7 +175,7 @@ class Lists : public Accumulator {
       if (!item.value.Read(reader) || !item.Order::Read(reader)) {
         return GroupCutShort();
       }
-      Append(std::move(item), lists_[cell]);
+      Append(std::move(item), cell);
     }
     return {};
   }
@@ -179,16 +199,74 @@ class Lists : public Accumulator {
     }
   }
 
-  // Dropping at least half at a time keeps the work linear.
-  void Append(Item item, List& list) const {
+  bool has_floors() const {
+    return std::is_same_v<Order, Number> && last_ != kWholeList;
+  }
+
+  void AddAll(const Entries& entries) {
+    const Chunk<Value> values(&entries.values, entries.elements);
+    const Chunk<Order> orders(entries.order, entries.rows);
+    const Span<const Cell> cells = entries.cells;
+    for (size_t i = 0; i < std::min(cells.size(), kPrefetchDistance); ++i) {
+      __builtin_prefetch(&lists_[cells[i]]);
+    }
+    for (size_t i = 0; i < cells.size(); ++i) {
+      PrefetchAhead(lists_, cells, i);
+      if (const size_t soon = i + kPrefetchDistance / 2; soon < cells.size()) {
+        const List& list = lists_[cells[soon]];
+        __builtin_prefetch(list.data() + list.size() - !list.empty());
+      }
+      if (!values.is_gap(i)) Append({orders[i], values[i]}, cells[i]);
+    }
+  }
+
+  void Append(Item item, Cell cell) {
+    List& list = lists_[cell];
+    if constexpr (!std::is_same_v<Order, Unordered>) {
+      if (last_ <= kMaxKeptSorted) {
+        InsertInOrder(std::move(item), list);
+        if (list.size() == last_) RaiseFloor(cell);
+        return;
+      }
+    }
+    // Dropping at least half at a time keeps the work linear.
     list.push_back(std::move(item));
     if (list.size() < 2 * last_ + 8) return;
     SortByOrder(list, [](const Item& held) -> const Item& { return held; });
     list.erase(list.begin(), list.end() - last_);
+    RaiseFloor(cell);
+  }
+
+  // The list is sorted, and never grows past `last_`.
+  void InsertInOrder(Item item, List& list) const {
+    size_t i = 0;
+    if (list.size() < last_) {
+      if (list.empty()) list.reserve(std::min<size_t>(last_, 2));
+      list.emplace_back();
+      for (i = list.size() - 1; i > 0 && item < list[i - 1]; --i) {
+        list[i] = std::move(list[i - 1]);
+      }
+    } else if (item < list.front()) {
+      return;
+    } else {
+      for (; i + 1 < last_ && !(item < list[i + 1]); ++i) {
+        list[i] = std::move(list[i + 1]);
+      }
+    }
+    list[i] = std::move(item);
+  }
+
+  // The cell's list is sorted and has `last_` items.
+  void RaiseFloor([[maybe_unused]] Cell cell) {
+    if constexpr (std::is_same_v<Order, Number>) {
+      floors_[cell] = lists_[cell].front().word;
+    }
   }
 
   const size_t last_;
   LargeVector<List> lists_;
+  // For each cell, an order below which no item can be among the last.
+  LargeVector<int64_t> floors_;
 };
 
 template <typename Value>

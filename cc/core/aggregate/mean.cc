@@ -26,6 +26,16 @@ struct Mean : Basics<SumAndCount> {
   }
 };
 
+// The same bits, sooner: below 2^53 a sum of integers has no rounding error.
+struct MeanOfIntegers : Mean {
+  static void Add(State& state, Value value, double weight) {
+    const double next = state.sum.sum + value;
+    if (!(std::abs(next) < 0x1p53)) return Mean::Add(state, value, weight);
+    state.sum.sum = next;
+    ++state.count;
+  }
+};
+
 struct SumAndWeight {
   WideSum sum;
   WideSum weight;
@@ -52,8 +62,9 @@ struct WeightedMean : Basics<SumAndWeight, SumAndCount> {
 
 Status MakeMean(const StatisticOptions& options,
                 std::unique_ptr<Accumulator>* made) {
-  return options.weighted ? MakePerCell<WeightedMean>(made)
-                          : MakePerCell<Mean>(made);
+  if (options.weighted) return MakePerCell<WeightedMean>(made);
+  return IsInteger(*options.values) ? MakePerCell<MeanOfIntegers>(made)
+                                    : MakePerCell<Mean>(made);
 }
 
 }  // namespace

@@ -115,6 +115,46 @@ TEST_CASE("Aggregator gives the quantiles of a sketch for groups of any size") {
   }
 }
 
+TEST_CASE("Aggregator keeps the last of a stable sort") {
+  const Rows rows(5000, 4);
+  const auto lists_of = [&](size_t order, std::vector<double> last) {
+    const AggregatePlan plan = {
+        kEveryStatistic.columns, {}, {{"list", kRagged, {}, last, order}}};
+    const auto aggregator = Empty(plan);
+    REQUIRE_OK(rows.AddTo(*aggregator, 0, 5000));
+    return ResultBytes(*aggregator, 0);
+  };
+  for (const size_t order : {kKey, kValue, kWeight, kText}) {
+    const std::string whole = lists_of(order, {});
+    for (const double last : {1, 2, 8, 9, 600}) {
+      REQUIRE(
+          (lists_of(order, {last}) == whole.substr(whole.size() - 8 * last)));
+    }
+  }
+}
+
+TEST_CASE(
+    "Aggregator gives the same bits for new keys on any number of threads") {
+  constexpr size_t kRows = 270000;
+  const AggregatePlan plan = {
+      {{"a", ColumnType::kInt32}, {"b", ColumnType::kInt32}},
+      {0, 1},
+      {{"first_row", {}}, {"sum", 1}}};
+  std::vector<int32_t> a, b;
+  for (size_t row = 0; row < kRows; ++row) {
+    a.push_back(row % 70000 / 300);
+    b.push_back(row % 70000 % 2100);
+  }
+  const Batch batch = {{{{ColumnType::kInt32, a.data()}, kRows},
+                        {{ColumnType::kInt32, b.data()}, kRows}}};
+  Threads pool;
+  const auto alone = Empty(plan), shared = Empty(plan);
+  REQUIRE_OK(alone->Add({&batch, 1}));
+  REQUIRE_OK(shared->Add({&batch, 1}, {3, std::ref(pool)}));
+  REQUIRE(shared->table().size() == 70000);
+  RequireSameResults(*alone, *shared);
+}
+
 TEST_CASE("Aggregator gives the same bits on any number of threads") {
   for (const size_t keys : {3, 2000}) {
     const Rows rows(80000, keys);
@@ -160,7 +200,9 @@ TEST_CASE("Aggregator splits by key and merges") {
     const auto whole = Of(rows, 0, count);
     REQUIRE(groups == whole->table().size());
     RequireSameResults(
-        *all, *whole, count == 600 ? "variance" : "variance quantiles summary");
+        *all, *whole,
+        count == 600 ? "variance correlation"
+                     : "variance correlation interpolated_quantiles summary");
     REQUIRE(
         Result<double>(*all, 3, all->table().Sorted()[0]) ==
         doctest::Approx(Result<double>(*whole, 3, whole->table().Sorted()[0]))
@@ -256,7 +298,7 @@ TEST_CASE("Aggregator is unchanged or refuses to go on if memory runs out") {
       }
       aggregator = Of(rows, 0, 20);
     }
-    RequireSameResults(*aggregator, *Of(rows, 0, 60), "variance");
+    RequireSameResults(*aggregator, *Of(rows, 0, 60), "variance correlation");
   }
 }
 

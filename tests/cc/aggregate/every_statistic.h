@@ -44,7 +44,15 @@ inline const AggregatePlan kEveryStatistic = {
      {"count_distinct", kText},
      {"list", kRagged, {}, {3}, kWeight},
      {"list", kValue, {}, {2}, kText},
-     {"list", kText}}};
+     {"list", kText},
+     {"list", kRagged, {}, {9}, kValue},
+     {"first_row", {}},
+     {"correlation", kValue, {}, {}, {}, kWeight},
+     {"correlation", kKey, kWeight, {}, {}, kValue},
+     {"interpolated_quantiles", kValue, kWeight, {0.1, 0.7, 0.2}},
+     {"interpolated_quantiles", kPair, {}, {0.1, 0.5}},
+     {"interpolated_quantiles", kRagged, {}, {0.1, 0, 0.3, 0.6, 1}},
+     {"mean", kRagged}}};
 
 // Half of the rows have key 0. All sums of the values are exact.
 struct Rows {

@@ -76,6 +76,37 @@ TEST_CASE(
   ExpectLikeMap<StringIndex>(keys);
 }
 
+TEST_CASE("Tuple index numbers and sorts tuples in its grid and beyond") {
+  std::mt19937 random(7);
+  // Ranks of 12 parts do not fit in one word.
+  for (const size_t parts : {2, 3, 12}) {
+    constexpr KeyId kValues = 2000;
+    TupleIndex index(parts);
+    std::map<std::vector<KeyId>, KeyId> expected;
+    for (KeyId limit = 1; limit < kValues; limit += limit / 8 + 1) {
+      std::vector<KeyId> found(1 + random() % 200), ids = found;
+      std::vector<KeyId> columns(parts * ids.size());
+      for (KeyId& id : columns) id = random() % 4 ? 0 : random() % limit;
+      index.Find(columns.data(), found);
+      const size_t known = index.size();
+      index.Assign(columns.data(), ids);
+      for (size_t i = 0; i < ids.size(); ++i) {
+        std::vector<KeyId> tuple;
+        for (size_t p = 0; p < parts; ++p)
+          tuple.push_back(columns[p * ids.size() + i]);
+        REQUIRE(ids[i] ==
+                expected.emplace(tuple, expected.size()).first->second);
+        REQUIRE(found[i] == (ids[i] < known ? ids[i] : kNoKey));
+      }
+    }
+    std::vector<KeyId> descending(kValues), sorted;
+    std::iota(descending.rbegin(), descending.rend(), 0);
+    for (const auto& [tuple, id] : expected) sorted.push_back(id);
+    std::reverse(sorted.begin(), sorted.end());
+    REQUIRE(index.Sorted(std::vector(parts, descending)) == sorted);
+  }
+}
+
 TEST_CASE("ArgSort orders values of every spread") {
   std::mt19937_64 random(5);
   for (const size_t size : {0, 1, 24, 25, 300, 20000}) {

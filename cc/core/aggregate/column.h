@@ -55,6 +55,16 @@ struct Selection {
   const size_t* list;
 };
 
+// Calls `visit(i, selection[i])`, in a loop of its own for a run.
+template <typename Visit>
+void ForEachSelected(Selection selection, const Visit& visit) {
+  if (const size_t* list = selection.list) {
+    for (size_t i = 0; i < selection.size; ++i) visit(i, list[i]);
+  } else {
+    for (size_t i = 0; i < selection.size; ++i) visit(i, selection.start + i);
+  }
+}
+
 // Call on reading `element` of a run, to have the next chunk in the cache. The
 // processor does not fetch that far, as other work comes between two chunks.
 template <typename Element>
@@ -90,6 +100,7 @@ void ViewStringsOf(const void* strings, Selection selection,
          });
 }
 
+struct Fingerprint;
 class Text;
 
 // A view of elements. Whoever passes it says how many there are.
@@ -100,6 +111,9 @@ struct Column {
   // Lets strings stay in whichever class their owner keeps them.
   decltype(&ViewStringsOf<std::string_view>) view_strings =
       &ViewStringsOf<std::string_view>;
+  // If given, a quicker way to the fingerprints. It may return false instead,
+  // and does if any is a hash.
+  bool (*try_fingerprints)(const void*, Selection, Fingerprint*) = nullptr;
   const Text* text = nullptr;  // Set if they are in one of text.h's layouts.
 };
 

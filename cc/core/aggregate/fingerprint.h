@@ -12,10 +12,12 @@
 #define TFCO_CC_CORE_AGGREGATE_FINGERPRINT_H_
 
 #include <algorithm>
+#include <array>
 #include <cstdint>
 #include <cstring>
 #include <string_view>
 
+#include "cc/core/aggregate/column.h"
 #include "cc/core/aggregate/hash.h"
 
 namespace tfco {
@@ -38,16 +40,23 @@ struct Fingerprint {
     return size < kMaxWhole ? kFirstMark + (size << 24) : 0;
   }
 
-  static Fingerprint Of(std::string_view text, const SaltArray& salts) {
+  // Returns false if the string must be hashed.
+  static bool TryWhole(std::string_view text, Fingerprint* out) {
     const char* const bytes = text.data();
     const size_t size = text.size();
-    if (size < 8) return {Padded(bytes, size), Mark(size)};
-    if (size <= kMaxWhole) {
-      const uint64_t last = Load<uint32_t>(bytes + size - 4);
-      const uint32_t tail = last >> 8 * (kMaxWhole - size);
-      if (tail < kFirstMark) return {Load<uint64_t>(bytes), tail | Mark(size)};
+    if (size < 8) {
+      *out = {Padded(bytes, size), Mark(size)};
+      return true;
     }
-    return {Hash(bytes, size, salts), kHashMark};
+    if (size > kMaxWhole) return false;
+    const uint64_t last = Load<uint32_t>(bytes + size - 4);
+    const uint32_t tail = last >> 8 * (kMaxWhole - size);
+    *out = {Load<uint64_t>(bytes), tail | Mark(size)};
+    return tail < kFirstMark;
+  }
+
+  static Fingerprint Hashed(std::string_view text, const SaltArray& salts) {
+    return {Hash(text.data(), text.size(), salts), kHashMark};
   }
 
   bool is_hash() const { return tail == kHashMark; }
@@ -79,6 +88,54 @@ struct Fingerprint {
                Load<uint64_t>(end - 8) ^ hash);
   }
 };
+
+// 12 bytes that can be read. If `length` is at most 12, they begin with a
+// string of that length.
+struct StringWindow {
+  const char* bytes;
+  size_t length;
+};
+inline constexpr StringWindow kNoWindow = {"twelve bytes",
+                                           Fingerprint::kMaxWhole + 1};
+
+// Makes fingerprints from `window_of(index)` without a branch on the length.
+// Returns false if any string is not held whole.
+template <typename WindowOf>
+bool TryFingerprintsOf(WindowOf window_of, Selection selection,
+                       Fingerprint* out) {
+  constexpr size_t kMaxWhole = Fingerprint::kMaxWhole;
+  struct Masks {
+    uint64_t word;
+    uint32_t tail;
+    uint32_t mark;
+  };
+  // By length. Those past 12 are there only to make any 4 bits a safe index.
+  static constexpr auto kMasks = [] {
+    std::array<Masks, 16> masks = {};
+    for (size_t size = 0; size <= kMaxWhole; ++size) {
+      const __uint128_t ones = (__uint128_t{1} << 8 * size) - 1;
+      masks[size] = {static_cast<uint64_t>(ones),
+                     static_cast<uint32_t>(ones >> 64),
+                     Fingerprint::Mark(size)};
+    }
+    return masks;
+  }();
+
+  // Where the first string is long, trying is likely to be wasted.
+  if (selection.size > 0 && window_of(selection[0]).length > kMaxWhole)
+    return false;
+  size_t longest = 0;
+  uint32_t highest_tail = 0;
+  ForEachSelected(selection, [&](size_t i, size_t index) {
+    const auto [bytes, length] = window_of(index);
+    const Masks& masks = kMasks[length % kMasks.size()];
+    const uint32_t tail = Load<uint32_t>(bytes + 8) & masks.tail;
+    out[i] = {Load<uint64_t>(bytes) & masks.word, tail | masks.mark};
+    longest = std::max(longest, length);
+    highest_tail = std::max(highest_tail, tail);
+  });
+  return longest <= kMaxWhole && highest_tail < Fingerprint::kFirstMark;
+}
 
 }  // namespace tfco
 

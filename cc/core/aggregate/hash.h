@@ -28,10 +28,10 @@ inline uint64_t Mix(uint64_t a, uint64_t b) {
 }
 
 // Use the top bits. One product leaves patterns in evenly spaced words; two do
-// not.
-inline uint64_t HashWord(int64_t word, uint64_t salt) {
+// not. `more` is any further bits of the key.
+inline uint64_t HashWord(int64_t word, uint64_t salt, uint32_t more = 0) {
   constexpr uint64_t kGoldenRatio = 0x9E3779B97F4A7C15;
-  return Mix(word ^ salt, kGoldenRatio) * kGoldenRatio;
+  return Mix(word ^ salt, kGoldenRatio + more) * kGoldenRatio;
 }
 
 }  // namespace tfco

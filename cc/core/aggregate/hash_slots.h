@@ -28,7 +28,7 @@ class HashSlots {
                              : room_ * 2;
     slots_ = LargeVector<Slot>();  // Frees the old slots first.
     slots_.resize(count);
-    home_ = {Salts()[0], Salts()[1] | 1, 64 - __builtin_ctzll(count)};
+    home_ = {Salts()[0], 64 - __builtin_ctzll(count)};
     for (KeyId id = 0; id < keys.size(); ++id) {
       if (const size_t soon = id + kPrefetchDistance; soon < keys.size()) {
         __builtin_prefetch(&slots_[home_(keys[soon])]);
@@ -92,10 +92,10 @@ class HashSlots {
       return HashWord(key, salt) >> shift;
     }
     size_t operator()(Fingerprint key) const {
-      return (*this)(key.word + key.tail * tail_salt);
+      return HashWord(key.word, salt, key.tail) >> shift;
     }
 
-    uint64_t salt, tail_salt;
+    uint64_t salt;
     int shift;
   };
 

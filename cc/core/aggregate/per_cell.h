@@ -141,7 +141,6 @@ class PerCell : public CellStates<Statistic> {
   void AddValues(Span<const Cell> cells, const Value* values,
                  const WeightOf& weight_of) {
     ForEachIndexed(this->states_, cells, [&](auto& state, size_t i) {
-      PrefetchNextChunk(values + i);
       const double weight = weight_of(i);
       if (std::isnan(values[i]) || weight == 0) return;
       Statistic::Add(state, values[i], weight);

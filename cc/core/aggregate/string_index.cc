@@ -19,6 +19,16 @@ int64_t Prefix(std::string_view key) {
   return (__builtin_bswap64(word) | length) ^ uint64_t { 1 } << 63;
 }
 
+// For strings of at least 8 bytes. Most are too short to repay calling memcmp.
+bool AreEqual(std::string_view a, std::string_view b) {
+  if (a.size() != b.size() || a.size() > 32) return a == b;
+  const auto difference = [&](size_t place) {
+    place = std::min(place, a.size() - 8);
+    return Load<uint64_t>(&a[place]) ^ Load<uint64_t>(&b[place]);
+  };
+  return (difference(0) | difference(8) | difference(16) | difference(24)) == 0;
+}
+
 const CodedText* CodesOf(const Column& column) {
   return column.text ? column.text->coded() : nullptr;
 }
@@ -30,15 +40,17 @@ class StringIndex::Chunk {
  public:
   Chunk(Column column, Selection selection)
       : column_(column), selection_(selection) {
-    if (column.text && column.text->TryFingerprints(selection, fingerprints_)) {
+    if (column.try_fingerprints &&
+        column.try_fingerprints(column.data, selection, fingerprints_)) {
       return;
     }
     ViewTexts();
     const SaltArray salts = Salts();
     bool has_hashes = false;
     for (size_t i = 0; i < selection.size; ++i) {
-      fingerprints_[i] = Fingerprint::Of(texts_[i], salts);
-      has_hashes |= fingerprints_[i].is_hash();
+      if (Fingerprint::TryWhole(texts_[i], &fingerprints_[i])) continue;
+      fingerprints_[i] = Fingerprint::Hashed(texts_[i], salts);
+      has_hashes = true;
     }
     has_hashes_ = has_hashes;
   }
@@ -76,7 +88,7 @@ void StringIndex::FindChunk(const Chunk& chunk, Span<KeyId> ids) const {
   if (!chunk.has_hashes()) return;
   for (size_t i = 0; i < ids.size(); ++i) {
     if (fingerprints[i].is_hash() && ids[i] != kNoKey &&
-        key(ids[i]) != chunk.text(i)) {
+        !AreEqual(key(ids[i]), chunk.text(i))) {
       ids[i] = FindOne(chunk.text(i), fingerprints[i]);
     }
   }

@@ -8,24 +8,15 @@
 namespace tfco {
 namespace {
 
-// Calls `visit(i, selection[i])`, in a loop of its own for a run.
-template <typename Visit>
-void ForEachSelected(Selection selection, const Visit& visit) {
-  if (const size_t* list = selection.list) {
-    for (size_t i = 0; i < selection.size; ++i) visit(i, list[i]);
-  } else {
-    for (size_t i = 0; i < selection.size; ++i) visit(i, selection.start + i);
-  }
-}
-
-// A Text from a layout that has
+// A Text from a layout, which is cheap to copy and has
 //
 //   Locate(index, &text)   false, and leaves `text`, if the string is unsound
 //   Fault(index)           what is wrong with such a string
+//   WindowOf(index)        a StringWindow, which is safe for any string
 template <typename Layout>
 class TextIn : public Text {
  public:
-  TextIn(Layout layout, size_t size) : Text(size), layout_(std::move(layout)) {}
+  TextIn(Layout layout, size_t size) : Text(size), layout_(layout) {}
 
   Status Check(Selection selection, const bool* missing) const final {
     std::string_view text;
@@ -47,7 +38,14 @@ class TextIn : public Text {
     });
   }
 
- protected:
+  bool TryFingerprints(Selection selection, Fingerprint* out) const final {
+    // No store can change a copy.
+    return TryFingerprintsOf(
+        [layout = layout_](size_t index) { return layout.WindowOf(index); },
+        selection, out);
+  }
+
+ private:
   const Layout layout_;
 };
 
@@ -64,6 +62,12 @@ struct Offsets {
     return true;
   }
 
+  StringWindow WindowOf(size_t index) const {
+    const uint64_t start = At(index) - first, end = At(index + 1) - first;
+    if (start >= window_starts) return kNoWindow;
+    return {bytes.data() + start, end - start};
+  }
+
   Status Fault(size_t index) const { return Fault(index, index + 1); }
   Status Fault(size_t low, size_t high) const {
     return Status::Invalid("the ", offsets.size(),
@@ -75,6 +79,9 @@ struct Offsets {
   Span<const Offset> offsets;
   std::string_view bytes;
   uint64_t first = At(0);
+  // How many places have a whole window before the end of the bytes.
+  size_t window_starts =
+      bytes.size() - std::min(bytes.size(), Fingerprint::kMaxWhole - 1);
 };
 
 struct Views {
@@ -104,6 +111,13 @@ struct Views {
     return true;
   }
 
+  StringWindow WindowOf(size_t index) const {
+    static_assert(kMaxInline == Fingerprint::kMaxWhole);
+    using View = std::array<char, kViewBytes>;
+    PrefetchNextChunk(reinterpret_cast<const View*>(At(index)));
+    return {At(index) + kInline, static_cast<uint32_t>(Read(index, kLength))};
+  }
+
   Status Fault(size_t index) const {
     const int32_t length = Read(index, kLength), buffer = Read(index, kBuffer);
     if (length < 0) {
@@ -119,50 +133,18 @@ struct Views {
   }
 
   const char* views;
-  std::vector<std::string_view> buffers;
+  Span<const std::string_view> buffers;
 };
 
-// What turns the 12 bytes of an inline view into a fingerprint.
-struct InlineMasks {
-  uint64_t word;
-  uint32_t tail;
-  uint32_t mark;
-};
-
-// By length. Those past 12 are there only to make any 4 bits a safe index.
-constexpr auto kInlineMasks = [] {
-  static_assert(Views::kMaxInline == Fingerprint::kMaxWhole);
-  std::array<InlineMasks, 16> masks = {};
-  for (size_t size = 0; size <= Views::kMaxInline; ++size) {
-    const __uint128_t ones = (__uint128_t{1} << 8 * size) - 1;
-    masks[size] = {static_cast<uint64_t>(ones),
-                   static_cast<uint32_t>(ones >> 64), Fingerprint::Mark(size)};
-  }
-  return masks;
-}();
-
+// Owns the list of buffers, whose elements stay in place as it moves.
 class ViewText : public TextIn<Views> {
  public:
-  using TextIn::TextIn;
+  ViewText(std::string_view views, std::vector<std::string_view> buffers)
+      : TextIn({views.data(), buffers}, views.size() / kViewBytes),
+        buffers_(std::move(buffers)) {}
 
-  bool TryFingerprints(Selection selection, Fingerprint* out) const override {
-    using View = std::array<char, kViewBytes>;
-    const char* const views = layout_.views;
-    uint32_t longest = 0, highest_tail = 0;
-    ForEachSelected(selection, [&](size_t i, size_t index) {
-      const char* const view = views + index * kViewBytes;
-      PrefetchNextChunk(reinterpret_cast<const View*>(view));
-      const uint32_t length = Load<uint32_t>(view + Views::kLength);
-      const InlineMasks& masks = kInlineMasks[length % kInlineMasks.size()];
-      const char* const bytes = view + Views::kInline;
-      const uint32_t tail = Load<uint32_t>(bytes + 8) & masks.tail;
-      out[i] = {Load<uint64_t>(bytes) & masks.word, tail | masks.mark};
-      longest = std::max(longest, length);
-      highest_tail = std::max(highest_tail, tail);
-    });
-    return longest <= Views::kMaxInline &&
-           highest_tail < Fingerprint::kFirstMark;
-  }
+ private:
+  const std::vector<std::string_view> buffers_;
 };
 
 uint64_t NextSerialNumber() {
@@ -189,7 +171,11 @@ Column Text::AsColumn() const {
                        std::string_view* out) {
     static_cast<const Text*>(text)->View(selection, out);
   };
-  return {ColumnType::kString, this, nullptr, view, this};
+  const auto fingerprint = [](const void* text, Selection selection,
+                              Fingerprint* out) {
+    return static_cast<const Text*>(text)->TryFingerprints(selection, out);
+  };
+  return {ColumnType::kString, this, nullptr, view, fingerprint, this};
 }
 
 template <typename Offset>
@@ -216,8 +202,7 @@ template Status MakeOffsetText(Span<const int64_t>, std::string_view,
 
 std::shared_ptr<const Text> MakeViewText(
     std::string_view views, std::vector<std::string_view> buffers) {
-  return std::make_shared<ViewText>(Views{views.data(), std::move(buffers)},
-                                    views.size() / kViewBytes);
+  return std::make_shared<ViewText>(views, std::move(buffers));
 }
 
 CodedText::CodedText(Column codes, size_t size, Entries entries)

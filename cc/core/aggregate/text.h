@@ -22,6 +22,7 @@ class CodedText;
 class Text {
  public:
   explicit Text(size_t size) : size_(size) {}
+  Text(const Text&) = delete;
   virtual ~Text() = default;
 
   size_t size() const { return size_; }
@@ -36,8 +37,7 @@ class Text {
   // Is safe for any string, but means nothing for one that would fail Check.
   virtual void View(Selection selection, std::string_view* out) const = 0;
 
-  // Gives the fingerprints, if that is quicker than from View and none of them
-  // is a hash.
+  // As Column::try_fingerprints.
   virtual bool TryFingerprints(Selection, Fingerprint*) const { return false; }
 
   virtual const CodedText* coded() const { return nullptr; }

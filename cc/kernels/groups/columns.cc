@@ -14,7 +14,25 @@ constexpr tf::DataType kDataTypes[] = {
     tf::DT_INT64,  tf::DT_UINT8, tf::DT_UINT16, tf::DT_UINT32,
     tf::DT_UINT64, tf::DT_FLOAT, tf::DT_DOUBLE, tf::DT_STRING};
 
+// A small tstring has its bytes inside itself, with room for more than a
+// window.
+bool TryFingerprints(const void* data, Selection selection, Fingerprint* out) {
+  static_assert(TF_TString_SmallCapacity >= Fingerprint::kMaxWhole);
+  const auto window_of = [data](size_t index) -> StringWindow {
+    const tf::tstring& text = static_cast<const tf::tstring*>(data)[index];
+    PrefetchNextChunk(&text);
+    if (text.type() != tf::tstring::SMALL) return kNoWindow;
+    return {text.data(), text.size()};
+  };
+  return TryFingerprintsOf(window_of, selection, out);
+}
+
 }  // namespace
+
+Column ViewColumn(const tf::Tensor& tensor, ColumnType type) {
+  return {type, tensor.data(), nullptr, &ViewStringsOf<tf::tstring>,
+          &TryFingerprints};
+}
 
 absl::Status ToColumnType(tf::DataType dtype, ColumnType* type) {
   const auto found = std::find(kDataTypes, std::end(kDataTypes), dtype);

@@ -19,9 +19,7 @@ absl::Status ToColumnType(tf::DataType dtype, ColumnType* type);
 tf::DataType ToDataType(ColumnType type);
 
 // The view lasts as long as the elements of `tensor`, which have `type`.
-inline Column ViewColumn(const tf::Tensor& tensor, ColumnType type) {
-  return {type, tensor.data(), nullptr, &ViewStringsOf<tf::tstring>};
-}
+Column ViewColumn(const tf::Tensor& tensor, ColumnType type);
 
 // Stores `part` as element `index`. A missing one becomes 0 or "".
 void StoreKeyPart(const KeyPart& part, ColumnType type, tf::Tensor* tensor,

@@ -23,6 +23,9 @@ def main() -> None:
         print(f"\n== {topic}", flush=True)
         importlib.import_module(f"benchmarks.topics.{topic}").run(bench)
     bench.close()
+    missed = [row for row in bench.comparisons if row.is_missed]
+    goals = sum(row.goal is not None for row in bench.comparisons)
+    print(f"\n== Goals missed: {len(missed)} of {goals}", *missed, sep="\n")
     RESULTS.write_text(json.dumps([dataclasses.asdict(row) for row in bench.comparisons], indent=1))
 
 

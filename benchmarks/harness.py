@@ -2,7 +2,8 @@
 
 A job is a picklable function, usually a `functools.partial`, that builds its input and returns the
 call to measure. The two sides of a comparison take turns, and each side's figure is its median
-round. A module whose jobs run on 2.8.4 imports the plugin inside functions only.
+round. "Stock" always means TensorFlow 2.8.4. A module whose jobs run there imports the plugin
+inside functions only.
 """
 
 import multiprocessing
@@ -20,6 +21,7 @@ from benchmarks.worker import Job
 
 STOCK = "2.8.4"
 ROUNDS = 7
+THREAD_VARIABLES = ("OMP_NUM_THREADS", "POLARS_MAX_THREADS")
 RESULTS = Path("build/benchmarks.json")
 
 
@@ -35,6 +37,18 @@ class Comparison:
     @property
     def ratio(self) -> float:
         return self.peer_seconds / self.our_seconds
+
+    @property
+    def is_missed(self) -> bool:
+        return self.goal is not None and self.ratio < self.goal
+
+    def __str__(self) -> str:
+        threads = f"{self.threads} thread{'s' if self.threads > 1 else ' '}"
+        verdict = f"  goal {self.goal:g}x{', MISSED' * self.is_missed}" if self.goal else ""
+        return (
+            f"{self.work:<64} {threads} {_duration(self.our_seconds)}"
+            f"  {self.peer:<16}{_duration(self.peer_seconds)} {self.ratio:8.2f}x{verdict}"
+        )
 
 
 def instruction_set() -> str:
@@ -56,7 +70,9 @@ class Worker:
         self._process = subprocess.Popen(
             [python, "-m", "benchmarks.worker", str(theirs.fileno()), str(threads)],
             pass_fds=[theirs.fileno()],
-            env={**os.environ, "OMP_NUM_THREADS": str(threads), "TF_CPP_MIN_LOG_LEVEL": "3"},
+            env=os.environ
+            | dict.fromkeys(THREAD_VARIABLES, str(threads))
+            | {"TF_CPP_MIN_LOG_LEVEL": "3"},
         )
         theirs.close()
 
@@ -101,6 +117,33 @@ class Bench:
         ours_seconds, peer_seconds = map(statistics.median, zip(*rounds, strict=True))
         self._record(Comparison(work, peer, threads, ours_seconds, peer_seconds, goal))
 
+    def compare_with_fastest(
+        self,
+        work: str,
+        ours: Job,
+        peers: dict[str, Job],
+        *,
+        threads: int = 1,
+        goal: float | None = None,
+        rounds: int = ROUNDS,
+    ) -> Comparison | None:
+        """Times `ours` beside several peers, all beside the plugin, and records the fastest."""
+        if self._only not in work:
+            return None
+        worker, jobs = self._worker(False, threads), [ours, *peers.values()]
+        times = [[_time(worker, job, None) for job in jobs] for _ in range(rounds)]
+        ours_seconds, *others = map(statistics.median, zip(*times, strict=True))
+        peer_seconds, peer = min(zip(others, peers, strict=True))
+        self._record(Comparison(work, peer, threads, ours_seconds, peer_seconds, goal))
+        return self.comparisons[-1]
+
+    def average(self, work: str, rows: list[Comparison | None], *, goal: float | None) -> None:
+        """Records the geometric mean of some comparisons, if all of them were made."""
+        if made := [row for row in rows if row is not None] if all(rows) else []:
+            ours = statistics.geometric_mean(row.our_seconds for row in made)
+            peers = statistics.geometric_mean(row.peer_seconds for row in made)
+            self._record(Comparison(work, "the faster", made[0].threads, ours, peers, goal))
+
     def compare_once(
         self, work: str, ours: Job, peers: dict[str, Job], *, goal: float | None = None
     ) -> None:
@@ -129,6 +172,21 @@ class Bench:
         memory = f"peak +{(peak - before) / 2**20:.1f} MiB, of {peak / 2**20:.0f}"
         print(f"{work:<64} 1 thread  {_duration(seconds)}  {memory}  {remark}", flush=True)
 
+    def growth(self, work: str, usual: Job, larger: dict[str, Job]) -> None:
+        """Prints how time and memory grow, with each size in a fresh process.
+
+        The memory is what the first call adds, and the time is that of a later call.
+        """
+        if self._only not in work:
+            return
+        seconds, added = _warm_footprint(usual)
+        print(f"{'growth: ' + work:<64} 1 thread  {_duration(seconds)}  peak +{added:.1f} MiB")
+        for change, job in larger.items():
+            more_seconds, more = _warm_footprint(job)
+            time = f"{_duration(more_seconds)}  peak +{more:.1f} MiB"
+            print(f"{'  ' + change:<64} 1 thread  {time}  {more_seconds / seconds:.1f}x the time")
+        sys.stdout.flush()
+
     def report(self, work: str, measure: Callable[[], str]) -> None:
         """Prints what `measure` finds beside the plugin: a figure that is not a time."""
         if self._only in work:
@@ -140,13 +198,7 @@ class Bench:
 
     def _record(self, row: Comparison) -> None:
         self.comparisons.append(row)
-        threads, goal = f"{row.threads} thread{'s' if row.threads > 1 else ' '}", row.goal
-        verdict = f"  goal {goal:g}x{'' if row.ratio >= goal else ', MISSED'}" if goal else ""
-        print(
-            f"{row.work:<64} {threads} {_duration(row.our_seconds)}"
-            f"  {row.peer:<16}{_duration(row.peer_seconds)} {row.ratio:8.2f}x{verdict}",
-            flush=True,
-        )
+        print(row, flush=True)
 
     def _worker(self, stock: bool, threads: int) -> Worker:
         if (stock, threads) not in self._workers:
@@ -159,6 +211,14 @@ def _first_call(job: Job, *, stock: bool) -> tuple[float, int, int, str]:
     measured = worker.ask("footprint", job)
     worker.close()
     return measured
+
+
+def _warm_footprint(job: Job) -> tuple[float, float]:
+    """Returns seconds and MiB."""
+    worker = Worker(stock=False, threads=1)
+    seconds, added = worker.ask("warm_footprint", job)
+    worker.close()
+    return seconds, added / 2**20
 
 
 def _time(worker: Worker, job: Job, overhead: Job | None) -> float:

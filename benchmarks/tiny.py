@@ -10,7 +10,7 @@ from benchmarks.harness import Bench
 from benchmarks.worker import Job
 
 COPIES = 200
-GOAL = 0.9  # No slower than stock, allowing 10%.
+GOAL = 0.9  # No slower than 2.8.4, allowing 10%.
 
 
 def compare(bench: Bench, work: str, job: Job) -> None:

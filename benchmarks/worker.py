@@ -24,7 +24,10 @@ def _prepared(pickled_job: bytes) -> Callable[[], object]:
 
 def seconds_per_call(pickled_job: bytes) -> float:
     """Times one round of calls. A job is prepared and warmed up on its first round."""
-    call = _prepared(pickled_job)
+    return _seconds_per_call(_prepared(pickled_job))
+
+
+def _seconds_per_call(call: Callable[[], object]) -> float:
     calls, start = 0, time.perf_counter()
     while (elapsed := time.perf_counter() - start) < ROUND_SECONDS:
         call()
@@ -40,6 +43,13 @@ def footprint(job: Job) -> tuple[float, int, int, object]:
     result = call()
     seconds = time.perf_counter() - start
     return seconds, before, _peak_bytes(), result if isinstance(result, str) else ""
+
+
+def warm_footprint(job: Job) -> tuple[float, int]:
+    """Returns the seconds of a later call, and the bytes that the first adds to the peak."""
+    call = job()
+    _, before, peak, _ = footprint(lambda: call)
+    return _seconds_per_call(call), peak - before
 
 
 def evaluate(function: Callable[[], object]) -> object:

@@ -63,6 +63,5 @@ def run(bench: Bench) -> None:
         work = f"tfco.bucketize, {dtype}, 256 boundaries"
         bench.compare(work, ours, peer, peer="tf.searchsorted", goal=4)
 
-    for scale in (1, 10):
-        job = partial(stock_op, 256, rows=scale * inputs.ROWS)
-        bench.footprint(f"Bucketize, 256 boundaries, {scale}x the rows", job)
+    usual, larger = (partial(stock_op, 256, rows=scale * inputs.ROWS) for scale in (1, 10))
+    bench.growth("Bucketize, 256 boundaries", usual, {"ten times the rows": larger})

@@ -1,7 +1,5 @@
 """group_by_reducer beside TensorFlow's own, and aggregate beside DuckDB and Polars."""
 
-import os
-import timeit
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -10,13 +8,15 @@ import numpy as np
 import tensorflow as tf
 
 import tf_custom_ops as tfco
+from benchmarks import frame_peers
 from benchmarks.harness import Bench
+from benchmarks.worker import Job
 from examples import flights
 
 Call = Callable[[], object]
 Columns = dict[str, np.ndarray]
 
-STOCK = f"stock {tf.__version__.rsplit('.', 1)[0]}"
+BUILT_IN = f"TensorFlow {tf.__version__.rsplit('.', 1)[0]}"
 ROWS = 2**22
 BATCH = 16_384
 
@@ -130,26 +130,19 @@ def with_pandas(source: Callable[[], Columns], statistic: str = "mean") -> Call:
 
 
 def with_polars(source: Callable[[], Columns], statistic: str = "mean") -> Call:
-    """With whichever of its engines is faster."""
-    os.environ["POLARS_MAX_THREADS"] = os.environ["OMP_NUM_THREADS"]
-    import polars as pl
-
-    assert pl.thread_pool_size() == int(os.environ["OMP_NUM_THREADS"])
+    pl = frame_peers.import_polars()
     columns = source()
     method = {"variance": "var", "distinct": "n_unique"}.get(statistic, statistic)
     groups = pl.LazyFrame(columns).group_by(keys_of(columns))
     query = groups.agg(getattr(pl.col("value"), method)()).sort(keys_of(columns))
-    calls = [partial(query.collect, engine=engine) for engine in ("in-memory", "streaming")]
-    return min(calls, key=lambda call: min(timeit.repeat(call, number=1, repeat=2)))
+    return frame_peers.with_faster_engine(query)
 
 
 def with_duckdb(source: Callable[[], Columns], statistic: str = "mean") -> Call:
-    import duckdb
     import pyarrow as pa
 
     columns = source()
-    database = duckdb.connect(config={"threads": os.environ["OMP_NUM_THREADS"]})
-    database.from_arrow(pa.table(columns)).create("rows")
+    database = frame_peers.database_of(pa.table(columns))
     result = "count(distinct value)" if statistic == "distinct" else f"{statistic}(value)"
     keys = ", ".join(keys_of(columns))
     query = f"select {keys}, {result} from rows group by {keys} order by {keys}"
@@ -163,28 +156,33 @@ def run(bench: Bench) -> None:
 
 
 def compare_reducers(bench: Bench) -> None:
-    def beside_stock(work: str, *arguments: Any, goal: float = 1, threads: int = 1) -> None:
+    def beside_built_in(work: str, *arguments: Any, goal: float = 1, threads: int = 1) -> None:
         ours = partial(reduce_mean, tfco.data.group_by_reducer, *arguments)
-        stock = partial(reduce_mean, tf.data.experimental.group_by_reducer, *arguments)
+        built_in = partial(reduce_mean, tf.data.experimental.group_by_reducer, *arguments)
         work = f"group_by_reducer, {work}"
-        bench.compare(work, ours, stock, peer=STOCK, goal=goal, threads=threads)
+        bench.compare(work, ours, built_in, peer=BUILT_IN, goal=goal, threads=threads)
 
-    beside_stock("mean, 40,000 rows, 100 keys", 40_000, 100, goal=6)
-    beside_stock("mean, 40,000 rows, 100 keys", 40_000, 100, threads=2)
-    beside_stock("with a computed key", 10_000, 100, "computed key")
-    beside_stock("with a variable", 10_000, 100, "variable")
-    beside_stock("with tf.cond", 10_000, 100, "cond")
-    beside_stock("a key for every row", 5_000, 5_000)
-    beside_stock("32 rows", 32, 4)
+    beside_built_in("mean, 40,000 rows, 100 keys", 40_000, 100, goal=6)
+    beside_built_in("mean, 40,000 rows, 100 keys", 40_000, 100, threads=2)
+    beside_built_in("with a computed key", 10_000, 100, "computed key")
+    beside_built_in("with a variable", 10_000, 100, "variable")
+    beside_built_in("with tf.cond", 10_000, 100, "cond")
+    beside_built_in("a key for every row", 5_000, 5_000)
+    beside_built_in("32 rows", 32, 4)
 
 
 def compare_aggregates(bench: Bench) -> None:
     def beside_peers(
         work: str, *arguments: Any, threads: int = 1, goal: float | None = None
     ) -> None:
-        for peer, job in (("DuckDB", with_duckdb), ("Polars", with_polars)):
-            ours, theirs = partial(aggregate, *arguments), partial(job, *arguments)
-            bench.compare(f"aggregate, {work}", ours, theirs, peer=peer, threads=threads, goal=goal)
+        ours = partial(aggregate, *arguments)
+        peers = {
+            "DuckDB": partial(with_duckdb, *arguments),
+            "Polars": partial(with_polars, *arguments),
+        }
+        bench.compare_with_fastest(
+            f"aggregate of a dataset, {work}", ours, peers, threads=threads, goal=goal
+        )
 
     thousand, million = partial(make_columns, ROWS, 1000), partial(make_columns, ROWS, 10**6)
     for threads, goal in ((1, 1.2), (2, 1.0)):
@@ -213,13 +211,21 @@ def compare_aggregates(bench: Bench) -> None:
 
 
 def show_growth(bench: Bench) -> None:
-    for rows, groups in ((40_000, 100), (400_000, 100), (10**5, 10**5), (10**6, 10**6)):
-        job = partial(reduce_mean, tfco.data.group_by_reducer, rows, groups)
-        bench.footprint(f"growth: group_by_reducer, {rows:,} rows, {groups:,} keys", job)
+    reducing = partial(partial, reduce_mean, tfco.data.group_by_reducer)
+    more_rows = {"ten times the rows": reducing(400_000, 100)}
+    bench.growth("group_by_reducer, 40,000 rows, 100 keys", reducing(40_000, 100), more_rows)
+    more_keys = {"ten times the keys": reducing(200_000, 200_000)}
+    bench.growth("group_by_reducer, 20,000 keys", reducing(20_000, 20_000), more_keys)
+
+    def job(statistic: str, rows: int, groups: int, keys: str = "scattered") -> Job:
+        return partial(aggregate, partial(make_columns, rows, groups, keys), statistic)
+
     for statistic, keys in (("mean", "scattered"), ("median", "scattered"), ("median", "skewed")):
-        for rows, groups in ((ROWS, 10**5), (10 * ROWS, 10**5), (ROWS, 10**6)):
-            job = partial(aggregate, partial(make_columns, rows, groups, keys), statistic)
-            bench.footprint(f"growth: {statistic}, {rows:,} rows, {groups:,} {keys} keys", job)
-    for rows in (ROWS, 10 * ROWS):
-        job = partial(aggregate, partial(make_columns, rows, 1), "list")
-        bench.footprint(f"growth: list, {rows:,} rows, one key", job)
+        larger = {
+            "ten times the rows": job(statistic, 10 * ROWS, 10**5, keys),
+            "ten times the keys": job(statistic, ROWS, 10**6, keys),
+        }
+        bench.growth(f"{statistic} by 10^5 {keys} keys", job(statistic, ROWS, 10**5, keys), larger)
+    bench.growth(
+        "list, one key", job("list", ROWS, 1), {"ten times the rows": job("list", 10 * ROWS, 1)}
+    )

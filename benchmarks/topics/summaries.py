@@ -51,6 +51,5 @@ def run(bench: Bench) -> None:
     for rows in (1, 32):
         tiny.compare(bench, f"Summaries, batch of {rows}", partial(make, True, rows=rows))
     bench.compare("AddSummaries 32 times, then Flush", add_and_flush, goal=1)
-    for scale in (1, 10):
-        job = partial(make, True, rows=scale * inputs.ROWS)
-        bench.footprint(f"Summaries, a weight per row, {scale}x the rows", job)
+    usual, larger = (partial(make, True, rows=scale * inputs.ROWS) for scale in (1, 10))
+    bench.growth("Summaries, a weight per row", usual, {"ten times the rows": larger})

@@ -167,10 +167,11 @@ def _predict_beside_2_8_4(bench: Bench, extras: dict[str, Path]) -> None:
         for rows in (1, 32):
             tiny.compare(bench, f"Predict, batch of {rows}, {name}", partial(predict, source, rows))
 
-    for rows in (ROWS, 10 * ROWS):
-        bench.footprint(f"Predict, depth 6, {rows:,} rows", partial(predict, depth_6, rows))
-    ten_times = partial(predict, partial(depth_6, trees=1000), ROWS)
-    bench.footprint(f"Predict, depth 6, {ROWS:,} rows, 1,000 trees", ten_times)
+    larger = {
+        "ten times the rows": partial(predict, depth_6, 10 * ROWS),
+        "ten times the trees": partial(predict, partial(depth_6, trees=1000), ROWS),
+    }
+    bench.growth(f"Predict, depth 6, {ROWS:,} rows", partial(predict, depth_6, ROWS), larger)
 
 
 def _converted(bench: Bench, models: dict[str, Path]) -> None:

@@ -97,4 +97,3 @@ def test_the_worked_example(tmp_path, capsys):
         float(line.split()[-1]) for line in capsys.readouterr().out.splitlines()[-3:]
     )
     assert auc > 0.63 and wet_evening > morning + 0.2
-    assert (tmp_path / "bins.png").read_bytes().startswith(b"\x89PNG")

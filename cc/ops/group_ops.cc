@@ -1,4 +1,4 @@
-// The ops that group their input. docs/ops.md describes them.
+// The ops that group their input. docs/reference/ops.md describes them.
 
 #include "cc/ops/shapes.h"
 #include "tensorflow/core/framework/full_type_util.h"

@@ -1,8 +1,10 @@
 """`tfco.quantiles`."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import tensorflow as tf
+from numpy.typing import ArrayLike
 
 from tf_custom_ops import _arguments, _tables
 from tf_custom_ops._sketched_column import SketchedColumn
@@ -12,13 +14,13 @@ from tf_custom_ops._warnings import warn
 @tf.autograph.experimental.do_not_convert
 def quantiles(
     data: Any,
-    fractions: Any,
+    fractions: ArrayLike,
     epsilon: float = 0.01,
     *,
-    weights: Any = None,
+    weights: _tables.Name | ArrayLike | None = None,
     per_column: bool = False,
     weighted: bool | None = None,
-    columns: Any = None,
+    columns: _tables.Name | Iterable[_tables.Name] | None = None,
     verbose: bool = False,
 ) -> Any:
     """Returns quantiles of `data` within a rank error of `epsilon`, reading it once.
@@ -75,7 +77,7 @@ def quantiles(
 
 
 def _first_dtype(table: _tables.Table, name: _tables.Name) -> tf.DType | None:
-    """None leaves it to the first batch."""
+    """Returns the dtype that the column's sketch starts with, or None to take the first batch's."""
     column = table.columns[name]
     if not tf.executing_eagerly():
         dtype = getattr(column.spec, "dtype", tf.variant)

@@ -3,21 +3,24 @@
 from __future__ import annotations
 
 import uuid
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import TypeVar
 
 import numpy as np
 import tensorflow as tf
+from numpy.typing import ArrayLike, DTypeLike
 
-from tf_custom_ops import _arguments, _search, _tables
+from tf_custom_ops import _arguments, _search, _tables, _tf_private
 from tf_custom_ops._library import ops
 from tf_custom_ops._summaries import Summaries
-from tf_custom_ops._tf_private import KerasSaveable
 
 MAX_BINS = 2**24
 _MAX_COLUMNS = 2**20
 
+Values = TypeVar("Values")
 
-def check_dtype(dtype: Any) -> tf.DType:
+
+def check_dtype(dtype: tf.DType | DTypeLike) -> tf.DType:
     """Returns the TensorFlow form of a dtype that a sketch can have."""
     for candidate in _tables.KERNEL_DTYPES:
         if candidate == dtype:
@@ -25,7 +28,7 @@ def check_dtype(dtype: Any) -> tf.DType:
     raise TypeError(f"dtype must be float32, float64 or int64, got {dtype!r}")
 
 
-def _is_plain_python(values: Any) -> bool:
+def _is_plain_python(values: object) -> bool:
     return all(type(leaf) in (int, float) for leaf in tf.nest.flatten(values))
 
 
@@ -42,24 +45,24 @@ class _State(tf.saved_model.experimental.TrackableResource):
         self._resource_handle = ops.tfco_sketch_create(**self._options)
 
     def __del__(self) -> None:
-        """Leaves out the call of `_destroy_resource`."""
+        """The base class would call `_destroy_resource`, which only a shared sketch needs."""
 
     # Only a SavedModel calls the next two. Its sketch needs a name, as a Session restores it in one
     # run and serves it in others. `tf.saved_model.load` makes the name unique for each load.
     def _create_resource(self) -> tf.Tensor:
         return ops.tfco_sketch_shared(**self._options, shared_name=f"sketch_{uuid.uuid4().hex}")
 
-    def _destroy_resource(self) -> Any:
+    def _destroy_resource(self) -> tf.Operation | None:
         return ops.tfco_sketch_unshare(self.resource_handle)
 
     def _serialize_to_tensors(self) -> dict[str, tf.Tensor]:
         return {"bytes": ops.tfco_sketch_serialize(self.resource_handle)}
 
-    def _restore_from_tensors(self, restored_tensors: dict[str, tf.Tensor]) -> Any:
+    def _restore_from_tensors(self, restored_tensors: dict[str, tf.Tensor]) -> tf.Operation | None:
         return ops.tfco_sketch_restore(self.resource_handle, restored_tensors["bytes"])
 
 
-class QuantileSketch(tf.Module, KerasSaveable):
+class QuantileSketch(tf.Module, _tf_private.KerasSaveable):
     """Weighted quantiles of a stream, in little memory.
 
     The quantile at a fraction is the smallest value whose cumulative weight reaches that fraction
@@ -81,11 +84,15 @@ class QuantileSketch(tf.Module, KerasSaveable):
       epsilon: The largest rank error, as a fraction of the total weight.
       dtype: float32, float64 or int64. Values that it cannot hold exactly are refused.
       num_columns: If given, the last axis of the values has this size, each column is sketched on
-        its own, and the first axis of every result is the column.
+        its own, and the first axis of every result but `ranks` is the column.
     """
 
     def __init__(
-        self, epsilon: float = 0.01, *, dtype: Any = tf.float64, num_columns: int | None = None
+        self,
+        epsilon: float = 0.01,
+        *,
+        dtype: tf.DType | DTypeLike = tf.float64,
+        num_columns: int | None = None,
     ) -> None:
         super().__init__()
         self._epsilon = _arguments.check_epsilon(epsilon)
@@ -96,7 +103,9 @@ class QuantileSketch(tf.Module, KerasSaveable):
         if not tf.executing_eagerly() and not tf.inside_function():
             raise RuntimeError("a QuantileSketch keeps no state between runs of a v1 Session")
         self._state = _State(self._epsilon, self._dtype, num_columns)  # The name is in checkpoints.
-        self._taken: int | None = None  # A hash of what `to_bytes` last returned.
+        # For `save_own_variables`: the bytes that were last handed out, and when.
+        self._hash_of_last_bytes: int | None = None
+        self._gave_bytes_during_save = False
 
     @property
     def epsilon(self) -> float:
@@ -110,7 +119,7 @@ class QuantileSketch(tf.Module, KerasSaveable):
     def num_columns(self) -> int | None:
         return self._num_columns
 
-    def update(self, values: Any, weights: Any = None) -> Any:
+    def update(self, values: Values, weights: ArrayLike | None = None) -> Values:
         """Adds values of any shape. NaN is skipped and counted as missing.
 
         Args:
@@ -120,11 +129,7 @@ class QuantileSketch(tf.Module, KerasSaveable):
         Returns:
           `values`, so that `dataset.map(sketch.update)` passes its elements on.
         """
-        tensor = _tables.as_numbers(values, "values")
-        if (self._dtype, tensor.dtype) == (tf.float32, tf.float64) and _is_plain_python(values):
-            # Python has no float32, so its floats mean the nearest one, unless that overflows.
-            rounded = tf.cast(tf.cast(tensor, tf.float32), tf.float64)
-            tensor = tf.where(tf.math.is_inf(rounded), tensor, rounded)
+        tensor = self._read(values)
         given = [] if weights is None else [_tables.as_numbers(weights, "weights")]
         ops.tfco_sketch_update(self._handle, tensor, [tf.cast(w, tf.float64) for w in given])
         return values
@@ -135,14 +140,29 @@ class QuantileSketch(tf.Module, KerasSaveable):
             raise TypeError(f"other must be a QuantileSketch, got {type(other).__name__}")
         ops.tfco_sketch_merge(self._handle, other._handle)
 
-    def quantiles(self, fractions: Any) -> tf.Tensor:
+    def compact(self) -> None:
+        """Spends some of the unused error on size: float32 at epsilon 0.01 fits in 10 kB a column.
+
+        The sketch can still be updated, merged and compacted any number of times, within `epsilon`.
+        """
+        self._compact(keep_exact=False)
+
+    def ranks(self, values: ArrayLike) -> tf.Tensor:
+        """Returns the share of the weight at or below each value, within `epsilon`, as float64.
+
+        `values` are laid out as for `update`, with any columns on the last axis, and the result has
+        their shape. NaN gives NaN, and so does every value if the sketch has no weight.
+        """
+        return ops.tfco_sketch_ranks(self._handle, self._read(values))
+
+    def quantiles(self, fractions: ArrayLike) -> tf.Tensor:
         """Returns the quantile at each of `fractions`, which lie in [0, 1] and have any shape.
 
         Without any weight the result is NaN; an int64 sketch raises `FailedPreconditionError`.
         """
-        fractions = _arguments.as_fractions(fractions)
-        result = ops.tfco_sketch_quantiles(self._handle, fractions, dtype=self._dtype)
-        return self._with_shape(result, fractions.shape)
+        tensor = _arguments.as_fractions(fractions)
+        result = ops.tfco_sketch_quantiles(self._handle, tensor, dtype=self._dtype)
+        return self._with_shape(result, tensor.shape)
 
     def boundaries(
         self, num_bins: int, *, unique: bool = False, balanced: bool = False
@@ -178,7 +198,8 @@ class QuantileSketch(tf.Module, KerasSaveable):
     def to_bytes(self) -> bytes:
         """Returns the whole state, for `from_bytes` of this or any later release. Eager only."""
         data = self._serialize()
-        self._taken = hash(data)
+        self._hash_of_last_bytes = hash(data)
+        self._gave_bytes_during_save = _tf_private.is_keras_saving()
         return data
 
     @classmethod
@@ -194,8 +215,8 @@ class QuantileSketch(tf.Module, KerasSaveable):
         ops.tfco_sketch_restore(sketch._handle, data)
         return sketch
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return type(self).from_bytes, (self._serialize(),)
+    def __reduce__(self) -> tuple[Callable[[bytes], QuantileSketch], tuple[bytes]]:
+        return type(self).from_bytes, (self.to_bytes(),)
 
     def __repr__(self) -> str:
         return (
@@ -203,12 +224,16 @@ class QuantileSketch(tf.Module, KerasSaveable):
             f"num_columns={self._num_columns})"
         )
 
-    def save_own_variables(self, store: Any) -> None:
-        """Keras calls this when it saves a layer that holds the sketch, and would lose the values.
+    def save_own_variables(self, store: object) -> None:
+        """Keras calls this after it has saved the layer that holds the sketch, but not the values.
 
-        A layer that stores the sketch itself has called `to_bytes` just before.
+        The layer has stored them itself if it asked for their bytes during this save, or if bytes
+        that it asked for earlier are in the file.
         """
-        if self._taken != hash(self._serialize()):
+        data, was_asked = self._serialize(), self._gave_bytes_during_save
+        self._gave_bytes_during_save = False
+        is_current = self._hash_of_last_bytes == hash(data)
+        if not (is_current and (was_asked or _tf_private.keras_file_holds(store, data))):
             raise ValueError(
                 f"{self!r} cannot be stored in a .keras or weights file. Use tf.train.Checkpoint "
                 "or tf.saved_model.save, or store to_bytes() in its layer's save_own_variables"
@@ -225,6 +250,18 @@ class QuantileSketch(tf.Module, KerasSaveable):
     @property
     def _handle(self) -> tf.Tensor:
         return self._state.resource_handle
+
+    def _read(self, values: object) -> tf.Tensor:
+        tensor = _tables.as_numbers(values, "values")
+        if (self._dtype, tensor.dtype) == (tf.float32, tf.float64) and _is_plain_python(values):
+            # Python has no float32, so its floats mean the nearest one, unless that overflows.
+            rounded = tf.cast(tf.cast(tensor, tf.float32), tf.float64)
+            tensor = tf.where(tf.math.is_inf(rounded), tensor, rounded)
+        return tensor
+
+    def _compact(self, *, keep_exact: bool) -> None:
+        """With `keep_exact`, a column that still has all its values is left alone."""
+        ops.tfco_sketch_compact(self._handle, keep_exact=keep_exact)
 
     def _as_float64(self) -> QuantileSketch:
         wide = QuantileSketch(self._epsilon, num_columns=self._num_columns)
@@ -252,7 +289,9 @@ class QuantileSketch(tf.Module, KerasSaveable):
         splits.set_shape([self._num_columns + 1])
         return tf.RaggedTensor.from_row_splits(result, splits, validate=False)
 
-    def _with_shape(self, result: tf.Tensor, shape_of_a_column: Any) -> tf.Tensor:
+    def _with_shape(
+        self, result: tf.Tensor, shape_of_a_column: tf.TensorShape | Sequence[int]
+    ) -> tf.Tensor:
         columns = tf.TensorShape([self._num_columns] if self._num_columns else [])
         result.set_shape(columns.concatenate(shape_of_a_column))
         return result

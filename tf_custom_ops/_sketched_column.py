@@ -13,7 +13,7 @@ class SketchedColumn:
     """Feeds batches to a sketch, and widens it if their dtype drifts. It can be merged and pickled.
 
     Args:
-      dtype: The first that the sketch has. None leaves it to the first batch.
+      dtype: The dtype that the sketch starts with, or None for that of the first batch.
       num_columns: The size of the last axis, to sketch each of its indices apart.
     """
 

@@ -38,7 +38,10 @@ class Lists(NamedTuple):
 
 
 class Summaries(NamedTuple):
-    """As cc/ops/summary_ops.cc lays them out. `ranks` has a weight, a least and a greatest rank."""
+    """Rows of several summaries, end to end. `ranks` holds [weight, min_rank, max_rank] of each.
+
+    cc/core/quantiles/summary.h says what those mean.
+    """
 
     values: np.ndarray
     ranks: np.ndarray

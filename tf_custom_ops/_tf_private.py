@@ -4,12 +4,16 @@ Importing the package runs all of these. What only the estimator needs is in its
 """
 
 import contextlib
+import traceback
 from collections.abc import Callable, Iterator
+from typing import Any
 
+import numpy as np
 import tensorflow as tf
 from keras.src.backend.common import global_state
 from keras.src.backend.common.stateless_scope import in_stateless_scope
 from keras.src.backend.common.symbolic_scope import in_symbolic_scope
+from keras.src.saving import saving_lib
 from keras.src.saving.keras_saveable import KerasSaveable
 from tensorflow.core.function.polymorphism.function_type import sanitize_arg_name
 from tensorflow.python.data.ops.dataset_ops import UnaryDataset
@@ -36,6 +40,8 @@ __all__ = [
     "in_stateless_scope",
     "in_symbolic_scope",
     "is_compiled_by_xla",
+    "is_keras_saving",
+    "keras_file_holds",
     "layers_in_their_first_call",
     "op_def",
     "outside_any_call",
@@ -53,6 +59,25 @@ def is_compiled_by_xla() -> bool:
     """Whether the graph that is being built belongs to a function with `jit_compile=True`."""
     graph = tf.compat.v1.get_default_graph()
     return not tf.executing_eagerly() and GraphOrParentsInXlaContext(graph)
+
+
+def is_keras_saving() -> bool:
+    """Whether the caller runs while Keras saves a model or its weights, or pickles it."""
+    return any(
+        frame.f_globals is vars(saving_lib) and frame.f_code.co_name.lstrip("_").startswith("save")
+        for frame, _ in traceback.walk_stack(None)
+    )
+
+
+def keras_file_holds(store: Any, data: bytes) -> bool:
+    """Whether `data` is in an array of the file behind the `store` of `save_own_variables`."""
+
+    def holds(_: str, entry: Any) -> bool | None:
+        """Any other result than None ends the visit."""
+        is_array = hasattr(entry, "dtype")
+        return (is_array and data in np.asarray(entry[()]).tobytes()) or None
+
+    return bool(store.h5_file.visititems(holds))
 
 
 def layers_in_their_first_call() -> list[object]:

@@ -1,7 +1,9 @@
-"""The sketch's speed and accuracy at epsilon 0.01, beside KLL, np.quantile and Keras."""
+"""The sketch's time, size and error at epsilon 0.01, beside KLL, t-digest, NumPy and Keras."""
 
 import contextlib
 import io
+import statistics
+import time
 from collections.abc import Callable
 from functools import partial
 
@@ -11,12 +13,12 @@ import numpy as np
 import tensorflow as tf
 
 import tf_custom_ops as tfco
-from benchmarks import inputs
+from benchmarks import inputs, sketch_streams
 from benchmarks.harness import Bench, by_width
+from benchmarks.sketch_streams import KLL_K, MAX_COMPACT_BYTES, SIZE, rank_error
 
-SIZE = 2**22
 DECILES = np.arange(1, 10) / 10
-KLL_K = 269  # The least k whose stated rank error is 0.01.
+PERCENTILES = np.arange(1, 100) / 100
 
 
 def by_quantiles(values: np.ndarray) -> np.ndarray:
@@ -67,13 +69,6 @@ def by_pass(values: np.ndarray, batch_size: int) -> np.ndarray:
     return tfco.quantiles(_batches(values, batch_size), DECILES).numpy()
 
 
-def _rank_error(ordered: np.ndarray, deciles: np.ndarray) -> float:
-    below, through = (
-        np.searchsorted(ordered, deciles, side) / len(ordered) for side in ("left", "right")
-    )
-    return max(0, *(below - DECILES), *(DECILES - through))
-
-
 def timed(
     method: Callable[..., np.ndarray], size: int = SIZE, **options: int
 ) -> Callable[[], object]:
@@ -82,23 +77,48 @@ def timed(
 
 def accuracy(method: Callable[..., np.ndarray], size: int = SIZE, **options: int) -> str:
     values = inputs.lognormal(size)
-    return f"largest rank error {_rank_error(np.sort(values), method(values, **options)):.5f}"
+    return f"largest rank error {rank_error(values, DECILES, method(values, **options)):.5f}"
+
+
+def time_size_and_error(stream_name: str, sketch_name: str) -> str:
+    """The time is the median of three runs, to feed the sketch and ask for its percentiles."""
+    stream, kind = sketch_streams.STREAMS[stream_name](), sketch_streams.SKETCHES[sketch_name]
+    seconds = []
+    for _ in range(3):
+        start = time.perf_counter()
+        sketch = stream.feed(kind)
+        found = sketch.quantiles(PERCENTILES)
+        seconds.append(time.perf_counter() - start)
+    error = rank_error(stream.values, PERCENTILES, found, stream.weights)
+    size = _size_and_error(sketch.stored_size(), error, kind is sketch_streams.Compacted)
+    return f"{statistics.median(seconds) * 1e3:7.1f} ms {size}"
+
+
+def _size_and_error(size: int, error: float, is_compacted: bool) -> str:
+    is_missed = is_compacted and size > MAX_COMPACT_BYTES
+    verdict = f"  goal {MAX_COMPACT_BYTES:,} bytes, MISSED" if is_missed else ""
+    return f"{size:9,} bytes, largest rank error {error:.5f}{verdict}"
 
 
 def a_billion_values() -> Callable[[], str]:
-    """Streams each of 0 to 10^9 - 1 once, scrambled, so that a value is its own rank."""
+    """Streams each of 0 to 10^9 - 1 once, scrambled and as float32, so that a value is its rank."""
     batches, batch_size = 10_000, 100_000
     rng = np.random.RandomState(0)
-    offsets, coarse = rng.permutation(batches), rng.permutation(batch_size) * float(batches)
-    percentiles = np.arange(1, 100) / 100
+    offsets = rng.permutation(batches).astype(np.float32)
+    coarse = (rng.permutation(batch_size) * batches).astype(np.float32)
     by_sketch(coarse)  # TensorFlow's start-up is not the sketch's memory.
 
+    def describe(sketch: tfco.QuantileSketch, is_compacted: bool) -> str:
+        error = np.abs(sketch.quantiles(PERCENTILES).numpy() / 1e9 - PERCENTILES).max()
+        return _size_and_error(len(sketch.to_bytes()), error, is_compacted)
+
     def call() -> str:
-        sketch = tfco.QuantileSketch(epsilon=0.01)
+        sketch = tfco.QuantileSketch(epsilon=0.01, dtype="float32")
         for offset in offsets:
             sketch.update(coarse + offset)
-        error = np.abs(sketch.quantiles(percentiles).numpy() / 1e9 - percentiles).max()
-        return f"largest rank error {error:.5f}, {len(sketch.to_bytes()):,} bytes stored"
+        before = describe(sketch, False)
+        sketch.compact()
+        return f"{before}; compacted {describe(sketch, True)}"
 
     return call
 
@@ -126,15 +146,19 @@ def run(bench: Bench) -> None:
 
     for size, batch_size in ((100_000, 32), (SIZE, 4096)):
         work = f"adapt, {size:,} values in batches of {batch_size:,}"
-        layer, stock = (
+        layer, built_in = (
             partial(timed, by, size, batch_size=batch_size) for by in (by_layer, by_keras)
         )
-        bench.compare(work, layer, stock, peer="Discretization")
+        bench.compare(work, layer, built_in, peer="Discretization")
         for name, method in (("ours", by_layer), ("Keras", by_keras)):
             bench.report(f"{work}, {name}", partial(accuracy, method, size, batch_size=batch_size))
 
-    for scale in (1, 10):
-        bench.footprint(
-            f"tfco.quantiles, {scale}x the values", partial(timed, by_quantiles, scale * SIZE)
-        )
-    bench.footprint("QuantileSketch, 10^9 values", a_billion_values)
+    for stream in sketch_streams.STREAMS:
+        for name, kind in sketch_streams.SKETCHES.items():
+            if stream != "weighted" or issubclass(kind, sketch_streams.Ours):  # Peers take none.
+                work = f"Size, 2^22 float32, {stream}: {name}"
+                bench.report(work, partial(time_size_and_error, stream, name))
+
+    larger = {"10x the values": partial(timed, by_quantiles, 10 * SIZE)}
+    bench.growth("tfco.quantiles, 2^22 float32", partial(timed, by_quantiles), larger)
+    bench.footprint("QuantileSketch, 10^9 float32", a_billion_values)

@@ -145,6 +145,12 @@ REGISTER_OP("Tfco>AggregatorMerge")
     .Input("state: string")
     .SetShapeFn(AllInputsAndOutputsAreScalars);
 
+// SketchCompact for the sketch of every group that has many values.
+REGISTER_OP("Tfco>AggregatorCompact")
+    .Input("handle: resource")
+    .Attr("keep_exact: bool = false")
+    .SetShapeFn(AllInputsAndOutputsAreScalars);
+
 // In ascending order of key: for each key its values and whether they are
 // missing; then for each statistic its flat results and their row splits, which
 // are empty unless results differ in length. With `packed_text`, two outputs

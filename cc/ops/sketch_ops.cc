@@ -53,6 +53,23 @@ REGISTER_OP("Tfco>SketchMerge")
     .Attr("as_float64: bool = false")
     .SetShapeFn(AllInputsAndOutputsAreScalars);
 
+// With `keep_exact`, a column that still has all its values is left alone.
+REGISTER_OP("Tfco>SketchCompact")
+    .Input("sketch: resource")
+    .Attr("keep_exact: bool = false")
+    .SetShapeFn(AllInputsAndOutputsAreScalars);
+
+// `values` are laid out as for SketchUpdate, and `ranks` has their shape.
+REGISTER_OP("Tfco>SketchRanks")
+    .Input("sketch: resource")
+    .Input("values: T")
+    .Output("ranks: double")
+    .Attr("T: {float, double, int64}")
+    .SetShapeFn([](InferenceContext* c) {
+      c->set_output(0, c->input(1));
+      return InputsHaveRank(c, 0, 1, 0);
+    });
+
 REGISTER_OP("Tfco>SketchQuantiles")
     .Input("sketch: resource")
     .Input("fractions: double")

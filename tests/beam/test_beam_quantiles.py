@@ -2,6 +2,7 @@ import pickle
 
 import numpy as np
 import pytest
+from support import rank_error
 
 from tf_custom_ops.beam import QuantilesCombineFn
 
@@ -16,6 +17,19 @@ def test_numbers_and_arrays_mix():
     assert combine(fn, [1, np.float32(2), np.nan], [], [[3, 4], np.array([5])]) == [1, 3, 5]
     weighted = QuantilesCombineFn(0.5, weighted=True)
     assert combine(weighted, [(1, 1), ([2, 3], [1, 6])], [(1000, 0)]) == 3
+
+
+def test_compaction_shrinks_what_is_sent_and_keeps_small_data_exact():
+    fractions, values = np.linspace(0, 1, 101), np.random.default_rng(0).normal(size=400_000)
+    fn = QuantilesCombineFn(fractions)
+    sent = [fn.add_inputs(fn.create_accumulator(), [0.5, part]) for part in np.split(values, 4)]
+    sent = pickle.dumps(list(map(fn.compact, sent)))
+    assert len(sent) < 4 * 10_000
+    found = fn.extract_output(fn.merge_accumulators(pickle.loads(sent)))
+    assert rank_error(np.append(values, [0.5] * 4), fractions, found) <= 0.01
+
+    small = fn.compact(fn.add_input(fn.create_accumulator(), values[:8000]))
+    assert fn.extract_output(small) == combine(fn, [values[:8000]])
 
 
 def test_an_accumulator_of_the_first_release_unpickles():

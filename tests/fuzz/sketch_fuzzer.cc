@@ -1,5 +1,5 @@
-// Sketch bytes, then a merge, an update and a query. The input lacks the final
-// checksum, which the fuzzer could never guess.
+// Sketch bytes, then merges, an update, a compaction and queries. The input
+// lacks the final checksum, which the fuzzer could never guess.
 
 #include <algorithm>
 #include <cstdlib>
@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "cc/core/quantiles/column_sketches.h"
+#include "cc/core/quantiles/ranks.h"
 
 namespace tfco {
 namespace {
@@ -19,6 +20,12 @@ void Query(const QuantileSketch<Value>& sketch) {
   if (!std::is_sorted(found.begin(), found.end())) std::abort();
   sketch.Boundaries(found);
   if (!std::is_sorted(found.begin(), found.end())) std::abort();
+  if (sketch.total_weight() == 0) return;
+  const RankTable table(sketch.FinalSummary());
+  for (const Value value : found) {
+    const double share = table.ShareThrough(value);
+    if (!(share >= 0 && share <= 1)) std::abort();
+  }
 }
 
 void Fuzz(std::string bytes) {
@@ -27,7 +34,9 @@ void Fuzz(std::string bytes) {
   if (!ColumnSketches::ReadOptions(bytes, &options).ok()) return;
   ColumnSketches sketches(options);
   if (!sketches.Restore(bytes).ok()) return;
-  if (sketches.Serialize() != bytes) std::abort();
+  const std::string written = sketches.Serialize();
+  if (!sketches.Restore(written).ok()) std::abort();
+  if (sketches.Serialize() != written) std::abort();
 
   for (int i = 0; i < 2; ++i) {
     if (!sketches.Merge(ColumnSketches(sketches)).ok()) break;
@@ -41,7 +50,11 @@ void Fuzz(std::string bytes) {
     update.Commit(0);
   }
   sketches.Visit([](const auto& columns) {
-    for (const auto& sketch : columns) Query(sketch);
+    for (auto sketch : columns) {
+      Query(sketch);
+      sketch.Compact();
+      Query(sketch);
+    }
   });
 }
 

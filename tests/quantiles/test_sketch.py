@@ -6,14 +6,15 @@ import struct
 import zlib
 from concurrent.futures import ThreadPoolExecutor
 
-import keras
 import numpy as np
 import pytest
 import tensorflow as tf
+from fixtures import make_sketch_fixtures as fixtures
 from support import FIXTURES, rank_error, run_capped, session_of
 
 import tf_custom_ops as tfco
 from tf_custom_ops import _library
+from tf_custom_ops._groups import Groups, Part
 
 Invalid = tf.errors.InvalidArgumentError
 FRACTIONS = np.linspace(0, 1, 201)
@@ -195,6 +196,8 @@ class TestMistakes:
             (lambda s: s.update([1, 2**53 + 1]), Invalid, "9007199254740993, which float64 cannot"),
             (lambda s: s.update(["a", "b"]), TypeError, "values must be floats"),
             (lambda s: s.quantiles([0.5, 50]), Invalid, r"fractions\[1\] is 50"),
+            (lambda s: s.ranks([1, 2, 3]), Invalid, r"2 columns, got shape \[3\]"),
+            (lambda s: s.ranks(["a", "b"]), TypeError, "values must be floats"),
             (lambda s: s.quantiles(NAN), Invalid, r"fractions\[0\] is nan"),
             (
                 lambda s: s.boundaries(0),
@@ -311,41 +314,6 @@ def with_checksum(body):
     return body + struct.pack("<I", zlib.crc32(body))
 
 
-class Counting(keras.layers.Layer):
-    def __init__(self, **options):
-        super().__init__(**options)
-        self.sketches = {"x": tfco.QuantileSketch()}
-
-    def call(self, values):
-        return self.sketches["x"].update(values)
-
-
-class CountingAndStoring(Counting):
-    def save_own_variables(self, store):
-        store["x"] = np.frombuffer(self.sketches["x"].to_bytes(), np.uint8)
-
-    def load_own_variables(self, store):
-        self.sketches["x"] = tfco.QuantileSketch.from_bytes(np.asarray(store["x"]).tobytes())
-
-
-@pytest.mark.parametrize("save", [keras.Model.save, keras.Model.save_weights])
-def test_keras_files_refuse_a_sketch_that_they_would_lose(save, tmp_path):
-    model = keras.Sequential([keras.Input([]), Counting()])
-    model.layers[0].sketches["x"].to_bytes()  # Of an earlier state.
-    model(np.arange(5.0))
-    with pytest.raises(ValueError, match=r"QuantileSketch.* cannot be stored in a \.keras"):
-        save(model, tmp_path / ("model.keras" if save is keras.Model.save else "model.weights.h5"))
-
-
-def test_a_layer_may_store_its_sketch_itself(tmp_path):
-    model = keras.Sequential([keras.Input([]), CountingAndStoring()])
-    model(np.arange(5.0))
-    model.save(tmp_path / "model.keras")
-    known = {"CountingAndStoring": CountingAndStoring}
-    loaded = keras.saving.load_model(tmp_path / "model.keras", known)
-    assert loaded.layers[0].sketches["x"].quantiles(0.5) == 2
-
-
 def test_a_snapshot_refuses_a_sketch(tmp_path):
     sketch = tfco.QuantileSketch()
     with pytest.raises(tf.errors.FailedPreconditionError, match="QuantileSketch"):
@@ -445,28 +413,53 @@ class TestStorage:
             [values], [bins] = signature.inputs.values(), signature.outputs.values()
             assert session.run(bins.name, {values.name: [[0, 1500]]}).tolist() == [[0, 1]]
 
+    @pytest.mark.parametrize("version", [1, 2])
     @pytest.mark.parametrize("dtype", ["float32", "float64", "int64"])
-    def test_bytes_of_format_1(self, dtype):
-        stored = (FIXTURES / "sketch_v1" / f"{dtype}.bin").read_bytes()
+    def test_stored_bytes(self, dtype, version):
+        stored = (FIXTURES / f"sketch_v{version}" / f"{dtype}.bin").read_bytes()
         sketch = tfco.QuantileSketch.from_bytes(stored)
         assert (sketch.epsilon, sketch.dtype, sketch.num_columns) == (0.1, dtype, 2)
         assert sketch.total_weight().numpy().tolist() == [4200, 4200]
         np.testing.assert_allclose(sketch.quantiles(0.5), [2100, 2101], atol=420)
-        assert sketch.to_bytes() == stored
+        latest = (FIXTURES / "sketch_v2" / f"{dtype}.bin").read_bytes()
+        assert sketch.to_bytes() == latest == fixtures.filled_sketch(dtype).to_bytes()
 
-    def test_checkpoint_pickle_and_graph_of_format_1(self):
-        folder = FIXTURES / "sketch_v1"
+    @pytest.mark.parametrize("version", [1, 2])
+    def test_stored_checkpoint_pickle_and_graph(self, version):
+        folder = FIXTURES / f"sketch_v{version}"
         restored = tfco.QuantileSketch(0.1, num_columns=2)
         tf.train.Checkpoint(sketch=restored).read(str(folder / "checkpoint")).assert_consumed()
         for sketch in (restored, pickle.loads((folder / "sketch.pickle").read_bytes())):
-            assert sketch.to_bytes() == (folder / "float64.bin").read_bytes()
+            assert sketch.to_bytes() == fixtures.filled_sketch("float64").to_bytes()
         bins = tf.saved_model.load(folder / "saved_model").update_and_bin([[0.0, 1.0], [9e3, 9e3]])
         assert bins.numpy().tolist() == [[0, 0], [3, 3]]
 
+    def test_stored_compaction(self):
+        folder = FIXTURES / "sketch_v2"
+        sketch = tfco.QuantileSketch.from_bytes((folder / "compacted.bin").read_bytes())
+        assert sketch.to_bytes() == fixtures.compacted_sketch().to_bytes()
+        np.testing.assert_allclose(sketch.ranks([1000, 4000]), [0.2, 0.8], atol=0.1)
+        ranks = tf.saved_model.load(folder / "saved_model").compact_and_rank([[2100.0, 9e3]])
+        np.testing.assert_allclose(ranks, [[0.5, 1]], atol=0.1)
+
+    @pytest.mark.parametrize("version", [1, 2])
+    def test_stored_groups_with_a_sketch(self, version):
+        expected = fixtures.filled_groups()
+        part = Part.from_bytes((FIXTURES / f"sketch_v{version}" / "groups.bin").read_bytes())
+        read = Groups(expected.plan)
+        read.merge(part)
+        assert read.whole().state == expected.whole().state
+
     def test_the_documented_layout(self):
-        header = struct.pack("<4sBBdq", b"TFQS", 1, 2, 0.01, 0)
+        header = struct.pack("<4sBBdq", b"TFQS", 2, 2, 0.01, 0)
         column = struct.pack("<QQ Qd Qd B", 1, 1, 1, 7.0, 1, 2.5, 0)
         assert sketch_of([7, NAN], 2.5).to_bytes() == with_checksum(header + column)
+
+        sketch = sketch_of([7] * 200 + [9])
+        sketch.compact()
+        column = struct.pack("<QQ Q Q B Bd", 201, 0, 0, 0, 1, 2, 1.0)
+        rows = struct.pack("<d4B d3B", 7.0, 1, 201, 1, 1, 9.0, 1, 2, 1)
+        assert sketch.to_bytes() == with_checksum(header + column + rows)
 
     @pytest.mark.parametrize(
         ("damage", "message"),
@@ -475,7 +468,7 @@ class TestStorage:
             (lambda good: good[:5], "cut short"),
             (lambda good: good[:-1], "cut short"),
             (lambda good: good[:50] + b"\xff" + good[51:], "damaged"),
-            (lambda good: good[:4] + b"\x02" + good[5:], "format version 2"),
+            (lambda good: good[:4] + b"\x03" + good[5:], "format version 3"),
             (lambda good: with_checksum(good[:-5]), "cut short"),
             (lambda good: with_checksum(good), "4 stray bytes"),
             (lambda good: with_checksum(good[:5] + b"\x09" + good[6:-4]), "unknown dtype 9"),

@@ -6,7 +6,6 @@ import copy
 import dataclasses
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
 
 import numpy as np
 
@@ -15,16 +14,18 @@ from tf_custom_ops._features import _keys
 from tf_custom_ops._features._analyzer import Arrays
 from tf_custom_ops._features._feature import Keying, Learned
 from tf_custom_ops._features._layout import Layout
-from tf_custom_ops._features._measures import SummaryOf
+from tf_custom_ops._features._measures import Moments, SummaryOf
 from tf_custom_ops._features._recipe import Recipe
 from tf_custom_ops._groups import Groups, Part
 from tf_custom_ops._sketch import QuantileSketch
 from tf_custom_ops._sketched_column import SketchedColumn
-from tf_custom_ops._summaries import Lists
+from tf_custom_ops._summaries import Lists, Summaries
 from tf_custom_ops._tables import Cells, Name, readings
 from tf_custom_ops._warnings import warn
 
 MAX_NUMBERS = 2**28  # In the tables of a feature without keys.
+
+Measured = Summaries | Moments
 
 
 class ColumnAnalyzer:
@@ -76,12 +77,15 @@ class ColumnAnalyzer:
         for by, groups in self._groups.items():
             groups.merge(other._groups[by])
 
-    def compact(self) -> None:
-        pass
+    def compact(self, *, keep_exact: bool = False) -> None:
+        for column in self._sketches.values():
+            column.sketch._compact(keep_exact=keep_exact)
+        for groups in self._groups.values():
+            groups.compact(keep_exact=keep_exact)
 
     def save(self) -> list[bytes]:
         parts = [groups.whole() for groups in self._groups.values()]
-        states = [column.sketch._serialize() for column in self._sketches.values()]
+        states = [column.sketch.to_bytes() for column in self._sketches.values()]
         return states + [part.to_bytes() for part in parts if part is not None]
 
     def restore(self, layout: Layout, state: Sequence[bytes]) -> None:
@@ -156,14 +160,16 @@ class ColumnAnalyzer:
                     _tables.Column(Cells(part, None, row_splits), column.label, ragged=True),
                 )
 
-    def _measured(self, layout: Layout, by: tuple[Name, ...]) -> tuple[dict[str, Cells], list[Any]]:
+    def _measured(
+        self, layout: Layout, by: tuple[Name, ...]
+    ) -> tuple[dict[str, Cells], list[Measured]]:
         """Returns the keys, and measures that cover each list and each of its keys in turn."""
         if by not in self._groups:
             return {}, [self._sketches[name].sketch._summaries() for name in layout.widths]
         keys, results = self._groups[by].results()
         return keys, [results[f"the measure of {name}"] for name in _list_names(layout)]
 
-    def _learn(self, measured: list[Any], layout: Layout, num_groups: int) -> dict[str, Lists]:
+    def _learn(self, measured: list[Measured], layout: Layout, num_groups: int) -> dict[str, Lists]:
         parts = list(map(self._recipe.learn, measured))
         tables = {name: Lists.concatenate([part[name] for part in parts]) for name in parts[0]}
         if (problem := self._recipe.problem(tables)) is not None:

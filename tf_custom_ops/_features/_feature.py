@@ -27,8 +27,11 @@ class FeatureAnalyzer(Analyzer[Learned], Protocol):
     def columns(self, table: _tables.Table) -> list[Name]:
         """Returns those that `update` needs."""
 
-    def compact(self) -> None:
-        """Makes the state smaller, within the error that it is allowed."""
+    def compact(self, *, keep_exact: bool = False) -> None:
+        """Makes the state smaller, within the error that it is allowed.
+
+        With `keep_exact`, a sketch that still has all its values is left alone.
+        """
 
     def save(self) -> list[bytes]:
         """Returns the state in a form that is safe to load, which a pickle is not."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple, cast
 
 import numpy as np
 
@@ -46,7 +46,7 @@ class Options(NamedTuple):
 
 
 class _Estimate(NamedTuple):
-    """A statistic of some groups. The others are there only if they are needed."""
+    """A statistic of some groups. Weight and variance are None unless something needs them."""
 
     value: np.ndarray
     weight: np.ndarray | None = None
@@ -134,8 +134,9 @@ class GroupAnalyzer:
         for name, groups in self._groups.items():
             groups.merge(other._groups[name])
 
-    def compact(self) -> None:
-        pass
+    def compact(self, *, keep_exact: bool = False) -> None:
+        for groups in self._groups.values():
+            groups.compact(keep_exact=keep_exact)
 
     def save(self) -> list[bytes]:
         parts = (groups.whole() for groups in self._groups.values())
@@ -219,9 +220,9 @@ class GroupAnalyzer:
         return np.concatenate([unseen, values])
 
 
-def shape_of(statistic: Statistic) -> tuple[Any, ...]:
-    """That of its result for a column of scalars."""
-    return statistic._requests()[0].shape
+def shape_of(statistic: Statistic) -> tuple[int, ...]:
+    """Returns the shape of its result for a column of scalars. A layer needs it to be fixed."""
+    return cast(tuple[int, ...], statistic._requests()[0].shape)
 
 
 def _sums_of_means(means: _Estimate) -> Sums:
@@ -241,7 +242,7 @@ def _estimate(statistic: Statistic, sums: Sums) -> _Estimate:
 
 
 def _smoothed(own: _Estimate, overall: _Estimate, smoothing: float | str) -> np.ndarray:
-    """ "auto" adds the more rows, the more a key's values vary beside those of all keys."""
+    """Adds rows of the overall mean. "auto" adds a key's variance over that of all rows."""
     assert own.weight is not None
     with np.errstate(invalid="ignore", divide="ignore"):  # Of no values, or infinite ones.
         rows = own.variance / overall.variance if isinstance(smoothing, str) else smoothing  # type: ignore[operator]

@@ -131,6 +131,11 @@ class Groups:
         cast = [each.cast(columns[column]) for column, each in self._types.items()]
         _feeding.feed_cells(self._handle, cast, batch.first_row)
 
+    def compact(self, *, keep_exact: bool = False) -> None:
+        """Compacts the sketches of large groups. See `QuantileSketch._compact`."""
+        if self._handle is not None:
+            ops.tfco_aggregator_compact(self._handle, keep_exact=keep_exact)
+
     def split(self, count: int) -> dict[int, Part]:
         """Returns those of `count` parts that have groups. A key always goes to the same part."""
         if not self._types:

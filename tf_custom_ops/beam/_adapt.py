@@ -80,7 +80,7 @@ class _AdaptFn(beam.CombineFn):
     def compact(self, analyzers: Analyzers) -> Analyzers:
         """Beam calls this before it sends them to another worker."""
         for analyzer in analyzers:
-            analyzer.compact()
+            analyzer.compact(keep_exact=True)
         return analyzers
 
     def extract_output(self, analyzers: Analyzers) -> list[AdaptableLayer]:

@@ -91,7 +91,7 @@ class _AggregateBundle(beam.DoFn):
         element: Any,
         window: BoundedWindow = beam.DoFn.WindowParam,
         timestamp: Timestamp = beam.DoFn.TimestampParam,
-    ) -> Iterator[Any]:
+    ) -> Iterator[WindowedValue]:
         table = _tables.Table(element, "a table of the PCollection")
         if table.is_weighted:
             raise TypeError("Aggregate takes weights from a column, not from a tuple's third part")
@@ -109,8 +109,9 @@ class _AggregateBundle(beam.DoFn):
             if self._held_rows >= _MAX_HELD_ROWS:
                 yield from self.finish_bundle()
 
-    def finish_bundle(self) -> Iterator[Any]:
+    def finish_bundle(self) -> Iterator[WindowedValue]:
         for window, (groups, timestamp) in self._held.items():
+            groups.compact(keep_exact=True)
             for numbered_part in groups.split(_PARTS).items():
                 yield WindowedValue(numbered_part, timestamp, [window])
         self.start_bundle()

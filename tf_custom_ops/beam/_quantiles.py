@@ -5,6 +5,8 @@ from typing import Any
 
 import apache_beam as beam
 import numpy as np
+import tensorflow as tf
+from numpy.typing import ArrayLike, DTypeLike
 
 from tf_custom_ops import _arguments, _sketch
 
@@ -41,11 +43,11 @@ class QuantilesCombineFn(beam.CombineFn):
 
     def __init__(
         self,
-        fractions: Any,
+        fractions: ArrayLike,
         epsilon: float = 0.01,
         *,
         weighted: bool = False,
-        dtype: Any = "float64",
+        dtype: tf.DType | DTypeLike = "float64",
     ) -> None:
         super().__init__()
         self._fractions = _arguments.check_fractions(fractions)
@@ -79,6 +81,12 @@ class QuantilesCombineFn(beam.CombineFn):
                 self._flush(merged).merge(accumulator.sketch)
         return merged
 
+    def compact(self, accumulator: _Accumulator) -> _Accumulator:
+        """Beam calls this before it sends the accumulator to another worker."""
+        if accumulator.sketch is not None:
+            self._flush(accumulator)._compact(keep_exact=True)
+        return accumulator
+
     def extract_output(self, accumulator: _Accumulator) -> Any:
         sketch = self._flush(accumulator)
         if self._dtype == "int64" and not sketch.total_weight():
@@ -103,11 +111,11 @@ class QuantilesCombineFn(beam.CombineFn):
 class _QuantilesTransform(beam.PTransform):
     def __init__(
         self,
-        fractions: Any,
+        fractions: ArrayLike,
         epsilon: float = 0.01,
         *,
         weighted: bool = False,
-        dtype: Any = "float64",
+        dtype: tf.DType | DTypeLike = "float64",
     ) -> None:
         super().__init__()
         self._combine_fn = QuantilesCombineFn(fractions, epsilon, weighted=weighted, dtype=dtype)

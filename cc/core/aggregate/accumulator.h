@@ -71,6 +71,10 @@ class Accumulator {
   // Frees what it can of a cell that will not be used again.
   virtual void Release(Cell) {}
 
+  // Makes a cell smaller, within the error that the statistic is allowed. With
+  // `keep_exact`, only a cell that has given up its values already.
+  virtual void Compact(Cell, bool /*keep_exact*/) {}
+
   virtual void Write(Cell cell, Conversions conversions,
                      ByteWriter* writer) const = 0;
 

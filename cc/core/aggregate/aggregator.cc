@@ -299,6 +299,17 @@ void Aggregator::Release(GroupId group) {
   }
 }
 
+Status Aggregator::Compact(bool keep_exact) {
+  return Guarded([&] {
+    for (size_t i = 0; i < accumulators_.size(); ++i) {
+      for (size_t cell = 0; cell < table_.size() * Width(i); ++cell) {
+        accumulators_[i]->Compact(cell, keep_exact);
+      }
+    }
+    return Status();
+  });
+}
+
 void Aggregator::WriteGroups(Span<const GroupId> groups,
                              const AggregatePlan& reader,
                              ByteWriter* writer) const {

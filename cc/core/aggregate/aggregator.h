@@ -44,6 +44,9 @@ class Aggregator {
   // Frees what it can of a group that will not be used again.
   void Release(GroupId group);
 
+  // As Accumulator::Compact, for every group.
+  Status Compact(bool keep_exact);
+
   // A uint64 count, then each group's key and statistics, for an aggregator of
   // the plan `reader`. That is ours, but a column may have turned from integers
   // to int64, from numbers to double, or to any type if it held only gaps.

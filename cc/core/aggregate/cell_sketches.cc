@@ -63,8 +63,12 @@ template <typename Value>
 void CellSketches<Value>::DrainIfLong(Cell cell, BlockArena& arena) {
   const size_t size = values_[cell].size();
   if (size < kMaxChainedBesideSketch) return;
+  if (large_[cell] || size >= max_chained_) Drain(cell, arena);
+}
+
+template <typename Value>
+void CellSketches<Value>::Drain(Cell cell, BlockArena& arena) {
   std::unique_ptr<Large>& large = large_[cell];
-  if (!large && size < max_chained_) return;
   if (!large) {
     large.reset(new Large{QuantileSketch<Value>(options_.epsilon), 0});
   }
@@ -112,8 +116,17 @@ bool CellSketches<Value>::TryValues(Cell cell, Buffer<Value>* values) const {
   return true;
 }
 
-// A flag, then the weight and the sketch if it is set, which is all that
-// Layout::kFirst has; then the chained values, and their weights if any.
+template <typename Value>
+void CellSketches<Value>::Compact(Cell cell, bool keep_exact) {
+  const size_t rows = QuantileSketch<Value>(options_.epsilon).CompactRows();
+  if (!large_[cell] && (keep_exact || values_[cell].size() <= rows)) return;
+  Drain(cell, arenas_[0]);
+  large_[cell]->sketch.Compact(keep_exact);
+}
+
+// The version of the sketch's format, or 0 for no sketch; then its weight and
+// the sketch, which is all that Layout::kFirst has; then the chained values,
+// and their weights if any.
 template <typename Value>
 void CellSketches<Value>::Write(Cell cell, Conversions conversions,
                                 ByteWriter* writer) const {
@@ -121,7 +134,7 @@ void CellSketches<Value>::Write(Cell cell, Conversions conversions,
       conversions.values == Conversion::kIntegersToDoubles ||
       conversions.values == Conversion::kFloatsToDoubles;
   const Large* const large = large_[cell].get();
-  writer->Write<uint8_t>(large != nullptr);
+  writer->Write<uint8_t>(large ? kSketchFormat : 0);
   if (large) {
     writer->Write(large->weight);
     as_doubles ? large->sketch.AsDoubles().Write(writer)
@@ -139,10 +152,14 @@ void CellSketches<Value>::Write(Cell cell, Conversions conversions,
 template <typename Value>
 Status CellSketches<Value>::Merge(Cell cell, ByteReader* reader,
                                   Layout layout) {
-  if (layout == Layout::kFirst) return MergeLarge(cell, reader);
-  uint8_t is_large;
-  if (!reader->Read(&is_large)) return GroupCutShort();
-  if (is_large) TFCO_RETURN_IF_ERROR(MergeLarge(cell, reader));
+  if (layout == Layout::kFirst) return MergeLarge(cell, reader, 1);
+  uint8_t format;
+  if (!reader->Read(&format)) return GroupCutShort();
+  if (format > kSketchFormat) {
+    return Status::Invalid("a group's sketch has format version ", int{format},
+                           ": it is from a later release, or damaged");
+  }
+  if (format > 0) TFCO_RETURN_IF_ERROR(MergeLarge(cell, reader, format));
   Buffer<Value> values;
   Buffer<double> weights;
   if (!reader->ReadArray(&values) ||
@@ -158,10 +175,11 @@ Status CellSketches<Value>::Merge(Cell cell, ByteReader* reader,
 }
 
 template <typename Value>
-Status CellSketches<Value>::MergeLarge(Cell cell, ByteReader* reader) {
+Status CellSketches<Value>::MergeLarge(Cell cell, ByteReader* reader,
+                                       uint8_t format) {
   Large other = {QuantileSketch<Value>(options_.epsilon), 0};
   if (!reader->Read(&other.weight)) return GroupCutShort();
-  TFCO_RETURN_IF_ERROR(other.sketch.Read(reader));
+  TFCO_RETURN_IF_ERROR(other.sketch.Read(reader, format));
   other.weight = std::max(other.sketch.total_weight(), other.weight);
   std::unique_ptr<Large>& large = large_[cell];
   if (!large) {

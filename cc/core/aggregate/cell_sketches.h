@@ -34,6 +34,7 @@ class CellSketches : public Accumulator {
   void Grow(size_t cells, size_t lanes) final;
   void Add(const Entries& entries, size_t lane) final;
   void Release(Cell cell) final { large_[cell].reset(); }
+  void Compact(Cell cell, bool keep_exact) final;
   void Write(Cell cell, Conversions conversions,
              ByteWriter* writer) const final;
   Status Merge(Cell cell, ByteReader* reader, Layout layout) final;
@@ -55,8 +56,9 @@ class CellSketches : public Accumulator {
 
   void Append(Cell cell, Value value, double weight, BlockArena& arena);
   void DrainIfLong(Cell cell, BlockArena& arena);
+  void Drain(Cell cell, BlockArena& arena);
   void AddChained(Cell cell, Large* large) const;
-  Status MergeLarge(Cell cell, ByteReader* reader);
+  Status MergeLarge(Cell cell, ByteReader* reader, uint8_t format);
 
   const size_t max_chained_;
   std::deque<BlockArena> arenas_;  // One for each lane.

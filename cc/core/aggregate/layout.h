@@ -10,6 +10,7 @@ namespace tfco {
 
 // How a group's key and statistics are laid out in bytes. Only the latest is
 // written. A change needs a new one, and a new version of both envelopes.
+// Only a cell's sketch has a version of its own.
 enum class Layout {
   kFirst,  // In version 1 of checkpoints.
   kLatest,

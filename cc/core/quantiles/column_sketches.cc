@@ -7,12 +7,13 @@
 #include <type_traits>
 
 #include "cc/core/envelope.h"
+#include "cc/core/quantiles/ranks.h"
 
 namespace tfco {
 namespace {
 
 constexpr Envelope kEnvelope = {"quantile sketch", "TFQS", /*version_bytes=*/1,
-                                /*version=*/1};
+                                kSketchFormat};
 
 const char* Name(ValueType type) {
   return type == ValueType::kFloat32   ? "float32"
@@ -101,10 +102,12 @@ void AddStrided(Span<const Input> values, Span<const double> weights,
 }
 
 // Checks the frame, reads the options and leaves `body` at the first column.
-Status Open(std::string_view bytes, SketchOptions* options, ByteReader* body) {
+Status Open(std::string_view bytes, SketchOptions* options, ByteReader* body,
+            uint32_t* version) {
   Envelope::Contents contents;
   TFCO_RETURN_IF_ERROR(kEnvelope.Open(bytes, &contents));
   *body = ByteReader(contents.body);
+  *version = contents.version;
   uint8_t type = 0;
   if (!body->Read(&type) || !body->Read(&options->epsilon) ||
       !body->Read(&options->num_columns)) {
@@ -221,6 +224,23 @@ Status ColumnSketches::Merge(const ColumnSketches& other) {
       columns_);
 }
 
+void ColumnSketches::Compact(size_t column, bool keep_exact) {
+  std::visit([&](auto& columns) { columns[column].Compact(keep_exact); },
+             columns_);
+}
+
+void ColumnSketches::Ranks(size_t column, const SketchValues& values,
+                           Span<double> ranks) const {
+  std::visit(
+      [&](const auto& columns, auto inputs) {
+        const RankTable table(columns[column].FinalSummary());
+        for (size_t i = column; i < inputs.size(); i += columns.size()) {
+          ranks[i] = table.ShareThrough(inputs[i]);
+        }
+      },
+      columns_, values);
+}
+
 Status ColumnSketches::WidenToFloat64() {
   Columns<double> wide;
   TFCO_RETURN_IF_ERROR(Visit([&](const auto& columns) -> Status {
@@ -262,18 +282,22 @@ std::string ColumnSketches::Serialize() const {
 Status ColumnSketches::ReadOptions(std::string_view bytes,
                                    SketchOptions* options) {
   ByteReader body({});
-  return Open(bytes, options, &body);
+  uint32_t version;
+  return Open(bytes, options, &body, &version);
 }
 
 Status ColumnSketches::Restore(std::string_view bytes) {
   SketchOptions stored;
   ByteReader body({});
-  TFCO_RETURN_IF_ERROR(Open(bytes, &stored, &body));
+  uint32_t version = 0;
+  TFCO_RETURN_IF_ERROR(Open(bytes, &stored, &body, &version));
   TFCO_RETURN_IF_ERROR(CheckSameOptions("the stored sketch", stored, options_));
   ColumnSketches read(options_);
   TFCO_RETURN_IF_ERROR(std::visit(
       [&](auto& columns) -> Status {
-        for (auto& sketch : columns) TFCO_RETURN_IF_ERROR(sketch.Read(&body));
+        for (auto& sketch : columns) {
+          TFCO_RETURN_IF_ERROR(sketch.Read(&body, version));
+        }
         return {};
       },
       read.columns_));

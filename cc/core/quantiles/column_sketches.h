@@ -1,5 +1,5 @@
 // What a tfco.QuantileSketch holds: one sketch for each column, of a type
-// chosen at run time, and their byte format, which docs/quantiles.md lays out.
+// chosen at run time, and their bytes (docs/reference/sketch-bytes.md).
 
 #ifndef TFCO_CC_CORE_QUANTILES_COLUMN_SKETCHES_H_
 #define TFCO_CC_CORE_QUANTILES_COLUMN_SKETCHES_H_
@@ -30,11 +30,13 @@ struct SketchOptions {
   Status Check() const;
 };
 
+using SketchValues =
+    std::variant<Span<const float>, Span<const double>, Span<const int64_t>>;
+
 // Rows of values, one for each column. Each weight covers an equal run of them,
 // which is one value or whole rows.
 struct SketchBatch {
-  std::variant<Span<const float>, Span<const double>, Span<const int64_t>>
-      values;
+  SketchValues values;
   Span<const double> weights;
   Span<const int64_t> weights_shape = {};  // For messages.
 };
@@ -60,6 +62,14 @@ class ColumnSketches {
 
   // `other` must not be this object.
   Status Merge(const ColumnSketches& other);
+
+  // As QuantileSketch::Compact. Threads may work on different columns.
+  void Compact(size_t column, bool keep_exact);
+
+  // Fills one column of `ranks` with the share of that column's weight at or
+  // below each of its `values`. Both hold whole rows.
+  void Ranks(size_t column, const SketchValues& values,
+             Span<double> ranks) const;
 
   // Refuses integers past 2^53.
   Status WidenToFloat64();

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <limits>
 #include <vector>
 
 #include "cc/core/quantiles/summary.h"
@@ -34,7 +35,10 @@ class QuantileLine {
   // `rows` is not empty, and must outlive this object.
   explicit QuantileLine(const Summary<Value, double>& rows) : rows_(rows) {
     for (const auto& row : rows) {
-      if (row.weight > 0) unit_ = std::min(unit_, row.weight);
+      // Compaction rounds a weight to 0 only if it is tiny beside the total.
+      const double tiny = std::max(rows.back().max_rank * 0x1p-32,
+                                   std::numeric_limits<double>::min());
+      unit_ = std::min(unit_, row.weight > 0 ? row.weight : tiny);
     }
   }
 

@@ -18,6 +18,7 @@ struct Thinning {
   int64_t target_rows;
   double tolerance;
   double extra_tolerance_per_level = 0;
+  size_t top_level = SIZE_MAX;  // It carries into itself.
 
   double ToleranceAt(size_t level) const {
     return tolerance + level * extra_tolerance_per_level;
@@ -55,7 +56,8 @@ void Carry(const Thinning& thinning, size_t level, Summary<Value, Rank>* carry,
     Merge(*carry, *(*levels)[level], scratch);
     std::swap(*carry, *scratch);
     if (static_cast<int64_t>(carry->size()) - 1 <= thinning.target_rows) break;
-    thinning.Apply(level + 1, carry);
+    thinning.Apply(std::min(level + 1, thinning.top_level), carry);
+    if (level == thinning.top_level) break;
   }
   // A copy, so that a level does not inherit the scratch buffers' capacity.
   auto stored = std::make_shared<const Summary<Value, Rank>>(*carry);

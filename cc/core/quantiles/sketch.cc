@@ -6,6 +6,7 @@
 #include <type_traits>
 
 #include "cc/core/plain_zero.h"
+#include "cc/core/quantiles/compaction.h"
 #include "cc/core/quantiles/counting.h"
 #include "cc/core/simd/vectorized.h"
 
@@ -23,6 +24,9 @@ static_assert(kMinChunkSize * (uint64_t{1} << (kMaxSketchLevels - 1)) ==
 static_assert(kFirstTolerance + (kMaxSketchLevels - 1) * kTolerancePerLevel <
               2);
 
+// A packed row of floats takes up to 16 bytes, so 600 of them fit in 10 kB.
+constexpr double kCompactRowsTimesEpsilon = 6;
+
 template <typename Value>
 bool IsNan(Value value) {
   return value != value;
@@ -35,7 +39,7 @@ Value ValueAtRank(const Summary<Value, double>& rows, double rank) {
   size_t first = 0, last = rows.size() - 1;
   while (first < last) {
     const size_t i = (first + last) / 2;
-    if (rows[i].MinWeightThrough() + Gap(rows[i], rows[i + 1]) / 2 < rank) {
+    if (MiddleOfGap(rows[i], rows[i + 1]) < rank) {
       first = i + 1;
     } else {
       last = i;
@@ -80,7 +84,8 @@ Thinning QuantileSketch<Value>::thinning() const {
   const double tolerance = kFirstTolerance * epsilon_;
   const double rows =
       std::min<double>(std::ceil(1 / tolerance), kMaxSketchValues);
-  return {static_cast<int64_t>(rows), tolerance, kTolerancePerLevel * epsilon_};
+  return {static_cast<int64_t>(rows), tolerance, kTolerancePerLevel * epsilon_,
+          kMaxSketchLevels - 1};
 }
 
 // Rounded up to a power of two, which the sorting network takes unpadded.
@@ -237,6 +242,44 @@ void QuantileSketch<Value>::MergeInPlace(const QuantileSketch& other) {
   Add(other.chunk_, other.chunk_weights_.empty()
                         ? Span(&one, 1)
                         : Span<const double>(other.chunk_weights_));
+}
+
+template <typename Value>
+size_t QuantileSketch<Value>::CompactRows() const {
+  return std::min<double>(std::ceil(kCompactRowsTimesEpsilon / epsilon_),
+                          kMaxSketchValues);
+}
+
+template <typename Value>
+void QuantileSketch<Value>::Compact(bool keep_exact) {
+  if (keep_exact && levels_.empty()) return;
+  Rows rows = FinalSummary();
+  if (rows.empty()) return;
+  // The same sum, rounded as total_weight() has given it so far.
+  const double total = rows.back().max_rank = total_weight();
+  const Thinning limits = thinning();
+  CompactSummary(CompactRows(), limits.ToleranceAt(limits.top_level) * total,
+                 RankUnit(total, epsilon_), &rows);
+  const double widest = WidestGap(rows) / total;
+  size_t level = 0;
+  while (level < limits.top_level && limits.ToleranceAt(level) < widest)
+    ++level;
+
+  QuantileSketch compacted(epsilon_);
+  compacted.count_ = count_;
+  compacted.missing_count_ = missing_count_;
+  compacted.levels_.resize(level + 1);
+  // A copy, which has no spare capacity.
+  compacted.levels_[level] = std::make_shared<const Rows>(rows);
+  if (compacted.StoredSize() < StoredSize()) *this = std::move(compacted);
+}
+
+template <typename Value>
+size_t QuantileSketch<Value>::StoredSize() const {
+  std::string bytes;
+  ByteWriter writer(&bytes);
+  Write(&writer);
+  return bytes.size();
 }
 
 template <typename Value>

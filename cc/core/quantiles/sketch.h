@@ -1,11 +1,22 @@
 // Weighted quantiles of a stream, within a rank error that holds for any input
 // order, any weights and any order of merging.
 //
-// Values are buffered, and each full chunk becomes a summary that enters the
-// levels. Level k tolerates gaps of (1/4 + k/32) epsilon of its weight. A
-// summary there stands for at least 2^k chunks, so no level passes 52, no gap
-// passes 2 epsilon, and a query, which is off by at most half a gap, is within
-// epsilon. The extra 1/32 a level is what lets thinning bound the rows.
+// The invariant: each value is either in the buffered chunk or in the summary
+// of one level. That summary's bounds on ranks are true, and at level k no gap
+// passes (1/4 + k/32) epsilon of its weight. There is no level above 52.
+// Merging summaries adds their gaps and their weights, so in all of them
+// together no gap passes 15/8 epsilon of the total. A query is off by at most
+// half a gap.
+//
+// - Update: a full chunk becomes a summary that enters level 0.
+// - Merge: the other sketch's summaries enter the levels that they were in.
+// - Two summaries that meet in a level merge, and are thinned for the next one.
+//   The extra 1/32 is what lets that drop rows. Level 52 carries into itself.
+// - Compact: all become one summary, which is thinned no further than level 52
+//   allows, and enters the lowest level that allows its gaps.
+//
+// So only the size depends on the history. Without compaction, a summary at
+// level k stands for at least 2^k chunks, and memory is logarithmic.
 
 #ifndef TFCO_CC_CORE_QUANTILES_SKETCH_H_
 #define TFCO_CC_CORE_QUANTILES_SKETCH_H_
@@ -22,6 +33,7 @@ namespace tfco {
 constexpr uint64_t kMaxSketchValues = uint64_t{1} << 62;
 constexpr size_t kMaxSketchLevels = 53;
 constexpr double kMaxSketchWeight = 1e308;
+constexpr uint8_t kSketchFormat = 2;  // The version that is written.
 
 // Value is float, double or int64_t. The result depends on the sequence of
 // values and merges alone, not on how values are batched. Memory is allocated
@@ -56,6 +68,14 @@ class QuantileSketch {
   Status CheckMergeable(const QuantileSketch& other) const;
   void Merge(const QuantileSketch& other);
 
+  // Shrinks the sketch to CompactRows() rows, spending as little error as that
+  // takes. It keeps more only once no error is left to spend, which takes
+  // about 20 generations of merging compacted equals. A sketch whose bytes
+  // would not shrink is left alone, and with `keep_exact` so is one that still
+  // has all its values. If an allocation fails, nothing changes.
+  void Compact(bool keep_exact = false);
+  size_t CompactRows() const;
+
   // For each fraction f, the smallest value whose cumulative weight reaches
   // f of the total, give or take epsilon of the total. Fractions 0 and 1 are
   // exact, and all are for up to 4 / epsilon distinct values. An empty sketch
@@ -71,10 +91,11 @@ class QuantileSketch {
   // The sketch of the same values as doubles, which must hold them exactly.
   QuantileSketch<double> AsDoubles() const;
 
-  // The state without epsilon, as docs/quantiles.md lays it out. Read validates
-  // it, and leaves the sketch as it was on failure.
+  // The state without epsilon, as docs/reference/sketch-bytes.md lays it out.
+  // Read takes any version from 1 to kSketchFormat. It validates the state, and
+  // leaves the sketch as it was on failure.
   void Write(ByteWriter* writer) const;
-  Status Read(ByteReader* reader);
+  Status Read(ByteReader* reader, uint32_t version = kSketchFormat);
 
  private:
   template <typename>
@@ -89,6 +110,7 @@ class QuantileSketch {
                       size_t weight_step);
   void FlushChunk();
   void MergeInPlace(const QuantileSketch& other);
+  size_t StoredSize() const;
   Status Validate() const;
 
   double epsilon_;

@@ -7,6 +7,7 @@
 #include <numeric>
 
 #include "cc/core/plain_zero.h"
+#include "cc/core/quantiles/packed_rows.h"
 #include "cc/core/quantiles/sketch.h"
 
 namespace tfco {
@@ -26,7 +27,7 @@ bool InRange(double number, double low, double high) {
 }
 
 template <typename Value>
-bool ReadRows(ByteReader* reader, Summary<Value, double>* rows) {
+bool ReadRowsOfVersion1(ByteReader* reader, Summary<Value, double>* rows) {
   uint64_t size;
   if (!reader->Read(&size)) return false;
   while (rows->size() < size) {
@@ -71,20 +72,14 @@ void QuantileSketch<Value>::Write(ByteWriter* writer) const {
   writer->WriteArray(chunk_);
   writer->WriteArray(chunk_weights_);
   writer->Write<uint8_t>(levels_.size());
+  const Rows no_rows;
   for (const auto& rows : levels_) {
-    writer->Write<uint64_t>(rows ? rows->size() : 0);
-    if (!rows) continue;
-    for (const auto& row : *rows) {
-      writer->Write(row.value);
-      writer->Write(row.weight);
-      writer->Write(row.min_rank);
-      writer->Write(row.max_rank);
-    }
+    WritePackedRows(rows ? *rows : no_rows, epsilon_, writer);
   }
 }
 
 template <typename Value>
-Status QuantileSketch<Value>::Read(ByteReader* reader) {
+Status QuantileSketch<Value>::Read(ByteReader* reader, uint32_t version) {
   QuantileSketch read(epsilon_);
   uint8_t num_levels = 0;
   bool whole =
@@ -93,7 +88,8 @@ Status QuantileSketch<Value>::Read(ByteReader* reader) {
       reader->ReadArray(&read.chunk_weights_) && reader->Read(&num_levels);
   while (whole && read.levels_.size() < num_levels) {
     Rows rows;
-    whole = ReadRows(reader, &rows);
+    whole = version == 1 ? ReadRowsOfVersion1(reader, &rows)
+                         : ReadPackedRows(reader, &rows);
     read.levels_.push_back(
         rows.empty() ? nullptr : std::make_shared<const Rows>(std::move(rows)));
   }
@@ -107,7 +103,7 @@ Status QuantileSketch<Value>::Read(ByteReader* reader) {
   return {};
 }
 
-// Checks what the bounds on error and size rest on.
+// Checks what the bound on the error rests on.
 template <typename Value>
 Status QuantileSketch<Value>::Validate() const {
   const auto is_weight = [](double weight) {
@@ -125,10 +121,10 @@ Status QuantileSketch<Value>::Validate() const {
   if (levels_.size() > kMaxSketchLevels) {
     return Status::Invalid("the sketch has ", levels_.size(), " levels");
   }
-  __uint128_t least_count = chunk_.size();
+  uint64_t least_count = chunk_.size();
   for (size_t level = 0; level < levels_.size(); ++level) {
     if (!levels_[level]) continue;
-    least_count += __uint128_t{chunk_size()} << level;
+    least_count += levels_[level]->size();
     if (!IsSummary(*levels_[level], thinning().ToleranceAt(level))) {
       return Status::Invalid("level ", level,
                              " of the sketch is not a valid summary");
@@ -145,13 +141,13 @@ Status QuantileSketch<Value>::Validate() const {
 }
 
 template void QuantileSketch<float>::Write(ByteWriter*) const;
-template Status QuantileSketch<float>::Read(ByteReader*);
+template Status QuantileSketch<float>::Read(ByteReader*, uint32_t);
 template Status QuantileSketch<float>::Validate() const;
 template void QuantileSketch<double>::Write(ByteWriter*) const;
-template Status QuantileSketch<double>::Read(ByteReader*);
+template Status QuantileSketch<double>::Read(ByteReader*, uint32_t);
 template Status QuantileSketch<double>::Validate() const;
 template void QuantileSketch<int64_t>::Write(ByteWriter*) const;
-template Status QuantileSketch<int64_t>::Read(ByteReader*);
+template Status QuantileSketch<int64_t>::Read(ByteReader*, uint32_t);
 template Status QuantileSketch<int64_t>::Validate() const;
 
 }  // namespace tfco

@@ -40,6 +40,12 @@ Rank Gap(const SummaryRow<Value, Rank>& left,
   return right.MaxWeightBelow() - left.MinWeightThrough();
 }
 
+template <typename Value, typename Rank>
+Rank MiddleOfGap(const SummaryRow<Value, Rank>& left,
+                 const SummaryRow<Value, Rank>& right) {
+  return left.MinWeightThrough() + Gap(left, right) / 2;
+}
+
 // The exact summary of `values`, which it sorts. Each has its entry of
 // `weights`, or `common_weight` if that is null.
 template <typename Value, typename Rank>

@@ -133,6 +133,22 @@ class MergeKernel : public AggregatorKernel {
   }
 };
 
+class CompactKernel : public AggregatorKernel {
+ public:
+  explicit CompactKernel(tf::OpKernelConstruction* context)
+      : AggregatorKernel(context) {
+    OP_REQUIRES_OK(context, context->GetAttr("keep_exact", &keep_exact_));
+  }
+
+ private:
+  absl::Status RunOn(tf::OpKernelContext*,
+                     TensorAggregator& aggregator) override {
+    return FromCore(aggregator.core()->Compact(keep_exact_));
+  }
+
+  bool keep_exact_ = false;
+};
+
 class ResultsKernel : public AggregatorKernel {
  public:
   explicit ResultsKernel(tf::OpKernelConstruction* context)
@@ -155,6 +171,7 @@ TFCO_REGISTER_KERNEL("AggregatorCreate", CreateKernel);
 TFCO_REGISTER_KERNEL("AggregatorUpdate", UpdateKernel);
 TFCO_REGISTER_KERNEL("AggregatorSerialize", SerializeKernel);
 TFCO_REGISTER_KERNEL("AggregatorMerge", MergeKernel);
+TFCO_REGISTER_KERNEL("AggregatorCompact", CompactKernel);
 TFCO_REGISTER_KERNEL("AggregatorResults", ResultsKernel);
 
 }  // namespace

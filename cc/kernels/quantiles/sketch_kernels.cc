@@ -140,6 +140,22 @@ bool CoversLeadingAxes(const tf::Tensor& weights, const tf::Tensor& values) {
   return true;
 }
 
+absl::Status ReadValues(const tf::Tensor& values,
+                        const ColumnSketches& sketches,
+                        SketchValues* elements) {
+  const int64_t num_columns = sketches.options().num_columns;
+  if (num_columns > 0 && (values.dims() == 0 ||
+                          values.dim_size(values.dims() - 1) != num_columns)) {
+    return InvalidArgument("the last axis of values must hold ", num_columns,
+                           " columns, got shape ",
+                           values.shape().DebugString());
+  }
+  if (values.dtype() == tf::DT_FLOAT) *elements = Elements<float>(values);
+  if (values.dtype() == tf::DT_DOUBLE) *elements = Elements<double>(values);
+  if (values.dtype() == tf::DT_INT64) *elements = Elements<int64_t>(values);
+  return absl::OkStatus();
+}
+
 class UpdateKernel : public SketchKernel {
  public:
   using SketchKernel::SketchKernel;
@@ -149,22 +165,9 @@ class UpdateKernel : public SketchKernel {
                          SketchResource& resource) override {
     ColumnSketches& sketches = resource.sketches;
     const tf::Tensor& values = context->input(1);
-    const int64_t num_columns = sketches.options().num_columns;
-    if (num_columns > 0 &&
-        (values.dims() == 0 ||
-         values.dim_size(values.dims() - 1) != num_columns)) {
-      return InvalidArgument("the last axis of values must hold ", num_columns,
-                             " columns, got shape ",
-                             values.shape().DebugString());
-    }
     const double one = 1;
-    SketchBatch batch = {Elements<float>(values), {&one, 1}};
-    if (values.dtype() == tf::DT_DOUBLE) {
-      batch.values = Elements<double>(values);
-    }
-    if (values.dtype() == tf::DT_INT64) {
-      batch.values = Elements<int64_t>(values);
-    }
+    SketchBatch batch = {{}, {&one, 1}};
+    TF_RETURN_IF_ERROR(ReadValues(values, sketches, &batch.values));
     TF_RETURN_IF_ERROR(
         CheckRange("num_weights", context->num_inputs() - 2, 0, 1));
     absl::InlinedVector<int64_t, 4> weights_shape;
@@ -219,6 +222,27 @@ class MergeKernel : public Kernel {
   }
 
   bool as_float64_ = false;
+};
+
+class CompactKernel : public SketchKernel {
+ public:
+  explicit CompactKernel(tf::OpKernelConstruction* context)
+      : SketchKernel(context) {
+    OP_REQUIRES_OK(context, context->GetAttr("keep_exact", &keep_exact_));
+  }
+
+ private:
+  absl::Status RunLocked(tf::OpKernelContext* context,
+                         SketchResource& resource) override {
+    const size_t columns = resource.sketches.size();
+    return ParallelFor(context, columns, columns * kNanosecondsPerQuery,
+                       [&](int64_t column) {
+                         resource.sketches.Compact(column, keep_exact_);
+                         return absl::OkStatus();
+                       });
+  }
+
+  bool keep_exact_ = false;
 };
 
 absl::Status CheckOutputType(tf::OpKernelContext* context,
@@ -291,6 +315,29 @@ class BoundariesKernel : public SketchKernel {
     return QueryColumns(
         context, resource.sketches, tf::TensorShape({num_bins - 1}),
         [](const auto& sketch, auto out) { sketch.Boundaries(out); });
+  }
+};
+
+class RanksKernel : public SketchKernel {
+ public:
+  using SketchKernel::SketchKernel;
+
+ private:
+  absl::Status RunLocked(tf::OpKernelContext* context,
+                         SketchResource& resource) override {
+    const ColumnSketches& sketches = resource.sketches;
+    SketchValues values;
+    TF_RETURN_IF_ERROR(ReadValues(context->input(1), sketches, &values));
+    Span<double> ranks;
+    TF_RETURN_IF_ERROR(AllocateOutput(
+        context, 0, context->input(1).shape().dim_sizes(), &ranks));
+    const int64_t nanoseconds = sketches.size() * kNanosecondsPerQuery +
+                                ranks.size() * kNanosecondsPerValue;
+    return ParallelFor(context, sketches.size(), nanoseconds,
+                       [&](int64_t column) {
+                         sketches.Ranks(column, values, ranks);
+                         return absl::OkStatus();
+                       });
   }
 };
 
@@ -385,6 +432,8 @@ TFCO_REGISTER_KERNEL("SketchShared", CreateKernel);
 TFCO_REGISTER_KERNEL("SketchUnshare", UnshareKernel);
 TFCO_REGISTER_KERNEL("SketchUpdate", UpdateKernel);
 TFCO_REGISTER_KERNEL("SketchMerge", MergeKernel);
+TFCO_REGISTER_KERNEL("SketchCompact", CompactKernel);
+TFCO_REGISTER_KERNEL("SketchRanks", RanksKernel);
 TFCO_REGISTER_KERNEL("SketchQuantiles", QuantilesKernel);
 TFCO_REGISTER_KERNEL("SketchBoundaries", BoundariesKernel);
 TFCO_REGISTER_KERNEL("SketchSummaries", SummariesKernel);

@@ -3,6 +3,7 @@
 #include <random>
 
 #include "cc/core/quantiles/counting.h"
+#include "cc/core/quantiles/packed_rows.h"
 #include "cc/core/quantiles/sketch.h"
 #include "cc/core/quantiles/stock_stream.h"
 #include "tests/cc/testing.h"
@@ -171,13 +172,22 @@ TEST_CASE("Sketch refuses state that breaks its bounds") {
     QuantileSketch<double> sketch(0.5);
     return Read(bytes, &sketch);
   };
-  const size_t last_row = good.size() - 32;
   REQUIRE_FAILS(with(0, uint64_t{5}), "totals");
   REQUIRE_FAILS(with(8, ~uint64_t{0}), "totals");
   REQUIRE_FAILS(with(24, std::nan("")), "buffered");
-  REQUIRE_FAILS(with(last_row, -1.0), "level 0");      // Out of order.
-  REQUIRE_FAILS(with(last_row + 24, 1e6), "level 0");  // A wide gap.
-  REQUIRE_FAILS(with(last_row + 24, std::nan("")), "level 0");
+
+  // Two counts, one buffered value, no weights, and two more counts come first.
+  constexpr size_t kUnit = 16 + 16 + 8 + 2, kFirstValue = kUnit + 8;
+  REQUIRE_OK(with(kUnit, 1.0));
+  REQUIRE_FAILS(with(kUnit, std::nan("")), "level 0");
+  REQUIRE_FAILS(with(kUnit, -1.0), "level 0");
+  REQUIRE_FAILS(with(kFirstValue, 1e6), "level 0");  // Out of order.
+
+  std::string wide_gap = good.substr(0, kUnit - 1);
+  ByteWriter writer(&wide_gap);
+  WritePackedRows<double>({{0, 1, 0, 1}, {9, 1, 1023, 1024}}, 0.5, &writer);
+  QuantileSketch<double> sketch(0.5);
+  REQUIRE_FAILS(Read(wide_gap, &sketch), "level 0");
 }
 
 }  // namespace

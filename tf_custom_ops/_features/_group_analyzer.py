@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import math
 from collections.abc import Mapping, Sequence
-from typing import Literal, NamedTuple, cast
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -220,9 +220,9 @@ class GroupAnalyzer:
         return np.concatenate([unseen, values])
 
 
-def shape_of(statistic: Statistic) -> tuple[int, ...]:
-    """Returns the shape of its result for a column of scalars. A layer needs it to be fixed."""
-    return cast(tuple[int, ...], statistic._requests()[0].shape)
+def shape_of(statistic: Statistic) -> tuple[Any, ...]:
+    """Returns the shape of its result for a column of scalars."""
+    return statistic._requests()[0].shape
 
 
 def _sums_of_means(means: _Estimate) -> Sums:

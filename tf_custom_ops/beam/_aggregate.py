@@ -78,6 +78,8 @@ class _Held(NamedTuple):
 
 
 class _AggregateBundle(beam.DoFn):
+    """Yields `WindowedValue`s. Beam would take that annotation for the type of the elements."""
+
     def __init__(self, plan: Plan) -> None:
         super().__init__()
         self._plan = plan
@@ -91,7 +93,7 @@ class _AggregateBundle(beam.DoFn):
         element: Any,
         window: BoundedWindow = beam.DoFn.WindowParam,
         timestamp: Timestamp = beam.DoFn.TimestampParam,
-    ) -> Iterator[WindowedValue]:
+    ) -> Iterator[Any]:
         table = _tables.Table(element, "a table of the PCollection")
         if table.is_weighted:
             raise TypeError("Aggregate takes weights from a column, not from a tuple's third part")
@@ -109,7 +111,7 @@ class _AggregateBundle(beam.DoFn):
             if self._held_rows >= _MAX_HELD_ROWS:
                 yield from self.finish_bundle()
 
-    def finish_bundle(self) -> Iterator[WindowedValue]:
+    def finish_bundle(self) -> Iterator[Any]:
         for window, (groups, timestamp) in self._held.items():
             groups.compact(keep_exact=True)
             for numbered_part in groups.split(_PARTS).items():

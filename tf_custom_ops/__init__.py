@@ -14,7 +14,7 @@ from tf_custom_ops._library import library_path
 from tf_custom_ops._quantiles import quantiles
 from tf_custom_ops._sketch import QuantileSketch
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "QuantileSketch",

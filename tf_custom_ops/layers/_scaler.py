@@ -14,11 +14,11 @@ class Scaler(ColumnLayer):
     def __init__(
         self,
         recipe: Ranks | Scaling,
-        columns: Any,
-        by: Any,
-        min_count: int,
-        missing_is_key: bool,
-        resumable: bool,
+        columns: Any = None,
+        by: Any = None,
+        min_count: int = 1,
+        missing_is_key: bool = False,
+        resumable: bool = False,
         **kwargs: Any,
     ) -> None:
         keying = check_keying(by, min_count, missing_is_key)

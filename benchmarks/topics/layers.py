@@ -1,5 +1,6 @@
 """The layers: `adapt` beside scikit-learn on all flights, and binning beside Keras."""
 
+import itertools
 from collections.abc import Callable
 from functools import partial
 from importlib import metadata
@@ -71,7 +72,10 @@ def _columns(rows: int, count: int) -> dict[str, np.ndarray]:
 def apply_to_columns(kind: str, count: int, mode: str) -> Callable[[], object]:
     layer = _adapted_to_columns(kind, count)
     table = {name: tf.constant(column) for name, column in _columns(32, count).items()}
-    return partial(layer, table) if mode == "eagerly" else lambda: tf.function(layer)(table)
+    if mode == "eagerly":
+        return partial(layer, table)
+    tf.get_logger().setLevel("ERROR")  # It would warn of the retracing that is being timed.
+    return lambda: tf.function(layer)(table)
 
 
 def serve_one_row(kind: str, form: type) -> Callable[[], object]:
@@ -82,8 +86,7 @@ def serve_one_row(kind: str, form: type) -> Callable[[], object]:
 
 def apply_to_frame(dtypes: str, as_frame: bool) -> Callable[[], object]:
     frame = pd.DataFrame(_columns(32, 600))
-    if dtypes != "floats":
-        frame = frame.astype(dict.fromkeys(frame.columns[::2], np.int64))
+    frame = frame.astype(dict(zip(frame.columns, itertools.cycle(dtypes.split(" and ")))))
     return partial(_adapted_to_columns("Ranks", 600), frame if as_frame else frame.to_numpy())
 
 
@@ -127,7 +130,7 @@ def run(bench: Bench) -> None:
             bench.compare(work, wide, narrow, peer="100 columns", goal=1 / 12)
         ours, matrix = (partial(serve_one_row, kind, form) for form in (dict, np.ndarray))
         bench.compare(f"{kind}, one row of 16 in a dict", ours, matrix, peer="a matrix", goal=0.5)
-    for dtypes in ("floats", "floats and integers"):
+    for dtypes in ("float32", "float64 and int64", "float32 and int64"):
         frame, matrix = (partial(apply_to_frame, dtypes, as_frame) for as_frame in (True, False))
         bench.compare(f"Ranks of a frame, 32 x 600 {dtypes}", frame, matrix, peer="a matrix")
     larger = {"ten times the keys": partial(learn_by_key, 10**6)}

@@ -98,21 +98,15 @@ class ColumnFeature(Feature):
           dtype: What to encode the results as. None leaves them as the recipe maps them.
         """
         groups = None if keys is None else _keys.find(tensors, keys)
-        places = {name: place for place, name in enumerate(layout.sorted_names)}
         mapped: dict[Name, AnyTensor] = {}
-        for (width, *_), names in _bundles(layout, columns).items():
+        for (width, _, _), names in _bundles(layout, columns).items():
             first, label = columns[names[0]], _tables.describe("inputs", names[0])
-            lists: Any = np.zeros(len(names), np.int32)
-            if ORDER in tensors and names != [WHOLE]:
-                lists = tf.gather(tensors[ORDER], [places[name] for name in names])
-            lists = lists + np.arange(width, dtype=np.int32)[:, None] if (width or 1) > 1 else lists
+            lists = _lists_of(tensors, layout, names, width or 1)
             values, rows = _tables.stored_values(first)
             if (width or 1) > 1 and (values.shape.rank is None or values.shape[-1] is None):
                 values = tf.ensure_shape(values, values.shape[:-1].concatenate([width]))
             if len(names) > 1:
                 values = tf.stack([columns[name] for name in names], axis=-1)
-            else:
-                lists = lists[..., 0]
             values = _tables.as_numbers(values, label)
             lookup = self._look_up(tensors, lists, _beside(groups, values, rows, label))
             result = (self.recipe.invert if invert else self.recipe.map)(values, lookup)
@@ -157,7 +151,9 @@ class ColumnFeature(Feature):
             if name not in _keys.NO_KEYS
         }
 
-    def _look_up(self, tensors: Tensors, lists: Any, groups: tf.Tensor | None) -> Lookup:
+    def _look_up(
+        self, tensors: Tensors, lists: tf.Tensor | np.ndarray, groups: tf.Tensor | None
+    ) -> Lookup:
         if groups is None:
             return RowLookup(tensors, self.recipe.max_length, next(iter(self.recipe.BLANKS)), lists)
         return KeyedLookup(tensors, self.recipe.max_length, lists, groups)
@@ -167,18 +163,28 @@ def width_of(layout: Layout, name: Name) -> int | None:
     return layout.widths.get(name) if name in layout.widths else layout.total_width
 
 
+def _lists_of(
+    tensors: Tensors, layout: Layout, names: list[Name], width: int
+) -> tf.Tensor | np.ndarray:
+    """Returns which list each value goes by, shaped as the last axes of the stacked columns."""
+    is_stacked = len(names) > 1
+    offsets = np.arange(width, dtype=np.int32).reshape([width] * (width > 1) + [1] * is_stacked)
+    if ORDER not in tensors or names == [WHOLE]:
+        return offsets.repeat(len(names), -1) if is_stacked else offsets
+    places = [layout.sorted_places[name] for name in names]
+    firsts = tf.gather(tensors[ORDER], places if is_stacked else places[0])
+    return firsts + offsets if width > 1 else firsts
+
+
 def _bundles(
     layout: Layout, columns: Mapping[Name, AnyTensor]
-) -> dict[tuple[Any, ...], list[Name]]:
+) -> dict[tuple[int | None, tf.DType, Hashable], list[Name]]:
     """Sorts the columns into those that can be stacked, under their width, dtype and shape."""
     bundles = defaultdict(list)
     for name, column in columns.items():
-        shape = (
-            tuple(column.shape)
-            if isinstance(column, tf.Tensor) and column.shape.rank is not None
-            else None
-        )
-        likeness: Hashable = name if shape is None or None in shape[1:] else shape
+        shape = _tables.dense_shape(column)
+        is_stackable = isinstance(column, tf.Tensor) and column.shape.rank is not None
+        likeness = shape if is_stackable and None not in shape[1:] else name
         bundles[width_of(layout, name), column.dtype, likeness].append(name)
     return bundles
 

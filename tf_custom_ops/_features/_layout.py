@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import itertools
 import numbers
 from collections.abc import Mapping
@@ -44,24 +45,28 @@ class Layout:
     def has_names(self) -> bool:
         return WHOLE not in self.widths
 
-    @property
+    @functools.cached_property
     def sizes(self) -> dict[Name, int]:
         """The number of lists of each column."""
         return {name: width or 1 for name, width in self.widths.items()}
 
-    @property
+    @functools.cached_property
     def num_lists(self) -> int:
         return sum(self.sizes.values())
 
-    @property
+    @functools.cached_property
     def total_width(self) -> int | None:
         """That of all columns side by side."""
         return self.num_lists if len(self.widths) > 1 else next(iter(self.widths.values()))
 
-    @property
+    @functools.cached_property
     def sorted_names(self) -> list[Name]:
         """An order that only the names decide."""
         return sorted(self.widths, key=repr)
+
+    @functools.cached_property
+    def sorted_places(self) -> dict[Name, int]:
+        return {name: place for place, name in enumerate(self.sorted_names)}
 
     @property
     def first_lists(self) -> list[int]:

@@ -69,8 +69,8 @@ class RowLookup(Lookup):
 
     def matrix(self, name: str) -> tf.Tensor:
         """Returns the rows in use, in their order. Eager only."""
-        matrix, rows = self._tensors[name], np.ravel(self.rows)
-        is_whole = len(rows) == matrix.shape[0] and np.all(rows[1:] > rows[:-1])
+        matrix, rows = self._tensors[name], np.asarray(self.rows).ravel()
+        is_whole = rows.tolist() == list(range(len(matrix)))
         return matrix if is_whole else tf.gather(matrix, rows)
 
     def count_passed(self, values: tf.Tensor, table: tf.Tensor) -> tf.Tensor:

@@ -1,12 +1,15 @@
 """Recognizes the frames and series of pandas, Polars and Arrow, without importing any of them."""
 
 from collections import Counter
+from collections.abc import Hashable, Sequence
 from types import ModuleType
 from typing import Any
 
 import narwhals.stable.v2 as nw
 import numpy as np
 from narwhals.dependencies import get_pandas, get_polars, get_pyarrow
+
+_INTEGERS = {f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)}
 
 
 def as_frame(data: Any, label: str) -> nw.DataFrame[Any] | None:
@@ -36,15 +39,23 @@ def can_take_rows(frame: nw.DataFrame[Any] | None, names: list[str]) -> bool:
     return True
 
 
-def as_float_matrix(frame: nw.DataFrame[Any], names: list[Any]) -> np.ndarray | None:
-    """Returns columns side by side if they are floats of one dtype, without a call for each."""
-    native, floats = frame.to_native(), set()
-    if frame.implementation.is_pandas():
-        floats = {np.dtype("float32"), np.dtype("float64")}
-    elif frame.implementation.is_polars():
-        floats = {get_polars().Float32, get_polars().Float64}
-    dtypes = set((part := native[names]).dtypes) if floats and names else set()
-    return part.to_numpy() if len(dtypes) == 1 and dtypes <= floats else None
+def as_float_matrix(frame: nw.DataFrame[Any], names: Sequence[Hashable]) -> np.ndarray | None:
+    """Returns columns side by side without a call for each, if their floats hold them all.
+
+    They must be floats of one dtype, or float64 beside integers that it does not round.
+    """
+    if not names or not (frame.implementation.is_pandas() or frame.implementation.is_polars()):
+        return None
+    part = frame.to_native()[list(names)]
+    dtypes = {str(dtype) for dtype in set(part.dtypes)}
+    if frame.implementation.is_polars():  # In pandas, a capital letter marks a masked dtype.
+        dtypes = {dtype.lower() for dtype in dtypes}
+    if dtypes in ({"float32"}, {"float64"}):
+        return part.to_numpy()
+    if dtypes - _INTEGERS != {"float64"}:
+        return None
+    matrix = part.to_numpy()
+    return None if np.any(np.abs(matrix) >= 2**53) else matrix
 
 
 def refuse_lazy(data: Any, label: str) -> None:

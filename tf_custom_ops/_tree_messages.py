@@ -6,9 +6,9 @@ version. The classes live in a pool of their own, so they clash with no other co
 
 import re
 from importlib import resources
-from typing import Any
 
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
+from google.protobuf.message import Message
 
 _FILE = "boosted_trees.proto"
 _Field = descriptor_pb2.FieldDescriptorProto
@@ -18,12 +18,13 @@ _SCALARS = {
 
 
 def _parse(source: str) -> descriptor_pb2.FileDescriptorProto:
+    """Reads as much of the language as boosted_trees.proto uses."""
     file = descriptor_pb2.FileDescriptorProto(name=_FILE)
-    scopes: list[Any] = [file]
+    scopes: list[Message] = [file]
     for statement in re.findall(r"[^;{}]*[;{}]", re.sub(r"//.*", "", source)):
         scope = scopes[-1]
         match re.findall(r"[\w.]+", statement):
-            case []:
+            case []:  # A closing brace.
                 scopes.pop()
             case ["syntax" | "package" as key, value]:
                 setattr(file, key, value)
@@ -55,7 +56,7 @@ _POOL.Add(_parse(resources.files(__package__).joinpath(_FILE).read_text("utf-8")
 DESCRIPTOR = _POOL.FindFileByName(_FILE)
 
 
-def __getattr__(name: str) -> Any:
+def __getattr__(name: str) -> type[Message]:
     if name not in DESCRIPTOR.message_types_by_name:
         raise AttributeError(f"{_FILE} has no message {name!r}")
     return message_factory.GetMessageClass(DESCRIPTOR.message_types_by_name[name])

@@ -15,7 +15,7 @@ def bucketize(values: tf.Tensor, boundaries: tf.Tensor) -> tf.Tensor:
     return tf.minimum(passed, tf.maximum(tf.size(boundaries) - 1, 0))
 
 
-def count_passed(values: tf.Tensor, boundaries: tf.Tensor) -> tf.Tensor:
+def contrib_bucketize(values: tf.Tensor, boundaries: tf.Tensor) -> tf.Tensor:
     """BucketizeWithInputBoundaries, for boundaries that ascend."""
     dtype, boundaries = values.dtype, tf.reshape(boundaries, [-1])
     if dtype.is_integer:

@@ -14,6 +14,7 @@ from typing import NamedTuple
 import numpy as np
 import tensorflow as tf
 
+from tf_custom_ops._search import take
 from tf_custom_ops.saved_model._builtin_buckets import largest_up_to
 
 _PAIRS_IN_A_GROUP = 2**14  # Of an example and a tree.
@@ -84,7 +85,8 @@ def predict(
         # XLA wants groups of one size, so the last is filled with repeats, which the sum stops at.
         roots = tf.gather(tables.roots[:, np.newaxis], tf.minimum(first + group, trees - 1))
         leaves = forest.find_leaves(roots) if forest else tf.tile(roots, [1, examples])
-        values = _take(tables.leaf_values.reshape(-1, dimension), leaves)
+        # TFLite's optimizer would change the leaves' bits behind a tf.gather.
+        values = take(tables.leaf_values.reshape(-1, dimension), leaves)
         return first + size, _add_in_order(logits, values, tf.minimum(size, trees - first))
 
     _, logits = tf.while_loop(
@@ -120,11 +122,6 @@ def _add_in_order(start: tf.Tensor, rows: tf.Tensor, count: tf.Tensor) -> tf.Ten
 
 def _divide_up(dividend: int, divisor: tf.Tensor) -> tf.Tensor:
     return (divisor + (dividend - 1)) // divisor
-
-
-def _take(table: tf.Tensor, rows: tf.Tensor) -> tf.Tensor:
-    """`tf.gather`, but twice as fast on short rows, and TFLite's optimizer keeps `table` exact."""
-    return tf.gather_nd(table, tf.expand_dims(rows, -1))
 
 
 class _Splits(NamedTuple):
@@ -195,11 +192,11 @@ class _Forest:
     def _step_down(self, nodes: tf.Tensor) -> tf.Tensor:
         splits = self._look_up(nodes)
         places = splits.column * self._examples + self._example_ids
-        values = _take(tf.reshape(self._matrix, [-1]), places)
+        values = take(tf.reshape(self._matrix, [-1]), places)
         return tf.where(splits.sends_right(values), splits.right, splits.left)
 
     def _look_up(self, nodes: tf.Tensor) -> _Splits:
-        links, limits = _take(self._links, nodes), _take(self._limits, nodes)
+        links, limits = take(self._links, nodes), take(self._limits, nodes)
         return _Splits(*tf.unstack(links, axis=2), *tf.unstack(limits, axis=2))
 
 

@@ -44,30 +44,30 @@ class Comparison:
         differences = []
         if given is not None:
             try:
-                differences.append(self._on(given, outputs))
+                differences.append(self._difference_on(given, outputs))
             except _Refused as refusal:
                 raise ValueError(f"of the source refuses the inputs: {refusal}") from None
         try:
-            differences.append(self._on_generated_rows(signature, outputs))
+            differences.append(self._difference_on_generated_rows(signature, outputs))
         except _Refused as refusal:
             if not differences:
                 advice = "Give rows of your own with --inputs, or in Python with inputs="
                 raise NotComparable(f"{refusal}. {advice}") from None
         return max(differences)
 
-    def _on_generated_rows(self, signature: SignatureDef, outputs: list[str]) -> float:
+    def _difference_on_generated_rows(self, signature: SignatureDef, outputs: list[str]) -> float:
         try:
             attempts = list(self.sampler.attempts(signature))
         except ValueError as error:
             raise _Refused(error) from None
         for feeds in attempts:
             try:
-                return self._on(feeds, outputs)
+                return self._difference_on(feeds, outputs)
             except _Refused as refusal:
                 cause = str(refusal)
         raise _Refused(f"the source refuses generated inputs ({cause})")
 
-    def _on(self, feeds: Feeds, outputs: list[str]) -> float:
+    def _difference_on(self, feeds: Feeds, outputs: list[str]) -> float:
         try:
             expected, again = self.source.run(outputs, feeds), self.source.run(outputs, feeds)
         except (tf.errors.OpError, ValueError) as error:

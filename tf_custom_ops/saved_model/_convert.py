@@ -154,19 +154,19 @@ def _feeds_by_signature(inputs: object, model: SavedModel) -> list[dict[str, Fee
     graphs = list(map(_signatures.of, model.meta_graphs))
     if inputs is None:
         return [{} for _ in graphs]
-    everything = [signature for signatures in graphs for signature in signatures.values()]
-    rows = Rows(inputs, everything)
+    all_signatures = [signature for signatures in graphs for signature in signatures.values()]
+    rows = Rows(inputs, all_signatures)
     feeds = [
         {
             key: rows.feeds(s.inputs)
             for key, s in signatures.items()
-            if s.inputs and rows.fit(s.inputs)
+            if s.inputs and rows.has_columns_for(s.inputs)
         }
         for signatures in graphs
     ]
     if not any(feeds):
-        for signature in everything:
-            rows.feeds(signature.inputs)
+        for signature in all_signatures:
+            rows.feeds(signature.inputs)  # Raises, and names the missing column.
     if not any(x.size for graph in feeds for fed in graph.values() for x in fed.values()):
         raise ValueError("inputs must have at least one row for a signature, got 0")
     return feeds

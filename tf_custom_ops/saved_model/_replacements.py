@@ -42,7 +42,7 @@ def bucketize(lengths: Sequence[int | None]) -> Function:
 
 
 def contrib_bucketize(*specs: tf.TensorSpec) -> Function:
-    return _trace("count_passed", _builtin_buckets.count_passed, list(specs))
+    return _trace("contrib_bucketize", _builtin_buckets.contrib_bucketize, list(specs))
 
 
 def class_names(classes: int, dtype: tf.DType) -> Function:

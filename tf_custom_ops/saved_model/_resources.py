@@ -94,7 +94,8 @@ def find_lost(meta_graph: MetaGraphDef) -> list[str]:
     loading = [meta_graph.saver_def.restore_op_name, *_signatures.init_ops(meta_graph)]
     runnable_nodes = callable_nodes | _graph.needed_for(graph, loading)
 
-    def targets(nodes: set[tuple[int, str]], ops: set[str]) -> list[set[Resource]]:
+    def resources_of(nodes: set[tuple[int, str]], ops: set[str]) -> list[set[Resource]]:
+        """For each of `nodes` with one of `ops`, returns the resources that it may work on."""
         located = ((bodies[index], bodies[index].nodes[name]) for index, name in nodes)
         return [
             resources.candidates(body, node)
@@ -104,8 +105,8 @@ def find_lost(meta_graph: MetaGraphDef) -> list[str]:
 
     lost = []
     for content, (readers, writers) in _USES.items():
-        filled = set().union(*targets(runnable_nodes, writers))
-        if any(read and read.isdisjoint(filled) for read in targets(callable_nodes, readers)):
+        filled = set().union(*resources_of(runnable_nodes, writers))
+        if any(read and read.isdisjoint(filled) for read in resources_of(callable_nodes, readers)):
             lost.append(content)
     return lost
 

@@ -16,7 +16,6 @@ from tf_custom_ops.saved_model import (
     _errors,
     _graph,
     _ops,
-    _repair,
     _replacements,
     _signatures,
 )
@@ -24,6 +23,7 @@ from tf_custom_ops.saved_model._bypass import Boundaries, Bypass
 from tf_custom_ops.saved_model._graph import Function
 from tf_custom_ops.saved_model._loaded_resources import LoadedResources
 from tf_custom_ops.saved_model._resources import Resource
+from tf_custom_ops.saved_model._stale_entries import drop_stale_entries
 
 _SEARCHES = {_ops.BUCKETIZE, _ops.CONTRIB_BUCKETIZE}
 # These ops read a resource. They become constants of what they return once the model is loaded.
@@ -87,14 +87,14 @@ class _Rewriter:
         bypass, features = Bypass(body, self._resources, () if body.function else self._fed), {}
         for node in nodes:
             if _ops.old_name(node.op) == _ops.PREDICT:
-                with _naming(node):
+                with _naming_the_node(node):
                     features[node.name] = bypass.connect(node)
         if body.function:
             calls = {node.name for node in nodes if not _ops.is_handle(node)}
             _rename_outputs(body, body.function, calls)
         # Bucketize comes last, when the lengths of learned boundaries are known.
         for node in sorted(nodes, key=lambda node: _ops.old_name(node.op) in _SEARCHES):
-            with _naming(node):
+            with _naming_the_node(node):
                 self._rewrite_node(body, node, features.get(node.name, ()))
         if features:
             self._look_up_class_names(body)
@@ -116,7 +116,7 @@ class _Rewriter:
         op = _ops.old_name(node.op)
         inputs = _graph.data_inputs(node)
         if op in _CREATORS | _RESTORERS:
-            _become(node, "NoOp", [])
+            _replace_op(node, "NoOp", [])
         elif op in _SEARCHES:
             boundaries = inputs[len(inputs) // 2 :]
             for constant in map(body.constant, boundaries):
@@ -143,7 +143,7 @@ class _Rewriter:
             function = self._traces[trace, key] = trace(*key)
             callees = function.graph.as_graph_def().library.function
             self.functions |= {f.signature.name: f for f in (function.function_def, *callees)}
-        _become(node, "PartitionedCall", inputs)
+        _replace_op(node, "PartitionedCall", inputs)
         node.attr["f"].func.name = function.function_def.signature.name
         for name, tensors in (("Tin", function.inputs), ("Tout", function.outputs)):
             node.attr[name].list.SetInParent()
@@ -164,7 +164,7 @@ class _Rewriter:
 
 
 @contextlib.contextmanager
-def _naming(node: NodeDef) -> Iterator[None]:
+def _naming_the_node(node: NodeDef) -> Iterator[None]:
     """Adds the node to the message of an error."""
     op = node.op
     try:
@@ -194,7 +194,7 @@ def _without_defaults(function: FunctionDef) -> FunctionDef:
     return function
 
 
-def _become(node: NodeDef, op: str, inputs: list[str]) -> None:
+def _replace_op(node: NodeDef, op: str, inputs: list[str]) -> None:
     """Keeps the node's name, device and control inputs."""
     node.op = op
     node.input[:] = inputs + [reference for reference in node.input if reference.startswith("^")]
@@ -224,8 +224,8 @@ def _remove_handles(meta_graph: MetaGraphDef) -> None:
             del graph.node[index]
     for node in filter(_ops.is_handle, _graph.all_nodes(graph)):
         shared_name = Resource.of(node).shared_name
-        _become(node, "VarHandleOp", [])
+        _replace_op(node, "VarHandleOp", [])
         node.attr["shared_name"].s = b"unused/" + shared_name
         node.attr["dtype"].type = tf.float32.as_datatype_enum
         node.attr["shape"].shape.SetInParent()
-    _repair.drop_stale_entries(meta_graph)
+    drop_stale_entries(meta_graph)

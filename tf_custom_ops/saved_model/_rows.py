@@ -29,8 +29,7 @@ class Rows:
             for name, info in sorted(signature.inputs.items()):
                 self._names.setdefault(_signatures.tensor_names(info)[0], []).append(name)
 
-    def fit(self, wanted: Mapping[str, TensorInfo]) -> bool:
-        """Whether there is a column for each of the `wanted` inputs."""
+    def has_columns_for(self, wanted: Mapping[str, TensorInfo]) -> bool:
         return self._columns.keys() >= set(self._column_names(wanted))
 
     def feeds(self, wanted: Mapping[str, TensorInfo]) -> Feeds:

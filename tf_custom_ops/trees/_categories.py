@@ -45,6 +45,8 @@ class Indicator(NamedTuple):
 
 
 class Categories:
+    """Finds the ids or the indicator that a tensor holds. Its methods return None otherwise."""
+
     def __init__(self, export: Export, sources: Sources) -> None:
         self._export, self._sources = export, sources
         self._found: dict[str, Ids | None] = {}
@@ -63,7 +65,11 @@ class Categories:
         one_hot = total and self._operands(total[0], "OneHot")
         if not one_hot or total[0].op.get_attr("axis") != -1:
             return None
-        is_count = _holds(total[1], -2) and _holds(one_hot[2], 1) and _holds(one_hot[3], 0)
+        is_count = (
+            _is_constant(total[1], -2)
+            and _is_constant(one_hot[2], 1)
+            and _is_constant(one_hot[3], 0)
+        )
         ids = self.find_ids(one_hot[0])
         return Indicator(ids, column.value_index) if is_count and ids and ids.fill < 0 else None
 
@@ -74,7 +80,7 @@ class Categories:
         if (fill := tf.get_static_value(fill)) is None:
             return None
         keys, namer = (
-            self._with_other_buckets(values) or self._clamped(values) or self._plain(values)
+            self._with_oov_buckets(values) or self._with_default_id(values) or self._plain(values)
         )
         is_hash = values.op.type in _HASHES
         return Ids(self._view(indices, keys), namer, is_hash, int(fill), indices)
@@ -94,7 +100,7 @@ class Categories:
 
         return keys, namer
 
-    def _with_other_buckets(self, values: tf.Tensor) -> tuple[tf.Tensor, Namer] | None:
+    def _with_oov_buckets(self, values: tf.Tensor) -> tuple[tf.Tensor, Namer] | None:
         """Select(found != default, found, hash(keys) + the size of the vocabulary)."""
         if not (select := self._operands(values, "Select", "SelectV2")):
             return None
@@ -103,7 +109,11 @@ class Categories:
         if not (test and total and test[0] is select[1] and (lookup := self._lookup(select[1]))):
             return None
         keys, words, default = lookup
-        if not _holds(test[1], default) or default in words or total[0].op.type not in _HASHES:
+        if (
+            not _is_constant(test[1], default)
+            or default in words
+            or total[0].op.type not in _HASHES
+        ):
             return None
         if self._sources.behind(total[1].name):
             return None
@@ -120,7 +130,7 @@ class Categories:
 
         return keys, namer
 
-    def _clamped(self, values: tf.Tensor) -> tuple[tf.Tensor, Namer] | None:
+    def _with_default_id(self, values: tf.Tensor) -> tuple[tf.Tensor, Namer] | None:
         """Select(keys < 0 or keys >= count, Fill(default), keys)."""
         if not (select := self._operands(values, "Select", "SelectV2")):
             return None
@@ -129,7 +139,7 @@ class Categories:
             return None
         below, above = self._operands(either[0], "Less"), self._operands(either[1], "GreaterEqual")
         keys = select[2]
-        if not (below and above and below[0] is above[0] is keys and _holds(below[1], 0)):
+        if not (below and above and below[0] is above[0] is keys and _is_constant(below[1], 0)):
             return None
         default, count = tf.get_static_value(fill[1]), tf.get_static_value(above[1])
         if default is None or count is None:
@@ -153,10 +163,9 @@ class Categories:
             contents = tf.raw_ops.LookupTableExportV2(
                 table_handle=table, Tkeys=keys.dtype, Tvalues=values.dtype
             )
+        vocabulary, ids = self._export.evaluate(contents)
         words = collections.defaultdict(list)
-        for word, id in sorted(
-            zip(*(x.tolist() for x in self._export.evaluate(contents)), strict=True)
-        ):
+        for word, id in sorted(zip(vocabulary.tolist(), ids.tolist(), strict=True)):
             words[id].append(as_text(word))
         return keys, words, int(default)
 
@@ -170,7 +179,7 @@ class Categories:
         test = where and self._operands(where[0], "NotEqual")
         if not (gather and test and gather[1] is indices and test[0] is gather[0]):
             return None
-        return find_view(gather[0], self._sources) if _holds(test[1], b"", -1) else None
+        return find_view(gather[0], self._sources) if _is_constant(test[1], b"", -1) else None
 
     def _operands(self, tensor: tf.Tensor, *ops: str) -> list[tf.Tensor]:
         """Returns the inputs of the op that makes `tensor`, if that is one of `ops`."""
@@ -184,7 +193,7 @@ class Categories:
         return tensor
 
 
-def _holds(tensor: tf.Tensor, *options: bytes | int) -> bool:
+def _is_constant(tensor: tf.Tensor, *options: bytes | int) -> bool:
     """Whether `tensor` is a constant of one value, which is among `options`."""
     value = tf.get_static_value(tensor)
     return value is not None and np.size(value) == 1 and np.ravel(value).tolist()[0] in options

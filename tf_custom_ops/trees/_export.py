@@ -13,12 +13,12 @@ from tf_custom_ops.saved_model import (
     _folders,
     _graph,
     _ops,
-    _repair,
     _resources,
     _signatures,
 )
 from tf_custom_ops.saved_model._rows import Rows
 from tf_custom_ops.saved_model._session import open_session
+from tf_custom_ops.saved_model._stale_entries import drop_stale_entries
 
 
 class Export:
@@ -40,7 +40,7 @@ class Export:
         self.signature, name = _find_predict(self.meta_graph, folder)
         self.inputs = _inputs_needed_for(name, self.meta_graph, self.signature)
 
-        _repair.drop_stale_entries(self.meta_graph)
+        drop_stale_entries(self.meta_graph)
         self.session = open_session(self.meta_graph, folder, folder)
         predict = self.session.graph.get_operation_by_name(name)
         handle, *self.buckets = predict.inputs

@@ -37,6 +37,10 @@ class Condition(NamedTuple):
     limit: float = 0
     holds_if_missing: bool = False
 
+    @property
+    def always_holds(self) -> bool:
+        return self.operator == "<=" and self.limit == np.inf
+
 
 class Features:
     """Traces what the trees read back through the graph of an export."""
@@ -61,15 +65,15 @@ class Features:
     def at_most(self, feature_id: int, dimension: int, bucket: int) -> tuple[Condition, bool]:
         """Returns a condition, and whether it holds for rows up to `bucket` or for the others."""
         tensor = self._export.buckets[feature_id]
-        number = functools.partial(self._number, feature_id, dimension)
+        number = functools.partial(self._numeric_feature, feature_id, dimension)
         if dimension == 0 and (indicator := self._categories.find_indicator(tensor)):
             ids, id = indicator
             name = self._category_name(feature_id, ids, ids.view and ids.view.name, id)
-            count = self._once((tensor.name, 0), Feature(name, tensor, 0))
+            count = self._known_or_new((tensor.name, 0), Feature(name, tensor, 0))
             if bucket == 0:
                 return Condition(count, "is"), False
             return Condition(count, "<=", bucket), True
-        search = self._search(tensor)
+        search = self._find_bucketize(tensor)
         if search is None:
             return Condition(number(tensor), "<=", bucket), True
         floats, boundaries = search.op.inputs[search.value_index], self._boundaries_of(search)
@@ -90,10 +94,10 @@ class Features:
         name = self._category_name(feature_id, ids, subject, id)
         present = ids.indices if ids and ids.fill == id else None
         feature = Feature(name, tensor, dimension, equals=id, present=present)
-        feature = self._once((tensor.name, dimension, id), feature)
+        feature = self._known_or_new((tensor.name, dimension, id), feature)
         return Condition(feature, "is", holds_if_missing=present is not None)
 
-    def _search(self, buckets: tf.Tensor) -> tf.Tensor | None:
+    def _find_bucketize(self, buckets: tf.Tensor) -> tf.Tensor | None:
         """Returns the output of the Bucketize op behind `buckets`, if its boundaries are fixed."""
         search = skip_reshaping(buckets, self._sources)
         op = search.op
@@ -112,25 +116,24 @@ class Features:
         tensor = _learned_boundaries(search)
         return self._outputs_of(tensor.op)[tensor.value_index]
 
-    def _number(self, feature_id: int, dimension: int, tensor: tf.Tensor) -> Feature:
+    def _numeric_feature(self, feature_id: int, dimension: int, tensor: tf.Tensor) -> Feature:
         view = find_view(tensor, self._sources)
         if view and (name := view.column_name(dimension, self._least_widths[feature_id])):
             # A numeric and a bucketized column of one input make one feature.
-            return self._once((view.source, name), Feature(name, tensor, dimension))
+            return self._known_or_new((view.source, name), Feature(name, tensor, dimension))
         name = self._function_of_inputs("f", feature_id)
-        return self._once((tensor.name, dimension), Feature(name, tensor, dimension))
+        return self._known_or_new((tensor.name, dimension), Feature(name, tensor, dimension))
 
     def _category_name(self, feature_id: int, ids: Ids | None, subject: str | None, id: int) -> str:
         if subject and (name := ids.name(subject, id) if ids else f"{subject}={id}"):
             return name
-        return (
-            f"{self._function_of_inputs('hash' if ids and ids.is_hash else 'f', feature_id)}={id}"
-        )
+        function = "hash" if ids and ids.is_hash else "f"
+        return f"{self._function_of_inputs(function, feature_id)}={id}"
 
     def _function_of_inputs(self, function: str, feature_id: int) -> str:
         return f"{function}({', '.join(self._behind(self._export.buckets[feature_id].name))})"
 
-    def _once(self, key: tuple[object, ...], feature: Feature) -> Feature:
+    def _known_or_new(self, key: tuple[object, ...], feature: Feature) -> Feature:
         return self._known.setdefault(key, feature)
 
 

@@ -1,7 +1,6 @@
 """Trees whose splits are conditions on named features."""
 
 import dataclasses
-import functools
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -26,11 +25,17 @@ class Split(NamedTuple):
 Tree = list[Leaf | Split]
 
 
-class _StoredSplit(NamedTuple):
+class _StoredTest(NamedTuple):
+    """Sends a row left if its bucket is at most `operand`, or with `is_equality` if it is that."""
+
     feature_id: int
     dimension: int
     operand: int
     is_equality: bool
+
+
+class _StoredSplit(NamedTuple):
+    test: _StoredTest
     gain: float
     left: int
     right: int
@@ -50,25 +55,25 @@ def read_forest(export: Export) -> Forest:
     if stored and isinstance(root := stored[-1][0], Leaf) and not root.values.any():
         stored.pop()
     splits = [node for tree in stored for node in tree if isinstance(node, _StoredSplit)]
-    features = Features(export, ((split.feature_id, split.dimension) for split in splits))
+    tests = sorted({split.test for split in splits})
+    features = Features(export, ((test.feature_id, test.dimension) for test in tests))
 
-    @functools.cache
-    def trace(
-        feature_id: int, dimension: int, operand: int, is_equality: bool
-    ) -> tuple[Condition, bool]:
-        if is_equality:
-            return features.equal_to(feature_id, dimension, operand), True
-        return features.at_most(feature_id, dimension, operand)
+    def trace(test: _StoredTest) -> tuple[Condition, bool]:
+        if test.is_equality:
+            return features.equal_to(test.feature_id, test.dimension, test.operand), True
+        return features.at_most(test.feature_id, test.dimension, test.operand)
+
+    traced = {test: trace(test) for test in tests}
 
     def translate(node: _StoredSplit) -> Split:
-        condition, holds_on_left = trace(*node[:4])
+        condition, holds_on_left = traced[node.test]
         children = (node.left, node.right) if holds_on_left else (node.right, node.left)
         return Split(condition, node.gain, *children)
 
-    used = dict.fromkeys(trace(*split[:4])[0].feature for split in sorted(splits))
+    used = dict.fromkeys(condition.feature for condition, _ in traced.values())
     gains = dict.fromkeys(map(features.input_name, range(len(export.buckets))), 0.0)
     for split in splits:
-        gains[features.input_name(split.feature_id)] += split.gain
+        gains[features.input_name(split.test.feature_id)] += split.gain
     trees = [[x if isinstance(x, Leaf) else translate(x) for x in tree] for tree in stored]
     return Forest(trees, list(used), gains)
 
@@ -96,15 +101,10 @@ def _read_tree(export: Export, index: int) -> Iterator[Leaf | _StoredSplit]:
                 raise ValueError(f"{label} shares the child {child}, so this is no tree")
             seen.add(child)
             order.append(child)
-        yield _StoredSplit(
-            split.feature_id,
-            split.dimension_id,
-            split.value if is_equality else split.threshold,
-            is_equality,
-            weight * node.metadata.gain,
-            left=len(order) - 2,
-            right=len(order) - 1,
-        )
+        operand = split.value if is_equality else split.threshold
+        test = _StoredTest(split.feature_id, split.dimension_id, operand, is_equality)
+        gain = weight * node.metadata.gain
+        yield _StoredSplit(test, gain, left=len(order) - 2, right=len(order) - 1)
 
 
 class Visit(NamedTuple):

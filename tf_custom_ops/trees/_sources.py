@@ -10,6 +10,8 @@ from tensorflow.core.protobuf.meta_graph_pb2 import TensorInfo
 from tf_custom_ops.saved_model import _graph, _ops, _signatures
 from tf_custom_ops.saved_model._examples import parsed_features
 
+# These ops keep the values and their order.
+RESHAPING = ("Identity", "ExpandDims", "Squeeze", "Reshape")
 _CALLS = ("PartitionedCall", "StatefulPartitionedCall")
 # Output i of these ops depends on input i, and on no other data.
 _PAIRWISE = ("IdentityN", _ops.BUCKETIZE)
@@ -33,6 +35,8 @@ class _Place(NamedTuple):
 
 
 class Sources:
+    """The sources of a graph whose signature has these `inputs`."""
+
     def __init__(self, graph: GraphDef, inputs: Mapping[str, TensorInfo]) -> None:
         self._top, *functions = _graph.bodies(graph)
         self._functions = {body.name: body for body in functions}
@@ -43,12 +47,8 @@ class Sources:
             for feature in parsed_features(self._top, node):
                 self._add(as_text(feature.key), [f"{node.name}:{i}" for i in feature.outputs])
         for node in graph.node:
-            if node.op == "DecodeCSV" and (lines := self._unchanged_source(node.input[0])):
-                selected = node.attr["select_cols"].list.i if "select_cols" in node.attr else []
-                for output, field in enumerate(
-                    selected or range(len(node.attr["OUT_TYPE"].list.type))
-                ):
-                    self._add(f"{lines.name}[{field}]", [f"{node.name}:{output}"])
+            if node.op == "DecodeCSV":
+                self._add_csv_fields(node)
 
     def get(self, tensor: str) -> Source | None:
         """Returns the source that a tensor of the top level is, or is a part of."""
@@ -73,10 +73,12 @@ class Sources:
         for tensor in source.tensors:
             self._by_tensor.setdefault(tensor, source)
 
-    def _unchanged_source(self, reference: str) -> Source | None:
-        return self.get(
-            self._top.origin(reference, ("Identity", "ExpandDims", "Squeeze", "Reshape"))
-        )
+    def _add_csv_fields(self, node: NodeDef) -> None:
+        if lines := self.get(self._top.origin(node.input[0], through=RESHAPING)):
+            selected = node.attr["select_cols"].list.i if "select_cols" in node.attr else []
+            fields = selected or range(len(node.attr["OUT_TYPE"].list.type))
+            for output, field in enumerate(fields):
+                self._add(f"{lines.name}[{field}]", [f"{node.name}:{output}"])
 
     def _operands(self, place: _Place) -> Iterator[_Place]:
         reference, body, calls = place
@@ -91,12 +93,12 @@ class Sources:
         if callee is not None and (body, node.name) not in calls:
             yield _Place(callee.results[output], callee, (*calls, (body, node.name)))
         elif _ops.old_name(node.op) in _PAIRWISE:
-            yield from (_Place(x, body, calls) for x in inputs[output :: _outputs(node)])
+            yield from (_Place(x, body, calls) for x in inputs[output :: _count_outputs(node)])
         elif node.op not in _SHAPE_READERS:
             yield from (_Place(x, body, calls) for x in inputs)
 
 
-def _outputs(node: NodeDef) -> int:
+def _count_outputs(node: NodeDef) -> int:
     """Bucketize has two inputs for each output: the values and their boundaries."""
     return len(_graph.data_inputs(node)) // (1 if node.op == "IdentityN" else 2)
 

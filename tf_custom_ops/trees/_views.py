@@ -5,9 +5,7 @@ from typing import NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from tf_custom_ops.trees._sources import Source, Sources
-
-_RESHAPING = ("Identity", "ExpandDims", "Squeeze", "Reshape")
+from tf_custom_ops.trees._sources import RESHAPING, Source, Sources
 
 
 class View(NamedTuple):
@@ -48,7 +46,7 @@ def find_view(tensor: tf.Tensor, sources: Sources) -> View | None:
 
 def skip_reshaping(tensor: tf.Tensor, sources: Sources) -> tf.Tensor:
     """Goes back past ops that keep the values and their order, but not past a source."""
-    while not sources.get(tensor.name) and (tensor.op.type in _RESHAPING or _is_widening(tensor)):
+    while not sources.get(tensor.name) and (tensor.op.type in RESHAPING or _is_widening(tensor)):
         tensor = tensor.op.inputs[0]
     return tensor
 
@@ -82,9 +80,9 @@ def _slice(tensor: tf.Tensor, sources: Sources) -> View | None:
     if view is not None and view.columns is None and tensor.op.type == "Unpack":
         width = len(tensor.op.outputs)
         view = View(view.source, (width,), range(width))
-    return (
-        None if view is None or view.columns is None else view._replace(columns=view.columns[part])
-    )
+    if view is None or view.columns is None:
+        return None
+    return view._replace(columns=view.columns[part])
 
 
 def find_slice(tensor: tf.Tensor) -> tuple[tf.Tensor, slice] | None:

@@ -83,7 +83,7 @@ def _lay_out(tree: Tree, names: Names, logits: int) -> tuple[list[_Branch], np.n
     for place in order:
         node = tree[place]
         # No condition of XGBoost holds for every value.
-        while isinstance(node, Split) and node.condition[1:3] == ("<=", np.inf):
+        while isinstance(node, Split) and node.condition.always_holds:
             node = tree[node.yes]
         if isinstance(node, Leaf):
             branches.append(_Branch())

@@ -106,6 +106,7 @@ fuzz:
 record: $(STOCK_VENV)/installed
 	cd tests && "$(abspath $(STOCK_VENV))/bin/python" -m reference.record $(ONLY)
 	$(if $(ONLY),,$(STOCK_VENV)/bin/python tests/estimator/record_estimators.py)
+	$(if $(ONLY),,$(STOCK_VENV)/bin/python tests/estimator/record_old_folders.py)
 
 bench: library $(VENV)/test.installed $(VENV)/bench.installed $(STOCK_VENV)/installed
 	$(WITH_STOCK) $(RUN) -m benchmarks $(ONLY)

@@ -3,7 +3,7 @@
 import inspect
 import warnings
 
-_LIBRARIES = ("tf_custom_ops", "tensorflow", "keras")
+_LIBRARIES = ("tf_custom_ops", "tensorflow", "tensorflow_estimator", "keras")
 
 
 def warn(message: str) -> None:

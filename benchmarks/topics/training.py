@@ -102,37 +102,71 @@ def _seconds(call: Call) -> float:
     return time.perf_counter() - start
 
 
-def _examples() -> tuple[np.ndarray, np.ndarray]:
+def _examples(rows: int = ROWS, features: int = FEATURES) -> tuple[np.ndarray, np.ndarray]:
     rng = np.random.RandomState(0)
-    x = np.float32(rng.standard_normal((FEATURES, ROWS)))
-    return x, np.int32(x[0] * x[1] + np.sin(3 * x[2]) + x[3:].mean(0) > rng.logistic(size=ROWS))
+    x = np.float32(rng.standard_normal((features, rows)))
+    return x, np.int32(x[0] * x[1] + np.sin(3 * x[2]) + x[3:].mean(0) > rng.logistic(size=rows))
 
 
-def train(*, in_memory: bool = False) -> Call:
+def _numeric(name: str, values: np.ndarray) -> tuple[object, np.ndarray]:
+    return tf.feature_column.numeric_column(name), values
+
+
+def _bucketized(name: str, values: np.ndarray) -> tuple[object, np.ndarray]:
+    boundaries = np.percentile(values, range(1, BUCKETS)).tolist()
+    source = tf.feature_column.numeric_column(name)
+    return tf.feature_column.bucketized_column(source, boundaries), values
+
+
+def _indicator(name: str, values: np.ndarray) -> tuple[object, np.ndarray]:
+    words = [f"word {i}" for i in range(10)]
+    source = tf.feature_column.categorical_column_with_vocabulary_list(name, words)
+    text = np.array(words)[np.digitize(values, np.linspace(-1.5, 1.5, len(words) - 1))]
+    return tf.feature_column.indicator_column(source), text
+
+
+def train(
+    *,
+    make_column: Callable[[str, np.ndarray], tuple[object, np.ndarray]] = _numeric,
+    rows: int = ROWS,
+    features: int = FEATURES,
+    batches_per_layer: int = 1,
+    in_memory: bool = False,
+) -> Call:
+    """Each layer sees all rows."""
     if tf.__version__ == STOCK:
         estimator = tf.estimator
     else:
         from tf_custom_ops import estimator
     tf.get_logger().setLevel("ERROR")
-    x, labels = _examples()
-    columns = {f"x{i}": column for i, column in enumerate(x)}
+    x, labels = _examples(rows, features)
+    names = [f"x{i}" for i in range(features)]
+    columns, arrays = zip(*map(make_column, names, x), strict=True)
+    examples = dict(zip(names, arrays, strict=True)), labels
     folder = tempfile.TemporaryDirectory()
     one_thread = tf.compat.v1.ConfigProto(
         inter_op_parallelism_threads=1, intra_op_parallelism_threads=1
     )
     classifier = estimator.BoostedTreesClassifier(
-        [tf.feature_column.numeric_column(name) for name in columns],
-        n_batches_per_layer=1,
+        columns,
+        n_batches_per_layer=batches_per_layer,
         n_trees=TREES,
         max_depth=DEPTH,
         train_in_memory=in_memory,
         config=estimator.RunConfig(folder.name, session_config=one_thread),
     )
 
+    def batches() -> tf.data.Dataset:
+        if batches_per_layer == 1:
+            return tf.data.Dataset.from_tensors(examples).repeat()
+        return (
+            tf.data.Dataset.from_tensor_slices(examples).batch(rows // batches_per_layer).repeat()
+        )
+
     def call() -> None:
         with folder:
-            classifier.train(lambda: tf.data.Dataset.from_tensors((columns, labels)).repeat())
-            assert classifier.get_variable_value("global_step") == TREES * DEPTH
+            steps = classifier.train(batches).get_variable_value("global_step")
+            assert steps == TREES * DEPTH * batches_per_layer
 
     return call
 
@@ -178,3 +212,17 @@ def run(bench: Bench) -> None:
     bench.compare_once("Estimator.train, one batch", train, peers, goal=8)
     in_memory = partial(train, in_memory=True)
     bench.compare_once("Estimator.train, in memory", in_memory, {STOCK: in_memory})
+    for name, job, goal in [
+        (
+            "28 bucketized columns in memory",
+            partial(in_memory, make_column=_bucketized, rows=100_000, features=28),
+            5,
+        ),
+        (
+            "8 indicator columns in memory",
+            partial(in_memory, make_column=_indicator, rows=20_000),
+            1,
+        ),
+        ("batches of 256", partial(train, rows=2560, batches_per_layer=10), 1),
+    ]:
+        bench.compare_once(f"Estimator.train, {name}", job, {STOCK: job}, goal=goal)

@@ -1,6 +1,7 @@
 """What old scripts use beside the estimators themselves."""
 
 import doctest
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -132,3 +133,130 @@ def test_contributions_of_categorical_columns_come_with_a_warning(tmp_path):
 def test_distribution_strategies_are_refused():
     with pytest.raises(ValueError, match="train_distribute"):
         estimator.RunConfig(train_distribute=tf.distribute.OneDeviceStrategy("/cpu:0"))
+
+
+def test_input_that_ends_too_soon(tmp_path):
+    with pytest.warns(UserWarning, match=r"1 batch.* 0 new layer.*\.repeat\(\)"):
+        regressor(tmp_path / "none", train_in_memory=True).train(rows)
+    with pytest.warns(UserWarning, match=r"1 new layer.*\.repeat\(\)"):
+        regressor(tmp_path / "one", max_depth=3).train(lambda: rows().repeat(2))
+    with pytest.warns(UserWarning, match="more steps"):
+        regressor(tmp_path / "bias", center_bias=True).train(endless_rows, steps=1)
+
+
+@pytest.mark.filterwarnings("error:Training")
+def test_input_that_lasts_for_a_tree(tmp_path):
+    assert (
+        regressor(tmp_path).train(lambda: rows().repeat(2)).get_variable_value("global_step") == 1
+    )
+
+
+def test_text_in_a_frame_trains(tmp_path):
+    frame = pd.DataFrame(
+        {"word": ["a", "b"] * 4, "late": ["no", "yes"] * 4}, index=list("stuvwxyz")
+    )
+    word = tf.feature_column.categorical_column_with_vocabulary_list("word", ["a", "b"])
+    model = estimator.BoostedTreesClassifier(
+        [word], 1, tmp_path, n_trees=1, max_depth=1, label_vocabulary=["no", "yes"]
+    )
+    batches = estimator.inputs.pandas_input_fn(frame[["word"]], frame["late"], 8, None, False)
+    assert model.train(batches).evaluate(batches, steps=1)["accuracy"] == 1
+
+
+def test_every_type_of_column_with_gaps():
+    words, numbers = ["a", None, "b"], [1, None, 0]
+    frame = pd.DataFrame(
+        {f"text {x}": pd.Series(words, dtype=x) for x in (None, object, "string", "category")}
+        | {f"number {x}": pd.Series(numbers, dtype=x) for x in ("Int64", "boolean", "category")}
+        | {"whole": pd.Series([2**60 + 1, 0, 1], dtype="Int64")}
+    )
+    expected = {"text": [b"a", b"", b"b"], "number": [1, np.nan, 0], "whole": [2**60 + 1, 0, 1]}
+
+    def echo(features, mode):
+        return estimator.EstimatorSpec(mode, predictions=features)
+
+    for batches in (
+        estimator.inputs.pandas_input_fn(frame, shuffle=False),
+        estimator.inputs.numpy_input_fn({k: x.array for k, x in frame.items()}, shuffle=False),
+    ):
+        [batch] = estimator.Estimator(echo).predict(batches, yield_single_examples=False)
+        assert set(batch) == set(frame)
+        for name, values in batch.items():
+            np.testing.assert_equal(values.tolist(), expected[name.split()[0]], name)
+    with pytest.raises(ValueError, match="same index"):
+        estimator.inputs.pandas_input_fn(frame, frame["whole"][::-1], shuffle=False)
+
+
+def test_only_training_runs_bucketize_with_our_op(tmp_path):
+    x = np.float32([np.nan, -np.inf, -1, -0.0, 0.1, np.nextafter(np.float32(0.1), 0), 5, np.inf])
+    boundaries, seen = [-1, 0, 0.1, np.inf], []
+
+    class Buckets(estimator.SessionRunHook):
+        def after_create_session(self, session, _):
+            [op] = [x for x in session.graph.get_operations() if x.type == "Tfco>SearchBuckets"]
+            assert op.outputs[0].consumers()
+            seen.extend(session.run(op.outputs[0]).flat)
+
+    model = regressor(tmp_path, [tf.feature_column.bucketized_column(COLUMNS[0], boundaries)])
+    model.train(lambda: ({"x": tf.constant(x)}, tf.range(8.0)), [Buckets()])
+    assert seen == tf.raw_ops.Bucketize(input=x, boundaries=boundaries).numpy().tolist()
+
+    with tf.Graph().as_default():
+        x, y = (tf.compat.v1.placeholder(tf.float32, [None], name) for name in "xy")
+    supervised = estimator.experimental.build_raw_supervised_input_receiver_fn({"x": x}, y)
+    serving = estimator.export.build_raw_serving_input_receiver_fn({"x": x})
+    receivers = {"train": supervised, "eval": supervised, "infer": serving}
+    export = model.experimental_export_all_saved_models(str(tmp_path), receivers)
+    assert b"Tfco>" not in Path(export.decode(), "saved_model.pb").read_bytes()
+
+
+@pytest.mark.parametrize(
+    ("from_keras", "error"),
+    [
+        ("layer", tf.errors.NotFoundError),
+        ("optimizer", (AttributeError, TypeError, ValueError)),
+        ("metric", TypeError),
+    ],
+)
+def test_keras_in_a_model_fn_fails_as_the_limits_say(from_keras, error, tmp_path):
+    v1 = tf.compat.v1
+
+    def train(from_keras):
+        def model_fn(features, labels, mode):
+            x = features["x"][:, None]
+            dense = from_keras == "layer"
+            y = tf.keras.layers.Dense(1)(x) if dense else x * v1.get_variable("slope", [])
+            loss = tf.reduce_mean((y[:, 0] - labels) ** 2)
+            step = v1.train.AdamOptimizer().minimize(loss, v1.train.get_global_step())
+            if from_keras == "optimizer":
+                variables = v1.trainable_variables()
+                step = tf.keras.optimizers.SGD().apply(tf.gradients(loss, variables), variables)
+            metrics = {}
+            if mode == "eval":
+                keras = from_keras == "metric"
+                metrics["mean"] = tf.keras.metrics.Mean() if keras else v1.metrics.mean(labels)
+            return estimator.EstimatorSpec(mode, loss=loss, train_op=step, eval_metric_ops=metrics)
+
+        return estimator.Estimator(model_fn, tmp_path / str(from_keras)).train(rows)
+
+    assert train(None).evaluate(rows)["mean"] == 2
+    with pytest.raises(error):
+        train(from_keras).evaluate(rows)
+
+
+def test_porting_table(tmp_path):
+    from tf_custom_ops.estimator import BoostedTreesRegressor
+
+    model = BoostedTreesRegressor(
+        COLUMNS, 1, tmp_path, train_in_memory=True, n_trees=2, max_depth=1
+    )
+    assert (
+        model.train(lambda: ({"x": tf.constant(X)}, tf.constant(Y))).get_variable_value(
+            "global_step"
+        )
+        == 2
+    )
+    word = tf.feature_column.categorical_column_with_vocabulary_list("word", ["a", "b"])
+    columns = [*COLUMNS, tf.feature_column.indicator_column(word)]
+    dense = tf.compat.v1.feature_column.input_layer({"x": [[5.0]], "word": [["b"]]}, columns)
+    assert dense.numpy().tolist() == [[0, 1, 5]]

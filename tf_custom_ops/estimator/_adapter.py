@@ -9,7 +9,7 @@ import os
 import sys
 import types
 from importlib import metadata
-from typing import Any, NoReturn
+from typing import NoReturn
 
 import tensorflow as tf
 
@@ -36,7 +36,7 @@ def _require_estimator() -> None:
         )
 
 
-def _provide(path: str, **names: Any) -> None:
+def _provide(path: str, **names: object) -> None:
     """Gives the module at `path` those of `names` that it lacks. Makes missing modules."""
     try:
         target = importlib.import_module(path)
@@ -49,14 +49,14 @@ def _provide(path: str, **names: Any) -> None:
         vars(target).setdefault(name, value)
 
 
-def _overlay(base: Any, **names: Any) -> Any:
+def _overlay(base: types.ModuleType, **names: object) -> types.ModuleType:
     """Returns a view of a module in which `names` stand for something else."""
     view = types.ModuleType(base.__name__)
     vars(view).update(names, __getattr__=lambda name: getattr(base, name))
     return view
 
 
-def _refuse_strategies(*_: Any) -> NoReturn:
+def _refuse_strategies(*_: object) -> NoReturn:
     raise ValueError("train_distribute, eval_distribute and experimental_distribute must be None")
 
 
@@ -84,8 +84,8 @@ _provide(
 _provide("tensorflow.python.util.tf_export", estimator_export=lambda *_, **__: lambda x: x)
 
 # The package's own __init__ imports every estimator there was, and most no longer load.
-_spec: Any = importlib.util.find_spec("tensorflow_estimator")
-sys.modules.setdefault(_spec.name, importlib.util.module_from_spec(_spec))
+if _spec := importlib.util.find_spec("tensorflow_estimator"):
+    sys.modules.setdefault(_spec.name, importlib.util.module_from_spec(_spec))
 
 # Heads take losses and graph-mode metrics from Keras 2, of which TensorFlow keeps a private copy.
 _internal = types.SimpleNamespace(losses=_tf_private.keras_2_losses)

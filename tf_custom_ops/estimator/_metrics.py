@@ -1,15 +1,18 @@
 """`add_metrics` for the metrics of Keras 3, which know nothing of graphs and sessions."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import TypeAlias
 
 import tensorflow as tf
 from tensorflow_estimator.python.estimator import extenders
+from tensorflow_estimator.python.estimator.estimator import Estimator
 
 _KEYS = tf.compat.v1.GraphKeys
+_ValueAndUpdate: TypeAlias = tuple[tf.Tensor, tf.Operation]
+_Metric: TypeAlias = tf.keras.metrics.Metric | _ValueAndUpdate
 
 
-def add_metrics(estimator: Any, metric_fn: Callable[..., dict[str, Any]]) -> Any:
+def add_metrics(estimator: Estimator, metric_fn: Callable[..., dict[str, _Metric]]) -> Estimator:
     """Returns an estimator whose `evaluate` also gives the metrics of `metric_fn`.
 
     Args:
@@ -29,7 +32,9 @@ def add_metrics(estimator: Any, metric_fn: Callable[..., dict[str, Any]]) -> Any
     """
     extenders._verify_metric_fn_args(metric_fn)
 
-    def graph_metrics(features: Any, labels: Any, predictions: Any, config: Any) -> dict[str, Any]:
+    def graph_metrics(
+        features: object, labels: object, predictions: object, config: object
+    ) -> dict[str, _ValueAndUpdate]:
         stored = tf.compat.v1.get_collection_ref(_KEYS.GLOBAL_VARIABLES)
         known = len(stored)
         metrics = extenders._call_metric_fn(metric_fn, features, labels, predictions, config)
@@ -45,7 +50,7 @@ def add_metrics(estimator: Any, metric_fn: Callable[..., dict[str, Any]]) -> Any
     return extenders.add_metrics(estimator, graph_metrics)
 
 
-def _value_and_update(name: str, metric: Any, batch: tf.Operation) -> Any:
+def _value_and_update(name: str, metric: _Metric, batch: tf.Operation) -> _ValueAndUpdate:
     if not isinstance(metric, tf.keras.metrics.Metric):
         return metric
     # `update_state` returns nothing, so its work is found in the graph.

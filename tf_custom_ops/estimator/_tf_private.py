@@ -9,8 +9,10 @@ from tensorflow.python.framework import op_callbacks
 from tensorflow.python.keras import metrics as keras_2_metrics
 from tensorflow.python.keras.utils import losses_utils as keras_2_losses
 from tensorflow.python.saved_model import path_helpers
+from tensorflow.python.training.training_util import GLOBAL_STEP_READ_KEY
 
 __all__ = [
+    "GLOBAL_STEP_READ_KEY",
     "checkpoint",
     "graph_view",
     "keras_2_losses",

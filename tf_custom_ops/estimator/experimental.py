@@ -1,14 +1,16 @@
 """`tf.estimator.experimental`: early stopping, and the receiver for exports of all modes.
 
-This ends training once an evaluation has found a loss below 0.1:
+This ends training long before its 100 trees, once an evaluation has found a loss below 1:
 
->>> model = tfco.estimator.BoostedTreesRegressor([tf.feature_column.numeric_column("x")], 1)
->>> stop = tfco.estimator.experimental.stop_if_lower_hook(model, "average_loss", 0.1)
 >>> def rows():
 ...     return {"x": tf.constant([1.0, 2.0])}, tf.constant([0.0, 8.0])
->>> training = tfco.estimator.TrainSpec(rows, hooks=[stop])  # For train_and_evaluate.
->>> training.hooks == (stop,)
-True
+>>> columns = [tf.feature_column.numeric_column("x")]
+>>> model = tfco.estimator.BoostedTreesRegressor(columns, 1, max_depth=1, learning_rate=0.5)
+>>> stop = tfco.estimator.experimental.stop_if_lower_hook(model, "average_loss", 1.0)
+>>> float(model.train(rows, [stop], steps=3).evaluate(rows, steps=1)["average_loss"])
+0.5
+>>> int(model.train(rows, [stop]).get_variable_value("global_step"))
+4
 """
 
 from tensorflow_estimator.python.estimator.early_stopping import (

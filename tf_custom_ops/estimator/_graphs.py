@@ -1,0 +1,119 @@
+"""Wraps the functions that build the estimators' graphs, to add our ops, checks and hooks."""
+
+import contextlib
+import functools
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+
+import numpy as np
+import tensorflow as tf
+from tensorflow_estimator.python.estimator.canned import boosted_trees
+from tensorflow_estimator.python.estimator.head.base_head import Head
+from tensorflow_estimator.python.estimator.model_fn import EstimatorSpec
+from tensorflow_estimator.python.estimator.run_config import RunConfig
+
+from tf_custom_ops._bucketize import search_kernel
+from tf_custom_ops.estimator import _exact, _tf_private, _trained_columns, _warnings
+from tf_custom_ops.estimator._saver import Saver
+from tf_custom_ops.estimator._settings import Column
+
+_SAVERS = tf.compat.v1.GraphKeys.SAVERS
+_build_model = boosted_trees._bt_model_fn
+_build_explanations = boosted_trees._bt_explanations_fn
+
+
+@functools.wraps(_build_model)
+def _model(
+    features: Mapping[str, tf.Tensor],
+    labels: tf.Tensor | None,
+    mode: str,
+    head: Head,
+    feature_columns: Iterable[Column],
+    tree_hparams: boosted_trees._TreeHParams,
+    n_batches_per_layer: int,
+    config: RunConfig,
+    *args: object,
+    **kwargs: object,
+) -> EstimatorSpec:
+    columns = sorted(feature_columns, key=lambda column: column.name)
+    arguments = (features, labels, mode, head, columns, tree_hparams, n_batches_per_layer, config)
+    build = functools.partial(_build_model, *arguments, *args, **kwargs)
+    if mode != boosted_trees.ModeKeys.TRAIN:
+        return _with_saver(build(), Saver(columns))
+    # `train` fills this collection. An export of the training graph does not.
+    if not tf.compat.v1.get_collection(_tf_private.GLOBAL_STEP_READ_KEY):
+        with _replacing_ops(_exact.round_as_before):
+            return _with_saver(build(), Saver(columns))
+
+    _trained_columns.record(columns)
+    with _replacing_ops(_exact.round_as_before, _search_buckets):
+        spec = build()
+    saver = Saver(
+        columns,
+        max_to_keep=config.keep_checkpoint_max,
+        keep_checkpoint_every_n_hours=config.keep_checkpoint_every_n_hours,
+        save_relative_paths=True,
+    )
+    if not (spec.scaffold.saver or tf.compat.v1.get_collection(_SAVERS)):
+        tf.compat.v1.add_to_collection(_SAVERS, saver)
+    warning = _warnings.EarlyEndWarning(spec.training_hooks[-1])
+    return spec._replace(training_chief_hooks=(*spec.training_chief_hooks, warning))
+
+
+@functools.wraps(_build_explanations)
+def _explanations(
+    features: Mapping[str, tf.Tensor],
+    head: Head,
+    columns: Sequence[Column],
+    *args: object,
+    **kwargs: object,
+) -> EstimatorSpec:
+    spec = _build_explanations(features, head, columns, *args, **kwargs)
+    return _with_saver(spec, Saver(columns))
+
+
+def _with_saver(spec: EstimatorSpec, saver: Saver) -> EstimatorSpec:
+    """A saver that the script has provided stays in use."""
+    if spec.scaffold.saver or tf.compat.v1.get_collection(_SAVERS):
+        return spec
+    scaffold = tf.compat.v1.train.Scaffold(saver=saver, copy_from_scaffold=spec.scaffold)
+    return spec._replace(scaffold=scaffold)
+
+
+@contextlib.contextmanager
+def _replacing_ops(*replacers: Callable[[tf.Operation], tf.Tensor | None]) -> Iterator[None]:
+    """Shows `replacers` each op with one output that this thread adds to a graph.
+
+    The first tensor that they return is used in place of that output.
+    """
+
+    def on_op(
+        _type: str,
+        _inputs: object,
+        _attrs: object,
+        outputs: Sequence[tf.Tensor] | None,
+        **context: object,
+    ) -> list[tf.Tensor] | None:
+        if context.get("graph") is None or not outputs or len(outputs) != 1:
+            return None
+        replacements = (replace(outputs[0].op) for replace in replacers)
+        return next(([tensor] for tensor in replacements if tensor is not None), None)
+
+    _tf_private.op_callbacks.add_op_callback(on_op)
+    try:
+        yield
+    finally:
+        _tf_private.op_callbacks.remove_op_callback(on_op)
+
+
+def _search_buckets(op: tf.Operation) -> tf.Tensor | None:
+    """Columns are bucketized anew at each step, where TensorFlow's op takes 90% of the time."""
+    if op.type != "Bucketize" or op.inputs[0].dtype != tf.float32:
+        return None
+    boundaries = np.array(op.get_attr("boundaries"), np.float64)
+    if np.isnan(boundaries).any():
+        return None
+    return search_kernel(op.inputs[0], boundaries, "right", nan_bin=None)
+
+
+boosted_trees._bt_model_fn = _model
+boosted_trees._bt_explanations_fn = _explanations

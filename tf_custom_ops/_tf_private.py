@@ -27,9 +27,16 @@ from tensorflow.python.framework.op_def_registry import get as op_def
 from tensorflow.python.ops.control_flow_util import GraphOrParentsInXlaContext
 from tensorflow.python.saved_model.loader_impl import get_asset_tensors
 from tensorflow.python.saved_model.save_context import in_save_context
+from tensorflow.python.trackable.resource import (
+    CapturableResource,
+    ResourceTracker,
+    resource_tracker_scope,
+)
 
 __all__ = [
+    "CapturableResource",
     "KerasSaveable",
+    "ResourceTracker",
     "StructuredFunctionWrapper",
     "UnaryDataset",
     "data_nest",
@@ -46,7 +53,10 @@ __all__ = [
     "op_def",
     "outside_any_call",
     "pruned",
+    "resource_of",
+    "resource_tracker_scope",
     "sanitize_arg_name",
+    "set_control_inputs",
     "structure",
 ]
 
@@ -105,7 +115,17 @@ def outside_any_call() -> Iterator[None]:
 
 
 def pruned(
-    graph: tf.Graph, feeds: list[tf.Tensor], fetches: list[tf.Tensor]
+    graph: tf.Graph, feeds: list[tf.Tensor], fetches: list[tf.Tensor | tf.Operation]
 ) -> Callable[..., list[tf.Tensor]]:
     """Returns a function that runs only those ops of a traced graph that `fetches` need."""
     return WrappedFunction(graph, VariableHolder()).prune(feeds, fetches)
+
+
+def set_control_inputs(op: tf.Operation, inputs: list[tf.Operation]) -> None:
+    op._remove_all_control_inputs()
+    op._add_control_inputs(inputs)
+
+
+def resource_of(handle: tf.Tensor) -> CapturableResource | None:
+    """Returns the table, or other resource, that an eager tensor is the handle of."""
+    return getattr(handle, "_parent_trackable", lambda: None)()

@@ -113,6 +113,8 @@ class Column:
     def __getitem__(self, rows: slice) -> Column:
         if isinstance(self._data, tf.Tensor | tf.RaggedTensor):
             return Column(self._data[rows], self.label, ragged=self._ragged)
+        if isinstance(self._data, tf.SparseTensor):
+            return Column(_tensors.sparse_rows(self._data, rows), self.label)
         start, stop, _ = rows.indices(self.chunk_ends[-1])
         first = min(bisect.bisect_right(self.chunk_ends, start), len(self.chunks) - 1)
         last = max(bisect.bisect_left(self.chunk_ends, stop), first)

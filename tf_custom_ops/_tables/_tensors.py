@@ -54,6 +54,13 @@ def with_stored_values(column: AnyTensor, values: tf.Tensor) -> AnyTensor:
     return column.with_flat_values(values) if isinstance(column, tf.RaggedTensor) else values
 
 
+def sparse_rows(column: tf.SparseTensor, rows: slice) -> tf.SparseTensor:
+    """Eager only."""
+    count, *inner = column.shape
+    start, stop, _ = rows.indices(count)
+    return tf.sparse.slice(column, [start] + [0] * len(inner), [stop - start, *inner])
+
+
 def dense_shape(column: AnyTensor | tf.TypeSpec) -> Shape:
     """Any but a dense column of known rank counts as a vector."""
     is_dense = isinstance(column, tf.Tensor | tf.TensorSpec) and column.shape.rank is not None

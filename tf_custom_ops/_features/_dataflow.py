@@ -1,0 +1,174 @@
+"""Tells what each tensor of a traced graph depends on, and runs parts of the graph.
+
+The ancestors of an op are its inputs and its control inputs. That covers every way of depending: a
+branch, a loop or a nested function takes all that it uses as inputs, and `tf.function` orders each
+use of a table or a variable after the ops that wrote to it.
+
+It also orders ops that only *observe*, such as two assertions or two lookups in one table. A
+feature would then depend on the label, so those edges are dropped. An op that is not known to be an
+observer keeps all of its edges, which can only err towards more ancestors.
+"""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import tensorflow as tf
+from tensorflow.core.framework.node_def_pb2 import NodeDef
+
+from tf_custom_ops._tables import AnyTensor, Name
+from tf_custom_ops._tf_private import op_def, pruned, set_control_inputs
+
+# Stateful ops whose only effect is their result.
+_READERS = frozenset(
+    {
+        *("LookupTableFindV2", "LookupTableSizeV2", "LookupTableExportV2", "ReadFile"),
+        *("ReadVariableOp", "ResourceGather", "ResourceGatherNd", "VariableShape"),
+        *("RandomUniform", "RandomUniformInt", "RandomStandardNormal", "TruncatedNormal"),
+        *("RandomShuffle", "Multinomial", "HashTableV2", "VarHandleOp"),
+    }
+)
+_OBSERVERS = _READERS | {"Assert", "CheckNumerics", "CheckNumericsV2", "PrintV2"}
+# These do what their bodies do.
+_CALLERS = frozenset({"If", "Case", "While", "StatefulPartitionedCall"})
+# Attributes that differ between two tracings of one function.
+_INCIDENTAL = frozenset({"shared_name", "seed", "seed2", "token", "config_proto", "metadata"})
+
+
+class Evaluator(NamedTuple):
+    """Computes some tensors of a graph from its `columns`, and from no others."""
+
+    columns: list[Name]
+    run: Callable[[Mapping[Name, AnyTensor]], Any]
+
+
+class Dataflow:
+    """`inputs` has each column's tensor in `graph`, or a list of its components."""
+
+    def __init__(self, graph: tf.Graph, inputs: Mapping[Name, Any]) -> None:
+        self.graph = graph
+        self._inputs = {name: flatten(column) for name, column in inputs.items()}
+        self._columns = {part.op: name for name, parts in self._inputs.items() for part in parts}
+        self._places = {name: place for place, name in enumerate(inputs)}
+        self._digests: dict[tf.Operation, bytes] = {}
+
+    def unchain_observers(self) -> None:
+        """Call it once, when the graph is complete."""
+        stateful = [op for op in self.graph.get_operations() if op.op_def.is_stateful]
+        observers = {op for op in stateful if self._only_observes(op.node_def)}
+        chained = {op: [each for each in op.control_inputs if each in observers] for op in stateful}
+        for op in filter(chained.get, stateful):
+            others = [each for each in op.control_inputs if each not in observers]
+            if op in observers:  # It still follows the writers that they follow.
+                inherited = [each for earlier in chained[op] for each in earlier.control_inputs]
+            else:  # It still follows all of them.
+                inherited = list(_reachable(chained[op], chained.__getitem__))
+            set_control_inputs(op, list(dict.fromkeys(others + inherited)))
+
+    def columns_for(self, tensors: Any) -> list[Name]:
+        """Returns the columns that a structure of tensors or ops is computed from."""
+        names = {self._columns[op] for op in ancestors(tensors) if op in self._columns}
+        return sorted(names, key=self._places.__getitem__)
+
+    def effects(self) -> list[tf.Operation]:
+        """Returns the ops that are run for more than their results, such as assertions."""
+        ops = self.graph.get_operations()
+        return [op for op in ops if op.op_def.is_stateful and op.type not in _READERS]
+
+    def evaluator(self, tensors: Any, effects: Sequence[tf.Operation] = ()) -> Evaluator:
+        """`tensors` is a structure of the graph's. `effects` are run with them."""
+        fetches = flatten(tensors)
+        names = self.columns_for([fetches, effects])
+        feeds = flatten([self._inputs[name] for name in names])
+        with tf.init_scope():
+            function = pruned(self.graph, feeds, [*fetches, *effects])
+
+        def run(columns: Mapping[Name, AnyTensor]) -> Any:
+            values = function(*flatten([columns[name] for name in names]))[: len(fetches)]
+            return tf.nest.pack_sequence_as(tensors, values, expand_composites=True)
+
+        return Evaluator(names, run)
+
+    def fingerprint(self, tensors: Any) -> bytes:
+        """Equal for two tracings, in any process, that compute these tensors in the same way."""
+        fetches = flatten(tensors)
+        waiting = [tensor.op for tensor in fetches]
+        while waiting:
+            op = waiting[-1]
+            if op in self._digests:
+                waiting.pop()
+            elif op in self._columns:
+                self._digests[op] = _hash([repr(self._columns[op]).encode()])
+            elif parents := [each.op for each in op.inputs if each.op not in self._digests]:
+                waiting += parents
+            else:
+                self._digests[op] = _hash([*self._parts_of(op.node_def), self._of(op.inputs)])
+        return self._of(fetches)
+
+    def op_types(self) -> set[str]:
+        """Returns those of the graph and of the functions that it calls."""
+        types = {node.op for body in self._bodies.values() for node in body}
+        return types | {op.type for op in self.graph.get_operations()}
+
+    def _of(self, tensors: Iterable[tf.Tensor]) -> bytes:
+        return _hash(b"%s:%d" % (self._digests[each.op], each.value_index) for each in tensors)
+
+    def _parts_of(self, node: NodeDef) -> Iterator[bytes]:
+        yield b"" if node.op in self._called(node) else node.op.encode()
+        for name, value in sorted(node.attr.items()):
+            if not (name in _INCIDENTAL or name[0] == "_" or value.func.name or value.list.func):
+                yield value.SerializeToString(deterministic=True)
+        for function in self._called(node):
+            for inner in self._bodies[function]:
+                # The messages of assertions quote the names of tensors.
+                if inner.op != "Const" or inner.attr["dtype"].type != tf.string.as_datatype_enum:
+                    yield from self._parts_of(inner)
+
+    def _only_observes(self, node: NodeDef) -> bool:
+        definition = op_def(node.op)
+        if definition is not None and node.op not in _CALLERS:
+            return node.op in _OBSERVERS or not definition.is_stateful
+        bodies = (self._bodies[function] for function in self._called(node))
+        return all(self._only_observes(inner) for body in bodies for inner in body)
+
+    @staticmethod
+    def _called(node: NodeDef) -> list[str]:
+        if op_def(node.op) is None:
+            return [node.op]
+        values = [value for _, value in sorted(node.attr.items())]
+        return [
+            each.name for value in values for each in (value.func, *value.list.func) if each.name
+        ]
+
+    @functools.cached_property
+    def _bodies(self) -> dict[str, Sequence[NodeDef]]:
+        functions = self.graph.as_graph_def().library.function
+        return {function.signature.name: function.node_def for function in functions}
+
+
+def flatten(structure: Any) -> list[tf.Tensor]:
+    return tf.nest.flatten(structure, expand_composites=True)
+
+
+def ancestors(tensors: Any) -> set[tf.Operation]:
+    """Takes a structure of tensors or ops, whose own ops are among the result."""
+    ops = (each if isinstance(each, tf.Operation) else each.op for each in flatten(tensors))
+    return set(_reachable(ops, lambda op: [*(each.op for each in op.inputs), *op.control_inputs]))
+
+
+def _reachable(
+    starts: Iterable[tf.Operation], parents: Callable[[tf.Operation], list[tf.Operation]]
+) -> Iterator[tf.Operation]:
+    found, waiting = set(), list(starts)
+    while waiting:
+        if (op := waiting.pop()) not in found:
+            found.add(op)
+            waiting += parents(op)
+            yield op
+
+
+def _hash(parts: Iterable[bytes]) -> bytes:
+    return hashlib.sha256(b"".join(b"%d:%s" % (len(part), part) for part in parts)).digest()

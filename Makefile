@@ -3,6 +3,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 STOCK_VENV ?= .venv-stock
+TRANSFORM_VENV ?= .venv-transform
 # A version of TensorFlow, with that of Python if it is not $(PYTHON)'s, or a name with a rule below.
 MATRIX ?= oldest 2.16 2.19 2.21 2.22-py3.13 conda
 FUZZ_SECONDS ?= 600
@@ -24,6 +25,7 @@ SELECT := $(if $(ONLY),-k "$(ONLY)")
 SELECT_CASES := $(if $(ONLY),--test-case="*$(ONLY)*")
 IN_PARALLEL := -n $(JOBS) --dist loadfile
 WITH_STOCK := TFCO_STOCK_PYTHON="$(abspath $(STOCK_VENV))/bin/python"
+WITH_TRANSFORM := TFCO_TRANSFORM_PYTHON="$(abspath $(TRANSFORM_VENV))/bin/python"
 # Under sanitizers, optimizing takes longer than the tests or a replay of the fuzzers' seeds do.
 SANITIZE := -O0 -g1 -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all
 FUZZ_FLAGS := -fsanitize=fuzzer $(if $(filter-out 0,$(FUZZ_SECONDS)),-O1)
@@ -42,7 +44,7 @@ export UV_BUILD_CONSTRAINT += $(INSTALLERS)
 endif
 
 .PHONY: library demo example test test-core test-threads test-arm test-stock test-install test-matrix test-bazel
-.PHONY: test-newest test-memory fuzz record bench chart lint format clean environments lock
+.PHONY: test-transform test-newest test-memory fuzz record record-transform bench chart lint format clean environments lock
 # Targets share environments, and each uses every core by itself.
 .NOTPARALLEL:
 
@@ -84,6 +86,9 @@ test-arm:
 test-stock: library $(VENV)/test.installed $(STOCK_VENV)/installed
 	$(WITH_STOCK) $(RUN) -m pytest -m stock $(SELECT)
 
+test-transform: library $(VENV)/test.installed $(TRANSFORM_VENV)/installed
+	$(WITH_TRANSFORM) $(RUN) -m pytest tests/transform -m transform $(SELECT)
+
 test-memory: library $(VENV)/test.installed
 	$(RUN) -m pytest tests/test_memory.py -m memory -n $(JOBS) $(SELECT)
 
@@ -108,8 +113,12 @@ record: $(STOCK_VENV)/installed
 	$(if $(ONLY),,$(STOCK_VENV)/bin/python tests/estimator/record_estimators.py)
 	$(if $(ONLY),,$(STOCK_VENV)/bin/python tests/estimator/record_old_folders.py)
 
-bench: library $(VENV)/test.installed $(VENV)/bench.installed $(STOCK_VENV)/installed
-	$(WITH_STOCK) $(RUN) -m benchmarks $(ONLY)
+record-transform: $(TRANSFORM_VENV)/installed
+	cd tests && "$(abspath $(TRANSFORM_VENV))/bin/python" -m transform.reference.record
+
+bench: library $(VENV)/test.installed $(VENV)/bench.installed $(STOCK_VENV)/installed \
+    $(TRANSFORM_VENV)/installed
+	$(WITH_STOCK) $(WITH_TRANSFORM) $(RUN) -m benchmarks $(ONLY)
 
 chart: $(VENV)/test.installed
 	$(RUN) -m benchmarks.chart
@@ -133,7 +142,7 @@ clean:
 
 # Downloads ahead of time what the other targets would.
 environments: $(patsubst %,$(VENV)/%.installed,demo test jax dev install) $(STOCK_VENV)/installed
-environments: $(MATRIX:%=.venvs/%/installed) .venvs/bazel/bin/bazel
+environments: $(TRANSFORM_VENV)/installed $(MATRIX:%=.venvs/%/installed) .venvs/bazel/bin/bazel
 
 $(BIN)/pip:
 	@echo "Creating a Python environment in $(VENV)"
@@ -147,6 +156,13 @@ $(STOCK_VENV)/bin/pip .venvs/oldest/bin/pip:
 	tools/create_env $(@:/bin/pip=) 3.10
 
 $(STOCK_VENV)/installed: requirements/stock.txt $(call lock_of,stock) | $(STOCK_VENV)/bin/pip
+	$(INSTALL)
+
+$(TRANSFORM_VENV)/bin/pip:
+	tools/create_env $(TRANSFORM_VENV) 3.11
+
+$(TRANSFORM_VENV)/installed: requirements/transform.txt $(call lock_of,transform) \
+    | $(TRANSFORM_VENV)/bin/pip
 	$(INSTALL)
 
 .venvs/oldest/installed: $(patsubst %,requirements/%.txt,oldest test install) \

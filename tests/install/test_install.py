@@ -61,7 +61,7 @@ def check_works(environment):
 
 
 def required_tensorflow(metadata):
-    [requirement] = re.findall(r"^Requires-Dist: (tensorflow(?!-estimator).*)", metadata, re.M)
+    [requirement] = re.findall(r"^Requires-Dist: (tensorflow[^;\n]*)$", metadata, re.M)
     return requirement
 
 

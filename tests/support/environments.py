@@ -9,12 +9,13 @@ import sysconfig
 
 from support import ROOT
 
-MANUAL = ROOT / "docs" / "installing.md"
+PAGES = [ROOT / "docs" / "installing.md", ROOT / "docs" / "reference" / "building.md"]
 
 
 def manual_commands(heading):
     """Returns the first block of shell commands under a heading of the manual."""
-    section = re.search(rf"^#+ {heading}\n(.*?)(?=^##|\Z)", MANUAL.read_text("utf-8"), re.M | re.S)
+    manual = "".join(page.read_text("utf-8") for page in PAGES)
+    section = re.search(rf"^#+ {heading}\n(.*?)(?=^##|\Z)", manual, re.M | re.S)
     return re.search(r"^```sh\n(.*?)^```", section[1], re.M | re.S)[1]
 
 

@@ -9,6 +9,7 @@ import tensorflow as tf
 
 from tf_custom_ops import _tables
 from tf_custom_ops._groups import Groups, Plan, Request, Statistic
+from tf_custom_ops._typing import Data
 
 _FIRST_ROW = "(the first row of the group)"
 
@@ -20,7 +21,7 @@ class _FirstRow(Statistic):
 
 
 def aggregate(
-    table: Any, /, by: str | Iterable[str], *, verbose: bool = False, **results: Statistic
+    table: Data, /, by: str | Iterable[str], *, verbose: bool = False, **results: Statistic
 ) -> Any:
     """Computes statistics for each group of a table's rows, in one pass. Eager only.
 

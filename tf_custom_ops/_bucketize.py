@@ -1,17 +1,20 @@
 """`tfco.bucketize`."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
 from tf_custom_ops import _arguments, _library, _search, _tables
+from tf_custom_ops._tables import AnyTensor
 from tf_custom_ops._tf_private import is_compiled_by_xla
+from tf_custom_ops._typing import Data
 
 
 @tf.autograph.experimental.do_not_convert
 def bucketize(
-    values: Any, boundaries: Any, *, side: _search.Side = "right", nan_bin: int | None = None
+    values: Data, boundaries: Data, *, side: _search.Side = "right", nan_bin: int | None = None
 ) -> Any:
     """Returns each value's bin, as `np.searchsorted(boundaries, values, side)` does.
 
@@ -35,7 +38,7 @@ def bucketize(
         nan_bin = _arguments.check_integer(nan_bin, "nan_bin", tf.int32.min, tf.int32.max)
     _tables.refuse_paths(values, "values")
     if _tables.is_read_in_batches(values):
-        return _bin_batches(values, boundaries=boundaries, side=side, nan_bin=nan_bin)
+        return _bin_batches(values, boundaries, side, nan_bin)
 
     if _tables.is_table(boundaries):
         lists = _tables.read_columns(boundaries, "boundaries")
@@ -58,16 +61,17 @@ def bucketize(
     return _tables.nest(bins)
 
 
-def _bin_batches(batches: Any, **options: Any) -> Any:
+def _bin_batches(
+    batches: Data, boundaries: Data, side: _search.Side, nan_bin: int | None
+) -> Iterable[object]:
     @tf.autograph.experimental.do_not_convert
-    def bin_batch(features: Any, *labels_and_weights: Any) -> Any:
-        bins = bucketize(features, **options)
+    def bin_batch(features: Data, *labels_and_weights: object) -> object:
+        bins = bucketize(features, boundaries, side=side, nan_bin=nan_bin)
         return (bins, *labels_and_weights) if labels_and_weights else bins
 
     if isinstance(batches, tf.data.Dataset):
         return batches.map(bin_batch)
     if (stream := _tables.open_stream(batches)) is not None:
-        boundaries = options["boundaries"]
         in_use = boundaries if _tables.is_table(boundaries) else stream.empty()
         return map(bin_batch, stream.batches(list(_tables.read_columns(in_use, "values"))))
     binned = (
@@ -78,8 +82,12 @@ def _bin_batches(batches: Any, **options: Any) -> Any:
 
 
 def _bin_column(
-    column: Any, boundaries: Any, side: _search.Side, nan_bin: int | None, label: str | None = None
-) -> Any:
+    column: AnyTensor,
+    boundaries: AnyTensor,
+    side: _search.Side,
+    nan_bin: int | None,
+    label: str | None = None,
+) -> AnyTensor:
     """`label` names a table's column, whose boundaries may be one number, or NaN if it is empty."""
     values = _tables.as_numbers(_tables.stored_values(column)[0], label or "values")
     if isinstance(boundaries, tf.RaggedTensor):

@@ -1,6 +1,5 @@
 """`tfco.quantiles`."""
 
-from collections.abc import Iterable
 from typing import Any
 
 import tensorflow as tf
@@ -8,19 +7,20 @@ from numpy.typing import ArrayLike
 
 from tf_custom_ops import _arguments, _tables
 from tf_custom_ops._sketched_column import SketchedColumn
+from tf_custom_ops._typing import Data, Names, Weights
 from tf_custom_ops._warnings import warn
 
 
 @tf.autograph.experimental.do_not_convert
 def quantiles(
-    data: Any,
+    data: Data,
     fractions: ArrayLike,
     epsilon: float = 0.01,
     *,
-    weights: _tables.Name | ArrayLike | None = None,
+    weights: Weights | None = None,
     per_column: bool = False,
     weighted: bool | None = None,
-    columns: _tables.Name | Iterable[_tables.Name] | None = None,
+    columns: Names | None = None,
     verbose: bool = False,
 ) -> Any:
     """Returns quantiles of `data` within a rank error of `epsilon`, reading it once.

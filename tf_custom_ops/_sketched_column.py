@@ -2,11 +2,19 @@
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 import tensorflow as tf
 
 from tf_custom_ops import _tables
 from tf_custom_ops._sketch import QuantileSketch
 from tf_custom_ops._tables import ColumnType
+
+
+class Rows(NamedTuple):
+    label: str
+    values: tf.Tensor
+    weights: tf.Tensor | None
 
 
 class SketchedColumn:
@@ -25,6 +33,10 @@ class SketchedColumn:
         self.sketch = QuantileSketch(epsilon, dtype=dtype or tf.float64, num_columns=num_columns)
 
     def update(self, batch: _tables.Batch) -> None:
+        self.add(self.read(batch))
+
+    def read(self, batch: _tables.Batch) -> Rows:
+        """Checks the column, and changes nothing."""
         label, width = batch.columns[self._name].label, self.sketch.num_columns
         values, weights = batch.weighted_values(self._name)
         if (width or 1) > 1 and not batch.is_from_dataset:
@@ -34,9 +46,12 @@ class SketchedColumn:
             if weights is not None and weights.shape.num_elements() != 1:
                 weights = tf.reshape(weights, [-1, width])
             values = tf.reshape(values, [-1, width])
-        with _tables.naming(label):
-            self._widen(values.dtype, label)
-            self.sketch.update(values, weights)
+        return Rows(label, values, weights)
+
+    def add(self, rows: Rows) -> None:
+        with _tables.naming(rows.label):
+            self._widen(rows.values.dtype, rows.label)
+            self.sketch.update(rows.values, rows.weights)
 
     def merge(self, sketch: QuantileSketch) -> None:
         label = _tables.describe("data", self._name)

@@ -47,6 +47,7 @@ __all__ = [
     "in_stateless_scope",
     "in_symbolic_scope",
     "is_compiled_by_xla",
+    "is_inside_a_layer",
     "is_keras_saving",
     "keras_file_holds",
     "layers_in_their_first_call",
@@ -69,6 +70,11 @@ def is_compiled_by_xla() -> bool:
     """Whether the graph that is being built belongs to a function with `jit_compile=True`."""
     graph = tf.compat.v1.get_default_graph()
     return not tf.executing_eagerly() and GraphOrParentsInXlaContext(graph)
+
+
+def is_inside_a_layer() -> bool:
+    """Whether a Keras layer is being called."""
+    return global_state.get_global_attribute("current_call_ctx") is not None
 
 
 def is_keras_saving() -> bool:

@@ -228,6 +228,9 @@ def test_update_state(make):
     layer.reset_state()
     for rows in (slice(25), slice(25, None)):
         layer.update_state({name: part[rows] for name, part in TABLE.items()})
+    for bad in ({"b": TABLE["k"]}, {"k": TABLE["a"]})[: 1 + bool(layer.by)]:
+        with pytest.raises(TypeError):
+            layer.update_state(TABLE | bad | {"a": TABLE["a"] + 99})
     assert_same(layer(TABLE), before)
     layer.finalize_state()
     assert_same(layer(TABLE), adapted(make(), TABLE)(TABLE))

@@ -172,11 +172,35 @@ def test_a_shared_layer_learns_from_every_call():
     model = keras.Model(inputs, [layer(each) for each in inputs])
     columns = [np.float32([0]), np.float32([4])]
     pairs = tf.data.Dataset.from_tensors((tuple(columns), [1]))
-    for data in (columns, dict(zip("ab", columns, strict=True)), pairs):
+    named, batches = dict(zip("ab", columns, strict=True)), iter([(columns, [1])])
+    for data in (columns, named, pairs, (columns, [1]), batches):
         tfco.layers.adapt(model, data)
         assert model(columns) == [-1, 1]
     with pytest.raises(ValueError, match=f"{layer.name} would have to learn from its own results"):
         tfco.layers.adapt(keras.Model(inputs[0], layer(layer(inputs[0]))), columns[0])
+
+
+def test_one_of_keras_under_two_names_learns_from_both():
+    lookup = keras.layers.StringLookup()
+    tfco.layers.adapt({"origin": lookup, "dest": lookup}, {"origin": ["EWR"], "dest": ["IAH"]})
+    assert set(lookup.get_vocabulary()) == {"[UNK]", "EWR", "IAH"}
+
+
+def test_a_layer_that_only_inverts_is_left_alone():
+    ours, theirs = adapted(StandardScaling(), [[10], [30]]), keras.layers.Normalization(invert=True)
+    theirs.adapt(np.float32([[0], [2]]))
+    last = StandardScaling()
+    model = keras.Model(scaled := keras.Input([1]), last(theirs(ours.inverse(scaled))))
+    tfco.layers.adapt(model, iter([[[-1], [1]]]))
+    assert last.to_table()["mean"] == 21
+
+
+def test_an_input_in_a_dict_takes_no_column_of_another_name():
+    model = keras.Model(
+        {"miles": (miles := keras.Input([], name="miles"))}, StandardScaling()(miles)
+    )
+    with pytest.raises(ValueError, match="needs the column 'miles'"):
+        tfco.layers.adapt(model, {"km": [1, 2]})
 
 
 @pytest.mark.parametrize("inputs", [[], [keras.Input([2])]], ids=["unbuilt", "built"])

@@ -1,6 +1,7 @@
 """Folds, smoothing, rare and missing keys, resuming, `inverse` and `to_table`."""
 
 import datetime
+import decimal
 
 import keras
 import numpy as np
@@ -109,8 +110,9 @@ def test_a_training_row_learns_nothing_of_its_own_label():
         [np.arange(20) / 10, np.float32(np.arange(20) / 10)],
         [[None, *range(19)], [NAN, *range(19)], ["", *map(str, range(19))]],
         [np.arange(20).astype("M8[D]"), np.arange(20) * 86_400_000_000],
+        [[decimal.Decimal(10**18 + n) for n in range(20)], 10**18 + np.arange(20)],
     ],
-    ids=["integers", "fractions", "gaps", "dates"],
+    ids=["integers", "fractions", "gaps", "dates", "decimals"],
 )
 def test_a_fold_goes_by_value_in_any_dtype(forms):
     rows = {"k": [0] * 20, "y": 2.0 ** np.arange(20)}
@@ -132,7 +134,7 @@ def test_fit_trains_on_folds_and_predict_needs_none():
     model.compile(keras.optimizers.SGD(0.0), "mae")
     assert model.fit(rows, np.zeros(20), verbose=0).history["loss"][0] <= 10
     assert model.predict(rows, verbose=0).ravel().tolist() == [20] * 20
-    assert layer({"k": [0]})["n"] == 20
+    assert layer({"k": [0]})["n"] == layer({"k": [0], "id": [{}]})["n"] == 20
 
 
 FOLDED = {"folds": 2, "fold_by": "id"}
@@ -229,6 +231,22 @@ def test_many_months_keep_epsilon_in_a_small_state(by):
     assert rank_error(np.concatenate(months), np.arange(1, 10) / 10, cuts) <= 0.01
     layer.save_own_variables(entries := {})
     assert sum(entry.nbytes for entry in entries.values()) < 25_000
+
+
+def test_a_layer_with_named_columns_resumes_from_a_matrix():
+    layer = adapted(RobustScaling(resumable=True), {"a": [0], "b": [0]})
+    adapted(adapted(layer, [[1, 10]]), [[3, 30]], reset_state=False)
+    assert layer({"a": [2], "b": [30]}) == {"a": 0, "b": 1}
+    with pytest.raises(ValueError, match=r"resumes with the columns \['a', 'b'\]"):
+        adapted(layer, {"c": [1]}, columns="c", reset_state=False)
+
+
+@pytest.mark.parametrize("other", [{"by": ["b", "a"]}, {"by": ["a", "b"], "missing_is_key": True}])
+def test_stored_keys_that_would_mean_something_else_are_refused(other):
+    layer = adapted(RobustScaling(by=["a", "b"]), {"a": [1], "b": [2], "x": [3]})
+    layer.save_own_variables(entries := {})
+    with pytest.raises(ValueError, match="does not fit"):
+        RobustScaling(**other).load_own_variables(entries)
 
 
 def test_weights_alone_cannot_be_resumed_and_an_export_has_no_state(tmp_path):

@@ -1,5 +1,6 @@
 """Tables that were once misread, each standing for its kind."""
 
+import collections
 import datetime
 import decimal
 import io
@@ -172,8 +173,25 @@ def test_a_column_that_starts_empty(first):
         assert list(tfco.quantiles(chunks, 0.5)) == ["a"]
 
 
-def test_a_list_of_arrays_is_rows_with_a_warning():
-    batches = [np.array([10, 20, 30]), np.array([40, 50, 60])]
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_chunk_of_gaps_that_was_read_as_text(order):
+    chunks = [pl.read_csv(io.StringIO(text)) for text in ("a,gust\n1,\n", "a,gust\n2,30\n")][
+        ::order
+    ]
+    assert tfco.quantiles(chunks, 0.5, columns="gust") == {"gust": 30}
+    assert tfco.aggregate(chunks, [], gust=Mean("gust")) == {"gust": 30}
+
+
+def test_a_tuple_of_tables():
+    tables = {"x": [1]}, {"x": [2]}, {"x": [4]}
+    assert tfco.aggregate(tables, [], x=Sum("x"))["x"] == 7
+    with pytest.warns(UserWarning, match=r"read as \(features, labels\)"):
+        assert tfco.aggregate(tables[:2], [], x=Sum("x"))["x"] == 1
+
+
+@pytest.mark.parametrize("hold", [list, collections.deque])
+def test_a_list_of_arrays_is_rows_with_a_warning(hold):
+    batches = hold([np.array([10, 20, 30]), np.array([40, 50, 60])])
     with pytest.warns(UserWarning, match=r"iter\(data\).*np.stack"):
         layer = adapted(RobustScaling(), batches)
     assert layer([[25, 35, 45]]).numpy().tolist() == [[0, 0, 0]]
@@ -211,3 +229,8 @@ def test_a_path_is_refused_with_the_call_that_opens_it(data, call):
         with pytest.raises(TypeError) as raised:
             run(data, [0.5])
         assert call in str(raised.value)
+
+
+def test_an_iterator_of_paths_is_refused_likewise():
+    with pytest.raises(TypeError, match=r"dataset\(\['a.csv', ...\]"):
+        tfco.aggregate(map(pathlib.Path, ["a.csv", "b.csv"]), "k")

@@ -10,15 +10,17 @@ import tensorflow as tf
 from tf_custom_ops import _bucketize, _search, _tables
 from tf_custom_ops._features import _encodings
 from tf_custom_ops._features._analyzer import Arrays
+from tf_custom_ops._features._layout import Layout, check_names, plain_name
 from tf_custom_ops._features._lookup import Lookup, RowLookup
 from tf_custom_ops._features._measures import SummaryOf
 from tf_custom_ops._features._recipe import Recipe
 from tf_custom_ops._summaries import Lists, Summaries
 from tf_custom_ops._tables import AnyTensor, Shape
+from tf_custom_ops._typing import Data, Names
 
 
 @dataclass
-class Bins(Recipe):
+class Bins(Recipe[Summaries]):
     """Values get the bins 0 to `num_bins - 1`, and a gap the bin `num_bins`."""
 
     num_bins: int
@@ -30,6 +32,7 @@ class Bins(Recipe):
         "float_boundaries": np.float64(np.inf),
         "integer_boundaries": np.int64(tf.int64.max),
     }
+    NOTES: ClassVar = ("shares_below",)
 
     def __post_init__(self) -> None:
         self.max_length = self.num_bins - 1
@@ -111,3 +114,27 @@ class Bins(Recipe):
     @property
     def keeps_structure(self) -> bool:
         return self.output_mode in ("int", "one_hot")
+
+
+def read_boundaries(boundaries: Data, columns: Names | None) -> tuple[Layout, list[np.ndarray]]:
+    """Returns a matrix for each column, with a row for each of its lists."""
+    given = _tables.read_columns(boundaries, "bin_boundaries")
+    if columns is not None and _tables.is_table(boundaries):
+        names = check_names(columns, "columns")
+        _tables.require(given, names, "columns")
+        given = {name: given[name] for name in names}
+    widths, matrices = {}, []
+    for name, column in given.items():
+        array = _tables.as_numbers(column.numbers(), column.label).numpy()
+        if array.ndim > 2 or (array.ndim == 2 and not len(array)):
+            raise ValueError(
+                f"{column.label} must be a vector or a matrix, got shape {array.shape}"
+            )
+        rows = np.atleast_2d(array)
+        if np.isnan(rows).any() or (rows[:, 1:] < rows[:, :-1]).any():
+            raise ValueError(f"{column.label} must ascend and hold no NaN, got {array}")
+        widths[plain_name(name)] = len(rows) if len(rows) > 1 else None
+        matrices.append(rows)
+    if not matrices:
+        raise ValueError("bin_boundaries must have a column, got none")
+    return Layout(widths, {"is_given": True}), matrices

@@ -54,12 +54,14 @@ class ColumnAnalyzer:
             self._start(Layout.of_shapes({n: _tables.dense_shape(c) for n, c in columns.items()}))
         if self._keying.by:
             batch.require_equal_lengths([*self._names, *self._keying.by])
-        for sketch in self._sketches.values():
-            sketch.update(batch)
+        # What can refuse a batch comes first, so that a refused one is not counted in part.
+        checked = [(sketch, sketch.read(batch)) for sketch in self._sketches.values()]
         if self._groups:
             lists = dict(self._split_into_lists(batch)) | _keys.key_columns(batch, self._keying.by)
             for groups in self._groups.values():
                 groups.add(dataclasses.replace(batch, columns=lists))
+        for sketch, rows in checked:
+            sketch.add(rows)
 
     def merge(self, other: ColumnAnalyzer) -> None:
         if other._layout is None:
@@ -110,7 +112,7 @@ class ColumnAnalyzer:
                 name: lists.padded(self._recipe.max_length, fillers.get(name, np.nan))
                 for name, lists in tables.items()
             }
-        notes = {name: arrays.pop(name) for name in tables if name not in self._recipe.BLANKS}
+        notes = {name: arrays.pop(name) for name in self._recipe.NOTES}
         return Learned(layout, arrays, notes)
 
     def _start(self, layout: Layout) -> None:

@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -18,6 +17,7 @@ from tf_custom_ops._features._lookup import KeyedLookup, Lookup, RowLookup
 from tf_custom_ops._features._recipe import Recipe
 from tf_custom_ops._summaries import Lists
 from tf_custom_ops._tables import WHOLE, AnyTensor, Name
+from tf_custom_ops._typing import Json
 
 
 @dataclass
@@ -36,12 +36,9 @@ class ColumnFeature(Feature):
         return analyzer
 
     @property
-    def settings(self) -> dict[str, Any]:
-        return {
-            "tables": list(self.recipe.BLANKS),
-            "max_length": self.recipe.max_length,
-            "num_keys": len(self.keying.by),
-        }
+    def settings(self) -> Json:
+        own = {"tables": list(self.recipe.BLANKS), "max_length": self.recipe.max_length}
+        return own | self.keying.settings
 
     def blank(self, layout: Layout) -> Arrays:
         blanks = self.recipe.BLANKS.items()
@@ -99,7 +96,7 @@ class ColumnFeature(Feature):
         """
         groups = None if keys is None else _keys.find(tensors, keys)
         mapped: dict[Name, AnyTensor] = {}
-        for (width, _, _), names in _bundles(layout, columns).items():
+        for (width, _, _), names in _stackable(layout, columns).items():
             first, label = columns[names[0]], _tables.describe("inputs", names[0])
             lists = _lists_of(tensors, layout, names, width or 1)
             values, rows = _tables.stored_values(first)
@@ -108,7 +105,7 @@ class ColumnFeature(Feature):
             if len(names) > 1:
                 values = tf.stack([columns[name] for name in names], axis=-1)
             values = _tables.as_numbers(values, label)
-            lookup = self._look_up(tensors, lists, _beside(groups, values, rows, label))
+            lookup = self._look_up(tensors, lists, _groups_of_values(groups, values, rows, label))
             result = (self.recipe.invert if invert else self.recipe.map)(values, lookup)
 
             shape = _tables.dense_shape(first)
@@ -134,7 +131,7 @@ class ColumnFeature(Feature):
         ]
         keys = _keys.to_columns(arrays, by, layout.facts.get("key_dtypes")) if by else {}
         own = {"column": np.array(labels, object)[lists], **columns}
-        return _keys.beside({name: key[groups] for name, key in keys.items()}, own)
+        return _keys.before_columns({name: key[groups] for name, key in keys.items()}, own)
 
     def lists(self, arrays: Arrays, groups: slice) -> dict[str, Lists]:
         """Returns the tables in `arrays` for each list in turn and, with keys, for these groups."""
@@ -144,12 +141,8 @@ class ColumnFeature(Feature):
         else:
             starts, lengths = np.arange(len(first)) * first.shape[1], (~np.isnan(first)).sum(1)
         places, splits = _tables.runs(starts, lengths), _tables.splits_of(lengths)
-        tables = {name: table for name, table in arrays.items() if table.shape == first.shape}
-        return {
-            name: Lists(table.ravel()[places], splits)
-            for name, table in tables.items()
-            if name not in _keys.NO_KEYS
-        }
+        names = [name for name in (*self.recipe.BLANKS, *self.recipe.NOTES) if name in arrays]
+        return {name: Lists(arrays[name].ravel()[places], splits) for name in names}
 
     def _look_up(
         self, tensors: Tensors, lists: tf.Tensor | np.ndarray, groups: tf.Tensor | None
@@ -157,10 +150,6 @@ class ColumnFeature(Feature):
         if groups is None:
             return RowLookup(tensors, self.recipe.max_length, next(iter(self.recipe.BLANKS)), lists)
         return KeyedLookup(tensors, self.recipe.max_length, lists, groups)
-
-
-def width_of(layout: Layout, name: Name) -> int | None:
-    return layout.widths.get(name) if name in layout.widths else layout.total_width
 
 
 def _lists_of(
@@ -176,7 +165,7 @@ def _lists_of(
     return firsts + offsets if width > 1 else firsts
 
 
-def _bundles(
+def _stackable(
     layout: Layout, columns: Mapping[Name, AnyTensor]
 ) -> dict[tuple[int | None, tf.DType, Hashable], list[Name]]:
     """Sorts the columns into those that can be stacked, under their width, dtype and shape."""
@@ -185,11 +174,11 @@ def _bundles(
         shape = _tables.dense_shape(column)
         is_stackable = isinstance(column, tf.Tensor) and column.shape.rank is not None
         likeness = shape if is_stackable and None not in shape[1:] else name
-        bundles[width_of(layout, name), column.dtype, likeness].append(name)
+        bundles[layout.width_of(name), column.dtype, likeness].append(name)
     return bundles
 
 
-def _beside(
+def _groups_of_values(
     groups: tf.Tensor | None, values: tf.Tensor, rows: tf.Tensor | None, label: str
 ) -> tf.Tensor | None:
     """Shapes the group of each row so that it broadcasts to the values of that row."""

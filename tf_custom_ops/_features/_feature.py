@@ -2,14 +2,16 @@
 
 import abc
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
+import numpy as np
 import tensorflow as tf
 
-from tf_custom_ops import _tables
+from tf_custom_ops import _arguments, _tables
 from tf_custom_ops._features._analyzer import Analyzer, Arrays
-from tf_custom_ops._features._layout import Layout
+from tf_custom_ops._features._layout import Layout, check_names
 from tf_custom_ops._tables import Name
+from tf_custom_ops._typing import Json, Names
 
 # The arrays as a mapper gets them, with the keys as `_keys.searchable` makes them.
 Tensors = Mapping[str, tf.Tensor]
@@ -50,7 +52,24 @@ class Keying(NamedTuple):
     min_count: int = 1
     missing_is_key: bool = False
 
-    def is_enough(self, weights: Any) -> Any:
+    @classmethod
+    def checked(cls, by: Names | None, min_count: int, missing_is_key: bool) -> "Keying":
+        keying = cls(
+            () if by is None else check_names(by, "by"),
+            _arguments.check_integer(min_count, "min_count", 1, 2**53),
+            _arguments.check_bool(missing_is_key, "missing_is_key"),
+        )
+        if by is None and keying != cls():
+            raise ValueError(f"min_count={min_count} and missing_is_key={missing_is_key} need by=")
+        return keying
+
+    @property
+    def settings(self) -> dict[str, object]:
+        """Those that decide what a stored key means. A lone key column may have any name."""
+        order = {"by": list(self.by)} if len(self.by) > 1 else {}
+        return {"num_keys": len(self.by), "missing_is_key": self.missing_is_key, **order}
+
+    def is_enough(self, weights: np.ndarray) -> np.ndarray:
         return weights > 0 if self.min_count == 1 else weights >= self.min_count
 
 
@@ -62,7 +81,7 @@ class Feature(abc.ABC):
 
     @property
     @abc.abstractmethod
-    def settings(self) -> dict[str, Any]:
+    def settings(self) -> Json:
         """Those that decide what the arrays mean, as JSON can hold them."""
 
     @abc.abstractmethod

@@ -1,5 +1,6 @@
 """Deals rows into folds, and finds what the other folds gave without using a row's own."""
 
+import contextlib
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -44,7 +45,14 @@ def changes_as_float32(column: _tables.Column) -> bool:
 
 
 def _exact(column: _tables.Column) -> _tables.Cells:
-    return column.read(_tables.readings.as_values) if column.cells.is_time else column.cells
+    """Times and whole decimals become integers, which floats might round."""
+    cells = column.cells
+    if cells.is_time:
+        return column.read(_tables.readings.as_values)
+    if cells.values.dtype == object and not cells.is_text:
+        with contextlib.suppress(TypeError):
+            return column.read(_tables.readings.as_keys)
+    return cells
 
 
 def _as_text(column: tf.Tensor) -> tf.Tensor:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any, Literal, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from tf_custom_ops import _tables
 from tf_custom_ops._features import _folds, _keys
 from tf_custom_ops._features._feature import Keying, Learned
 from tf_custom_ops._features._folds import Sums
+from tf_custom_ops._features._group_options import Options, Smoothing, shape_of
 from tf_custom_ops._features._layout import Layout
 from tf_custom_ops._groups import (
     Correlation,
@@ -24,25 +25,11 @@ from tf_custom_ops._groups import (
     Request,
     Role,
     Statistic,
-    Sum,
     Variance,
 )
 from tf_custom_ops._tables import WHOLE, Cells, ColumnType, Name, readings
 
-FOLDABLE = (Count, Sum, Mean, Variance)
 _FOLD = "(the fold)"
-
-
-class Options(NamedTuple):
-    statistics: Mapping[str, Statistic]
-    smoothing: float | Literal["auto"] = 0
-    fill_missing: bool = False
-    folds: int | None = None
-    fold_by: tuple[Name, ...] = ()
-
-    @property
-    def value_columns(self) -> list[Name]:
-        return [use.input.name for use in Plan([], self.statistics).uses]
 
 
 class _Estimate(NamedTuple):
@@ -54,7 +41,7 @@ class _Estimate(NamedTuple):
 
 
 @dataclasses.dataclass(eq=False)
-class _WithOthers(Statistic):
+class _WithKernels(Statistic):
     """A statistic and, after it, more kernels over the same values."""
 
     statistic: Statistic
@@ -85,11 +72,11 @@ class GroupAnalyzer:
             is_mean, label = isinstance(statistic, Mean), _label(name)
             kernels = ["count"] if not statistic._is_total or keying.min_count > 1 else []
             kernels += ["variance"] if is_mean and options.smoothing == "auto" else []
-            by_key[label] = _WithOthers(statistic, kernels)
+            by_key[label] = _WithKernels(statistic, kernels)
             if not (statistic._is_total or is_mean):  # A mean follows from those of the groups.
-                overall[label] = _WithOthers(statistic, [])
+                overall[label] = _WithKernels(statistic, [])
             is_count = isinstance(statistic, Count)
-            by_fold[label] = _WithOthers(
+            by_fold[label] = _WithKernels(
                 statistic, [] if is_count else ["count", "mean", "variance"]
             )
         self._groups = {"by key": _keys.new_groups(keying.by, by_key, resumable)}
@@ -163,7 +150,7 @@ class GroupAnalyzer:
             of_all_rows = _Estimate(*overall.get(_label(name), [np.zeros_like(own.value[:1])]))
             if isinstance(statistic, Mean):
                 of_all_rows = _estimate(statistic, _sums_of_means(own).combined(0))
-            column = self._chosen(statistic, own, of_all_rows)[np.append(True, keys.is_kept)]
+            column = self._rows_of(statistic, own, of_all_rows)[np.append(True, keys.is_kept)]
             shapes[name] = column.shape[1 : column.ndim - len(shape_of(statistic))]
             columns.append(column.reshape(len(column), math.prod(column.shape[1:])))
         arrays = keys.arrays | {"statistics": np.hstack(columns)}
@@ -197,7 +184,7 @@ class GroupAnalyzer:
             sums[:, folds, groups] = [weight, value, mean, variance * weight]
             others = Sums(*sums).without_each_fold()
             tables = [
-                self._chosen(
+                self._rows_of(
                     statistic, _estimate(statistic, own), _estimate(statistic, own.combined(0))
                 )
                 for own in map(Sums._make, zip(*others, strict=True))
@@ -206,7 +193,7 @@ class GroupAnalyzer:
             columns.append(table.reshape(*table.shape[:2], math.prod(table.shape[2:])))
         return np.concatenate(columns, axis=2)
 
-    def _chosen(self, statistic: Statistic, own: _Estimate, overall: _Estimate) -> np.ndarray:
+    def _rows_of(self, statistic: Statistic, own: _Estimate, overall: _Estimate) -> np.ndarray:
         """Returns a row for an unseen key, and one for each group."""
         unseen = np.zeros_like(overall.value) if statistic._is_total else overall.value
         values = own.value
@@ -218,11 +205,6 @@ class GroupAnalyzer:
         if self._options.fill_missing:
             values = np.where(np.isnan(values), unseen, values)
         return np.concatenate([unseen, values])
-
-
-def shape_of(statistic: Statistic) -> tuple[Any, ...]:
-    """Returns the shape of its result for a column of scalars."""
-    return statistic._requests()[0].shape
 
 
 def _sums_of_means(means: _Estimate) -> Sums:
@@ -241,14 +223,18 @@ def _estimate(statistic: Statistic, sums: Sums) -> _Estimate:
         return _Estimate(value, weight, squares / weight)
 
 
-def _smoothed(own: _Estimate, overall: _Estimate, smoothing: float | str) -> np.ndarray:
+def _smoothed(own: _Estimate, overall: _Estimate, smoothing: Smoothing) -> np.ndarray:
     """Adds rows of the overall mean. "auto" adds a key's variance over that of all rows."""
     assert own.weight is not None
     with np.errstate(invalid="ignore", divide="ignore"):  # Of no values, or infinite ones.
-        rows = own.variance / overall.variance if isinstance(smoothing, str) else smoothing  # type: ignore[operator]
+        if isinstance(smoothing, str):
+            assert own.variance is not None and overall.variance is not None
+            rows = own.variance / overall.variance
+        else:
+            rows = np.array(smoothing)
         drawn = own.value + (overall.value - own.value) * (rows / (own.weight + rows))
-    is_settled = (own.value == overall.value) | np.isnan(rows)
-    return np.where(is_settled, overall.value, drawn)
+    keeps_overall = (own.value == overall.value) | np.isnan(rows)
+    return np.where(keeps_overall, overall.value, drawn)
 
 
 def _label(name: str) -> str:

@@ -3,7 +3,6 @@
 import dataclasses
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -11,10 +10,13 @@ import tensorflow as tf
 from tf_custom_ops._features import _folds, _keys
 from tf_custom_ops._features._analyzer import Arrays
 from tf_custom_ops._features._feature import Feature, Keying, Learned, Tensors, require_shapes
-from tf_custom_ops._features._group_analyzer import GroupAnalyzer, Options, shape_of
+from tf_custom_ops._features._group_analyzer import GroupAnalyzer
+from tf_custom_ops._features._group_options import Options, shape_of
+from tf_custom_ops._features._inputs import Inputs
 from tf_custom_ops._features._layout import Layout
 from tf_custom_ops._groups import Statistic
-from tf_custom_ops._tables import Name
+from tf_custom_ops._tables import Name, Shape
+from tf_custom_ops._typing import Json
 
 
 @dataclasses.dataclass
@@ -33,14 +35,15 @@ class GroupFeature(Feature):
         return analyzer
 
     @property
-    def settings(self) -> dict[str, Any]:
+    def settings(self) -> Json:
         return {
             "statistics": [
-                [name, *_meaning(each)] for name, each in self.options.statistics.items()
+                [name, *_kernel_and_parameters(each)]
+                for name, each in self.options.statistics.items()
             ],
-            "num_keys": len(self.keying.by),
             "folds": self.options.folds,
             "fold_by": list(self.options.fold_by),
+            **self.keying.settings,
         }
 
     def shapes(self, layout: Layout) -> dict[str, tuple[int, ...]]:
@@ -71,10 +74,39 @@ class GroupFeature(Feature):
     def has_learned(self, tensors: Tensors) -> tf.Tensor:
         return tf.size(tensors["texts"]) > 1
 
+    def output_shape(self, layout: Layout, key_shape: Shape) -> dict[Name, Shape]:
+        """Of each statistic, for a column of keys."""
+        shapes = self.shapes(layout).items()
+        return {name: (*_rows(key_shape), *shape) if shape else key_shape for name, shape in shapes}
+
+    def matrix_shape(self, layout: Layout, key_shape: Shape) -> Shape:
+        """Of all statistics side by side."""
+        return (*_rows(key_shape), sum(map(math.prod, self.shapes(layout).values())))
+
     def map(
+        self, tensors: Tensors, layout: Layout, inputs: Inputs, dtype: str, training: bool
+    ) -> Inputs:
+        """Maps a table to a dict of statistics, and a lone key to all of them side by side."""
+        by = self.keying.by
+        columns = inputs if isinstance(inputs, Mapping) else {by[0]: inputs}
+        fold_by = {name: columns[name] for name in self.options.fold_by if training}
+        rows = tf.cast(self._look_up(tensors, layout, _keys.text_of(columns, by), fold_by), dtype)
+
+        shapes, key = self.shapes(layout), columns[by[0]]
+        key_shape = tf.shape(key)
+        outer = key_shape if key.shape.rank is None else key_shape[: len(_rows(tuple(key.shape)))]
+        sizes = list(map(math.prod, shapes.values()))
+        if not isinstance(inputs, Mapping):
+            return tf.reshape(rows, tf.concat([outer, [sum(sizes)]], 0))
+        return {
+            name: tf.reshape(part, tf.concat([outer, shape], 0) if shape else key_shape)
+            for (name, shape), part in zip(shapes.items(), tf.split(rows, sizes, 1), strict=True)
+        }
+
+    def _look_up(
         self, tensors: Tensors, layout: Layout, keys: tf.Tensor, fold_by: Mapping[Name, tf.Tensor]
     ) -> tf.Tensor:
-        """Returns the statistics side by side. With `fold_by`, those of the other folds."""
+        """Returns a row of statistics for each key. With `fold_by`, those of the other folds."""
         groups = _keys.find(tensors, keys)
         if not fold_by:
             return tf.gather(tensors["statistics"], groups)
@@ -95,9 +127,14 @@ class GroupFeature(Feature):
             for index in np.ndindex(shape)
         ]
         keys = _keys.to_columns(arrays, self.keying.by, layout.facts.get("key_dtypes"))
-        return _keys.beside(keys, dict(zip(names, arrays["statistics"][1:].T, strict=True)))
+        return _keys.before_columns(keys, dict(zip(names, arrays["statistics"][1:].T, strict=True)))
 
 
-def _meaning(statistic: Statistic) -> list[Any]:
+def _rows(key_shape: Shape) -> Shape:
+    """Keras gives a column the shape [n, 1], where a vector takes the place of the 1."""
+    return key_shape[:-1] if len(key_shape) > 1 and key_shape[-1] == 1 else key_shape
+
+
+def _kernel_and_parameters(statistic: Statistic) -> list[str | float]:
     [request] = statistic._requests()
     return [request.kernel, *map(float, request.parameters)]

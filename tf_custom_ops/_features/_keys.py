@@ -58,6 +58,17 @@ def learn(keys: Mapping[str, Cells], keying: Keying) -> LearnedKeys:
     return LearnedKeys(to_arrays(texts if is_kept.all() else texts[is_kept]), is_kept, dtypes)
 
 
+def read(column: _tables.Column) -> tf.Tensor:
+    """Returns a tensor that `text_of` gives the same for as for the column."""
+    keys = column.keys()
+    return keys.values if keys.missing is None else as_text(keys)
+
+
+def text_of(inputs: Mapping[Name, _tables.AnyTensor], by: Sequence[Name]) -> tf.Tensor:
+    columns = (_tables.Column(inputs[name], _tables.describe("inputs", name)) for name in by)
+    return joined([as_text(column.keys()) for column in columns])
+
+
 def text_of_cells(parts: Sequence[Cells]) -> tf.Tensor:
     return joined([as_text(_tables.Column(part, "a key").keys()) for part in parts])
 
@@ -159,11 +170,7 @@ def to_columns(arrays: Arrays, by: Sequence[Name], dtypes: Sequence[str] | None)
     return columns  # type: ignore[return-value]
 
 
-def _hash(texts: tf.Tensor) -> tf.Tensor:
-    return tf.strings.to_hash_bucket_strong(texts, tf.int64.max, key=[1, 2])
-
-
-def beside(keys: Arrays, others: Arrays) -> Arrays:
+def before_columns(keys: Arrays, others: Arrays) -> Arrays:
     """The keys keep their names, so another column of the same name gives way."""
     columns = dict(keys)
     for name, column in others.items():
@@ -171,3 +178,7 @@ def beside(keys: Arrays, others: Arrays) -> Arrays:
             name += "_"
         columns[name] = column
     return columns
+
+
+def _hash(texts: tf.Tensor) -> tf.Tensor:
+    return tf.strings.to_hash_bucket_strong(texts, tf.int64.max, key=[1, 2])

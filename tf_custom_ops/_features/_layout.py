@@ -7,10 +7,10 @@ import functools
 import itertools
 import numbers
 from collections.abc import Mapping
-from typing import Any
 
 from tf_custom_ops import _arguments
 from tf_custom_ops._tables import WHOLE, Name, Shape
+from tf_custom_ops._typing import Json, Names
 
 # The array that holds `Layout.first_lists`. Since a mapper reads it as it does the tables, a traced
 # function survives learning the same columns in another order.
@@ -29,7 +29,7 @@ class Layout:
     """
 
     widths: Mapping[Name, int | None]
-    facts: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    facts: Json = dataclasses.field(default_factory=dict)
 
     @classmethod
     def of_shapes(cls, shapes: Mapping[Name, Shape]) -> Layout:
@@ -75,6 +75,10 @@ class Layout:
         by_name = dict(zip(self.widths, starts, strict=False))
         return [by_name[name] for name in self.sorted_names]
 
+    def width_of(self, name: Name) -> int | None:
+        """A name that it does not have, such as `WHOLE`, stands for all columns side by side."""
+        return self.widths.get(name, self.total_width)
+
     def reordered(self, first_lists: list[int]) -> Layout:
         """Returns the layout of the same columns that has these `first_lists`."""
         starts = dict(zip(self.sorted_names, first_lists, strict=True))
@@ -82,7 +86,7 @@ class Layout:
         return Layout({name: self.widths[name] for name in names}, self.facts)
 
 
-def check_names(names: Any, argument: str) -> tuple[Name, ...]:
+def check_names(names: Names, argument: str) -> tuple[Name, ...]:
     return tuple(map(plain_name, _arguments.check_names(names, argument)))
 
 

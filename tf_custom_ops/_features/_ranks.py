@@ -20,7 +20,7 @@ _SMALLEST_TAIL = 1e-7  # Ranks 0 and 1 count as this far in, which is 5.2 standa
 
 
 @dataclass
-class Ranks(Recipe):
+class Ranks(Recipe[Summaries]):
     max_length: int
     is_normal: bool
     fill_missing: bool

@@ -2,19 +2,22 @@
 
 import abc
 from collections.abc import Mapping
-from typing import Any, ClassVar
+from typing import ClassVar, Generic, TypeVar
 
 import numpy as np
 import tensorflow as tf
 
 from tf_custom_ops._features._analyzer import Arrays
 from tf_custom_ops._features._lookup import Lookup
+from tf_custom_ops._features._measures import Moments
 from tf_custom_ops._groups import Statistic
-from tf_custom_ops._summaries import Lists
+from tf_custom_ops._summaries import Lists, Summaries
 from tf_custom_ops._tables import AnyTensor, Shape
 
+Measured = TypeVar("Measured", bound=Summaries | Moments)
 
-class Recipe(abc.ABC):
+
+class Recipe(abc.ABC, Generic[Measured]):
     """Learns a list of numbers from some values, and maps a value by its list.
 
     It knows nothing of columns, keys or tables: `ColumnFeature` does that for every recipe.
@@ -24,17 +27,16 @@ class Recipe(abc.ABC):
 
     # The tables of lists that `map` reads, each with what fills it before anything is learned.
     BLANKS: ClassVar[Mapping[str, np.generic]]
+    # Those that only `describe` reads.
+    NOTES: ClassVar[tuple[str, ...]] = ()
 
     @abc.abstractmethod
     def measure(self, column: str) -> Statistic:
         """Returns what to gather about the values. Its result has the `weights` of each group."""
 
     @abc.abstractmethod
-    def learn(self, measured: Any) -> dict[str, Lists]:
-        """Returns tables of one shape, with a list for each group: an empty one for no values.
-
-        A table that is not among the `BLANKS` is kept for `describe` alone.
-        """
+    def learn(self, measured: Measured) -> dict[str, Lists]:
+        """Returns tables of one shape, with a list for each group: an empty one for no values."""
 
     @abc.abstractmethod
     def map(self, values: tf.Tensor, lookup: Lookup) -> tf.Tensor:

@@ -3,19 +3,19 @@
 import abc
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 import tensorflow as tf
 
 from tf_custom_ops._features._analyzer import Arrays
 from tf_custom_ops._features._lookup import Lookup
-from tf_custom_ops._features._recipe import Recipe
+from tf_custom_ops._features._recipe import Measured, Recipe
 from tf_custom_ops._summaries import Lists
 
 
 @dataclass
-class Scaling(Recipe):
+class Scaling(Recipe[Measured]):
     """A subclass says what the center and the spread are."""
 
     fill_missing: bool
@@ -27,10 +27,10 @@ class Scaling(Recipe):
         cls.BLANKS = {f"{cls.CENTER}_and_scale": np.float64(np.nan)}
 
     @abc.abstractmethod
-    def center_and_spread(self, measured: Any) -> tuple[np.ndarray, np.ndarray]:
+    def center_and_spread(self, measured: Measured) -> tuple[np.ndarray, np.ndarray]:
         """Returns them for each group that has values. A spread of 0 counts as 1."""
 
-    def learn(self, measured: Any) -> dict[str, Lists]:
+    def learn(self, measured: Measured) -> dict[str, Lists]:
         center, spread = self.center_and_spread(measured)
         pairs = np.stack([center, np.where(spread == 0, 1, spread)], axis=1)
         splits = np.append(0, 2 * np.cumsum(measured.weights > 0))

@@ -9,11 +9,12 @@ from typing import Any, NamedTuple, get_args
 
 import tensorflow as tf
 
-from tf_custom_ops import _tables
+from tf_custom_ops import _arguments, _tables
 from tf_custom_ops._groups._statistic import Input, Request, Role, Statistic
 from tf_custom_ops._library import ops
 from tf_custom_ops._tables import ColumnType, readings
 from tf_custom_ops._tf_private import eager_mode
+from tf_custom_ops._typing import Names
 
 Types = Mapping[Input, ColumnType]
 
@@ -61,8 +62,8 @@ class Use(NamedTuple):
 class Plan:
     """Keys and named statistics, checked as far as that can be done without the data."""
 
-    def __init__(self, by: Any, statistics: Mapping[str, Statistic]) -> None:
-        keys = list(by) if isinstance(by, Iterable) and not isinstance(by, str | bytes) else [by]
+    def __init__(self, by: Names, statistics: Mapping[str, Statistic]) -> None:
+        keys = _arguments.as_list(by)
         if not all(isinstance(key, str) for key in keys):
             raise TypeError(f"by must be the name of a column or a list of names, got {by!r}")
         if len(set(keys)) < len(keys):
@@ -112,7 +113,7 @@ class Plan:
         return [request for requests in self.requests.values() for request in requests]
 
     def arguments(self, types: Types, requests: Iterable[Request]) -> dict[str, Any]:
-        """Returns what the ops share."""
+        """Returns the arguments that the aggregator and the dataset op both take."""
         place = {column: index for index, column in enumerate(types)}
         requests = list(requests)
         return {

@@ -191,7 +191,7 @@ class Groups:
         count = len(next(iter(key_cells.values()))) if keys else -1 if self.plan.keys else 1
         return Results(key_cells, self._finished(flat, count))
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[type[Groups], tuple[Plan], Part | None]:
         return Groups, (self.plan,), self.whole()
 
     def __setstate__(self, part: Part) -> None:
@@ -199,7 +199,7 @@ class Groups:
 
     def _finished(
         self, flat: list[tuple[np.ndarray | Text, np.ndarray]], count: int
-    ) -> dict[str, Any]:
+    ) -> dict[str, object]:
         """A `count` of -1 stands for as many groups as the first result of a fixed size has."""
         for spec, (values, _) in zip(self._specs, flat, strict=True):
             if count < 0 and spec.shape.num_elements():

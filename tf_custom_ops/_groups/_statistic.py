@@ -5,11 +5,12 @@ from __future__ import annotations
 import abc
 import dataclasses
 from collections.abc import Hashable, Mapping, Sequence
-from typing import Any, ClassVar, Literal, NamedTuple
+from typing import ClassVar, Literal, NamedTuple
 
 import numpy as np
 
 from tf_custom_ops._tables import Cells, ColumnType, readings
+from tf_custom_ops._typing import Json
 
 # The ops have an attribute `{role}_columns` for each.
 Role = Literal["value", "weight", "order", "partner"]
@@ -62,18 +63,18 @@ class Statistic(abc.ABC):
     def _requests(self) -> Sequence[Request]:
         """Returns what the kernels must compute. `tfco.data.aggregate` needs it to be one thing."""
 
-    def _finish(self, results: Sequence[Cells], types: Mapping[Role, ColumnType]) -> Any:
+    def _finish(self, results: Sequence[Cells], types: Mapping[Role, ColumnType]) -> object:
         """Returns the statistic of all groups, from the result of each request.
 
         `types` are those of the first request's inputs.
         """
         return results[0]
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
+    def __setstate__(self, state: Json) -> None:
         vars(self).update(_from_first_release(type(self), state) if "_column" in state else state)
 
 
-def _from_first_release(kind: type[Statistic], state: dict[str, Any]) -> dict[str, Any]:
+def _from_first_release(kind: type[Statistic], state: Json) -> Json:
     """A pickle of 0.1 has the kernel's parameters in place of the arguments."""
     first, *others = state["_parameters"] or [None]
     known = {name: state.get(f"_{name}") for name in ("column", "weights", "order_by")}

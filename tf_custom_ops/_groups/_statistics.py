@@ -8,9 +8,10 @@ from __future__ import annotations
 import numbers
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from tf_custom_ops import _arguments
 from tf_custom_ops._groups._statistic import Input, Request, Role, Statistic
@@ -223,7 +224,7 @@ class Quantiles(Statistic):
     """
 
     column: str
-    fractions: Any
+    fractions: ArrayLike
     _: KW_ONLY
     weights: str | None = None
     epsilon: float = 0.01

@@ -33,9 +33,10 @@ from tf_custom_ops._tables._names import (
     require,
     split_columns,
 )
+from tf_custom_ops._tables._parts import Pairs
 from tf_custom_ops._tables._skipped import SkippedColumns
 from tf_custom_ops._tables._streams import open_stream
-from tf_custom_ops._tables._table import Pairs, Table
+from tf_custom_ops._tables._table import Table
 from tf_custom_ops._tables._tensors import (
     HALVES,
     AnyTensor,

@@ -7,17 +7,13 @@ from __future__ import annotations
 
 import ctypes
 from ctypes import POINTER, c_char_p, c_int, c_int64, c_void_p
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 import numpy as np
 import numpy.typing as npt
 
 from tf_custom_ops._tables._memory import array_at
-
-
-class ArrowStreamable(Protocol):
-    def __arrow_c_stream__(self, requested_schema: object = None) -> object: ...
-
+from tf_custom_ops._typing import ArrowStreamable
 
 _Release = ctypes.CFUNCTYPE(None, c_void_p)
 

@@ -6,9 +6,8 @@ import bisect
 import functools
 import itertools
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import narwhals.stable.v2 as nw
 import numpy as np
 import tensorflow as tf
 
@@ -18,12 +17,13 @@ from tf_custom_ops._tables._errors import not_numbers, not_rectangular
 from tf_custom_ops._tables._numerals import first_non_number
 from tf_custom_ops._tables._tensors import AnyTensor, Keys
 from tf_custom_ops._tables._text import Text
+from tf_custom_ops._typing import Foreign, Frame
 
 
 class InFrame(NamedTuple):
     """A column that is not taken out of its frame until it is used, since that takes time."""
 
-    frame: nw.DataFrame[Any]
+    frame: Frame
     name: str
 
 
@@ -35,9 +35,14 @@ class Column:
     Args:
       ragged: Whether rows that are lists are ragged. None makes them so if their lengths differ,
         and else a matrix, in which a gap for a whole row is a row of gaps.
+
+    Attributes:
+      is_chunk: Whether it is one batch of several. Then text that is all gaps passes for numbers.
     """
 
-    def __init__(self, data: Any, label: str, *, ragged: bool | None = None) -> None:
+    is_chunk = False
+
+    def __init__(self, data: object, label: str, *, ragged: bool | None = None) -> None:
         self.label = label
         self._given = data
         self._ragged = ragged
@@ -173,10 +178,12 @@ class Column:
             has_gaps |= whole.has_missing_lists
         if reading is _readings.as_numbers and cells.is_text:
             example = first_non_number(whole.chunks)
+            if example is None and whole.is_chunk:
+                return cells.with_values(np.full(cells.values.shape, np.nan), None)
             found = "strings" if example is None else f"the string {example!r:.80}"
             raise not_numbers(self.label, found)
         if reading is _readings.as_keys and whole._has_fractional_categories:
-            return _spelled(cells)
+            return _as_labels(cells)
         return reading(cells, self.label, has_gaps)
 
     def numbers(self) -> AnyTensor:
@@ -229,7 +236,7 @@ class Column:
         return max(lengths, default=0)
 
     @functools.cached_property
-    def _data(self) -> Any:
+    def _data(self) -> Foreign:
         data = self._given
         if isinstance(data, InFrame):
             return data.frame.get_column(data.name).to_native()
@@ -251,7 +258,7 @@ class Column:
 
     @functools.cached_property
     def _has_fractional_categories(self) -> bool:
-        """Such floats could be no keys, but as categories they are labels."""
+        """Fractions are refused as keys. But if they are categories, their text is the key."""
         if self.chunks[0].values.dtype.kind != "f" or not _sources.is_categorical(self._data):
             return False
         floats = np.asarray(_readings.as_numbers(self.cells, self.label, True).values)
@@ -259,9 +266,9 @@ class Column:
             return bool(np.any(floats % 1 > 0) or np.any(np.abs(floats) > 2**53))
 
 
-def _spelled(floats: Cells) -> Cells:
+def _as_labels(floats: Cells) -> Cells:
     distinct, codes = np.unique(np.asarray(floats.values), return_inverse=True)
-    labels = np.array(list(map(_sources.spelled, distinct.tolist())), object)
+    labels = np.array(list(map(_sources.label_of, distinct.tolist())), object)
     return floats.with_values(Text.of(labels)[codes.ravel()], floats.gaps())
 
 

@@ -2,12 +2,13 @@
 
 import itertools
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 import tensorflow as tf
 
 from tf_custom_ops._library import ops
+from tf_custom_ops._tables._tensors import AnyTensor
 from tf_custom_ops._tf_private import UnaryDataset, data_nest, structure
+from tf_custom_ops._typing import Nested
 
 # These end only when their inputs do, though TensorFlow may not know their length.
 _READ_ALL_INPUT = frozenset(
@@ -45,13 +46,13 @@ def refuse_endless(dataset: tf.data.Dataset, label: str) -> None:
         )
 
 
-def number_parts(dataset: tf.data.Dataset) -> Any:
+def number_parts(dataset: tf.data.Dataset) -> Nested[int]:
     """Returns the structure of an element, with 0, 1, 2... for its tensors."""
     specs = data_nest.flatten(dataset.element_spec)
     return data_nest.pack_sequence_as(dataset.element_spec, list(range(len(specs))))
 
 
-def first_components(dataset: tf.data.Dataset) -> Any:
+def first_components(dataset: tf.data.Dataset) -> Nested[int]:
     """Returns the structure of an element, with where each part begins among a kernel's tensors."""
     specs = data_nest.flatten(dataset.element_spec)
     sizes = [len(structure.get_flat_tensor_specs(spec)) for spec in specs]
@@ -59,7 +60,9 @@ def first_components(dataset: tf.data.Dataset) -> Any:
     return data_nest.pack_sequence_as(dataset.element_spec, starts[:-1])
 
 
-def read_parts(dataset: tf.data.Dataset, parts: Sequence[int]) -> Iterator[tuple[list[Any], int]]:
+def read_parts(
+    dataset: tf.data.Dataset, parts: Sequence[int]
+) -> Iterator[tuple[list[AnyTensor], int]]:
     """Yields batches of `parts`, each with the number of elements that it stands for.
 
     Nothing is traced: that takes long, and TensorFlow keeps what a traced function captures.

@@ -1,7 +1,5 @@
 """Reads numbers that have no names, such as an argument or a matrix, without losing precision."""
 
-from typing import Any
-
 import numpy as np
 import tensorflow as tf
 
@@ -13,7 +11,7 @@ from tf_custom_ops._tables._frames import as_float_matrix, as_frame
 KERNEL_DTYPES = (tf.float32, tf.float64, tf.int64)
 
 
-def as_numbers(data: Any, label: str) -> tf.Tensor:
+def as_numbers(data: object, label: str) -> tf.Tensor:
     """Returns dense `data` as float32, float64 or int64, whichever holds it exactly.
 
     Python floats become float64, where `tf.convert_to_tensor` would round them to float32.
@@ -22,19 +20,15 @@ def as_numbers(data: Any, label: str) -> tf.Tensor:
         return data  # Even a cast that does nothing costs as much as a small batch.
     if isinstance(data, tf.RaggedTensor | tf.SparseTensor | tf.data.Dataset):
         raise TypeError(f"{label} must be dense numbers, got a {type(data).__name__}")
-    is_readable = tf.executing_eagerly() and tf.is_tensor(data) and data.dtype == tf.uint64
+    is_readable = tf.executing_eagerly() and getattr(data, "dtype", None) is tf.uint64
     if is_readable or not (tf.is_tensor(data) or _tensors.holds_symbolic_tensors(data)):
-        data = to_array(data, label)
-        if data.dtype.kind == "u":
-            if data.max(initial=0) >= 2**63:
-                raise not_numbers(label, data.max())
-            data = data.astype(np.int64)
+        data = _signed(to_array(data, label), label)
     tensor = tf.convert_to_tensor(data)
     dtype = _tensors.exact_dtype(tensor.dtype, label)
     return tensor if tensor.dtype == dtype else tf.cast(tensor, dtype)
 
 
-def to_array(data: Any, label: str) -> np.ndarray:
+def to_array(data: object, label: str) -> np.ndarray:
     """Returns `data` as bools, integers or floats, in its own dtype unless it has gaps or times."""
     if type(data) is np.ndarray and data.dtype in (np.float32, np.float64, np.int64):
         return data
@@ -50,6 +44,14 @@ def to_array(data: Any, label: str) -> np.ndarray:
         if matrix.dtype.kind == "f" and column.dtype.kind in "iu":
             _refuse_rounded(column, matrix[:, index], label)
     return matrix
+
+
+def _signed(array: np.ndarray, label: str) -> np.ndarray:
+    if array.dtype.kind != "u":
+        return array
+    if array.max(initial=0) >= 2**63:
+        raise not_numbers(label, array.max())
+    return array.astype(np.int64)
 
 
 def _refuse_rounded(integers: np.ndarray, floats: np.ndarray, label: str) -> None:

@@ -3,16 +3,18 @@
 from collections import Counter
 from collections.abc import Hashable, Sequence
 from types import ModuleType
-from typing import Any
+from typing import TypeGuard
 
 import narwhals.stable.v2 as nw
 import numpy as np
 from narwhals.dependencies import get_pandas, get_polars, get_pyarrow
 
+from tf_custom_ops._typing import Foreign, Frame
+
 _INTEGERS = {f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)}
 
 
-def as_frame(data: Any, label: str) -> nw.DataFrame[Any] | None:
+def as_frame(data: object, label: str) -> Frame | None:
     """Returns `data` if it is a frame in memory."""
     if isinstance(data, nw.DataFrame):
         return data
@@ -28,7 +30,7 @@ def as_frame(data: Any, label: str) -> nw.DataFrame[Any] | None:
     return frame if isinstance(frame, nw.DataFrame) else None
 
 
-def can_take_rows(frame: nw.DataFrame[Any] | None, names: list[str]) -> bool:
+def can_take_rows(frame: Frame | None, names: list[str]) -> bool:
     """Arrow cannot take rows of every layout, nor join every dictionary."""
     if frame is None or not frame.implementation.is_pyarrow():
         return frame is not None
@@ -39,7 +41,7 @@ def can_take_rows(frame: nw.DataFrame[Any] | None, names: list[str]) -> bool:
     return True
 
 
-def as_float_matrix(frame: nw.DataFrame[Any], names: Sequence[Hashable]) -> np.ndarray | None:
+def as_float_matrix(frame: Frame, names: Sequence[Hashable]) -> np.ndarray | None:
     """Returns columns side by side without a call for each, if their floats hold them all.
 
     They must be floats of one dtype, or float64 beside integers that it does not round.
@@ -58,18 +60,18 @@ def as_float_matrix(frame: nw.DataFrame[Any], names: Sequence[Hashable]) -> np.n
     return None if np.any(np.abs(matrix) >= 2**53) else matrix
 
 
-def refuse_lazy(data: Any, label: str) -> None:
+def refuse_lazy(data: object, label: str) -> None:
     if hasattr(type(data), "columns") or hasattr(type(data), "to_batches"):
         raise TypeError(f"{label} is a lazy {type(data).__name__}: collect it, or pass its batches")
 
 
-def _refuse_repeated(names: list[Any], label: str) -> None:
+def _refuse_repeated(names: list[Hashable], label: str) -> None:
     for name, count in Counter(names).items():
         if count > 1:
             raise ValueError(f"{label} has {count} columns named {name!r}")
 
 
-def is_series(data: Any) -> bool:
+def is_series(data: object) -> bool:
     return (
         nw.dependencies.is_into_series(data)
         or as_arrow(data) is not None
@@ -77,7 +79,7 @@ def is_series(data: Any) -> bool:
     )
 
 
-def as_arrow(data: Any) -> Any | None:
+def as_arrow(data: object) -> Foreign | None:
     """Returns a column that has Arrow's layout as a Polars series or a chunked array."""
     pandas, pyarrow = get_pandas(), get_pyarrow()
     if is_instance(data, get_polars(), "Series"):
@@ -93,13 +95,13 @@ def as_arrow(data: Any) -> Any | None:
     return None
 
 
-def as_pandas_array(data: Any) -> Any | None:
+def as_pandas_array(data: object) -> Foreign | None:
     pandas = get_pandas()
     if is_instance(data, pandas, "Series", "Index"):
         return data.array
     return data if is_instance(data, pandas and pandas.api.extensions, "ExtensionArray") else None
 
 
-def is_instance(data: Any, module: ModuleType | None, *classes: str) -> bool:
+def is_instance(data: object, module: ModuleType | None, *classes: str) -> TypeGuard[Foreign]:
     """`module` is None if nobody has imported it."""
     return module is not None and isinstance(data, tuple(getattr(module, c) for c in classes))

@@ -3,7 +3,7 @@
 import enum
 import functools
 from collections.abc import Hashable, Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 
@@ -24,11 +24,11 @@ class _Path(tuple[Name, ...]):
     """The name of a column in a dict of dicts."""
 
 
-def is_table(data: Any) -> bool:
+def is_table(data: object) -> bool:
     return isinstance(data, Mapping) or _is_structured(data) or as_frame(data, "data") is not None
 
 
-def read_columns(data: Any, label: str) -> dict[Name, Column]:
+def read_columns(data: object, label: str) -> dict[Name, Column]:
     """Returns the columns of a table by name, and any other data as the column `WHOLE`."""
     return {
         name: Column(part, describe(label, name), ragged=False if name is WHOLE else None)
@@ -36,11 +36,11 @@ def read_columns(data: Any, label: str) -> dict[Name, Column]:
     }
 
 
-def split_columns(data: Any, label: str) -> dict[Name, Any]:
+def split_columns(data: object, label: str) -> dict[Name, object]:
     if (frame := as_frame(data, label)) is not None:
         return {name: InFrame(frame, name) for name in frame.columns}
     if _is_structured(data):
-        return {name: data[name] for name in data.dtype.names}
+        return {name: data[name] for name in data.dtype.names or ()}
     if not isinstance(data, Mapping):
         refuse_lazy(data, label)
         return {WHOLE: data}
@@ -54,7 +54,7 @@ def split_columns(data: Any, label: str) -> dict[Name, Any]:
     return columns
 
 
-def nest(results: dict[Name, Any]) -> Any:
+def nest(results: Mapping[Name, object]) -> Any:
     """Lays results out as `read_columns` found their columns."""
     if WHOLE in results:
         return results[WHOLE]
@@ -71,12 +71,12 @@ def describe(label: str, name: Name) -> str:
     return label + "".join(f"[{key!r}]" for key in path)
 
 
-def require(columns: Mapping[Name, Any], names: Iterable[Name], user: str) -> None:
+def require(columns: Mapping[Name, object], names: Iterable[Name], user: str) -> None:
     for name in names:
         if name not in columns:
-            there = [other for other in columns if other is not WHOLE]
             wanted = "numbers without names" if name is WHOLE else f"the column {name!r}"
-            raise ValueError(f"{user} needs {wanted}, but the columns are {there}")
+            there = "got no table" if WHOLE in columns else f"the columns are {list(columns)}"
+            raise ValueError(f"{user} needs {wanted}, but {there}")
 
 
 def pick_numbers(
@@ -98,5 +98,5 @@ def is_one_row(columns: Iterable[Column]) -> bool:
     return any(column.is_scalar for column in columns)
 
 
-def _is_structured(data: Any) -> bool:
+def _is_structured(data: object) -> TypeGuard[np.ndarray]:
     return isinstance(data, np.ndarray) and data.dtype.names is not None

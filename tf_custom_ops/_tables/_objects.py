@@ -4,7 +4,7 @@ import datetime
 import decimal
 import numbers
 from collections.abc import Sequence
-from typing import Any
+from typing import SupportsFloat, TypeGuard
 
 import numpy as np
 import tensorflow as tf
@@ -13,6 +13,7 @@ from narwhals.dependencies import get_pandas
 from tf_custom_ops._tables._cells import Cells, if_any
 from tf_custom_ops._tables._errors import TextAndNumbersError, not_numbers, not_rectangular
 from tf_custom_ops._tables._text import Text
+from tf_custom_ops._typing import Foreign
 
 _NUMBERS = (numbers.Real, decimal.Decimal, np.bool_)
 _TIMES = (datetime.date, datetime.timedelta, np.datetime64, np.timedelta64)
@@ -44,7 +45,7 @@ def read_array(array: np.ndarray, label: str) -> Cells:
     )
 
 
-def read_objects(cells: Sequence[Any] | np.ndarray, label: str) -> Cells:
+def read_objects(cells: Sequence[object] | np.ndarray, label: str) -> Cells:
     """Reads one value or list for each row. The first that is no gap says what the rest must be."""
     first = next((cell for cell in cells if not is_gap(cell)), None)
     if first is None:
@@ -66,35 +67,35 @@ def read_objects(cells: Sequence[Any] | np.ndarray, label: str) -> Cells:
     return found if gaps is None else found.take(np.cumsum(~gaps) - 1, gaps)
 
 
-def is_gap(cell: Any) -> bool:
+def is_gap(cell: object) -> bool:
     """Whether one Python object is None, NA, NaN, NaT or masked."""
     if cell is None or cell is np.ma.masked or ((pandas := get_pandas()) and cell is pandas.NA):
         return True
     return not hasattr(cell, "__len__") and bool(cell != cell)
 
 
-def is_sequence(data: Any) -> bool:
+def is_sequence(data: object) -> TypeGuard[Sequence[object] | np.ndarray]:
     if isinstance(data, list | tuple | range):
         return True
     return len(getattr(data, "shape", ())) > 0
 
 
-def first_value(data: Any) -> Any:
+def first_value(data: object) -> object:
     """Returns the first that is no gap, at any depth, or None."""
     if not is_sequence(data):
         return None if is_gap(value := _unwrapped(data)) else value
     return next((value for value in map(first_value, data) if value is not None), None)
 
 
-def is_number_or_time(value: Any) -> bool:
+def is_number_or_time(value: object) -> bool:
     return isinstance(value, _NUMBERS + _TIMES)
 
 
-def _unwrapped(cell: Any) -> Any:
+def _unwrapped(cell: object) -> object:
     return np.asarray(cell)[()] if isinstance(cell, np.ndarray) or tf.is_tensor(cell) else cell
 
 
-def _plain_numbers(cells: Sequence[Any] | np.ndarray, first: Any) -> np.ndarray | None:
+def _plain_numbers(cells: Sequence[object] | np.ndarray, first: object) -> np.ndarray | None:
     """NumPy's own conversion, wherever that is exact. It is far quicker than a loop."""
     if isinstance(first, np.ma.MaskedArray) or not isinstance(first_value(first), numbers.Real):
         return None
@@ -125,7 +126,7 @@ def _read_text(cells: np.ndarray, first: str | bytes, label: str) -> Cells:
     return Cells(Text.of(cells, is_bytes=isinstance(first, bytes)), missing)
 
 
-def _read_lists(rows: list[Any], gaps: np.ndarray | None, label: str) -> Cells:
+def _read_lists(rows: list[Foreign], gaps: np.ndarray | None, label: str) -> Cells:
     for row in rows:
         if not is_sequence(row):
             raise not_rectangular(label, f"{row!r:.80} among its lists")
@@ -139,7 +140,7 @@ def _read_lists(rows: list[Any], gaps: np.ndarray | None, label: str) -> Cells:
     return Cells.of_lists(items.stacked(label), lengths, gaps)
 
 
-def _read_numbers(cells: list[Any], label: str) -> np.ndarray:
+def _read_numbers(cells: list[SupportsFloat], label: str) -> np.ndarray:
     for cell in cells:
         is_too_large = isinstance(cell, int) and not -(2**63) <= cell < 2**64
         if is_too_large or not isinstance(cell, _NUMBERS):
@@ -155,13 +156,13 @@ def _read_numbers(cells: list[Any], label: str) -> np.ndarray:
     return array.astype(np.float64) if array.dtype == object else array
 
 
-def _as_decimal(cell: Any) -> decimal.Decimal:
+def _as_decimal(cell: SupportsFloat) -> decimal.Decimal:
     if isinstance(cell, decimal.Decimal):
         return cell
     return decimal.Decimal(int(cell) if isinstance(cell, numbers.Integral) else repr(float(cell)))
 
 
-def _read_times(cells: list[Any], label: str) -> np.ndarray:
+def _read_times(cells: list[object], label: str) -> np.ndarray:
     times = [_as_numpy_time(cell, label) for cell in cells]
     if len({time.dtype.kind for time in times}) > 1:
         raise TypeError(f"{label} mixes dates with durations")
@@ -172,7 +173,7 @@ def _read_times(cells: list[Any], label: str) -> np.ndarray:
     return array
 
 
-def _as_numpy_time(cell: Any, label: str) -> np.datetime64 | np.timedelta64:
+def _as_numpy_time(cell: Foreign, label: str) -> np.datetime64 | np.timedelta64:
     if isinstance(cell, np.datetime64 | np.timedelta64):
         return cell
     if getattr(cell, "nanosecond", 0) or getattr(cell, "nanoseconds", 0):  # pandas' own types.

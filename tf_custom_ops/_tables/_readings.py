@@ -5,7 +5,6 @@ A time counts in microseconds, since 1970 in UTC.
 
 import decimal
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
@@ -104,7 +103,7 @@ def _present(cells: Cells) -> np.ndarray:
     return cells.values.ravel() if cells.missing is None else cells.values[~cells.missing]
 
 
-def _survives_float64(number: Any) -> bool:
+def _survives_float64(number: decimal.Decimal) -> bool:
     return abs(number) <= 2**53 and number in (float(number), decimal.Decimal(repr(float(number))))
 
 

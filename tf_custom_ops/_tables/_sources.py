@@ -1,7 +1,6 @@
 """Reads a column of any library as `Cells`."""
 
 import collections
-from typing import Any
 
 import narwhals.stable.v2 as nw
 import numpy as np
@@ -15,9 +14,10 @@ from tf_custom_ops._tables._cells import Cells, if_any
 from tf_custom_ops._tables._frames import as_arrow, as_pandas_array, is_instance
 from tf_custom_ops._tables._memory import view_of
 from tf_custom_ops._tables._text import Text
+from tf_custom_ops._typing import Foreign
 
 
-def read_chunks(data: Any, label: str) -> list[Cells]:
+def read_chunks(data: Foreign, label: str) -> list[Cells]:
     """Returns the pieces that the column lies in: one, unless it has Arrow's layout."""
     data = _simplified(data)
     if isinstance(data, Cells):
@@ -35,13 +35,13 @@ def read_chunks(data: Any, label: str) -> list[Cells]:
     return [read_chunk(chunk, label) for chunk in chunks_of(data, label)]
 
 
-def is_categorical(data: Any) -> bool:
+def is_categorical(data: Foreign) -> bool:
     if (arrow := as_arrow(data)) is not None:
         return nw.from_native(arrow, series_only=True).dtype in (nw.Categorical, nw.Enum)
     return is_instance(as_pandas_array(data), get_pandas(), "Categorical")
 
 
-def holds_numbers(data: Any) -> bool:
+def holds_numbers(data: Foreign) -> bool:
     """Whether it is of numbers or times, judging by its dtype or else by its first value."""
     data = _simplified(data)
     if _tensors.is_tensor(data) or isinstance(data, tf.TypeSpec):
@@ -58,16 +58,15 @@ def holds_numbers(data: Any) -> bool:
         return False
 
 
-def head(data: Any, count: int) -> Any:
+def head(data: Foreign, count: int) -> Foreign:
     data = _simplified(data)
     return data if getattr(data, "shape", None) == () else data[:count]
 
 
-def _simplified(data: Any) -> Any:
+def _simplified(data: Foreign) -> Foreign:
     """Brings the many kinds of column down to those that `read_chunks` tells apart."""
-    if isinstance(data, np.ndarray | list | tuple | Cells | tf.TypeSpec) or _tensors.is_tensor(
-        data
-    ):
+    is_plain = isinstance(data, np.ndarray | list | tuple | Cells | tf.TypeSpec)
+    if is_plain or _tensors.is_tensor(data):
         return data
     if isinstance(data, nw.Series):
         data = data.to_native()
@@ -84,7 +83,7 @@ def _simplified(data: Any) -> Any:
     return np.asarray(data, object if isinstance(data, str | bytes) else None)
 
 
-def _from_pandas(array: Any) -> np.ndarray:
+def _from_pandas(array: Foreign) -> np.ndarray:
     dtype = array.dtype
     if getattr(dtype, "tz", None) is not None:
         return array.tz_convert(None).to_numpy()
@@ -94,24 +93,24 @@ def _from_pandas(array: Any) -> np.ndarray:
     return np.asarray(array)
 
 
-def _read_categorical(categorical: Any, label: str) -> Cells:
+def _read_categorical(categorical: Foreign, label: str) -> Cells:
     if len(categorical.categories) > len(categorical):
         categorical = categorical.remove_unused_categories()
     try:
         categories = Cells.concatenate(read_chunks(categorical.categories, label))
     except TypeError:  # They are intervals, say, or of several kinds.
-        categories = Cells(Text.of(np.array(list(map(spelled, categorical.categories)), object)))
+        categories = Cells(Text.of(np.array(list(map(label_of, categorical.categories)), object)))
     return categories.take(categorical.codes, if_any(categorical.codes < 0))
 
 
-def spelled(category: Any) -> str | bytes:
+def label_of(category: object) -> str | bytes:
     """A whole float reads as the integer that it was before its column had gaps."""
     if isinstance(category, float) and category.is_integer():
         category = int(category)
     return category if isinstance(category, str | bytes) else str(category)
 
 
-def _read_tensor(column: Any, label: str) -> Cells:
+def _read_tensor(column: _tensors.AnyTensor, label: str) -> Cells:
     values, *splits = _tensors.to_plain(column)
     if values.dtype == tf.string:
         cells = Cells(Text.of(values))

@@ -2,42 +2,36 @@
 
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, Literal, NamedTuple
 
 import keras
 import numpy as np
 import tensorflow as tf
 
-from tf_custom_ops._tables import _datasets, _kinds
+from tf_custom_ops._tables import _dataset_columns, _datasets, _kinds
 from tf_custom_ops._tables._batch import Batch
 from tf_custom_ops._tables._column import Column
 from tf_custom_ops._tables._frames import as_frame
 from tf_custom_ops._tables._names import (
     WHOLE,
     Name,
-    describe,
     is_one_row,
-    is_table,
     pick_numbers,
     read_columns,
     require,
-    split_columns,
+)
+from tf_custom_ops._tables._parts import (
+    Element,
+    Pairs,
+    Parts,
+    refuse_numbers_as_parts,
+    warn_of_twin_tables,
 )
 from tf_custom_ops._tables._skipped import SAMPLE_ROWS, SkippedColumns
 from tf_custom_ops._tables._slices import plan_slices
 from tf_custom_ops._tables._streams import open_stream
 from tf_custom_ops._tables._tensors import dense_shape
-from tf_custom_ops._tf_private import data_nest
+from tf_custom_ops._typing import Data, Weights
 from tf_custom_ops._warnings import warn
-
-# What the second part of a pair is, where the caller does not say. Weights come with a warning.
-Pairs = Literal["labels", "weights", "weights_unless_table"]
-
-
-class _Element(NamedTuple):
-    columns: dict[Name, Column]
-    weights: Column | None
-    num_joined: int = 1  # The elements of a dataset that this one stands for.
 
 
 class Table:
@@ -60,10 +54,10 @@ class Table:
 
     def __init__(
         self,
-        data: Any,
+        data: Data,
         label: str = "data",
         *,
-        weights: Any = None,
+        weights: Weights | None = None,
         weighted: bool | None = None,
         pairs: Pairs = "labels",
         steps: int | None = None,
@@ -72,33 +66,24 @@ class Table:
             raise TypeError(f"weighted must be True, False or None, got {weighted!r}")
         _kinds.refuse_paths(data, label)
         self.label = label
-        self._data, self._weights, self._steps = data, weights, steps
+        self._data, self._steps = data, steps
         self.dataset: tf.data.Dataset | None = None
         self.stream = open_stream(data)
         self.is_iterable = self.stream is None and _kinds.is_batches(data)
-        self._begun: Iterator[Any] | None = None
+        self._begun: Iterator[object] | None = None  # The pass that gave the first batch.
         self._has_picked_by_default = False
 
         first = self._first_element()
-        self._has_parts = isinstance(first, tuple)
-        if self._has_parts and self.is_in_memory:
-            self._has_parts = bool(first) and (bool(weighted) or is_table(first[0]))
-        elif self._has_parts and self.is_iterable and weighted is None:
-            _refuse_numbers_as_parts(first, label)
-        self._weights_part = self._find_weights_part(first, weighted, pairs)
+        if self.is_iterable and weighted is None:
+            refuse_numbers_as_parts(first, label)
+        elif self.is_in_memory:
+            warn_of_twin_tables(first, label)
+        self._parts = Parts(first, label, weights, weighted, pairs, is_in_memory=self.is_in_memory)
         self.frame = None if self.is_iterable else as_frame(first, label)
-        self.columns = read_columns(
-            self._features(first) if self.frame is None else self.frame, label
-        )
-        if isinstance(weights, str):
-            self.require([weights], "weights")
-        elif weights is not None and not self.is_in_memory:
-            raise ValueError(
-                f"weights given as {type(weights).__name__} cannot follow the batches of {label}: "
-                "name a column, or make them (values, weights) pairs"
-            )
-        elif weighted and weights is None and self._weights_part is None:
-            raise ValueError(f"weighted=True needs (values, weights) pairs, but {label} has none")
+        features = self._parts.features(first) if self.frame is None else self.frame
+        self.columns = read_columns(features, label)
+        self._mark_chunks(self.columns)
+        self.require(self._parts.weights_column, "weights")
 
     @property
     def names(self) -> list[Name]:
@@ -107,11 +92,11 @@ class Table:
     @property
     def feature_names(self) -> list[Name]:
         """All columns but the weights."""
-        return [name for name in self.columns if name not in self._weights_column]
+        return [name for name in self.columns if name not in self._parts.weights_column]
 
     @property
     def is_weighted(self) -> bool:
-        return self._weights is not None or self._weights_part is not None
+        return self._parts.is_weighted
 
     @property
     def may_drift(self) -> bool:
@@ -128,12 +113,11 @@ class Table:
     def pick_numbers(self, columns: Sequence[Name] | None, keys: Sequence[Name] = ()) -> list[Name]:
         """Returns `columns` or, by default, all that hold numbers but the keys and the weights."""
         self._has_picked_by_default |= columns is None
-        return pick_numbers(self.columns, columns, [*keys, *self._weights_column])
+        return pick_numbers(self.columns, columns, [*keys, *self._parts.weights_column])
 
     def components(self, names: Sequence[Name]) -> list[int]:
         """Returns where each column is among the tensors that a kernel gets from `dataset`."""
-        starts = data_nest.flatten(_datasets.first_components(self.dataset))
-        return [starts[part] for part in self._parts(names)]
+        return _dataset_columns.components(self.dataset, self._parts, names, self.label)
 
     def progress(self, verbose: bool) -> keras.utils.Progbar:
         """Returns a bar that counts the elements of a dataset or an iterable."""
@@ -165,6 +149,7 @@ class Table:
         ragged: set[Name] = set()
         for columns, weights, count in self._read(names):
             columns |= {name: columns[name].as_ragged() for name in ragged}
+            self._mark_chunks(columns)
             if self.may_drift:
                 ragged |= {name for name in names if columns[name].is_ragged}
             batch = Batch(columns, weights, first_row, self.dataset is not None)
@@ -193,14 +178,14 @@ class Table:
                 visit(batch)
             return
 
-        def step(unused: tf.Tensor, element: Any) -> tf.Tensor:
-            columns, weights, _ = self._split(element)
+        def step(unused: tf.Tensor, element: object) -> tf.Tensor:
+            columns, weights, _ = self._parts.split(element)
             visit(Batch(columns, weights, is_from_dataset=True))
             return unused
 
         self.dataset.reduce(0, step)
 
-    def _first_element(self) -> Any:
+    def _first_element(self) -> object:
         data, steps = self._data, self._steps
         if isinstance(data, tf.data.Dataset):
             self.dataset = data if steps is None else data.take(steps)
@@ -218,65 +203,20 @@ class Table:
             raise ValueError(f"{self.label} is an endless iterator: give a part with islice")
         batches = _kinds.iterate(data)
         first = next(batches, np.empty(0))
+        _kinds.refuse_paths([first], self.label)  # As `Path.glob` yields them.
         self._begun = itertools.chain([first], batches)
         return first
 
-    def _find_weights_part(self, element: Any, weighted: bool | None, pairs: Pairs) -> int | None:
-        size = len(element) if self._has_parts else 1
-        if not 1 <= size <= 3:
-            raise ValueError(
-                f"tuples in {self.label} must be (x, y), (x, weights) or (x, y, weights), "
-                f"got {size} parts"
-            )
-        is_guess = size == 2 and weighted is None and pairs != "labels"
-        is_guess = is_guess and (pairs == "weights" or not is_table(element[0]))
-        if not (size == 3 or (size == 2 and weighted) or is_guess):
-            return None
-        if self._weights is not None:
-            advice = ", or say weighted=False if those are labels" if is_guess else ""
-            raise ValueError(
-                f"{self.label} holds its own weights, so give no other weights{advice}"
-            )
-        if is_guess:
-            warn(
-                f"the pairs in {self.label} are read as (values, weights). Say weighted=True if "
-                "that is right, or weighted=False if they are (features, labels)"
-            )
-        return size - 1
+    def _mark_chunks(self, columns: dict[Name, Column]) -> None:
+        for column in columns.values() if self.is_iterable else ():
+            column.is_chunk = True
 
-    @property
-    def _weights_column(self) -> list[str]:
-        return [self._weights] if isinstance(self._weights, str) else []
-
-    def _features(self, element: Any) -> Any:
-        return element[0] if self._has_parts else element
-
-    def _split(self, element: Any) -> _Element:
-        if self._has_parts and not (
-            isinstance(element, tuple) and len(element) > (self._weights_part or 0)
-        ):
-            raise TypeError(f"{self.label} began with a tuple, but goes on with {element!r:.80}")
-        features = self._features(element)
-        columns = self.columns if self.is_in_memory else read_columns(features, self.label)
-        if isinstance(self._weights, str):
-            require(columns, [self._weights], "weights")
-            return _Element(columns, columns[self._weights])
-        weights = self._weights if self._weights_part is None else element[self._weights_part]
-        return _Element(columns, None if weights is None else Column(weights, "weights"))
-
-    def _parts(self, names: Sequence[Name]) -> list[int]:
-        parts = split_columns(self._features(_datasets.number_parts(self.dataset)), self.label)
-        for name in names:
-            if not isinstance(parts[name], int):
-                raise TypeError(f"{describe(self.label, name)} must be one tensor, got a tuple")
-        return [parts[name] for name in names]
-
-    def _read(self, names: list[Name]) -> Iterator[_Element]:
+    def _read(self, names: list[Name]) -> Iterator[Element]:
         """Yields the named columns with an axis of rows. For no names, any that has the length."""
         names = names or pick_numbers(self.columns, None)[:1]
         skipped = None
         if self._has_picked_by_default and tf.executing_eagerly():
-            skipped = SkippedColumns(self.columns, [*names, *self._weights_column])
+            skipped = SkippedColumns(self.columns, [*names, *self._parts.weights_column])
         element = None
         for element in self._elements(names, skipped):
             require(element.columns, names, "the call")
@@ -285,50 +225,29 @@ class Table:
             yield self._with_rows(element._replace(columns={n: element.columns[n] for n in names}))
         if element is None:
             weights = Column(np.empty(0), "weights") if self.is_weighted else None
-            yield _Element({name: self.columns[name] for name in names}, weights, 0)
+            yield Element({name: self.columns[name] for name in names}, weights, 0)
 
-    def _elements(self, names: list[Name], skipped: SkippedColumns | None) -> Iterator[_Element]:
+    def _elements(self, names: list[Name], skipped: SkippedColumns | None) -> Iterator[Element]:
         waiting = [] if skipped is None else skipped.waiting
         if self.dataset is not None:
-            return self._read_dataset([*names, *self._cheap_to_read(waiting, names)])
+            sampled = _dataset_columns.text_that_joins(
+                {name: self.columns[name] for name in waiting},
+                is_one_row=any(self.columns[name].is_scalar for name in names[:1]),
+            )
+            return _dataset_columns.read(self.dataset, self._parts, names + sampled, self.label)
         if self.is_in_memory:
-            return iter([self._split(self._data)])
+            return iter([self._parts.split(self._data, self.columns)])
         if self.stream is None:
             batches, self._begun = self._begun or _kinds.iterate(self._data), None
         else:
             if skipped and waiting and (head := self.stream.head(waiting, SAMPLE_ROWS)) is not None:
                 skipped.look_at(read_columns(head, self.label))
-            batches = self.stream.batches(list(dict.fromkeys([*names, *self._weights_column])))
-        return map(self._split, itertools.islice(batches, self._steps))
+            batches = self.stream.batches(
+                list(dict.fromkeys([*names, *self._parts.weights_column]))
+            )
+        return map(self._parts.split, itertools.islice(batches, self._steps))
 
-    def _cheap_to_read(self, others: list[Name], names: list[Name]) -> list[Name]:
-        """Those of a dataset's columns of text that leave its elements as easy to join."""
-        like = self.columns[names[0]].is_scalar
-        specs = {name: self.columns[name].declared_spec for name in others}
-        return [
-            name
-            for name, spec in specs.items()
-            if isinstance(spec, tf.TensorSpec) and spec.dtype == tf.string
-            if spec.shape.rank == (0 if like else 1) or spec.shape[1:] == [1]
-        ]
-
-    def _read_dataset(self, names: list[Name]) -> Iterator[_Element]:
-        assert self.dataset is not None
-        parts, weights_label = self._parts([*names, *self._weights_column]), "weights"
-        if isinstance(self._weights, str):
-            weights_label = describe(self.label, self._weights)
-        elif self._weights_part is not None:
-            parts.append(_datasets.number_parts(self.dataset)[self._weights_part])
-            if data_nest.is_nested(parts[-1]):
-                spec = self.dataset.element_spec[self._weights_part]
-                raise TypeError(f"the weights in {self.label} must be one tensor, got {spec}")
-        for tensors, count in _datasets.read_parts(self.dataset, parts):
-            pairs = zip(names, tensors, strict=False)
-            columns = {name: Column(tensor, describe(self.label, name)) for name, tensor in pairs}
-            weights = Column(tensors[-1], weights_label) if self.is_weighted else None
-            yield _Element(columns, weights, count)
-
-    def _with_rows(self, element: _Element) -> _Element:
+    def _with_rows(self, element: Element) -> Element:
         columns, weights, count = element
         if not is_one_row(columns.values()):
             return element
@@ -339,7 +258,7 @@ class Table:
             return self.dataset is not None and None in dense_shape(self.columns[name].spec)[:1]
 
         rows = {name: column.as_one_row(ragged=varies(name)) for name, column in columns.items()}
-        return _Element(rows, None if weights is None else weights.as_one_row(), count)
+        return Element(rows, None if weights is None else weights.as_one_row(), count)
 
 
 def _sliced(batch: Batch, rows: slice) -> Batch:
@@ -348,11 +267,3 @@ def _sliced(batch: Batch, rows: slice) -> Batch:
         weights = weights[rows]
     columns = {name: column[rows] for name, column in batch.columns.items()}
     return Batch(columns, weights, batch.first_row + rows.start, batch.is_from_dataset)
-
-
-def _refuse_numbers_as_parts(first: tuple[Any, ...], label: str) -> None:
-    if all(map(np.isscalar, first)):
-        raise TypeError(
-            f"{label} yields the tuple {first!r:.80}: yield a list for a batch of values, "
-            "or say with weighted= what the second number is"
-        )

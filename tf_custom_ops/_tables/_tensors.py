@@ -1,6 +1,6 @@
 """Columns that are dense, ragged or sparse tensors. All of this also works in a graph."""
 
-from typing import Any, NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import tensorflow as tf
 
@@ -19,11 +19,11 @@ class Keys(NamedTuple):
     missing: tf.Tensor | None = None
 
 
-def is_tensor(data: Any) -> bool:
+def is_tensor(data: object) -> bool:
     return isinstance(data, AnyTensor) or tf.is_tensor(data)
 
 
-def holds_symbolic_tensors(data: Any) -> bool:
+def holds_symbolic_tensors(data: object) -> bool:
     return not tf.executing_eagerly() and any(map(tf.is_tensor, tf.nest.flatten(data)))
 
 

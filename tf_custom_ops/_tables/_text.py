@@ -5,7 +5,8 @@ from __future__ import annotations
 import dataclasses
 import itertools
 import math
-from typing import Any, ClassVar, Literal
+from collections.abc import Sequence
+from typing import ClassVar, Literal
 
 import numpy as np
 import tensorflow as tf
@@ -27,7 +28,7 @@ class Text:
     """
 
     layout: Literal["", "offsets", "views"]
-    parts: tuple[Any, ...]
+    parts: tuple[np.ndarray | tf.Tensor, ...]
     shape: tuple[int, ...]
     is_bytes: bool = False
     codes: np.ndarray | None = None
@@ -107,9 +108,10 @@ class Text:
 
     def to_objects(self, missing: np.ndarray | None = None) -> np.ndarray:
         """Returns an array of `str`, or of `bytes` if that is what the user gave."""
-        strings: list[Any] = self.to_bytes(missing)
+        encoded = self.to_bytes(missing)
+        strings: Sequence[str | bytes] = encoded
         if not self.is_bytes:
-            strings = [string.decode(errors="surrogateescape") for string in strings]
+            strings = [string.decode(errors="surrogateescape") for string in encoded]
         return np.fromiter(strings, object, len(strings)).reshape(self.shape)
 
 

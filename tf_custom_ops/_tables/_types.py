@@ -20,7 +20,7 @@ from tf_custom_ops._tables._text import Text
 Form = Literal["bytes", "datetime64[us]", "timedelta64[us]"]
 
 # No other dtype holds their values, and they hold no other's.
-_APART = {tf.string, tf.uint64}
+_UNMIXABLE = {tf.string, tf.uint64}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -52,14 +52,14 @@ class ColumnType:
         conflict = f"{label} holds {self} in one batch and {other} in another"
         if self.shape != other.shape:
             raise ValueError(conflict)
-        telling = [each for each in (self, other) if each.has_values] or [self]
+        with_values = [each for each in (self, other) if each.has_values] or [self]
         dtypes = {self.dtype, other.dtype}
         if len(dtypes) == 1:
             dtype = self.dtype
-        elif dtypes & _APART or any(each.form for each in telling):
-            if len(telling) == 1:
-                dtype = telling[0].dtype
-            elif dtypes & _APART:
+        elif dtypes & _UNMIXABLE or any(each.form for each in with_values):
+            if len(with_values) == 1:
+                dtype = with_values[0].dtype
+            elif dtypes & _UNMIXABLE:
                 raise TypeError(conflict)
             else:
                 dtype = tf.float64
@@ -69,7 +69,7 @@ class ColumnType:
         if dtype.is_floating and largest > 2**53:
             raise TypeError(f"{conflict}, and floats would round {largest}")
         has_values = self.has_values or other.has_values
-        return ColumnType(dtype, self.shape, telling[0].form, has_values, largest)
+        return ColumnType(dtype, self.shape, with_values[0].form, has_values, largest)
 
     def cast(self, cells: Cells) -> Cells:
         """`cells` must be of a type that was joined into this one."""

@@ -2,7 +2,6 @@
 
 import itertools
 from collections.abc import Mapping
-from typing import Any
 
 import narwhals.stable.v2 as nw
 import numpy as np
@@ -11,6 +10,7 @@ from narwhals.dependencies import get_pandas, get_polars, get_pyarrow
 from tf_custom_ops._tables._cells import Cells
 from tf_custom_ops._tables._readings import largest_integer
 from tf_custom_ops._tables._text import Text
+from tf_custom_ops._typing import Foreign, Frame
 
 
 def to_numpy(cells: Cells) -> np.ndarray:
@@ -33,7 +33,7 @@ def to_numpy(cells: Cells) -> np.ndarray:
     return _with_none(array, missing)
 
 
-def to_python(cells: Cells) -> list[Any]:
+def to_python(cells: Cells) -> list[object]:
     """A gap is None."""
     array = to_numpy(cells.with_values(cells.values, None))
     if cells.row_splits is not None:
@@ -43,14 +43,14 @@ def to_python(cells: Cells) -> list[Any]:
     return _with_none(array, cells.missing).tolist()
 
 
-def to_frame(columns: Mapping[str, Cells], like: nw.DataFrame[Any]) -> nw.DataFrame[Any]:
+def to_frame(columns: Mapping[str, Cells], like: Frame) -> Frame:
     """Returns a frame of the same library."""
     backend = like.implementation
     write = _to_polars if backend.is_polars() else _to_arrow if backend.is_pyarrow() else _to_pandas
     return nw.from_dict({name: write(cells) for name, cells in columns.items()}, backend=backend)
 
 
-def keys_to_frame(keys: Mapping[str, Cells], like: nw.DataFrame[Any]) -> nw.DataFrame[Any]:
+def keys_to_frame(keys: Mapping[str, Cells], like: Frame) -> Frame:
     """Returns keys in the dtypes that they have in a Polars frame or an Arrow table."""
     schema = like.to_native().schema
     if like.implementation.is_polars():
@@ -61,12 +61,12 @@ def keys_to_frame(keys: Mapping[str, Cells], like: nw.DataFrame[Any]) -> nw.Data
     return nw.from_dict(columns, backend=like.implementation)
 
 
-def _to_pandas(cells: Cells) -> Any:
+def _to_pandas(cells: Cells) -> Foreign:
     array = to_numpy(cells)
     return get_pandas().Series(array if array.ndim == 1 else _objects(list(array)), copy=False)
 
 
-def _to_polars(cells: Cells) -> Any:
+def _to_polars(cells: Cells) -> Foreign:
     polars, values = get_polars(), cells.values
     if isinstance(values, Text):
         series = polars.Series(values.to_bytes(), dtype=polars.Binary)
@@ -88,7 +88,7 @@ def _to_polars(cells: Cells) -> Any:
     return polars.Series([[]], dtype=filled.dtype).append(filled).gather(places)
 
 
-def _to_arrow(cells: Cells) -> Any:
+def _to_arrow(cells: Cells) -> Foreign:
     pyarrow, values = get_pyarrow(), cells.values
     if isinstance(values, Text):
         assert values.layout == "offsets" and values.codes is None
@@ -102,10 +102,8 @@ def _to_arrow(cells: Cells) -> Any:
     else:
         array = pyarrow.array(values.ravel(), mask=cells.missing)
         for axis in reversed(range(1, values.ndim)):
-            kind, count = (
-                pyarrow.list_(array.type, values.shape[axis]),
-                np.prod(values.shape[:axis]),
-            )
+            kind = pyarrow.list_(array.type, values.shape[axis])
+            count = np.prod(values.shape[:axis])
             array = pyarrow.Array.from_buffers(kind, count, [None], children=[array])
     if cells.row_splits is None:
         return array
@@ -113,7 +111,7 @@ def _to_arrow(cells: Cells) -> Any:
     return lists.from_arrays(cells.row_splits, array)
 
 
-def _cast(array: Any, kind: Any) -> Any:
+def _cast(array: Foreign, kind: Foreign) -> Foreign:
     """Arrow's own cast knows no encoded type."""
     pyarrow = get_pyarrow()
     if pyarrow.types.is_run_end_encoded(kind):
@@ -142,5 +140,5 @@ def _with_none(array: np.ndarray, missing: np.ndarray) -> np.ndarray:
     return array
 
 
-def _objects(cells: list[Any]) -> np.ndarray:
+def _objects(cells: list[np.ndarray]) -> np.ndarray:
     return np.fromiter(cells, object, len(cells))

@@ -1,8 +1,7 @@
 """Adapts layers to a PCollection of tables."""
 
 import copy
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Iterable, Mapping
 
 import apache_beam as beam
 import keras
@@ -10,6 +9,8 @@ import keras
 from tf_custom_ops import _tables
 from tf_custom_ops._features._analyzer import feed
 from tf_custom_ops._features._feature import FeatureAnalyzer
+from tf_custom_ops._tables import Name
+from tf_custom_ops._typing import Json, Untyped
 from tf_custom_ops.layers import _adapting
 from tf_custom_ops.layers._base import AdaptableLayer
 
@@ -35,7 +36,11 @@ class Adapt(beam.PTransform):
     [2.]
     """
 
-    def __init__(self, layers: Any, sample_weight: str | None = None) -> None:
+    def __init__(
+        self,
+        layers: Iterable[AdaptableLayer] | Mapping[Name, AdaptableLayer],
+        sample_weight: str | None = None,
+    ) -> None:
         super().__init__()
         if not isinstance(sample_weight, str | None):
             raise TypeError(
@@ -52,14 +57,14 @@ class Adapt(beam.PTransform):
 class _AdaptFn(beam.CombineFn):
     """An accumulator has an analyzer for each layer, or none until the first table comes."""
 
-    def __init__(self, configs: list[dict[str, Any]], sample_weight: str | None) -> None:
+    def __init__(self, configs: list[Json], sample_weight: str | None) -> None:
         super().__init__()
         self._configs, self._sample_weight = configs, sample_weight
 
     def create_accumulator(self) -> Analyzers:
         return []
 
-    def add_input(self, analyzers: Analyzers, element: Any) -> Analyzers:
+    def add_input(self, analyzers: Analyzers, element: Untyped) -> Analyzers:
         table = _tables.Table(element, "a table", weights=self._sample_weight)
         analyzers = analyzers or [layer._new_analyzer(table, None) for layer in self._new_layers()]
         feed(analyzers, table, [name for each in analyzers for name in each.columns(table)])

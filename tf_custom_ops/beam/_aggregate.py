@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Iterable, Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import apache_beam as beam
 import numpy as np
@@ -12,6 +12,7 @@ from apache_beam.utils.windowed_value import WindowedValue
 
 from tf_custom_ops import _tables
 from tf_custom_ops._groups import Groups, Max, Min, Part, Plan, Statistic
+from tf_custom_ops._typing import Untyped
 
 # Groups are dealt by key into this many parts, and a worker merges one part at a time.
 _PARTS = 1024
@@ -78,8 +79,6 @@ class _Held(NamedTuple):
 
 
 class _AggregateBundle(beam.DoFn):
-    """Yields `WindowedValue`s. Beam would take that annotation for the type of the elements."""
-
     def __init__(self, plan: Plan) -> None:
         super().__init__()
         self._plan = plan
@@ -90,10 +89,10 @@ class _AggregateBundle(beam.DoFn):
 
     def process(
         self,
-        element: Any,
+        element: Untyped,
         window: BoundedWindow = beam.DoFn.WindowParam,
         timestamp: Timestamp = beam.DoFn.TimestampParam,
-    ) -> Iterator[Any]:
+    ) -> Iterator[Untyped]:
         table = _tables.Table(element, "a table of the PCollection")
         if table.is_weighted:
             raise TypeError("Aggregate takes weights from a column, not from a tuple's third part")
@@ -111,7 +110,7 @@ class _AggregateBundle(beam.DoFn):
             if self._held_rows >= _MAX_HELD_ROWS:
                 yield from self.finish_bundle()
 
-    def finish_bundle(self) -> Iterator[Any]:
+    def finish_bundle(self) -> Iterator[Untyped]:
         for window, (groups, timestamp) in self._held.items():
             groups.compact(keep_exact=True)
             for numbered_part in groups.split(_PARTS).items():
@@ -119,7 +118,7 @@ class _AggregateBundle(beam.DoFn):
         self.start_bundle()
 
 
-def _merge(parts: Iterable[Part], plan: Plan) -> Iterator[Any]:
+def _merge(parts: Iterable[Part], plan: Plan) -> Iterator[Untyped]:
     groups = Groups(plan)
     for part in parts:
         groups.merge(part)

@@ -1,7 +1,6 @@
 """Quantiles of a PCollection, overall or for each key."""
 
 from collections.abc import Iterable
-from typing import Any
 
 import apache_beam as beam
 import numpy as np
@@ -9,6 +8,7 @@ import tensorflow as tf
 from numpy.typing import ArrayLike, DTypeLike
 
 from tf_custom_ops import _arguments, _sketch
+from tf_custom_ops._typing import Untyped
 
 # An op call costs as much as appending hundreds of numbers to a list.
 _MAX_PENDING = 4096
@@ -19,8 +19,8 @@ class _Accumulator:
 
     def __init__(self) -> None:
         self.sketch: _sketch.QuantileSketch | None = None
-        self.values: list[Any] = []
-        self.weights: list[Any] = []
+        self.values: list[float] = []
+        self.weights: list[float] = []
 
 
 class QuantilesCombineFn(beam.CombineFn):
@@ -58,7 +58,7 @@ class QuantilesCombineFn(beam.CombineFn):
     def create_accumulator(self) -> _Accumulator:
         return _Accumulator()
 
-    def add_input(self, accumulator: _Accumulator, element: Any) -> _Accumulator:
+    def add_input(self, accumulator: _Accumulator, element: Untyped) -> _Accumulator:
         is_pair = isinstance(element, tuple | list) and len(element) == 2
         if self._weighted and not is_pair:
             raise TypeError(
@@ -87,13 +87,15 @@ class QuantilesCombineFn(beam.CombineFn):
             self._flush(accumulator)._compact(keep_exact=True)
         return accumulator
 
-    def extract_output(self, accumulator: _Accumulator) -> Any:
+    def extract_output(self, accumulator: _Accumulator) -> Untyped:
         sketch = self._flush(accumulator)
         if self._dtype == "int64" and not sketch.total_weight():
             return np.full(self._fractions.shape, None).tolist()
         return sketch.quantiles(self._fractions).numpy().tolist()
 
-    def _hold(self, accumulator: _Accumulator, values: list[Any], weights: list[Any]) -> None:
+    def _hold(
+        self, accumulator: _Accumulator, values: list[Untyped], weights: list[Untyped]
+    ) -> None:
         accumulator.values += values
         accumulator.weights += weights
         if len(accumulator.values) >= _MAX_PENDING:

@@ -49,13 +49,14 @@ class _AggregateDataset(UnaryDataset):
         outputs |= {name: request for name, [request] in plan.requests.items()}
         # tf.data lays a dict out in the order of its sorted names.
         arguments = plan.arguments(types, (outputs[name] for name in sorted(outputs)))
-        if plan.keys:  # Checkpoints know the count of rows as that of the first key.
+        if plan.keys:  # In stored checkpoints, `Count()` counts the first key, which is column 0.
             arguments["value_columns"] = [max(place, 0) for place in arguments["value_columns"]]
 
         names = [column.name for column in types]
         if not all(_groups.is_plain(specs[name]) for name in names):
             dataset = dataset.map(lambda row: {name: _tables.to_plain(row[name]) for name in names})
         parts = _tables.first_components(dataset)
+        assert isinstance(parts, Mapping)
         starts = {name: tf.nest.flatten(parts[name])[0] for name in names}
         handle = _library.ops.tfco_aggregate_dataset(
             dataset._variant_tensor,

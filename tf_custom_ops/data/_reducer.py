@@ -2,21 +2,23 @@
 
 import inspect
 from collections.abc import Callable
-from typing import Any, Literal, get_args
+from typing import Literal, TypeAlias, get_args
 
 import tensorflow as tf
 
 from tf_custom_ops import _library, _tables
 from tf_custom_ops._groups import is_key_dtype
 from tf_custom_ops._tf_private import StructuredFunctionWrapper, UnaryDataset, data_nest
+from tf_custom_ops._typing import Nested
 
 Order = Literal["sorted", "first_seen", "consecutive"]
+Specs: TypeAlias = Nested[tf.TypeSpec]
 
 _NAME = "tfco.data.group_by_reducer()"
 
 
 def group_by_reducer(
-    key_func: Callable[..., Any],
+    key_func: Callable[..., object],
     reducer: tf.data.experimental.Reducer,
     *,
     order: Order = "sorted",
@@ -50,7 +52,7 @@ class _ReducerDataset(UnaryDataset):
     def __init__(
         self,
         dataset: tf.data.Dataset,
-        key_func: Callable[..., Any],
+        key_func: Callable[..., object],
         reducer: tf.data.experimental.Reducer,
         order: Order,
         with_keys: bool,
@@ -86,14 +88,14 @@ class _ReducerDataset(UnaryDataset):
         super().__init__(dataset, handle)
 
     @property
-    def element_spec(self) -> Any:
+    def element_spec(self) -> Specs:
         return self._element_spec
 
     def _functions(self) -> list[StructuredFunctionWrapper]:
         return list(self._traced.values())
 
 
-def _key_spec(returned: Any) -> Any:
+def _key_spec(returned: Specs) -> Specs:
     """Checks what key_func returns, and gives the same with every shape known."""
     parts = data_nest.flatten(returned)
     if not parts or not all(
@@ -109,8 +111,8 @@ def _key_spec(returned: Any) -> Any:
     return data_nest.map_structure(lambda part: tf.TensorSpec([], part.dtype), returned)
 
 
-def _trace_init(init_func: Callable[..., Any], key_spec: Any) -> StructuredFunctionWrapper:
-    def with_whole_key(*key: tf.Tensor) -> Any:
+def _trace_init(init_func: Callable[..., object], key_spec: Specs) -> StructuredFunctionWrapper:
+    def with_whole_key(*key: tf.Tensor) -> object:
         return init_func(key)
 
     # tf.data spreads a tuple over the arguments, which the usual `lambda _: 0` cannot take.
@@ -120,7 +122,7 @@ def _trace_init(init_func: Callable[..., Any], key_spec: Any) -> StructuredFunct
     )
 
 
-def _accepts(function: Callable[..., Any], arguments: tuple[Any, ...]) -> bool:
+def _accepts(function: Callable[..., object], arguments: tuple[object, ...]) -> bool:
     try:
         inspect.signature(function).bind(*arguments)
     except TypeError:
@@ -129,8 +131,8 @@ def _accepts(function: Callable[..., Any], arguments: tuple[Any, ...]) -> bool:
 
 
 def _trace_reduce(
-    reduce_func: Callable[..., Any], state_spec: Any, element_spec: Any
-) -> tuple[StructuredFunctionWrapper, Any]:
+    reduce_func: Callable[..., object], state_spec: Specs, element_spec: Specs
+) -> tuple[StructuredFunctionWrapper, Specs]:
     """Traces with ever looser state shapes until they cover what reduce_func returns."""
     while True:
         traced = StructuredFunctionWrapper(

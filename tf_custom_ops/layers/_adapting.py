@@ -2,22 +2,32 @@
 
 import functools
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import NamedTuple
 
 import keras
 import tensorflow as tf
 
 from tf_custom_ops import _arguments, _tables
+from tf_custom_ops._features import _opening, _signatures
 from tf_custom_ops._tables import Name
-from tf_custom_ops.layers import _model, _model_inputs, _passes
+from tf_custom_ops._typing import Data, Weights
+from tf_custom_ops.layers import _model
 from tf_custom_ops.layers._base import AdaptableLayer
 from tf_custom_ops.layers._lessons import Lesson, OurLesson, Teach, lesson_for
 
 
+class _KerasColumn(NamedTuple):
+    """One of Keras's layers in a dict."""
+
+    name: Name
+    layer: keras.Layer
+    lesson: Lesson
+
+
 def adapt(
     layers: keras.Model | Iterable[AdaptableLayer] | Mapping[Name, keras.Layer],
-    data: Any,
-    sample_weight: Any = None,
+    data: Data,
+    sample_weight: Weights | None = None,
     *,
     steps: int | None = None,
     verbose: bool = False,
@@ -45,22 +55,22 @@ def adapt(
     """
     reset_state = _arguments.check_bool(reset_state, "reset_state")
     open_table = functools.partial(
-        _passes.open_table, weights=sample_weight, weighted=weighted, pairs="labels", steps=steps
+        _opening.open_table, weights=sample_weight, weighted=weighted, pairs="labels", steps=steps
     )
     if isinstance(layers, keras.Model):
         taught = _model.learn_model(layers, data, open_table, reset_state, verbose)
     else:
-        lessons = _lessons_of(layers, reset_state)
-        taught = _learn_side_by_side(lessons, open_table(data), verbose)
+        ours, of_keras = _lessons_of(layers, reset_state)
+        taught = _learn_side_by_side(ours, of_keras, open_table(data), verbose)
     for commit in [teach(lesson.layer) for lesson, teach in taught.items()]:
         commit()
-    if isinstance(layers, keras.Model):  # They hold what Keras's layers knew as constants.
+    if isinstance(layers, keras.Model):  # These have the old state of Keras's layers as constants.
         layers.train_function = layers.test_function = layers.predict_function = None
 
 
-def check_layers(layers: Any) -> list[AdaptableLayer]:
+def check_layers(layers: object) -> list[AdaptableLayer]:
     layers = layers.values() if isinstance(layers, Mapping) else layers
-    listed = list(layers) if isinstance(layers, Iterable) else [layers]
+    listed: list[keras.Layer] = list(layers) if isinstance(layers, Iterable) else [layers]
     for layer in listed or [listed]:
         if not isinstance(layer, AdaptableLayer):
             raise TypeError(
@@ -70,45 +80,41 @@ def check_layers(layers: Any) -> list[AdaptableLayer]:
     return listed
 
 
-def _lessons_of(layers: Any, reset_state: bool) -> dict[Lesson, tuple[Name, keras.Layer] | None]:
-    """With each lesson of Keras's layers come its column and the layer that was given."""
-    of_keras: dict[Lesson, tuple[Name, keras.Layer] | None] = {}
-    ours = layers
-    if isinstance(layers, Mapping):
-        ours = []
-        for name, layer in layers.items():
-            is_text = isinstance(layer, keras.layers.TextVectorization)
-            lesson = lesson_for(layer._lookup_layer if is_text else layer, reset_state)
-            if lesson is None or isinstance(lesson, OurLesson):
-                ours.append(layer)
-            elif not lesson.is_given:
-                of_keras[lesson] = name, layer
-    checked = check_layers(ours) if ours or not layers else []
-    lessons = (OurLesson(layer, reset_state or layer._is_given) for layer in checked)
-    return {lesson: None for lesson in lessons if not lesson.is_given} | of_keras
+def _lessons_of(layers: object, reset_state: bool) -> tuple[list[OurLesson], list[_KerasColumn]]:
+    ours, of_keras = [], []
+    lessons: dict[int, Lesson | None] = {}  # One layer may stand under several names.
+    for name, layer in layers.items() if isinstance(layers, Mapping) else ():
+        is_text = isinstance(layer, keras.layers.TextVectorization)
+        new = lesson_for(layer._lookup_layer if is_text else layer, reset_state)
+        lesson = lessons.setdefault(id(layer), new)
+        if lesson is None or isinstance(lesson, OurLesson):
+            ours.append(layer)
+        elif not lesson.is_given:
+            of_keras.append(_KerasColumn(name, layer, lesson))
+    if lessons and not ours:
+        return [], of_keras
+    checked = check_layers(ours or layers)
+    return [OurLesson(each, reset_state) for each in checked if not each._is_given], of_keras
 
 
 def _learn_side_by_side(
-    lessons: Mapping[Lesson, tuple[Name, keras.Layer] | None], table: _tables.Table, verbose: bool
+    ours: list[OurLesson], of_keras: list[_KerasColumn], table: _tables.Table, verbose: bool
 ) -> dict[Lesson, Teach]:
-    analyzers = [lesson.start(table) for lesson in lessons if isinstance(lesson, OurLesson)]
+    analyzers = [lesson.start(table) for lesson in ours]
     names = [name for analyzer in analyzers for name in analyzer.columns(table)]
-    of_keras = {lesson: source for lesson, source in lessons.items() if source is not None}
-    for name, layer in of_keras.values():
+    for name, layer, _ in of_keras:
         table.require([name], layer.name)
         names.append(name)
     for batch in table.batches(names, verbose=verbose):
         for analyzer in analyzers:
             analyzer.update(batch)
-        for lesson, (name, layer) in of_keras.items():
+        for name, layer, lesson in of_keras:
             lesson.see(_given_to(layer, batch.columns[name]), batch)
-    return {lesson: lesson.finish() for lesson in lessons}
+    return {lesson: lesson.finish() for lesson in [*ours, *(each.lesson for each in of_keras)]}
 
 
 def _given_to(layer: keras.Layer, column: _tables.Column) -> _tables.AnyTensor:
     if isinstance(layer, keras.layers.TextVectorization):
-        return layer._preprocess(_model_inputs.read_as(column, tf.string))
-    values = _model_inputs.read_as(
-        column, tf.as_dtype(getattr(layer, "vocabulary_dtype", "float64"))
-    )
+        return layer._preprocess(_signatures.read_as(column, tf.string))
+    values = _signatures.read_as(column, tf.as_dtype(getattr(layer, "vocabulary_dtype", "float64")))
     return values[:, None] if isinstance(values, tf.Tensor) and values.shape.rank == 1 else values

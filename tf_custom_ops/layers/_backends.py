@@ -1,25 +1,28 @@
 """Under Keras's JAX and PyTorch backends, the layers still compute in TensorFlow."""
 
 import sys
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, TypeAlias
 
 import keras
 import tensorflow as tf
 
 from tf_custom_ops import _tables
 
+BackendTensor: TypeAlias = Any  # Of JAX or PyTorch, which need not be installed.
+
 
 def is_tensorflow() -> bool:
     return keras.backend.backend() == "tensorflow"
 
 
-def is_any_tensor(data: Any) -> bool:
+def is_any_tensor(data: object) -> bool:
     return isinstance(data, _tables.AnyTensor) or (
         not is_tensorflow() and keras.ops.is_tensor(data)
     )
 
 
-def to_tensorflow(data: Any, layer_name: str) -> Any:
+def to_tensorflow(data: BackendTensor, layer_name: str) -> _tables.AnyTensor:
     if _tables.is_tensor(data) or not keras.ops.is_tensor(data):
         return data
     if keras.backend.backend() == "jax":
@@ -34,7 +37,19 @@ def to_tensorflow(data: Any, layer_name: str) -> Any:
     return tf.convert_to_tensor(keras.ops.convert_to_numpy(data))
 
 
-def from_tensorflow(tensor: _tables.AnyTensor) -> Any:
+def from_tensorflow(tensor: _tables.AnyTensor) -> BackendTensor:
     """Inside `Dataset.map`, and for what is ragged or sparse, there is only TensorFlow."""
     is_dense_and_known = isinstance(tensor, tf.Tensor) and tf.executing_eagerly()
     return keras.ops.convert_to_tensor(tensor.numpy()) if is_dense_and_known else tensor
+
+
+def as_readable(data: BackendTensor) -> object:
+    """Puts a spec in place of each tensor that is symbolic or of another backend."""
+    if isinstance(data, Mapping):
+        return {name: as_readable(part) for name, part in data.items()}
+    is_foreign = is_any_tensor(data) and not isinstance(data, _tables.AnyTensor)
+    if not (is_foreign or isinstance(data, keras.KerasTensor)):
+        return data
+    is_dense = not (getattr(data, "sparse", False) is True or getattr(data, "ragged", False))
+    dtype = keras.backend.standardize_dtype(data.dtype)
+    return tf.TensorSpec(tuple(data.shape) if is_dense else [None], dtype)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
 import keras
@@ -10,11 +10,14 @@ import numpy as np
 import tensorflow as tf
 
 from tf_custom_ops import _arguments, _tables, _tf_private
+from tf_custom_ops._features import _opening, _resuming
 from tf_custom_ops._features._analyzer import feed
-from tf_custom_ops._features._feature import Feature, FeatureAnalyzer, Keying, Learned, Tensors
+from tf_custom_ops._features._feature import Feature, FeatureAnalyzer, Learned, Tensors
+from tf_custom_ops._features._inputs import Inputs
 from tf_custom_ops._features._layout import Layout, check_names
 from tf_custom_ops._tables import Name
-from tf_custom_ops.layers import _backends, _passes
+from tf_custom_ops._typing import Data, Names, Weights
+from tf_custom_ops.layers import _backends
 from tf_custom_ops.layers._stored_layer import StoredLayer
 
 
@@ -23,11 +26,11 @@ class AdaptableLayer(StoredLayer):
 
     _PAIRS: ClassVar[_tables.Pairs] = "labels"
 
-    def __init__(self, feature: Feature, resumable: bool, **kwargs: Any) -> None:
+    def __init__(self, feature: Feature, resumable: bool, **kwargs: object) -> None:
         super().__init__(feature, **kwargs)
         self.resumable = _arguments.check_bool(resumable, "resumable")
         self.autocast = False
-        # XLA has no strings. Other backends are to try compiling it, and hear what to do instead.
+        # XLA has no strings. Another backend must try to compile it, to get the error in `call`.
         self.supports_jit = not (feature.keying.by and _backends.is_tensorflow())
         self._convert_input_args = False
         self._allow_non_tensor_positional_args = True
@@ -51,7 +54,7 @@ class AdaptableLayer(StoredLayer):
         """Those that `adapt` needs though a call may not, such as a label."""
         return []
 
-    def get_config(self) -> dict[str, Any]:
+    def get_config(self) -> dict[str, object]:
         by, *_ = keying = self._feature.keying
         keys = keying._asdict() | {"by": list(by)} if by else {}
         return super().get_config() | keys | {"resumable": self.resumable}
@@ -63,25 +66,29 @@ class AdaptableLayer(StoredLayer):
     ) -> FeatureAnalyzer:
         raise NotImplementedError
 
-    def _layout_for(self, inputs: Any) -> Layout:
+    def _layout_for(self, inputs: object) -> Layout:
         """The layout of a layer that is called before it is adapted."""
         raise NotImplementedError
 
-    def _read(self, inputs: Any, **options: Any) -> Any:
+    def _read(self, inputs: object, training: object = None) -> Inputs:
         """Returns a tensor or a dict of them, of any backend, and leaves those as they are."""
+        raise NotImplementedError
+
+    def _map(self, inputs: Inputs, tensors: Tensors, **options: bool) -> Inputs:
+        """`inputs` are those of `_read`, as TensorFlow's, and `options` those of `call`."""
         raise NotImplementedError
 
     # Learning.
 
     def adapt(
         self,
-        data: Any,
-        sample_weight: Any = None,
+        data: Data,
+        sample_weight: Weights | None = None,
         *,
         steps: int | None = None,
         verbose: bool = True,
         weighted: bool | None = None,
-        columns: Any = None,
+        columns: Names | None = None,
         reset_state: bool = True,
     ) -> None:
         """Learns from `data`. If that fails, the layer stays as it was.
@@ -99,14 +106,19 @@ class AdaptableLayer(StoredLayer):
         """
         columns = None if columns is None else check_names(columns, "columns")
         resumed = self._resumed(reset_state)
-        table = _passes.open_table(data, sample_weight, weighted, self._PAIRS, steps)
+        if resumed and columns is not None and set(columns) != set(self._layout.widths):
+            raise ValueError(
+                f"{self.name} resumes with the columns {list(self._layout.widths)}, "
+                f"got columns={list(columns)}"
+            )
+        table = _opening.open_table(data, sample_weight, weighted, self._PAIRS, steps)
         analyzer = resumed or self._new_analyzer(table, columns)
         feed([analyzer], table, analyzer.columns(table), verbose)
         self._prepare(self._finish(analyzer))()
 
-    def update_state(self, data: Any, sample_weight: Any = None) -> None:
+    def update_state(self, data: Data, sample_weight: Weights | None = None) -> None:
         """Adds one batch to those since `reset_state`. They count after `finalize_state`."""
-        table = _passes.open_table(data, sample_weight, None, "labels", None)
+        table = _opening.open_table(data, sample_weight, None, "labels", None)
         analyzer = (
             self._pending or self._resumed(not self.resumable) or self._new_analyzer(table, None)
         )
@@ -124,9 +136,7 @@ class AdaptableLayer(StoredLayer):
         self._pending = None
         if self.resumable and self._state is not None:
             layout, _, notes = self._state.read()
-            self._state.describe(
-                layout, notes | {"state_lengths": np.zeros(0, np.int64)} if notes else {}
-            )
+            self._state.expect(layout, _resuming.emptied(notes))
 
     def to_table(self) -> dict[str, np.ndarray]:
         """Returns what was learned, as a dict of columns that `pd.DataFrame` takes."""
@@ -140,49 +150,37 @@ class AdaptableLayer(StoredLayer):
             raise ValueError(f"reset_state=False needs {self.name} to be made with resumable=True")
         if self._state is None or not self._state.has_learned():
             return None
-        layout, _, notes = self._state.read()
-        if "state_lengths" not in notes:
-            raise ValueError(
-                f"{self.name} cannot resume, since it got its weights without the state behind "
-                "them: load it from a .keras file, a weights file or a checkpoint"
-            )
-        if not len(notes["state_lengths"]):
-            return None
-        parts = np.split(notes["state_bytes"], np.cumsum(notes["state_lengths"])[:-1])
-        return self._feature.resumed(layout, [part.tobytes() for part in parts])
+        return _resuming.analyzer_of(self._feature, self._state.read(), self.name)
 
     def _finish(self, analyzer: FeatureAnalyzer) -> Learned:
         learned = analyzer.finish()
         if self.resumable:
-            analyzer.compact()
-            parts = analyzer.save()
-            learned.notes["state_bytes"] = np.frombuffer(b"".join(parts), np.uint8)
-            learned.notes["state_lengths"] = np.array(list(map(len, parts)))
+            learned.notes.update(_resuming.notes_of(analyzer, learned.layout))
         return learned
 
     # Being called.
 
     @tf.autograph.experimental.do_not_convert
-    def __call__(self, inputs: Any, **kwargs: Any) -> Any:
+    def __call__(self, inputs: object, **kwargs: object) -> Any:
         """Keras would visit every cell of a list, and knows no frames. So tables are read first."""
         if self._state is None:
             self._lay_out(self._layout_for(inputs))
         parts = inputs.values() if isinstance(inputs, Mapping) else [inputs]
         if not any(isinstance(part, keras.KerasTensor) for part in parts):
-            inputs = self._read(inputs, **kwargs)
+            inputs = self._read(inputs, kwargs.get("training"))
         return super().__call__(inputs, **kwargs)
 
-    def _run(self, mapper: Callable[[Any, Tensors], Any], inputs: Any, **options: Any) -> Any:
+    def _run(self, inputs: object, **options: bool) -> Inputs:
         """Does the work of `call`, which `stateless_call` reaches without `__call__`."""
-        assert self._state is not None
+        training = options.get("training")
         if _backends.is_tensorflow():
-            return mapper(self._read(inputs, **options), self._checked_tensors())
+            return self._map(self._read(inputs, training), self._checked_tensors(), **options)
         if _tf_private.in_symbolic_scope():  # The backend traces the call for its shapes alone.
             specs = keras.tree.map_structure(lambda x: keras.KerasTensor(x.shape, x.dtype), inputs)
             outputs = self.compute_output_spec(specs, **options)
             return keras.tree.map_structure(lambda x: keras.ops.zeros(x.shape, x.dtype), outputs)
         inputs = keras.tree.map_structure(lambda x: _backends.to_tensorflow(x, self.name), inputs)
-        outputs = mapper(self._read(inputs, **options), self._checked_tensors())
+        outputs = self._map(self._read(inputs, training), self._checked_tensors(), **options)
         return keras.tree.map_structure(_backends.from_tensorflow, outputs)
 
     def _checked_tensors(self) -> Tensors:
@@ -196,10 +194,10 @@ class AdaptableLayer(StoredLayer):
         # The values may yet come: from `stateless_call`, or between tracing and running.
         has_learned = self._feature.has_learned(tensors)
         if not (tf.executing_eagerly() and has_learned):
-            self._refuse_unless(has_learned)
+            self._require_learned(has_learned)
         return tensors
 
-    def _refuse_unless(self, has_learned: tf.Tensor) -> None:
+    def _require_learned(self, has_learned: tf.Tensor) -> None:
         cannot_assert = _tf_private.is_compiled_by_xla() and not _tf_private.in_stateless_scope()
         if tf.executing_eagerly() or cannot_assert:
             raise RuntimeError(self._nothing_learned)
@@ -210,14 +208,3 @@ class AdaptableLayer(StoredLayer):
             raise TypeError(
                 f"{type(self).__name__} gives floats, but dtype is {self.variable_dtype!r}"
             )
-
-
-def check_keying(by: Any, min_count: Any, missing_is_key: Any) -> Keying:
-    keying = Keying(
-        () if by is None else check_names(by, "by"),
-        _arguments.check_integer(min_count, "min_count", 1, 2**53),
-        _arguments.check_bool(missing_is_key, "missing_is_key"),
-    )
-    if by is None and keying != Keying():
-        raise ValueError(f"min_count={min_count} and missing_is_key={missing_is_key} need by=")
-    return keying

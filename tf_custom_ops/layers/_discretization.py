@@ -1,7 +1,6 @@
 """`QuantileDiscretization`."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import keras
 import numpy as np
@@ -9,11 +8,10 @@ import tensorflow as tf
 
 from tf_custom_ops import _arguments, _sketch, _tables
 from tf_custom_ops._features import _encodings
-from tf_custom_ops._features._bins import Bins
-from tf_custom_ops._features._feature import FeatureAnalyzer, Learned
-from tf_custom_ops._features._layout import Layout, check_names, plain_name
+from tf_custom_ops._features._bins import Bins, read_boundaries
+from tf_custom_ops._features._feature import FeatureAnalyzer, Keying, Learned
+from tf_custom_ops._typing import Data, Names
 from tf_custom_ops._warnings import warn
-from tf_custom_ops.layers._base import check_keying
 from tf_custom_ops.layers._column_layer import ColumnLayer
 
 
@@ -51,17 +49,17 @@ class QuantileDiscretization(ColumnLayer):
         epsilon: float = 0.01,
         output_mode: str = "int",
         *,
-        bin_boundaries: Any = None,
-        columns: Any = None,
-        by: Any = None,
+        bin_boundaries: Data | None = None,
+        columns: Names | None = None,
+        by: Names | None = None,
         min_count: int = 1,
         missing_is_key: bool = False,
         resumable: bool = False,
-        **kwargs: Any,
+        **kwargs: object,
     ) -> None:
         if output_mode not in _encodings.MODES:
             raise ValueError(f"output_mode must be one of {_encodings.MODES}, got {output_mode!r}")
-        given = None if bin_boundaries is None else _read_boundaries(bin_boundaries, columns)
+        given = None if bin_boundaries is None else read_boundaries(bin_boundaries, columns)
         if given is not None:
             if by is not None:
                 raise ValueError(f"bin_boundaries cannot go with by={by!r}: keys need adapt")
@@ -71,7 +69,7 @@ class QuantileDiscretization(ColumnLayer):
             num_bins = needed
         num_bins = _arguments.check_integer(num_bins, "num_bins", 1, _sketch.MAX_BINS)
         recipe = Bins(num_bins, _arguments.check_epsilon(epsilon), output_mode)
-        keying = check_keying(by, min_count, missing_is_key)
+        keying = Keying.checked(by, min_count, missing_is_key)
         super().__init__(recipe, columns, keying, resumable, **kwargs)
         self.num_bins, self.epsilon, self.output_mode = num_bins, recipe.epsilon, output_mode
         dtype = tf.as_dtype(self._output_dtype("", invert=False))
@@ -92,7 +90,7 @@ class QuantileDiscretization(ColumnLayer):
         lists = self._feature.lists(self._state.read().arrays, groups=slice(0, 1))
         return lists["float_boundaries"].padded(self.num_bins - 1, np.inf)
 
-    def get_config(self) -> dict[str, Any]:
+    def get_config(self) -> dict[str, object]:
         options = ("num_bins", "epsilon", "output_mode")
         return super().get_config() | {name: getattr(self, name) for name in options}
 
@@ -107,33 +105,9 @@ class QuantileDiscretization(ColumnLayer):
             raise ValueError(f"{self.name} was made with bin_boundaries, so it cannot be adapted")
         return super()._new_analyzer(table, columns)
 
-    def _refuse_unless(self, has_learned: tf.Tensor) -> None:
+    def _require_learned(self, has_learned: tf.Tensor) -> None:
         warn(f"{self.name} puts every value in bin 0 until adapt is called")
 
     def _output_dtype(self, inputs_dtype: str, invert: bool) -> str:
         dtype = self.dtype_policy.compute_dtype
         return "int64" if self.output_mode == "int" and "int" not in dtype else dtype
-
-
-def _read_boundaries(boundaries: Any, columns: Any) -> tuple[Layout, list[np.ndarray]]:
-    """Returns a matrix for each column, with a row for each of its lists."""
-    given = _tables.read_columns(boundaries, "bin_boundaries")
-    if columns is not None and _tables.is_table(boundaries):
-        names = check_names(columns, "columns")
-        _tables.require(given, names, "columns")
-        given = {name: given[name] for name in names}
-    widths, matrices = {}, []
-    for name, column in given.items():
-        array = _tables.as_numbers(column.numbers(), column.label).numpy()
-        if array.ndim > 2 or (array.ndim == 2 and not len(array)):
-            raise ValueError(
-                f"{column.label} must be a vector or a matrix, got shape {array.shape}"
-            )
-        rows = np.atleast_2d(array)
-        if np.isnan(rows).any() or (rows[:, 1:] < rows[:, :-1]).any():
-            raise ValueError(f"{column.label} must ascend and hold no NaN, got {array}")
-        widths[plain_name(name)] = len(rows) if len(rows) > 1 else None
-        matrices.append(rows)
-    if not matrices:
-        raise ValueError("bin_boundaries must have a column, got none")
-    return Layout(widths, {"is_given": True}), matrices

@@ -4,7 +4,6 @@ import abc
 import dataclasses
 import functools
 from collections.abc import Callable
-from typing import Any
 
 import keras
 import numpy as np
@@ -13,9 +12,11 @@ import tensorflow as tf
 from tf_custom_ops import _tables
 from tf_custom_ops._features._feature import FeatureAnalyzer
 from tf_custom_ops._features._folds import Sums
+from tf_custom_ops._features._inputs import Inputs
 from tf_custom_ops._tables import AnyTensor, Name
 from tf_custom_ops.layers._base import AdaptableLayer
 
+# Given a layer, it does all that can fail, and returns the function that then changes the layer.
 Teach = Callable[[keras.Layer], Callable[[], None]]
 
 
@@ -32,12 +33,12 @@ class Lesson(abc.ABC):
         """Whether the layer was made with what it would learn."""
 
     @abc.abstractmethod
-    def see(self, inputs: Any, batch: _tables.Batch) -> None:
+    def see(self, inputs: Inputs, batch: _tables.Batch) -> None:
         """Learns from what the layer is given for `batch`."""
 
     @abc.abstractmethod
     def finish(self) -> Teach:
-        """`teach(layer)` does all that can fail, and returns what then changes the layer."""
+        """The result can teach the layer, or a `copy` of it."""
 
     @property
     def other_columns(self) -> list[Name]:
@@ -45,7 +46,7 @@ class Lesson(abc.ABC):
         return []
 
     @abc.abstractmethod
-    def stand_in(self) -> Callable[..., Any]:
+    def stand_in(self) -> Callable[..., Inputs]:
         """Returns a `call` whose outputs have the right types before anything is learned."""
 
     def copy(self) -> keras.Layer:
@@ -71,24 +72,27 @@ class OurLesson(Lesson):
         self.analyzer = self.analyzer or self.layer._new_analyzer(table, None)
         return self.analyzer
 
-    def see(self, inputs: Any, batch: _tables.Batch) -> None:
+    def see(self, inputs: Inputs, batch: _tables.Batch) -> None:
         if self.layer.by and not isinstance(inputs, dict):
             inputs = {self.layer.by[0]: inputs}
         table = _tables.Table(inputs, f"the input of {self.layer.name}")
         others = {
             name: batch.columns[name] for name in self.other_columns if name not in table.columns
         }
-        self.start(table).update(dataclasses.replace(batch, columns=table.columns | others))
+        analyzer, columns = self.start(table), table.columns | others
+        if not self.other_columns:  # A resumed one may have learned from another kind of input.
+            analyzer.columns(table)
+        analyzer.update(dataclasses.replace(batch, columns=columns))
 
     def finish(self) -> Teach:
         assert self.analyzer is not None
         learned = self.layer._finish(self.analyzer)
         return lambda layer: layer._prepare(learned)
 
-    def stand_in(self) -> Callable[..., Any]:
+    def stand_in(self) -> Callable[..., Inputs]:
         own_call = self.layer.call
 
-        def call(inputs: Any, **options: Any) -> Any:
+        def call(inputs: Inputs, **options: object) -> Inputs:
             with keras.SymbolicScope():  # As when Keras traces it: it neither warns nor refuses.
                 return own_call(inputs, **options)
 
@@ -105,7 +109,9 @@ class _NormalizationLesson(Lesson):
     def is_given(self) -> bool:
         return self.layer.input_mean is not None
 
-    def see(self, inputs: tf.Tensor, batch: _tables.Batch) -> None:
+    def see(self, inputs: AnyTensor, batch: _tables.Batch) -> None:
+        if not isinstance(inputs, tf.Tensor):
+            raise TypeError(f"{self} takes only dense numbers, got a {type(inputs).__name__}")
         values = np.asarray(inputs, np.float64)
         if not values.size:
             return
@@ -142,12 +148,12 @@ class _NormalizationLesson(Lesson):
 
         return teach
 
-    def stand_in(self) -> Callable[..., Any]:
+    def stand_in(self) -> Callable[..., Inputs]:
         return functools.partial(tf.cast, dtype=self.layer.compute_dtype)
 
 
 class _DiscretizationLesson(Lesson):
-    _pupil: keras.layers.Discretization | None = None
+    _copy: keras.layers.Discretization | None = None
 
     @property
     def is_given(self) -> bool:
@@ -156,13 +162,13 @@ class _DiscretizationLesson(Lesson):
     def see(self, inputs: AnyTensor, batch: _tables.Batch) -> None:
         values = _tables.stored_values(inputs)[0].numpy()
         if values.size:
-            self._pupil = self._pupil or self._new(num_bins=self.layer.num_bins)
-            self._pupil.update_state(values)
+            self._copy = self._copy or self._new(num_bins=self.layer.num_bins)
+            self._copy.update_state(values)
 
     def finish(self) -> Teach:
-        if self._pupil is None:
+        if self._copy is None:
             raise _no_values(self)
-        summary = self._pupil.summary
+        summary = self._copy.summary
 
         def commit(layer: keras.layers.Discretization) -> None:
             layer.summary = summary
@@ -170,10 +176,10 @@ class _DiscretizationLesson(Lesson):
 
         return lambda layer: lambda: commit(layer)
 
-    def stand_in(self) -> Callable[..., Any]:
+    def stand_in(self) -> Callable[..., Inputs]:
         return self._new(bin_boundaries=list(range(self.layer.num_bins - 1))).call
 
-    def _new(self, **options: Any) -> keras.layers.Discretization:
+    def _new(self, **options: object) -> keras.layers.Discretization:
         config = self.layer.get_config() | {"num_bins": None, "bin_boundaries": None}
         return keras.layers.Discretization(**config | options)
 
@@ -181,7 +187,7 @@ class _DiscretizationLesson(Lesson):
 class _LookupLesson(Lesson):
     """A copy of the layer counts the tokens, so that ties and `max_tokens` go as in Keras."""
 
-    _pupil: keras.layers.StringLookup | keras.layers.IntegerLookup | None = None
+    _copy: keras.layers.StringLookup | keras.layers.IntegerLookup | None = None
 
     @property
     def is_given(self) -> bool:
@@ -191,24 +197,24 @@ class _LookupLesson(Lesson):
         if isinstance(inputs, tf.Tensor) and inputs.shape.rank == 1:
             inputs = inputs[:, None]  # Each row is a document.
         if tf.size(_tables.stored_values(inputs)[0]):
-            self._pupil = self._pupil or self.copy()
-            self._pupil.update_state(inputs)
+            self._copy = self._copy or self.copy()
+            self._copy.update_state(inputs)
 
     def finish(self) -> Teach:
-        if (pupil := self._pupil) is None:
+        if (counted := self._copy) is None:
             raise _no_values(self)
 
         def commit(layer: keras.Layer) -> None:
             layer.reset_state()
-            layer.token_counts.insert(*pupil.token_counts.export())
+            layer.token_counts.insert(*counted.token_counts.export())
             if layer.output_mode == "tf_idf":
-                layer.token_document_counts.insert(*pupil.token_document_counts.export())
-                layer.num_documents.assign(pupil.num_documents)
+                layer.token_document_counts.insert(*counted.token_document_counts.export())
+                layer.num_documents.assign(counted.num_documents)
             layer.finalize_state()
 
         return lambda layer: lambda: commit(layer)
 
-    def stand_in(self) -> Callable[..., Any]:
+    def stand_in(self) -> Callable[..., Inputs]:
         copy = self.copy()
         copy.update_state([["a", "b"] if copy.vocabulary_dtype == "string" else [1, 2]])
         copy.finalize_state()
@@ -223,7 +229,7 @@ _OF_KERAS: dict[type[keras.Layer], type[Lesson]] = {
 }
 
 
-def lesson_for(layer: Any, reset_state: bool) -> Lesson | None:
+def lesson_for(layer: object, reset_state: bool) -> Lesson | None:
     """A `TextVectorization` has none of its own: it learns through the lookup inside it."""
     if isinstance(layer, AdaptableLayer):
         return OurLesson(layer, reset_state or layer._is_given)

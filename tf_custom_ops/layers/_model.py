@@ -2,22 +2,24 @@
 
 import contextlib
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any
 
 import keras
 import tensorflow as tf
 
 from tf_custom_ops import _tables
+from tf_custom_ops._features import _signatures
+from tf_custom_ops._features._inputs import Inputs
 from tf_custom_ops._features._planner import Trace, refuse_second_pass
 from tf_custom_ops._tables import AnyTensor, Name
+from tf_custom_ops._typing import Data, Nested
 from tf_custom_ops.layers import _backends, _model_inputs
 from tf_custom_ops.layers._lessons import Lesson, Teach, lesson_for
 
 
 def learn_model(
     model: keras.Model,
-    data: Any,
-    open_table: Callable[[Any], _tables.Table],
+    data: Data,
+    open_table: Callable[[Data], _tables.Table],
     reset_state: bool,
     verbose: bool,
 ) -> dict[Lesson, Teach]:
@@ -27,24 +29,28 @@ def learn_model(
             f"a whole model is adapted only under the TensorFlow backend, but the backend is "
             f"{keras.backend.backend()!r}: pass a dict of its layers"
         )
-    found = (lesson_for(layer, reset_state) for layer in model._flatten_layers())
+    # One of Keras's that inverts is given what it is to undo, and not what it should learn from.
+    layers = (each for each in model._flatten_layers() if not getattr(each, "invert", False))
+    found = (lesson_for(layer, reset_state) for layer in layers)
     lessons = [lesson for lesson in found if lesson is not None and not lesson.is_given]
     table = None
     if (declared := _model_inputs.declared_inputs(model)) is None:
-        specs = _model_inputs.specs_from_data(table := open_table(data))
+        specs = _signatures.specs_from_data(table := open_table(data))
     else:
-        inputs = _model_inputs.name_inputs(declared)
-        specs = {name: _model_inputs.spec_of(each) for name, each in inputs.items()}
-        data = _model_inputs.with_names(data, list(specs))
+        specs = _model_inputs.specs_of(declared)
+        data = _signatures.with_names(data, list(specs))
 
     forward, taught = _Forward(model, declared, lessons, specs), dict[Lesson, Teach]()
     while True:
         trace = Trace(forward, specs)
+        if forward.release_inverses(trace):
+            continue
         if not (passes := trace.passes()):
             return taught
         refuse_second_pass(len(passes), _tables.can_repeat(data), "data")
         table = table or open_table(data)
-        _run_pass(trace, passes[0], table, specs, verbose)
+        sources = _signatures.sources(table, specs, are_named=isinstance(declared, Mapping))
+        _run_pass(trace, passes[0], table, specs, sources, verbose)
         taught |= {lesson: lesson.finish() for lesson in passes[0]}
         if len(passes) == 1:
             return taught
@@ -57,20 +63,21 @@ def _run_pass(
     lessons: list[Lesson],
     table: _tables.Table,
     specs: Mapping[Name, tf.TypeSpec],
+    sources: Mapping[Name, list[Name]],
     verbose: bool,
 ) -> None:
     evaluator = trace.evaluator([trace.asked[lesson] for lesson in lessons])
     others = []
     for lesson in lessons:
         given = trace.asked[lesson][0] if isinstance(trace.asked[lesson][0], dict) else ()
-        others += (needed := [name for name in lesson.other_columns if name not in given])
+        needed = [name for name in lesson.other_columns if name not in given]
         table.require(needed, str(lesson))
-    sources = _model_inputs.sources(table, specs)
+        others += needed
     names = [name for each in evaluator.columns for name in sources[each]]
     table.require(names, "the model")
     for batch in table.batches([*names, *others], verbose=verbose):
         inputs = {
-            each: _model_inputs.read_input([batch.columns[n] for n in sources[each]], specs[each])
+            each: _signatures.read_input([batch.columns[n] for n in sources[each]], specs[each])
             for each in evaluator.columns
         }
         for lesson, calls in zip(lessons, evaluator.run(inputs), strict=True):
@@ -88,13 +95,14 @@ class _Forward:
     def __init__(
         self,
         model: keras.Model,
-        declared: Any | None,
+        declared: Nested[keras.KerasTensor] | None,
         lessons: list[Lesson],
         specs: Mapping[Name, tf.TypeSpec],
     ) -> None:
         self._model, self._declared = model, declared
         self._stand_ins = {lesson: lesson.stand_in() for lesson in lessons}
         self.copies: dict[Lesson, keras.Layer] = {}
+        self._inverted: set[Lesson] = set()
         if not model.built:  # Building it inside a trace would leave tensors of that graph in it.
             self._call_model(
                 {n: keras.KerasTensor(s.shape, s.dtype.name) for n, s in specs.items()}
@@ -103,6 +111,18 @@ class _Forward:
     def __call__(self, trace: Trace[Lesson], columns: dict[Name, AnyTensor]) -> None:
         with self._intercepting(trace):
             self._call_model(columns)
+
+    def release_inverses(self, trace: Trace[Lesson]) -> bool:
+        """A layer of which the model uses only the inverse has nothing to learn from.
+
+        Returns whether there was one. It is called as it is from then on.
+        """
+        released = self._inverted - set(trace.asked) - set(self.copies)
+        self._stand_ins = {
+            key: call for key, call in self._stand_ins.items() if key not in released
+        }
+        self._inverted = set()
+        return bool(released)
 
     def _call_model(self, columns: dict[Name, AnyTensor]) -> None:
         if self._declared is None or isinstance(self._declared, Mapping):
@@ -130,12 +150,14 @@ class _Forward:
             for lesson in self._stand_ins:
                 vars(lesson.layer).pop("call", None)
 
-    def _interceptor(self, trace: Trace[Lesson], lesson: Lesson) -> Callable[..., Any]:
+    def _interceptor(self, trace: Trace[Lesson], lesson: Lesson) -> Callable[..., Inputs]:
         @tf.autograph.experimental.do_not_convert
-        def call(inputs: Any, **options: Any) -> Any:
+        def call(inputs: Inputs, **options: object) -> Inputs:
             if lesson in self.copies:
                 return self.copies[lesson].call(inputs, **options)
-            if not options.get("invert"):
+            if options.get("invert"):
+                self._inverted.add(lesson)
+            else:
                 trace.ask(lesson, dict(inputs) if isinstance(inputs, Mapping) else inputs)
             return trace.stand_in(lesson, self._stand_ins[lesson](inputs, **options))
 

@@ -1,11 +1,10 @@
 """`QuantileNormalization`."""
 
-from typing import Any
-
 import keras
 
 from tf_custom_ops import _arguments, _sketch
 from tf_custom_ops._features._ranks import Ranks
+from tf_custom_ops._typing import Names
 from tf_custom_ops.layers._scaler import Scaler
 
 _DISTRIBUTIONS = ("uniform", "normal")
@@ -36,12 +35,12 @@ class QuantileNormalization(Scaler):
         *,
         fill_missing: bool = False,
         epsilon: float = 0.001,
-        columns: Any = None,
-        by: Any = None,
+        columns: Names | None = None,
+        by: Names | None = None,
         min_count: int = 1,
         missing_is_key: bool = False,
         resumable: bool = False,
-        **kwargs: Any,
+        **kwargs: object,
     ) -> None:
         if output_distribution not in _DISTRIBUTIONS:
             raise ValueError(
@@ -57,6 +56,6 @@ class QuantileNormalization(Scaler):
         self.num_quantiles, self.epsilon = recipe.max_length, recipe.epsilon
         self.output_distribution = output_distribution
 
-    def get_config(self) -> dict[str, Any]:
+    def get_config(self) -> dict[str, object]:
         options = ("num_quantiles", "output_distribution", "epsilon")
         return super().get_config() | {name: getattr(self, name) for name in options}

@@ -1,7 +1,6 @@
 """`RobustScaling`."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import keras
 import numpy as np
@@ -10,11 +9,12 @@ from tf_custom_ops import _arguments
 from tf_custom_ops._features._measures import SummaryOf
 from tf_custom_ops._features._scaling import Scaling, without_noise
 from tf_custom_ops._summaries import Summaries
+from tf_custom_ops._typing import Names
 from tf_custom_ops.layers._scaler import Scaler
 
 
 @dataclass
-class _Robust(Scaling):
+class _Robust(Scaling[Summaries]):
     epsilon: float
 
     CENTER = "median"
@@ -58,17 +58,17 @@ class RobustScaling(Scaler):
         *,
         fill_missing: bool = False,
         epsilon: float = 0.001,
-        columns: Any = None,
-        by: Any = None,
+        columns: Names | None = None,
+        by: Names | None = None,
         min_count: int = 1,
         missing_is_key: bool = False,
         resumable: bool = False,
-        **kwargs: Any,
+        **kwargs: object,
     ) -> None:
         fill_missing = _arguments.check_bool(fill_missing, "fill_missing")
         recipe = _Robust(fill_missing, _arguments.check_epsilon(epsilon))
         super().__init__(recipe, columns, by, min_count, missing_is_key, resumable, **kwargs)
         self.epsilon = recipe.epsilon
 
-    def get_config(self) -> dict[str, Any]:
+    def get_config(self) -> dict[str, object]:
         return super().get_config() | {"epsilon": self.epsilon}

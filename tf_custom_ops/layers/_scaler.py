@@ -2,9 +2,10 @@
 
 from typing import Any
 
+from tf_custom_ops._features._feature import Keying
 from tf_custom_ops._features._ranks import Ranks
 from tf_custom_ops._features._scaling import Scaling
-from tf_custom_ops.layers._base import check_keying
+from tf_custom_ops._typing import Data, Names
 from tf_custom_ops.layers._column_layer import ColumnLayer
 
 
@@ -14,22 +15,22 @@ class Scaler(ColumnLayer):
     def __init__(
         self,
         recipe: Ranks | Scaling,
-        columns: Any = None,
-        by: Any = None,
+        columns: Names | None = None,
+        by: Names | None = None,
         min_count: int = 1,
         missing_is_key: bool = False,
         resumable: bool = False,
-        **kwargs: Any,
+        **kwargs: object,
     ) -> None:
-        keying = check_keying(by, min_count, missing_is_key)
+        keying = Keying.checked(by, min_count, missing_is_key)
         super().__init__(recipe, columns, keying, resumable, **kwargs)
         self._check_gives_floats()
         self.fill_missing = recipe.fill_missing
 
-    def get_config(self) -> dict[str, Any]:
+    def get_config(self) -> dict[str, object]:
         return super().get_config() | {"fill_missing": self.fill_missing}
 
-    def inverse(self, y: Any) -> Any:
+    def inverse(self, y: Data) -> Any:
         """Returns the values that the layer maps to `y`. With `by`, `y` must have the keys too.
 
         Like a call, it works in a model and in an export. Float64 stays float64.

@@ -1,17 +1,16 @@
 """`StandardScaling`."""
 
-from typing import Any
-
 import keras
 import numpy as np
 
 from tf_custom_ops import _arguments
 from tf_custom_ops._features._measures import Moments, MomentsOf
 from tf_custom_ops._features._scaling import Scaling, without_noise
+from tf_custom_ops._typing import Names
 from tf_custom_ops.layers._scaler import Scaler
 
 
-class _Standard(Scaling):
+class _Standard(Scaling[Moments]):
     CENTER = "mean"
 
     def measure(self, column: str) -> MomentsOf:
@@ -38,13 +37,13 @@ class StandardScaling(Scaler):
     def __init__(
         self,
         fill_missing: bool = False,
-        columns: Any = None,
-        by: Any = None,
+        columns: Names | None = None,
+        by: Names | None = None,
         *,
         min_count: int = 1,
         missing_is_key: bool = False,
         resumable: bool = False,
-        **kwargs: Any,
+        **kwargs: object,
     ) -> None:
         recipe = _Standard(_arguments.check_bool(fill_missing, "fill_missing"))
         super().__init__(recipe, columns, by, min_count, missing_is_key, resumable, **kwargs)

@@ -79,14 +79,14 @@ class Store:
 
     def write(self, learned: Learned, values: Values) -> None:
         """`learned` must have passed `check`, and `values` be its `values_of`."""
-        self.describe(learned.layout, learned.notes)
+        self.expect(learned.layout, learned.notes)
         self._set(values)
         if self._notes and _CHECKSUM not in self._notes:
             self._notes[_CHECKSUM] = _checksum(learned.arrays)
         self._is_checked = bool(self._feature.has_learned(values))
 
-    def describe(self, layout: Layout, notes: Arrays) -> None:
-        """Takes all but the arrays, which are about to be written from outside."""
+    def expect(self, layout: Layout, notes: Arrays) -> None:
+        """Takes the layout and the notes of arrays that are about to be written."""
         self.layout, self._notes, self._is_checked = layout, dict(notes), False
         if ORDER not in self.variables:  # It may have had no names so far.
             self._set(values_of(self._feature, layout, {}))

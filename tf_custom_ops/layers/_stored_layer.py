@@ -2,22 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Mapping
-from typing import Any
+from collections.abc import Callable, Collection, Mapping, MutableMapping
 
 import keras
 import numpy as np
 
+from tf_custom_ops._features import _formats
 from tf_custom_ops._features._feature import Feature, FeatureAnalyzer, Learned
 from tf_custom_ops._features._layout import ORDER, Layout
-from tf_custom_ops.layers import _formats
+from tf_custom_ops._typing import Json
 from tf_custom_ops.layers._store import Store, check, values_of
 
 _HEADER = "_header"
 
 
 class StoredLayer(keras.layers.Layer):
-    def __init__(self, feature: Feature, **kwargs: Any) -> None:
+    def __init__(self, feature: Feature, **kwargs: object) -> None:
         super().__init__(**kwargs)
         self._feature = feature
         self._state: Store | None = None
@@ -71,6 +71,12 @@ class StoredLayer(keras.layers.Layer):
         assert self._state is not None
         return self._state.current_layout()
 
+    @property
+    def _stored_layout(self) -> Layout:
+        """It reads no variable, so its columns may be out of order."""
+        assert self._state is not None
+        return self._state.layout
+
     def _learned(self) -> Learned:
         if self._state is None or not self._state.has_learned():
             raise RuntimeError(self._nothing_learned)
@@ -83,7 +89,7 @@ class StoredLayer(keras.layers.Layer):
 
     # Configs, which `clone_model`, pickles and .h5 files go through.
 
-    def get_config(self) -> dict[str, Any]:
+    def get_config(self) -> dict[str, object]:
         config = super().get_config()
         if self._state is None:
             return config
@@ -92,7 +98,7 @@ class StoredLayer(keras.layers.Layer):
         return config | {"learned": stored | {"weights": sorted(self._state.weight_names)}}
 
     @classmethod
-    def from_config(cls, config: Mapping[str, Any]) -> StoredLayer:
+    def from_config(cls, config: Json) -> StoredLayer:
         options = dict(config)
         stored = options.pop("learned", None)
         layer = cls(**options)
@@ -108,16 +114,16 @@ class StoredLayer(keras.layers.Layer):
         return layer
 
     def get_build_config(self) -> None:
-        """The config says all."""
+        """There is none: `from_config` builds the layer."""
 
     # Weights files.
 
-    def save_own_variables(self, store: Any) -> None:
+    def save_own_variables(self, store: MutableMapping[str, np.ndarray]) -> None:
         if self._state is not None:
             for name, entry in _formats.to_entries(self._feature, self._state.read()).items():
                 store[name] = entry
 
-    def load_own_variables(self, store: Any) -> None:
+    def load_own_variables(self, store: Mapping[str, np.ndarray]) -> None:
         entries = {name: np.asarray(store[name]) for name in store.keys()}  # noqa: SIM118
         if "header" in entries:
             self._prepare(_formats.from_entries(self.name, self._feature, entries))()
@@ -126,11 +132,11 @@ class StoredLayer(keras.layers.Layer):
 
     # Checkpoints, which find the variables by themselves.
 
-    def _write_header(self) -> dict[str, Any]:
+    def _write_header(self) -> dict[str, object]:
         assert self._state is not None
         return _formats.to_config(self._feature, self._state.read()._replace(arrays={}))
 
-    def _restore_header(self, header: Mapping[str, Any]) -> None:
+    def _restore_header(self, header: Json) -> None:
         layout, _, notes = _formats.from_config(self.name, self._feature, header)
         fitted = self._fitted(layout)
         if fitted is None and self._state is not None:
@@ -138,19 +144,21 @@ class StoredLayer(keras.layers.Layer):
                 f"{self.name} has the columns {list(self._layout.widths)}, "
                 f"but the checkpoint has {list(layout.widths)}"
             )
-        (self._state or self._lay_out(layout)).describe(fitted or layout, notes)
+        (self._state or self._lay_out(layout)).expect(fitted or layout, notes)
         self._has_header = True
 
-    def _trackable_children(self, save_type: str = "checkpoint", **kwargs: Any) -> dict[str, Any]:
+    def _trackable_children(
+        self, save_type: str = "checkpoint", **kwargs: object
+    ) -> dict[str, object]:
         children = dict(super()._trackable_children(save_type, **kwargs))
         if save_type != "checkpoint" or not self._has_header:
             children.pop(_HEADER, None)
         return children
 
-    def _lookup_dependency(self, name: str, cached_dependencies: Any = None) -> Any:
-        """TensorFlow calls this with its cache for each child in a checkpoint that it restores."""
+    def _lookup_dependency(self, name: str, cached_dependencies: object = None) -> object:
+        """TensorFlow passes its cache while it restores. Old checkpoints then bring no header."""
         if cached_dependencies and self._state is not None:
-            self._state.describe(self._state.layout, {})
+            self._state.expect(self._state.layout, {})
             self._has_header = False
         if name == _HEADER and _HEADER in vars(self):
             return self._header

@@ -8,7 +8,6 @@ import io
 import json
 import re
 from collections.abc import Callable, Mapping
-from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -18,6 +17,7 @@ from tf_custom_ops._features._analyzer import Arrays
 from tf_custom_ops._features._feature import Feature, Learned
 from tf_custom_ops._features._layout import Layout
 from tf_custom_ops._tables import WHOLE
+from tf_custom_ops._typing import Json
 
 FORMAT = 3
 _NOTE = "note_"  # Marks the notes among the entries of a weights file.
@@ -26,12 +26,12 @@ _BOOLS = {b"True": b"1", b"true": b"1", b"False": b"0", b"false": b"0"}
 _DATE = re.compile(rb"(\d{4}-\d\d-\d\d([ T][\d:.]+)?)(Z|([-+]\d\d):?(\d\d))?")
 
 
-def to_config(feature: Feature, learned: Learned) -> dict[str, Any]:
+def to_config(feature: Feature, learned: Learned) -> dict[str, object]:
     encoded = {"arrays": _encode(learned.arrays), "notes": _encode(learned.notes)}
     return _header(feature, learned.layout) | encoded
 
 
-def from_config(layer_name: str, feature: Feature, config: Mapping[str, Any]) -> Learned:
+def from_config(layer_name: str, feature: Feature, config: Json) -> Learned:
     """The arrays are left out if the layer had learned nothing, and in format 2 if it had keys."""
     layout = _read_header(layer_name, feature, config)
     return Learned(layout, _decode(config["arrays"]), _decode(config.get("notes", {})))
@@ -57,7 +57,7 @@ def from_entries(layer_name: str, feature: Feature, entries: Arrays) -> Learned:
 class CheckpointHeader(tf.train.experimental.PythonState):
     """A checkpoint restores this before any variable, so a refusal changes none."""
 
-    def __init__(self, write: Callable[[], object], read: Callable[[Any], None]) -> None:
+    def __init__(self, write: Callable[[], object], read: Callable[[Json], None]) -> None:
         self._write, self._read = write, read
 
     def serialize(self) -> str:
@@ -67,8 +67,8 @@ class CheckpointHeader(tf.train.experimental.PythonState):
         self._read(json.loads(string_value))
 
 
-def _header(feature: Feature, layout: Layout) -> dict[str, Any]:
-    """The last two are JSON within JSON, since Keras would turn their lists into tuples or back."""
+def _header(feature: Feature, layout: Layout) -> dict[str, object]:
+    """Facts and settings are strings of JSON, so that Keras cannot turn their lists to tuples."""
     return {
         "format": FORMAT,
         "layout": [[None if n is WHOLE else n, width] for n, width in layout.widths.items()],
@@ -77,7 +77,7 @@ def _header(feature: Feature, layout: Layout) -> dict[str, Any]:
     }
 
 
-def _read_header(layer_name: str, feature: Feature, header: Mapping[str, Any]) -> Layout:
+def _read_header(layer_name: str, feature: Feature, header: Json) -> Layout:
     if header["format"] not in range(2, FORMAT + 1):
         raise ValueError(
             f"{layer_name} was stored in format {header['format']}, "

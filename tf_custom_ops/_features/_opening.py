@@ -1,0 +1,28 @@
+"""Opens the data that `adapt` is given."""
+
+import numpy as np
+import tensorflow as tf
+
+from tf_custom_ops import _arguments, _tables
+from tf_custom_ops._typing import Data, Weights
+from tf_custom_ops._warnings import warn
+
+
+def open_table(
+    data: Data,
+    weights: Weights | None,
+    weighted: bool | None,
+    pairs: _tables.Pairs,
+    steps: int | None,
+) -> _tables.Table:
+    if steps is not None:
+        steps = _arguments.check_integer(steps, "steps", 1, tf.int64.max)
+    first = data[0] if isinstance(data, tuple) and data and not weighted else 0
+    if not _tables.is_table(first) and np.ndim(first) > 0:
+        raise TypeError("data is a tuple of arrays: pass x alone, and weights as sample_weight")
+    if _tables.is_list_of_arrays(data):
+        warn(
+            f"data is a {type(data).__name__} of arrays, and each is read as one row. Pass "
+            "iter(data) if they are batches, or np.stack(data) if they are rows"
+        )
+    return _tables.Table(data, weights=weights, weighted=weighted, pairs=pairs, steps=steps)

@@ -1,12 +1,13 @@
 """Every transform in one pipeline, on two worker processes."""
 
 import json
+import os
 import pickle
 
 import numpy as np
 import pandas as pd
 import pytest
-from support import rank_error, run_python
+from support import QUICK_START, ROOT, rank_error, run_python
 from support.layers import adapted, assert_same
 
 PIPELINE = """
@@ -79,7 +80,8 @@ def written(sample, tmp_path_factory):
     by_gaps = sample.sort_values("dep_delay").astype({"dep_delay": "Int64"})
     for start in range(0, len(sample), 10_000):
         by_gaps[start : start + 10_000].to_csv(folder / f"{start}.csv")
-    run_python(PIPELINE, folder)
+    (folder / "sitecustomize.py").write_text(QUICK_START)  # For the workers.
+    run_python(PIPELINE, folder, env=os.environ | {"PYTHONPATH": f"{folder}:{ROOT}"})
     assert len(list(folder.glob("worker_*"))) == 2
     return lambda name: [
         json.loads(line)

@@ -146,7 +146,13 @@ def test_the_noise_of_a_sum(last, expected):
 @pytest.mark.parametrize("kind", [RobustScaling, StandardScaling])
 def test_an_infinite_spread_is_named(kind):
     with pytest.warns(UserWarning, match=r"data\['x'\] has an infinite"):
-        adapted(kind(), {"fine": FIVE, "x": [1, 2, 3, np.inf, np.inf]})
+        layer = adapted(kind(), {"fine": FIVE, "x": [1, 2, 3, np.inf, np.inf]})
+    assert pd.DataFrame(layer.to_table())["scale"][1] == np.inf
+
+
+def test_learning_in_a_graph_is_refused():
+    with pytest.raises(RuntimeError, match="only eagerly"):
+        tf.function(RobustScaling().update_state)(tf.ones([2]))
 
 
 def test_a_cast_to_16_bits_is_reported():

@@ -186,6 +186,15 @@ def test_one_of_keras_under_two_names_learns_from_both():
     assert set(lookup.get_vocabulary()) == {"[UNK]", "EWR", "IAH"}
 
 
+def test_the_reserved_tokens_of_a_lookup():
+    lookup, scaling = keras.layers.IntegerLookup(mask_token=1, oov_token=2), StandardScaling()
+    with pytest.raises(ValueError, match=r"other than \[1, 2\]"):
+        tfco.layers.adapt({"first": scaling, "x": lookup}, {"x": [1, 2]})
+    assert not scaling.built
+    tfco.layers.adapt(keras.Sequential([keras.Input([1], dtype="int64"), lookup]), [1, 7])
+    assert lookup.get_vocabulary() == [1, 2, 7]
+
+
 def test_a_layer_that_only_inverts_is_left_alone():
     ours, theirs = adapted(StandardScaling(), [[10], [30]]), keras.layers.Normalization(invert=True)
     theirs.adapt(np.float32([[0], [2]]))
@@ -217,10 +226,12 @@ def test_a_sequential_of_a_matrix(inputs, hold):
 
 
 def test_predict_sees_the_new_state_and_resuming_adds():
-    model = keras.Sequential([keras.Input([1]), keras.layers.Normalization()])
+    inner = keras.Sequential([keras.Input([1]), keras.layers.Normalization()])
+    model = keras.Sequential([keras.Input([1]), inner])
     for values in ([[0], [2]], [[10], [12]]):
         tfco.layers.adapt(model, values)
-        assert model.predict(np.float32(values), verbose=0).tolist() == [[-1], [1]]
+        for each in (model, inner):
+            assert each.predict(np.float32(values), verbose=0).tolist() == [[-1], [1]]
     with pytest.raises(ValueError, match="Keras's own"):
         tfco.layers.adapt(model, [[1]], reset_state=False)
     model = keras.Sequential([keras.Input([1]), StandardScaling(resumable=True)])

@@ -46,6 +46,16 @@ def test_standard_scaling_by_key_agrees_with_pandas(sample):
     assert_same(layer(sample)["arr_delay"], expected)
 
 
+@pytest.mark.parametrize("shape", [(8, 3), (8, 2, 3)])
+def test_standard_scaling_of_a_matrix_by_key(shape):
+    values, keys = np.random.default_rng(0).normal(size=shape), np.arange(8) // 4
+    values[0, ..., 1] = NAN
+    found = adapted(StandardScaling(by="k"), {"x": values, "k": keys})({"x": values, "k": keys})
+    groups = values.reshape(2, -1, 3)
+    expected = (groups - np.nanmean(groups, 1)[:, None]) / np.nanstd(groups, 1)[:, None]
+    assert_same(found["x"], expected.reshape(shape))
+
+
 def target_encoder(rows, smooth):
     encoder = preprocessing.TargetEncoder(smooth=smooth, target_type="continuous")
     return encoder.fit(rows[["tailnum"]], rows["late"])

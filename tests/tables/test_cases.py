@@ -5,7 +5,9 @@ import datetime
 import decimal
 import io
 import pathlib
+import sys
 import warnings
+from types import SimpleNamespace
 
 import duckdb
 import narwhals.stable.v2 as nw
@@ -208,6 +210,15 @@ def test_any_iterable(batches):
     assert tfco.aggregate(batches, [], n=Count())["n"] == 3
     assert adapted(RobustScaling(), batches)({"x": [2]})["x"] == 0
     assert [bins["x"].numpy().tolist() for bins in tfco.bucketize(batches, [2])] == [[0, 1], [1]]
+
+
+def test_the_lists_of_a_data_loader_are_pairs(monkeypatch):
+    class DataLoader:
+        def __iter__(self):
+            yield [np.array([1, 2, 3]), np.array([70, 80, 90])]
+
+    monkeypatch.setitem(sys.modules, "torch.utils.data", SimpleNamespace(DataLoader=DataLoader))
+    assert tfco.quantiles(DataLoader(), 1, weighted=False) == 3
 
 
 @pytest.mark.parametrize("hold", [dict, pd.DataFrame, pl.DataFrame, pl.LazyFrame, pa.table])

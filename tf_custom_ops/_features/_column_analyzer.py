@@ -36,6 +36,8 @@ class ColumnAnalyzer:
     ) -> None:
         self._recipe, self._keying, self._names = recipe, keying, list(names)
         self._is_resumable = resumable
+        # A summary is of one list. Moments are of a whole matrix at once, which is far quicker.
+        self._is_by_list = isinstance(recipe.measure(""), SummaryOf)
         self._layout: Layout | None = None
         # All rows go to sketches if quantiles are the measure, since those are quicker than groups.
         self._sketches: dict[Name, SketchedColumn] = {}
@@ -57,9 +59,9 @@ class ColumnAnalyzer:
         # What can refuse a batch comes first, so that a refused one is not counted in part.
         checked = [(sketch, sketch.read(batch)) for sketch in self._sketches.values()]
         if self._groups:
-            lists = dict(self._split_into_lists(batch)) | _keys.key_columns(batch, self._keying.by)
+            columns = dict(self._to_measure(batch)) | _keys.key_columns(batch, self._keying.by)
             for groups in self._groups.values():
-                groups.add(dataclasses.replace(batch, columns=lists))
+                groups.add(dataclasses.replace(batch, columns=columns))
         for sketch, rows in checked:
             sketch.add(rows)
 
@@ -129,16 +131,21 @@ class ColumnAnalyzer:
         else:
             groupings.append(())
         # In sorted order, so that the analyzers of tables with another order can merge.
-        lists = sorted(_list_names(layout))
-        statistics = {f"the measure of {name}": self._recipe.measure(name) for name in lists}
+        names = sorted(self._measured_names(layout))
+        statistics = {f"the measure of {name}": self._recipe.measure(name) for name in names}
         self._groups = {
             by: _keys.new_groups(by, statistics, self._is_resumable) for by in groupings
         }
 
-    def _split_into_lists(self, batch: _tables.Batch) -> Iterator[tuple[Name, _tables.Column]]:
-        """Yields a column for each list of the layout, with one or several values in a row."""
+    def _measured_names(self, layout: Layout) -> list[str]:
+        if self._is_by_list:
+            return _list_names(layout)
+        return [_tables.describe("data", name) for name in layout.widths]
+
+    def _to_measure(self, batch: _tables.Batch) -> Iterator[tuple[Name, _tables.Column]]:
+        """Yields a column for each of `_measured_names`, with one or several values in a row."""
         assert self._layout is not None
-        names = iter(_list_names(self._layout))
+        names = iter(self._measured_names(self._layout))
         for name, size in self._layout.sizes.items():
             column = batch.columns[name]
             cells = column.read(readings.as_numbers)
@@ -156,11 +163,11 @@ class ColumnAnalyzer:
                 row_splits = in_a_row * (
                     np.arange(len(cells) + 1) if row_splits is None else row_splits
                 )
-            for part in np.ascontiguousarray(values.reshape(-1, size).T):
-                yield (
-                    next(names),
-                    _tables.Column(Cells(part, None, row_splits), column.label, ragged=True),
-                )
+            matrix = values.reshape(-1, size)
+            is_split = self._is_by_list or size == 1
+            for part in np.ascontiguousarray(matrix.T) if is_split else [matrix]:
+                rows, is_ragged = Cells(part, None, row_splits), row_splits is not None
+                yield next(names), _tables.Column(rows, column.label, ragged=is_ragged)
 
     def _measured(
         self, layout: Layout, by: tuple[Name, ...]
@@ -169,7 +176,7 @@ class ColumnAnalyzer:
         if by not in self._groups:
             return {}, [self._sketches[name].sketch._summaries() for name in layout.widths]
         keys, results = self._groups[by].results()
-        return keys, [results[f"the measure of {name}"] for name in _list_names(layout)]
+        return keys, [results[f"the measure of {name}"] for name in self._measured_names(layout)]
 
     def _learn(self, measured: list[Measured], layout: Layout, num_groups: int) -> dict[str, Lists]:
         parts = list(map(self._recipe.learn, measured))
@@ -189,9 +196,10 @@ class ColumnAnalyzer:
             arrays[name] = np.append(values, values.dtype.type(0))  # Where an empty list may start.
 
         # All lists are now numbered: first those of all rows, then those of each group in turn.
-        is_enough = self._keying.is_enough(np.stack([each.weights for each in measured]))
-        of_all_rows = np.arange(len(measured))[:, None]
-        own = len(measured) + np.arange(is_enough.size).reshape(is_enough.shape)
+        weights = np.concatenate([each.weights for each in measured]).reshape(layout.num_lists, -1)
+        is_enough = self._keying.is_enough(weights)
+        of_all_rows = np.arange(layout.num_lists)[:, None]
+        own = layout.num_lists + np.arange(is_enough.size).reshape(is_enough.shape)
         chosen = np.hstack([of_all_rows, np.where(is_enough, own, of_all_rows)[:, keys.is_kept]])
         arrays |= {"starts": splits[chosen], "lengths": np.diff(splits)[chosen]}
         return Layout(layout.widths, {"key_dtypes": keys.dtypes}), arrays

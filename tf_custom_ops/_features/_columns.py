@@ -131,7 +131,7 @@ class ColumnFeature(Feature):
         ]
         keys = _keys.to_columns(arrays, by, layout.facts.get("key_dtypes")) if by else {}
         own = {"column": np.array(labels, object)[lists], **columns}
-        return _keys.before_columns({name: key[groups] for name, key in keys.items()}, own)
+        return _keys.keys_and_columns({name: key[groups] for name, key in keys.items()}, own)
 
     def lists(self, arrays: Arrays, groups: slice) -> dict[str, Lists]:
         """Returns the tables in `arrays` for each list in turn and, with keys, for these groups."""

@@ -127,7 +127,9 @@ class GroupFeature(Feature):
             for index in np.ndindex(shape)
         ]
         keys = _keys.to_columns(arrays, self.keying.by, layout.facts.get("key_dtypes"))
-        return _keys.before_columns(keys, dict(zip(names, arrays["statistics"][1:].T, strict=True)))
+        return _keys.keys_and_columns(
+            keys, dict(zip(names, arrays["statistics"][1:].T, strict=True))
+        )
 
 
 def _rows(key_shape: Shape) -> Shape:

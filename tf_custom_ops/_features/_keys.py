@@ -170,7 +170,7 @@ def to_columns(arrays: Arrays, by: Sequence[Name], dtypes: Sequence[str] | None)
     return columns  # type: ignore[return-value]
 
 
-def before_columns(keys: Arrays, others: Arrays) -> Arrays:
+def keys_and_columns(keys: Arrays, others: Arrays) -> Arrays:
     """The keys keep their names, so another column of the same name gives way."""
     columns = dict(keys)
     for name, column in others.items():

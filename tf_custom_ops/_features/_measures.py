@@ -27,11 +27,12 @@ class MomentsOf(Statistic):
     column: str
 
     def _requests(self) -> list[Request]:
-        values: dict[Role, Input] = {"value": Input(self.column)}
+        values: dict[Role, Input] = {"value": Input(self.column, takes_vectors=True)}
         return [Request("count", values), Request("mean", values), Request("variance", values, [0])]
 
     def _finish(self, results: Sequence[Cells], types: Mapping[Role, ColumnType]) -> Moments:
-        return Moments(*(np.asarray(cells.values, np.float64) for cells in results))
+        """Of vectors, it gives those of all groups for each index in turn."""
+        return Moments(*(np.asarray(cells.values, np.float64).T.ravel() for cells in results))
 
 
 @dataclass(eq=False)

@@ -15,6 +15,8 @@ def open_table(
     pairs: _tables.Pairs,
     steps: int | None,
 ) -> _tables.Table:
+    if not tf.executing_eagerly():
+        raise RuntimeError("a layer learns only eagerly, and not in a tf.function or Dataset.map")
     if steps is not None:
         steps = _arguments.check_integer(steps, "steps", 1, tf.int64.max)
     first = data[0] if isinstance(data, tuple) and data and not weighted else 0

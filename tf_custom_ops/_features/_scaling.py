@@ -32,7 +32,9 @@ class Scaling(Recipe[Measured]):
 
     def learn(self, measured: Measured) -> dict[str, Lists]:
         center, spread = self.center_and_spread(measured)
-        pairs = np.stack([center, np.where(spread == 0, 1, spread)], axis=1)
+        scale = np.where(spread == 0, 1, np.where(np.isnan(spread), np.inf, spread))
+        # NaN marks the end of a list, so it must not stand for half of a pair.
+        pairs = np.stack([center, np.where(np.isnan(center), np.nan, scale)], axis=1)
         splits = np.append(0, 2 * np.cumsum(measured.weights > 0))
         return dict.fromkeys(self.BLANKS, Lists(pairs.ravel(), splits))
 
@@ -40,7 +42,7 @@ class Scaling(Recipe[Measured]):
         [pairs] = tables.values()
         if np.isfinite(pairs.values).all():
             return None
-        why = f"has an infinite {self.CENTER} or spread, so its values will become 0 or NaN"
+        why = f"has an infinite {self.CENTER} or spread, so its values cannot be scaled"
         return pairs.owners[~np.isfinite(pairs.values)][0], why
 
     def map(self, values: tf.Tensor, lookup: Lookup) -> tf.Tensor:

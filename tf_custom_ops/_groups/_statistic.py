@@ -36,7 +36,7 @@ class Request(NamedTuple):
     takes_ragged_values: bool = True
 
     def weighted_by(self, weights: Hashable) -> Request:
-        """Own weights stand. A kernel that takes none skips the rows of weight 0."""
+        """A request with weights keeps them. A kernel that takes none skips rows of weight 0."""
         if weights is None or "weight" in self.inputs:
             return self
         if self.takes_weights:

@@ -2,13 +2,14 @@
 
 import os
 import re
+import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import keras
 import numpy as np
 import tensorflow as tf
 
-from tf_custom_ops._tables._frames import is_series
+from tf_custom_ops._tables._frames import is_instance, is_series
 from tf_custom_ops._tables._names import is_table
 from tf_custom_ops._tables._streams import stream_kind
 from tf_custom_ops._tables._tensors import is_tensor
@@ -49,6 +50,8 @@ def can_repeat(data: object) -> bool:
 def iterate(batches: Foreign) -> Iterator[object]:
     if isinstance(batches, keras.utils.PyDataset):
         return map(batches.__getitem__, range(len(batches)))
+    if is_instance(batches, sys.modules.get("torch.utils.data"), "DataLoader"):
+        return (tuple(batch) if isinstance(batch, list) else batch for batch in batches)  # [x, y]
     return iter(batches)
 
 

@@ -10,7 +10,8 @@ _SEARCHED_AT_ONCE = 2**16
 
 _NUMBER = r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?"
 _PADDING = r"""[\s"']*"""
-_DRESSED_NUMBER = r"[-+(]?[$€£]?\s*(\d+([,. '_]\d{3})*([.,]\d*)?|[.,]\d+)([eE][-+]?\d+)?\s*[%)]?"
+_DIGITS = r"(\d+([,. '_]\d{3})*([.,]\d*)?|[.,]\d+)"
+_FORMATTED_NUMBER = rf"[-+(]?[$€£]?\s*{_DIGITS}([eE][-+]?\d+)?\s*[%)]?"
 _GAP = r"(?i:|-+|\?|\.|#?n/?a|n\.a\.|nan|null|none|missing|\\N)"
 
 
@@ -20,9 +21,9 @@ def is_empty(text: Cells) -> bool:
 
 
 def looks_like_numbers(text: Cells) -> bool:
-    """Whether at least half are numbers in some dress, leaving aside the words for a gap."""
+    """Whether at least half are numbers such as "$1,400", leaving aside the words for a gap."""
     values = _other_than(_GAP, next(_strings([text])))
-    return 2 * len(_other_than(_DRESSED_NUMBER, values)) <= len(values)
+    return 2 * len(_other_than(_FORMATTED_NUMBER, values)) <= len(values)
 
 
 def first_non_number(chunks: Sequence[Cells]) -> str | None:

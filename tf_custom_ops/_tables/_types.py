@@ -19,7 +19,7 @@ from tf_custom_ops._tables._text import Text
 # What the values stood for before they were read, if not for numbers or `str`.
 Form = Literal["bytes", "datetime64[us]", "timedelta64[us]"]
 
-# No other dtype holds their values, and they hold no other's.
+# No dtype holds both the values of one of these and those of another dtype.
 _UNMIXABLE = {tf.string, tf.uint64}
 
 

@@ -64,8 +64,10 @@ def adapt(
         taught = _learn_side_by_side(ours, of_keras, open_table(data), verbose)
     for commit in [teach(lesson.layer) for lesson, teach in taught.items()]:
         commit()
-    if isinstance(layers, keras.Model):  # These have the old state of Keras's layers as constants.
-        layers.train_function = layers.test_function = layers.predict_function = None
+    # What a model has traced holds the old state of Keras's layers as constants.
+    for each in layers._flatten_layers() if isinstance(layers, keras.Model) else ():
+        if isinstance(each, keras.Model):
+            each.train_function = each.test_function = each.predict_function = None
 
 
 def check_layers(layers: object) -> list[AdaptableLayer]:
@@ -74,8 +76,8 @@ def check_layers(layers: object) -> list[AdaptableLayer]:
     for layer in listed or [listed]:
         if not isinstance(layer, AdaptableLayer):
             raise TypeError(
-                f"layers must be layers of tfco.layers, got {layer!r}. Keras's own go in a model, "
-                "or in a dict under the name of their column"
+                f"layers must be layers of tfco.layers, got {layer!r}. tfco.layers.adapt also "
+                "takes a model, or Keras's own layers in a dict under the name of their column"
             )
     return listed
 

@@ -117,7 +117,7 @@ class ColumnLayer(AdaptableLayer):
         wanted = columns or self.columns
         own = () if self._state is None else self._state.layout.widths
         if wanted is None and own and all(name in table.names for name in own):
-            wanted = [name for name in table.names if name in own]  # Not a label, say.
+            wanted = [name for name in table.names if name in own]  # So a label stays out.
         table.require(self.by or (), "by")
         names = table.pick_numbers(wanted, self.by or ())
         table.warn_if_unbatched([*names, *(self.by or ())])

@@ -203,10 +203,15 @@ class _LookupLesson(Lesson):
     def finish(self) -> Teach:
         if (counted := self._copy) is None:
             raise _no_values(self)
+        tokens, counts = counted.token_counts.export()
+        # Keras fails on an empty vocabulary, which would leave the layers before it changed.
+        reserved = [token for token in (counted.mask_token, counted.oov_token) if token is not None]
+        if set(tokens[:3].numpy()) <= set(tf.constant(reserved, tokens.dtype).numpy()):
+            raise ValueError(f"data holds no tokens to adapt {self} to, other than {reserved}")
 
         def commit(layer: keras.Layer) -> None:
             layer.reset_state()
-            layer.token_counts.insert(*counted.token_counts.export())
+            layer.token_counts.insert(tokens, counts)
             if layer.output_mode == "tf_idf":
                 layer.token_document_counts.insert(*counted.token_document_counts.export())
                 layer.num_documents.assign(counted.num_documents)
@@ -215,8 +220,9 @@ class _LookupLesson(Lesson):
         return lambda layer: lambda: commit(layer)
 
     def stand_in(self) -> Callable[..., Inputs]:
+        """Of three tokens, at least one is neither the mask nor that for unknown ones."""
         copy = self.copy()
-        copy.update_state([["a", "b"] if copy.vocabulary_dtype == "string" else [1, 2]])
+        copy.update_state([list("abc") if copy.vocabulary_dtype == "string" else [1, 2, 3]])
         copy.finalize_state()
         return copy.call
 

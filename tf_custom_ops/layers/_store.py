@@ -23,9 +23,9 @@ _CHECKSUM = "checksum"
 
 
 class Store:
-    """`set_weights`, state trees and checkpoints write to the variables without telling it.
+    """Owns the variables, which `set_weights`, state trees and checkpoints write to directly.
 
-    So the variables alone say what was learned, and in which order the columns are.
+    So only the variables say what was learned, and in which order the columns are.
 
     Args:
       weights: The arrays that become Keras weights of `layer`. The others may change their shape.
@@ -88,7 +88,7 @@ class Store:
     def expect(self, layout: Layout, notes: Arrays) -> None:
         """Takes the layout and the notes of arrays that are about to be written."""
         self.layout, self._notes, self._is_checked = layout, dict(notes), False
-        if ORDER not in self.variables:  # It may have had no names so far.
+        if ORDER not in self.variables:  # A layout that gains names needs that variable.
             self._set(values_of(self._feature, layout, {}))
 
     def _set(self, values: Values) -> None:

@@ -7,6 +7,7 @@ import importlib
 import typing
 
 from tf_custom_ops import _gradients as _gradients
+from tf_custom_ops import _lazy as _lazy
 from tf_custom_ops import data, layers, raw_ops, saved_model, trees
 from tf_custom_ops._aggregate import aggregate
 from tf_custom_ops._bucketize import bucketize
@@ -29,12 +30,13 @@ __all__ = [
     "trees",
 ]
 
-# `estimator` needs an extra, so it is imported on first use and left out of `__all__`.
+# These are imported on first use, and left out of `__all__`. `estimator` needs an extra.
 if typing.TYPE_CHECKING:
     from tf_custom_ops import estimator as estimator
+    from tf_custom_ops import transform as transform
 else:
 
-    def __getattr__(name: str) -> typing.Any:
-        if name != "estimator":
+    def __getattr__(name: str) -> object:
+        if name not in ("estimator", "transform"):
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        return importlib.import_module(f"{__name__}.estimator")
+        return importlib.import_module(f"{__name__}.{name}")

@@ -41,6 +41,7 @@ __all__ = [
     "UnaryDataset",
     "data_nest",
     "eager_mode",
+    "forget_initializer",
     "get_asset_tensors",
     "has_kernel",
     "in_save_context",
@@ -130,6 +131,11 @@ def pruned(
 def set_control_inputs(op: tf.Operation, inputs: list[tf.Operation]) -> None:
     op._remove_all_control_inputs()
     op._add_control_inputs(inputs)
+
+
+def forget_initializer(resource: CapturableResource) -> None:
+    """A SavedModel will then make the resource when it loads, but not fill it."""
+    resource._initialize = lambda: None
 
 
 def resource_of(handle: tf.Tensor) -> CapturableResource | None:

@@ -92,8 +92,11 @@ class Dataflow:
 
         return Evaluator(names, run)
 
-    def fingerprint(self, tensors: Any) -> bytes:
-        """Equal for two tracings, in any process, that compute these tensors in the same way."""
+    def fingerprint(self, tensors: Any, folder: bytes) -> bytes:
+        """Equal for two tracings, in any process, that compute these tensors in the same way.
+
+        `folder` is left out of the paths that begin with it.
+        """
         fetches = flatten(tensors)
         waiting = [tensor.op for tensor in fetches]
         while waiting:
@@ -102,6 +105,8 @@ class Dataflow:
                 waiting.pop()
             elif op in self._columns:
                 self._digests[op] = _hash([repr(self._columns[op]).encode()])
+            elif op.type == "Const" and (texts := op.get_attr("value").string_val):
+                self._digests[op] = _hash(text.removeprefix(folder) for text in texts)
             elif parents := [each.op for each in op.inputs if each.op not in self._digests]:
                 waiting += parents
             else:

@@ -1,0 +1,154 @@
+"""Learns a `preprocessing_fn` from data on this machine."""
+
+import contextlib
+import itertools
+from collections.abc import Iterable, Iterator, Mapping
+
+import tensorflow as tf
+
+from tf_custom_ops import _tables
+from tf_custom_ops._features._planner import refuse_second_pass
+from tf_custom_ops._tables import AnyTensor
+from tf_custom_ops.transform import _instances, _left_out, _reading
+from tf_custom_ops.transform._feature import Features, Parser, features_of
+from tf_custom_ops.transform._layer import TransformFeaturesLayer
+from tf_custom_ops.transform._program import Program
+from tf_custom_ops.transform._publishing import FUNCTION
+from tf_custom_ops.transform._stage import Inputs, PreprocessingFn, Stage, UnknownColumnError
+
+Specs = Mapping[str, Parser | tf.TypeSpec]
+
+_ROWS_IN_A_BATCH = 2**12  # For data that comes row by row.
+# A function may make a row a thousand times as large, as `one_hot` does.
+_MOST_ROWS_IN_A_BATCH = 2**16
+
+
+def analyze(
+    preprocessing_fn: PreprocessingFn, data: object, *, feature_spec: Specs | None = None
+) -> TransformFeaturesLayer:
+    """Runs the function's analyzers over `data`, and returns a layer that applies it.
+
+    The data is read once for each level of analyzers, and only the columns that they use.
+
+    Args:
+      preprocessing_fn: A function from a dict of tensors to another, as for TensorFlow Transform.
+      data: A frame, a dict of columns, a dataset, any other table, or instance dicts. Tensors
+        reach the function as they are. Other columns become float32, int64 or strings.
+      feature_spec: The function's inputs, as `tf.io.parse_example` takes them. A `VarLenFeature`
+        makes a gap an absent value, and a `default_value` fills it. With this, `data` may also be
+        a dataset of serialized `Example`s. The function can still ask for other columns by name.
+
+    >>> import tf_custom_ops.transform as tft
+    >>> def preprocessing_fn(inputs):
+    ...     return {"city": tft.compute_and_apply_vocabulary(inputs["city"])}
+    >>> layer = tft.analyze(preprocessing_fn, {"city": ["Oslo", "Rome", "Oslo"]})
+    >>> layer({"city": ["Rome", "Oslo", "Lima"]})["city"].numpy()
+    array([ 1,  0, -1])
+    """
+    if not tf.executing_eagerly():
+        _left_out.refuse("v1 mode", "call analyze eagerly, outside any graph")
+    declared = {} if feature_spec is None else features_of(feature_spec, "feature_spec")
+    can_repeat = _tables.can_repeat(data)
+    if declared and not can_repeat:  # Looking at its columns would take a batch from it.
+        with contextlib.suppress(UnknownColumnError):
+            refuse_second_pass(len(Stage(preprocessing_fn, Inputs(declared)).passes), False, "data")
+    source = _Source(data, declared)
+    stage, passes_done = Stage(preprocessing_fn, source.inputs), 0
+    while stage.passes:
+        refuse_second_pass(passes_done + len(stage.passes), can_repeat, "data")
+        analyzers = stage.start()
+        for batch in source.batches(stage.columns):
+            stage.feed(analyzers, batch)
+        stage, passes_done = stage.following(stage.conclude(analyzers)), passes_done + 1
+    return TransformFeaturesLayer(Program(lambda folder: stage.save(str(folder / FUNCTION))))
+
+
+def get_analyze_input_columns(
+    preprocessing_fn: PreprocessingFn, specs: Specs, force_tf_compat_v1: bool = False
+) -> list[str]:
+    """Returns the inputs that the function's analyzers need."""
+    _left_out.refuse_v1(force_tf_compat_v1)
+    stage = Stage(preprocessing_fn, Inputs(features_of(specs, "specs")))
+    return list(map(str, stage.analyzed_columns))
+
+
+def get_transform_input_columns(
+    preprocessing_fn: PreprocessingFn, specs: Specs, force_tf_compat_v1: bool = False
+) -> list[str]:
+    """Returns the inputs that the function's outputs need, once it has been analyzed."""
+    _left_out.refuse_v1(force_tf_compat_v1)
+    trace = Stage(preprocessing_fn, Inputs(features_of(specs, "specs"))).trace
+    return list(map(str, trace.columns_for(trace.outputs)))
+
+
+class _Source:
+    """Reads any data as batches of tensors."""
+
+    def __init__(self, data: object, declared: Features) -> None:
+        self._instances: Iterable[_instances.Instance] | None = None
+        if isinstance(data, tf.data.Dataset):
+            data = _batched(data, declared)
+        elif isinstance(data, list | tuple | Iterator) and not _tables.open_stream(data):
+            first, data = _peek(data)
+            if declared and (first is None or _instances.is_instance(first, declared)):
+                self._instances, self.inputs = data, Inputs(declared)
+                return
+            if _instances.is_instance(first, {}):
+                data = _in_tables(data)
+        self._table = _tables.Table(data)
+        if _tables.WHOLE in self._table.columns:
+            raise TypeError(f"data must be a table, with a name for each column, got {data!r:.80}")
+        inferred, unreadable = {}, {}
+        for name, column in self._table.columns.items():
+            if isinstance(name, str) and name not in declared:
+                try:
+                    inferred[name] = _reading.infer(name, column)
+                except (TypeError, ValueError) as error:  # It matters only if the column is used.
+                    unreadable[name] = error
+        self.inputs = Inputs(declared or inferred, inferred if declared else {}, unreadable)
+
+    def batches(self, features: Features) -> Iterator[dict[str, AnyTensor]]:
+        if self._instances is not None:
+            yield from (_instances.read(chunk, features) for chunk in _chunks(self._instances))
+            return
+        known = self._table.columns
+        names = [each for pair in features.items() for each in _reading.sources(*pair, known)]
+        self._table.require(names, "preprocessing_fn")
+        for batch in self._table.batches(names):
+            batch.require_equal_lengths(names)
+            for start in range(0, batch.num_rows, _MOST_ROWS_IN_A_BATCH):
+                columns = batch.columns
+                if batch.num_rows > _MOST_ROWS_IN_A_BATCH:
+                    rows = slice(start, start + _MOST_ROWS_IN_A_BATCH)
+                    columns = {name: column[rows] for name, column in columns.items()}
+                yield {name: _reading.read(name, each, columns) for name, each in features.items()}
+
+
+def _batched(dataset: tf.data.Dataset, declared: Features) -> tf.data.Dataset:
+    """Batches single rows, and parses serialized `Example`s."""
+    _tables.refuse_endless(dataset, "data")
+    spec = dataset.element_spec
+    features = spec[0] if isinstance(spec, tuple) and spec else spec
+    if any(getattr(each, "shape", None) == () for each in tf.nest.flatten(features)):
+        dataset = dataset.ragged_batch(_ROWS_IN_A_BATCH)
+    if declared and isinstance(spec, tf.TensorSpec) and spec.dtype == tf.string:
+        parsers = {name: feature.parser for name, feature in declared.items()}
+        return dataset.map(lambda examples: tf.io.parse_example(examples, parsers))
+    return dataset
+
+
+def _peek(elements: Iterable[object]) -> tuple[object, Iterable[object]]:
+    first = next(iter(elements), None)
+    is_taken = isinstance(elements, Iterator) and first is not None
+    return first, itertools.chain([first], elements) if is_taken else elements
+
+
+def _chunks(instances: Iterable[_instances.Instance]) -> Iterator[list[_instances.Instance]]:
+    remaining = iter(instances)
+    return iter(lambda: list(itertools.islice(remaining, _ROWS_IN_A_BATCH)), [])
+
+
+def _in_tables(instances: Iterable[_instances.Instance]) -> object:
+    if isinstance(instances, Iterator):
+        return map(_instances.as_table, _chunks(instances))
+    return _instances.as_table(instances)

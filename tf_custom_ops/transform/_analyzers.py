@@ -1,0 +1,201 @@
+"""Transform's numeric analyzers. Each returns a constant of the whole data."""
+
+import builtins
+import functools
+import numbers
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from tf_custom_ops import _tables
+from tf_custom_ops._features._analyzer import Arrays
+from tf_custom_ops._features._tallies import Covariance
+from tf_custom_ops._tables import AnyTensor
+from tf_custom_ops.transform import _reductions, _tracing, _values
+from tf_custom_ops.transform._tracing import Question, describe, scope
+
+_HISTOGRAM_SHIFT = 0.0001  # Transform lowers every boundary by this much.
+_WIDEST_COVARIANCE = 2**14
+
+
+def min(x: AnyTensor, reduce_instance_dims: bool = True, name: str | None = None) -> tf.Tensor:
+    """Returns the smallest value, or that of each element of a row. NaN if a value is NaN."""
+    with scope(name, "min"):
+        return min_and_max(x, not reduce_instance_dims)[0]
+
+
+def max(x: AnyTensor, reduce_instance_dims: bool = True, name: str | None = None) -> tf.Tensor:
+    """Returns the largest value, or that of each element of a row. NaN if a value is NaN."""
+    with scope(name, "max"):
+        return min_and_max(x, not reduce_instance_dims)[1]
+
+
+def min_and_max(x: AnyTensor, elementwise: bool) -> tuple[tf.Tensor, tf.Tensor]:
+    x = _values.numbers(x)
+    measure = _reductions.extremes(x, skips_nan=elementwise and isinstance(x, tf.SparseTensor))
+    part = _reductions.reduce(x, measure, elementwise)
+    return part("min", x.dtype), part("max", x.dtype)
+
+
+def sum(x: AnyTensor, reduce_instance_dims: bool = True, name: str | None = None) -> tf.Tensor:
+    """Returns the total, as float32, float64, int64 or uint64. NaN if a value is NaN."""
+    with scope(name, "sum"):
+        x = _values.numbers(x)
+        if x.dtype.is_floating:
+            dtype = tf.float64 if x.dtype == tf.float64 else tf.float32
+        elif isinstance(x, tf.SparseTensor) and not reduce_instance_dims and x.dtype.size < 4:
+            dtype = tf.int64
+        else:
+            dtype = tf.uint64 if x.dtype.is_unsigned else tf.int64
+        return _reductions.reduce(x, _reductions.total(), not reduce_instance_dims)("sum", dtype)
+
+
+def size(x: AnyTensor, reduce_instance_dims: bool = True, name: str | None = None) -> tf.Tensor:
+    """Returns the number of stored values, NaN included, as int64."""
+    with scope(name, "size"):
+        x = _values.as_tensor(x)
+        if reduce_instance_dims:
+            return sum(tf.size(_values.stored(x), tf.int64))
+        return sum(_tables.with_stored_values(x, tf.ones_like(_values.stored(x), tf.int64)), False)
+
+
+def mean(
+    x: AnyTensor,
+    reduce_instance_dims: bool = True,
+    name: str | None = None,
+    output_dtype: tf.DType | None = None,
+) -> tf.Tensor:
+    """Returns the mean of the finite values, or 0. By default it is float32 for integers."""
+    with scope(name, "mean"):
+        return mean_and_variance(x, not reduce_instance_dims, output_dtype)[0]
+
+
+def var(
+    x: AnyTensor,
+    reduce_instance_dims: bool = True,
+    name: str | None = None,
+    output_dtype: tf.DType | None = None,
+) -> tf.Tensor:
+    """Returns the population variance of the finite values, or 0, in the dtype of `mean`."""
+    with scope(name, "var"):
+        return mean_and_variance(x, not reduce_instance_dims, output_dtype)[1]
+
+
+def mean_and_variance(
+    x: AnyTensor, elementwise: bool, dtype: tf.DType | None
+) -> tuple[tf.Tensor, tf.Tensor]:
+    dtype = float_dtype(x := _values.as_tensor(x), dtype)
+    part = _reductions.reduce(*_reductions.moments(x, dtype), elementwise)
+    return part("mean", dtype), part("variance", dtype)
+
+
+def float_dtype(x: AnyTensor, output_dtype: tf.DType | None) -> tf.DType:
+    if output_dtype is None or not x.dtype.is_bool:
+        _values.numbers(x)
+    if output_dtype is None:
+        return x.dtype if x.dtype.is_floating else tf.float32
+    if not tf.as_dtype(output_dtype).is_floating:
+        raise TypeError(f"{describe('output_dtype', None)} must be a float, got {output_dtype!r}")
+    return tf.as_dtype(output_dtype)
+
+
+def count_per_key(
+    key: AnyTensor, key_vocabulary_filename: str | None = None, name: str | None = None
+) -> tuple[tf.Tensor, tf.Tensor] | tf.Tensor:
+    """Returns the distinct keys, sorted as text, and their counts.
+
+    Given a file's name, it returns the path of a file with the line "count key" for each instead.
+    """
+    with scope(name, "count_per_key"):
+        keys = _values.flat(_values.as_tensor(key))
+        reply = _reductions.count_keys(keys, with_file=key_vocabulary_filename is not None)
+        if key_vocabulary_filename is not None:
+            return reply.file(_reductions.name_file_by_key(key_vocabulary_filename))
+        return _from_text(reply.keys(), keys.dtype), reply.tensor("counts", tf.int64, [None])
+
+
+def _from_text(texts: tf.Tensor, dtype: tf.DType) -> tf.Tensor:
+    if dtype in (tf.string, tf.bool):
+        return texts if dtype == tf.string else tf.equal(texts, "true")
+    widest = tf.float64 if dtype.is_floating else dtype if dtype == tf.uint64 else tf.int64
+    return tf.cast(tf.strings.to_number(texts, widest), dtype)
+
+
+def histogram(
+    x: AnyTensor, boundaries: Any = None, categorical: bool = False, name: str | None = None
+) -> tuple[tf.Tensor, tf.Tensor]:
+    """Returns the counts of the bins, and their boundaries as a matrix of one row.
+
+    `boundaries` is a vector, or the number of even ones from the minimum to the maximum. By
+    default they are 0, 0.1, ... 1. The outer bins take what lies beyond them. With `categorical`
+    the bins are the distinct values, which are returned as a vector.
+    """
+    with scope(name, "histogram"):
+        if categorical:
+            values, counts = count_per_key(_values.tokens(x))
+            return counts, values if values.dtype == tf.string else tf.cast(values, tf.int64)
+        x = _values.flat(_values.numbers(x))
+        if boundaries is None:
+            boundaries = np.arange(11, dtype=np.float32) / np.float32(10)
+        elif isinstance(boundaries, numbers.Integral) or getattr(boundaries, "shape", None) == ():
+            ends = (tf.cast(end, tf.float32) for end in min_and_max(x, False))
+            boundaries = tf.linspace(*ends, tf.cast(boundaries, tf.int64))
+        edges = tf.reshape(tf.cast(boundaries, tf.float32), [1, -1]) - _HISTOGRAM_SHIFT
+        if edges.shape[1] in (0, 1):
+            raise ValueError(
+                f"{describe('boundaries', x)} must be at least 2, got {edges.shape[1]}"
+            )
+        bins, counts = count_per_key(histogram_bins(x, edges))
+        return tf.math.unsorted_segment_sum(counts, bins, tf.size(edges) - 1), edges
+
+
+def histogram_bins(values: tf.Tensor, edges: tf.Tensor) -> tf.Tensor:
+    return tf.searchsorted(edges[0, 1:-1], tf.cast(values, tf.float32), "left", tf.int64)
+
+
+def covariance(x: tf.Tensor, dtype: tf.DType, name: str | None = None) -> tf.Tensor:
+    """Returns the population covariance between the columns of a matrix."""
+    with scope(name, "covariance"):
+        width = _width_of_matrix(x)
+
+        def conclude(matrix: np.ndarray | None) -> Arrays:
+            return {"matrix": np.zeros([width, width]) if matrix is None else matrix}
+
+        reply = _tracing.ask(
+            Question({"x": x}, functools.partial(Covariance, "x", width), conclude)
+        )
+        return reply.tensor("matrix", tf.as_dtype(dtype), [width, width])
+
+
+def pca(x: tf.Tensor, output_dim: int, dtype: tf.DType, name: str | None = None) -> tf.Tensor:
+    """Returns the first principal axes of a matrix's rows, as the columns of a matrix."""
+    with scope(name, "pca"):
+        width, dtype = _width_of_matrix(x), tf.as_dtype(dtype)
+        if output_dim is not None and not output_dim >= 1:
+            raise ValueError(f"{describe('output_dim', x)} must be at least 1, got {output_dim!r}")
+        kept = builtins.min(output_dim or width, width)
+
+        def conclude(matrix: np.ndarray | None) -> Arrays:
+            if matrix is None:
+                return {"axes": np.eye(width, kept)}
+            if not np.isfinite(matrix).all():
+                column = np.argmin(np.isfinite(matrix.diagonal()))
+                raise ValueError(f"x[:, {column}] holds NaN or infinity")
+            variances, axes = np.linalg.eigh(matrix.astype(dtype.as_numpy_dtype))
+            return {"axes": axes[:, np.argsort(variances)[::-1][:kept]]}
+
+        start = functools.partial(Covariance, "x", width)
+        reply = _tracing.ask(Question({"x": x}, start, conclude, (kept, dtype.name)))
+        return reply.tensor("axes", dtype, [width, kept])
+
+
+def _width_of_matrix(x: tf.Tensor) -> int:
+    if not isinstance(x, tf.Tensor):
+        raise TypeError(f"{describe('x', x)} must be a dense tensor, got {_values.kind(x)}")
+    if _values.numbers(x).shape.rank != 2 or not 0 < (x.shape[1] or 0) <= _WIDEST_COVARIANCE:
+        raise ValueError(
+            f"{describe('x', x)} must be a matrix with a known number of columns, at most "
+            f"{_WIDEST_COVARIANCE}, got the shape {x.shape}"
+        )
+    return x.shape[1]

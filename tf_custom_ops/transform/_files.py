@@ -1,0 +1,73 @@
+"""Files of tokens, and the temporary folders that hold them."""
+
+import os
+import re
+import shutil
+import tempfile
+import weakref
+from pathlib import Path
+
+import numpy as np
+import tensorflow as tf
+
+FORMATS = ("text", "tfrecord_gzip")
+RECORDS_SUFFIX = ".tfrecord.gz"
+_LONGEST_NAME = 240  # In bytes. File systems allow 255.
+
+
+class Scratch:
+    """A temporary folder that lasts as long as this object."""
+
+    def __init__(self) -> None:
+        self.path = Path(tempfile.mkdtemp(prefix="tfco-transform-"))
+        weakref.finalize(self, _remove, self.path, os.getpid())
+
+    def keep_for(self, asset: tf.saved_model.Asset) -> None:
+        """A function that reads the file may outlive all else, but it holds the path's tensor."""
+        asset.asset_path.scratch = self
+
+
+def _remove(path: Path, owner: int) -> None:
+    if os.getpid() == owner:  # A forked child inherits the finalizer.
+        shutil.rmtree(path, ignore_errors=True)
+
+
+def check_format(file_format: str) -> None:
+    if file_format not in FORMATS:
+        raise ValueError(f"file_format must be one of {FORMATS}, got {file_format!r}")
+
+
+def safe_name(name: str) -> str:
+    """Returns the name that Transform gives the file. It has no slash and no dot."""
+    if not isinstance(name, str):
+        raise TypeError(f"the name of a vocabulary's file must be a str, got {name!r}")
+    safe = re.sub(r"[\s-]+", "-", re.sub(r"[^\w\s-]", "_", name).strip())
+    if not 0 < len(safe.encode()) <= _LONGEST_NAME:
+        raise ValueError(
+            f"the name of a vocabulary's file must have 1 to {_LONGEST_NAME} bytes, got {name!r}"
+        )
+    return safe
+
+
+def encode(entries: tf.Tensor, file_format: str) -> np.ndarray:
+    """Returns the bytes of a file with these lines or records."""
+    if file_format == "text":
+        content = tf.strings.reduce_join(entries, separator="\n").numpy() + b"\n" * bool(
+            len(entries)
+        )
+        return np.frombuffer(content, np.uint8)
+    with tempfile.TemporaryDirectory() as folder:
+        dataset = tf.data.experimental.to_variant(tf.data.Dataset.from_tensor_slices(entries))
+        path = os.path.join(folder, "records")
+        tf.raw_ops.DatasetToTFRecord(input_dataset=dataset, filename=path, compression_type="GZIP")
+        return np.fromfile(path, np.uint8)
+
+
+def read_records(path: str | tf.Tensor) -> tf.Tensor:
+    """Also works in a graph."""
+    batches = tf.data.TFRecordDataset(path, "GZIP").batch(2**16)
+    none = tf.constant([], tf.string)
+    rows = batches.ragged_batch(2**16).concatenate(
+        tf.data.Dataset.from_tensors(tf.RaggedTensor.from_row_lengths(none, [0]))
+    )
+    return rows.take(1).get_single_element().flat_values

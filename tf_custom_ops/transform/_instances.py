@@ -1,0 +1,110 @@
+"""Transform's instance dicts: a dict for each row, with the flat columns of each feature."""
+
+import itertools
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+
+import numpy as np
+import tensorflow as tf
+
+from tf_custom_ops import _tables
+from tf_custom_ops._tables import AnyTensor, Cells, Column
+from tf_custom_ops.transform import _reading
+from tf_custom_ops.transform._feature import Feature, Features
+
+Instance = Mapping[str, object]
+# The values of each column, and where each row begins among them.
+FlatColumns = dict[str, tuple[np.ndarray, np.ndarray]]
+
+
+def is_instance(element: object, features: Features) -> bool:
+    """Whether a dict is one row, and not a batch. Lists alone are a row if they are declared."""
+    if not isinstance(element, Mapping) or any(map(_tables.is_tensor, element.values())):
+        return False
+    for name, feature in features.items():
+        if feature.is_fixed and name in element:
+            return np.array(element[name], object).ndim <= len(feature.shape)
+    return bool(features) or any(Column(each, "").is_scalar for each in element.values())
+
+
+def items_of(value: object) -> Sequence[object]:
+    """Returns the values of one column of an instance."""
+    if value is None:
+        return ()
+    return (value,) if np.isscalar(value) else np.array(value, object).ravel().tolist()
+
+
+def read(instances: Sequence[Instance], features: Features) -> dict[str, AnyTensor]:
+    """NaN is a value here, as it is in an `Example`."""
+    columns = {}
+    for feature in features.values():
+        for name in feature.columns:
+            lists = [items_of(each.get(name)) for each in instances]
+            if feature.kind == "dense" and feature.default is None and not all(lists):
+                at_fault = instances[list(map(bool, lists)).index(False)]
+                if 0 not in feature.shape:
+                    raise ValueError(f"an instance has no value for {name!r}: {at_fault!r:.200}")
+            label = _tables.describe("data", name)
+            items = Column(list(itertools.chain.from_iterable(lists)), label).cells
+            lengths = np.fromiter(map(len, lists), np.int64, len(lists))
+            columns[name] = Column(Cells.of_lists(items, lengths, None), label)
+    return {
+        name: _reading.read(name, feature, columns, nan_is_gap=False)
+        for name, feature in features.items()
+    }
+
+
+def as_table(instances: Iterable[Instance]) -> dict[str, list[object]]:
+    instances = list(instances)
+    names = dict.fromkeys(name for each in instances for name in each)
+    return {name: [each.get(name) for each in instances] for name in names}
+
+
+def flatten(name: str, feature: Feature, tensor: AnyTensor) -> FlatColumns:
+    """Undoes `_reading.read`."""
+    dtype = feature.parser.dtype
+    if isinstance(tensor, tf.Tensor):
+        values = tf.cast(tensor, dtype).numpy()
+        splits = np.arange(len(values) + 1) * int(np.prod(values.shape[1:]))
+        return {feature.values: (values.ravel(), splits)}
+    if isinstance(tensor, tf.SparseTensor):
+        tensor = tf.sparse.reorder(tensor)
+        rows, *indices = tensor.indices.numpy().T
+        splits = np.searchsorted(rows, np.arange(tensor.dense_shape[0] + 1))
+        if not feature.parts and np.any(indices[0] != np.arange(len(rows)) - splits[rows]):
+            raise ValueError(
+                f"the output {name!r} has holes in its rows, which a list would lose: use "
+                "sparse_tensor_left_align, or experimental.annotate_true_sparse_output"
+            )
+        columns = [*indices[: len(feature.parts)], tf.cast(tensor.values, dtype).numpy()]
+        return {key: (each, splits) for key, each in zip(feature.columns, columns, strict=True)}
+    flat, keys, level = {}, iter(feature.parts), tensor.values
+    splits = tensor.row_splits.numpy().astype(np.int64)
+    for size in feature.shape[1 : feature.ragged_rank]:
+        if size is None:
+            flat[next(keys)] = level.row_lengths().numpy().astype(np.int64), splits
+        splits, level = level.row_splits.numpy().astype(np.int64)[splits], level.values
+    values = tf.cast(level, dtype).numpy()
+    return flat | {feature.values: (values.ravel(), splits * int(np.prod(values.shape[1:])))}
+
+
+def write(
+    tensors: Mapping[str, AnyTensor], features: Features, others: Mapping[str, Sequence[object]]
+) -> Iterator[dict[str, object]]:
+    """A scalar becomes a Python object, and anything else an array. `others` are more columns."""
+    columns = dict(others)
+    for name, tensor in tensors.items():
+        feature = features[name]
+        for key, (values, splits) in flatten(name, feature, tensor).items():
+            if feature.is_fixed:
+                rows = values.reshape([len(splits) - 1, *feature.shape])
+                columns[key] = list(rows) if feature.shape else rows.tolist()
+            else:
+                columns[key] = [values[start:end] for start, end in itertools.pairwise(splits)]
+    require_equal_lengths({name: len(rows) for name, rows in columns.items()})
+    for row in zip(*columns.values(), strict=True):
+        yield dict(zip(columns, row, strict=True))
+
+
+def require_equal_lengths(lengths: Mapping[str, int]) -> None:
+    if len(set(lengths.values())) > 1:
+        raise ValueError(f"the outputs must have equal numbers of rows, got {lengths}")

@@ -1,0 +1,80 @@
+"""A dataset's schema, and the file that holds it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+import tensorflow as tf
+from google.protobuf import text_format
+
+from tf_custom_ops.saved_model import _folders
+from tf_custom_ops.transform import schema_utils
+from tf_custom_ops.transform._feature import Features, Parser
+from tf_custom_ops.transform._notes import Notes
+from tf_custom_ops.transform._schema_protos import schema_pb2
+
+_FILE = "schema.pbtxt"
+
+
+class DatasetMetadata:
+    """Holds the schema of a dataset."""
+
+    def __init__(self, schema: schema_pb2.Schema) -> None:
+        if not isinstance(schema, schema_pb2.Schema):
+            raise TypeError(f"schema must be a Schema, got {schema!r:.80}")
+        self._schema = schema
+
+    @classmethod
+    def from_feature_spec(
+        cls,
+        feature_spec: Mapping[str, Parser],
+        domains: Mapping[str, schema_utils.Domain] | None = None,
+    ) -> DatasetMetadata:
+        return cls(schema_utils.schema_from_feature_spec(feature_spec, domains))
+
+    @property
+    def schema(self) -> schema_pb2.Schema:
+        return self._schema
+
+    def __eq__(self, other: object) -> bool:
+        return self.schema == other.schema if isinstance(other, DatasetMetadata) else NotImplemented
+
+    def __repr__(self) -> str:
+        return f"DatasetMetadata({text_format.MessageToString(self.schema, as_one_line=True)})"
+
+    def _described(self) -> schema_utils.SchemaAsFeatureSpecResult:
+        return schema_utils.schema_as_feature_spec(self.schema)
+
+
+def of_outputs(notes: Notes) -> DatasetMetadata:
+    parsers = {name: feature.parser for name, feature in notes.outputs.items()}
+    domains = {
+        name: schema_pb2.IntDomain(min=least, max=greatest, is_categorical=True)
+        for name, (least, greatest) in notes.ranges.items()
+    }
+    return DatasetMetadata.from_feature_spec(parsers, domains)
+
+
+def require_known_shapes(outputs: Features) -> None:
+    for name, feature in outputs.items():
+        if feature.kind == "dense" and not feature.is_fixed:
+            raise ValueError(
+                f"a schema needs the shape of each row of the output {name!r}, but it is "
+                f"{feature.shape}: set it with tf.reshape or tf.ensure_shape"
+            )
+
+
+def read_metadata(path: _folders.AnyPath) -> DatasetMetadata:
+    """Reads the folder that `write_metadata` has written."""
+    text = _folders.read(_folders.join(_folders.locate(path), _FILE))
+    return DatasetMetadata(
+        text_format.Parse(text, schema_pb2.Schema(), allow_unknown_extension=True)
+    )
+
+
+def write_metadata(metadata: DatasetMetadata, path: _folders.AnyPath) -> None:
+    """Writes the schema into a folder, which it makes if need be."""
+    text, folder = text_format.MessageToString(metadata.schema), _folders.locate(path)
+    with _folders.os_errors():
+        tf.io.gfile.makedirs(folder)
+    _folders.write(_folders.join(folder, _FILE), text.encode())

@@ -1,0 +1,239 @@
+"""Statistics of a tensor: of all its values, of each element of a row, or for each key."""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+import math
+import operator
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
+
+import numpy as np
+import tensorflow as tf
+
+from tf_custom_ops import _tables
+from tf_custom_ops._features import _keys
+from tf_custom_ops._features._analyzer import Arrays
+from tf_custom_ops._features._tallies import Tallies
+from tf_custom_ops._groups import Count, Max, Mean, Min, Plan, Results, Statistic, Sum, Variance
+from tf_custom_ops._tables import AnyTensor, Cells
+from tf_custom_ops._warnings import warn
+from tf_custom_ops.transform import _files, _tracing, _values
+from tf_custom_ops.transform._tracing import Question, Reply
+
+MAX_ELEMENTS = 2**28  # Of a result that has a number for each element of a row.
+
+
+class Measure(NamedTuple):
+    """Statistics of the column "x". Where there are no values at all, each of them is 0."""
+
+    statistics: Mapping[str, Statistic]
+    conclude: Callable[[Arrays], Arrays]
+
+
+def moments(x: AnyTensor, dtype: tf.DType) -> tuple[AnyTensor, Measure]:
+    """The parts "mean" and "variance" of the finite values, or 0. Returns `x` as it is measured."""
+    values = tf.cast(_values.stored(x), dtype)
+    if x.dtype.is_floating or dtype == tf.float16:
+        values = tf.where(tf.math.is_finite(values), values, tf.constant(np.nan, dtype))
+    statistics = {"mean": Mean("x"), "variance": Variance("x", ddof=0)}
+
+    def conclude(found: Arrays) -> Arrays:
+        return {name: np.where(np.isnan(found[name]), 0, found[name]) for name in statistics}
+
+    return _tables.with_stored_values(x, values), Measure(statistics, conclude)
+
+
+def total() -> Measure:
+    """The part "sum", which is NaN if a value is."""
+
+    def conclude(found: Arrays) -> Arrays:
+        has_nan = found["numbers"] < found["values"]
+        return {"sum": np.where(has_nan, np.nan, found["sum"]) if has_nan.any() else found["sum"]}
+
+    return Measure({"sum": Sum("x"), "numbers": Count("x"), "values": Count()}, conclude)
+
+
+def extremes(x: AnyTensor, skips_nan: bool) -> Measure:
+    """The parts "min" and "max". Without values, the first is above the second or both are NaN."""
+    dtype, described = x.dtype, _tracing.describe("x", x)
+    largest = dtype.max if dtype.is_integer else np.nan if skips_nan else np.inf
+
+    def conclude(found: Arrays) -> Arrays:
+        ends = {"min": found["min"], "max": found["max"]}
+        for name, blank in ("min", largest), ("max", 0 if dtype.is_unsigned else -largest):
+            ends[name] = np.where(found["numbers"], ends[name], np.array(blank, ends[name].dtype))
+        if not skips_nan and np.any(has_nan := found["numbers"] < found["values"]):
+            warn(f"{described} holds NaN, so its min and max are NaN, as in Transform: fill gaps")
+            return {name: np.where(has_nan, np.nan, end) for name, end in ends.items()}
+        return ends
+
+    statistics = {"min": Min("x"), "max": Max("x"), "numbers": Count("x"), "values": Count()}
+    return Measure(statistics, conclude)
+
+
+def reduce(x: AnyTensor, measure: Measure, elementwise: bool) -> Callable[..., tf.Tensor]:
+    """Returns a function from the name of a part and a dtype to its tensor."""
+    shape = x.shape[1:] if elementwise else tf.TensorShape([])
+    if elementwise and (isinstance(x, tf.RaggedTensor) or not x.shape.rank):
+        raise NotImplementedError(
+            f"{_tracing.describe('x', x)} is {_values.kind(x)}, which has no statistics by "
+            "element: make it dense or sparse, or reduce all dimensions"
+        )
+    if shape.rank and not (isinstance(x, tf.Tensor) and shape.num_elements()):
+        reply = _reduce_by_index(x, measure)
+    else:
+        values = tf.reshape(x, [-1, shape.num_elements()]) if shape.rank else _values.flat(x)
+
+        def conclude(results: dict[str, Results]) -> Arrays:
+            found = measure.conclude(_arrays(results["all"], values.shape.rank))
+            return {name: part.reshape(shape) for name, part in found.items()}
+
+        reply = _ask({"x": values}, {"all": Plan([], measure.statistics)}, conclude)
+    return functools.partial(reply.tensor, shape=shape)
+
+
+def at_values(x: AnyTensor, statistic: tf.Tensor) -> tf.Tensor:
+    """Makes a result of `reduce` broadcast to the stored values of `x`."""
+    if isinstance(x, tf.SparseTensor) and statistic.shape.rank:
+        return tf.gather_nd(statistic, x.indices[:, 1:])
+    return statistic
+
+
+def reduce_by_key(
+    x: AnyTensor,
+    key: AnyTensor,
+    measure: Measure,
+    elementwise: bool,
+    filename: str | None,
+    for_file: Callable[[Arrays], list[np.ndarray]],
+) -> Callable[[str, tf.DType], tf.Tensor]:
+    """Like `reduce`, but a part broadcasts to the stored values, and is 0 for an unseen key."""
+    keys, shape = _values.keys_for(x, key), x.shape[1:] if elementwise else tf.TensorShape([])
+    if not elementwise:
+        inputs = {"x": _values.flat(x), "key": _values.spread(x, keys)}
+    elif isinstance(x, tf.Tensor) and shape.num_elements() and filename is None:
+        keys = _values.flat(keys)
+        inputs = {"x": tf.reshape(x, [-1, shape.num_elements()]), "key": keys}
+    else:
+        raise NotImplementedError(
+            f"{_tracing.describe('x', x)} is {_values.kind(x)}, but elementwise=True by key needs "
+            "a dense tensor with rows of a known shape, and no key_vocabulary_filename"
+        )
+
+    def conclude(results: dict[str, Results]) -> Arrays:
+        found = measure.conclude(_arrays(results["keys"], 1 + elementwise))
+        texts = results["keys"].keys["key"].strings()
+        answer = _keys.to_arrays(texts)
+        if filename is not None:
+            answer["file"] = file_by_key(texts, for_file(found))
+        for name, part in found.items():
+            answer[name] = np.concatenate([np.zeros([1, *shape]), part.reshape([-1, *shape])])
+        return answer
+
+    reply = _ask(inputs, {"keys": Plan("key", measure.statistics)}, conclude)
+    if filename is not None:
+        reply.file(name_file_by_key(filename))
+    rows = reply.find(keys) + 1
+    return lambda part, dtype: tf.gather(reply.tensor(part, dtype, [None, *shape]), rows)
+
+
+def count_keys(keys: tf.Tensor, with_file: bool = False) -> Reply:
+    """The reply has the keys as text, in the order of their text, and the part "counts"."""
+
+    def conclude(results: dict[str, Results]) -> Arrays:
+        texts, order = in_text_order(results["keys"].keys["key"])
+        counts = np.asarray(results["keys"].statistics["count"].values)[order]
+        answer = _keys.to_arrays(texts) | {"counts": counts}
+        return answer | {"file": file_by_key(texts, [counts])} if with_file else answer
+
+    keys = keys if keys.dtype.is_integer else _values.as_text(keys)
+    return _ask({"key": keys}, {"keys": Plan("key", {"count": Count()})}, conclude)
+
+
+def in_text_order(keys: Cells) -> tuple[tf.Tensor, np.ndarray]:
+    """Takes sorted strings or integers. Returns them sorted as text, and where each one was."""
+    if keys.is_text:
+        return keys.strings(), np.arange(len(keys))
+    digits = np.asarray(keys.values).astype("S20")
+    order = np.argsort(digits)
+    return tf.constant(digits[order], tf.string), order
+
+
+def in_fingerprint_order(texts: tf.Tensor) -> np.ndarray:
+    """Returns the order of the strings' SHA-1 digests."""
+    digests = map(operator.methodcaller("digest"), map(hashlib.sha1, texts.numpy().tolist()))
+    return np.argsort(np.frombuffer(b"".join(digests), "S20"))
+
+
+def spelled(numbers: np.ndarray) -> tf.Tensor:
+    """Returns the shortest text that reads back as each number."""
+    return tf.constant(numbers.astype("S32"), tf.string)
+
+
+def has_line_break(texts: tf.Tensor) -> np.ndarray:
+    packed = _keys.to_arrays(texts)
+    breaks = np.flatnonzero((packed["key_bytes"] == ord("\n")) | (packed["key_bytes"] == ord("\r")))
+    marks = np.zeros(len(texts), bool)
+    marks[np.searchsorted(_tables.splits_of(packed["key_lengths"]), breaks, "right") - 1] = True
+    return marks
+
+
+def name_file_by_key(filename: str) -> str:
+    return _files.safe_name(filename or f"vocab_{tf.get_current_name_scope()}")
+
+
+def file_by_key(keys: tf.Tensor, columns: list[np.ndarray]) -> np.ndarray:
+    """Has the line "number,number key" for each key that fits on a line."""
+    lines = tf.strings.join([tf.strings.join(list(map(spelled, columns)), ","), keys], " ")
+    order = in_fingerprint_order(keys)
+    lines = tf.gather(lines, order[~has_line_break(keys)[order]])
+    return _files.encode(lines if len(lines) else tf.constant([b"1 " + NO_TOKEN]), "text")
+
+
+# What Transform writes in place of an empty vocabulary, which TensorFlow could not load.
+NO_TOKEN = b"49d0cd50-04bb-48c0-bc6f-5b575dce351a"
+
+
+def _reduce_by_index(x: tf.Tensor | tf.SparseTensor, measure: Measure) -> Reply:
+    """Groups the values by their index in a row. The result fits the largest row."""
+    if isinstance(x, tf.Tensor):
+        x = tf.SparseTensor(
+            tf.where(tf.ones_like(x, tf.bool)), _values.flat(x), tf.shape(x, tf.int64)
+        )
+    declared = [size or 0 for size in x.shape[1:]]
+    indices = {f"index {axis}": x.indices[:, axis] for axis in range(1, x.shape.rank)}
+
+    def conclude(results: dict[str, Results]) -> Arrays:
+        shape = np.maximum(results["shape"].statistics["shape"].values[0], declared).tolist()
+        if math.prod(shape) > MAX_ELEMENTS:
+            raise ValueError(f"rows of shape {shape} have more than {MAX_ELEMENTS} elements")
+        places = tuple(cells.values for cells in results["elements"].keys.values())
+        found = {}
+        for name, part in _arrays(results["elements"], 1).items():
+            found[name] = np.zeros(shape, part.dtype)
+            found[name][places] = part
+        return measure.conclude(found)
+
+    plans = {
+        "elements": Plan(list(indices), measure.statistics),
+        "shape": Plan([], {"shape": Max("shape")}),
+    }
+    shape = tf.ensure_shape(x.dense_shape[None, 1:], [1, len(declared)])
+    return _ask({"x": x.values, "shape": shape, **indices}, plans, conclude)
+
+
+def _ask(
+    inputs: dict[str, tf.Tensor],
+    plans: Mapping[str, Plan],
+    conclude: Callable[[dict[str, Results]], Arrays],
+) -> Reply:
+    statistics = [list(plan.statistics) for plan in plans.values()]
+    return _tracing.ask(Question(inputs, functools.partial(Tallies, plans), conclude, statistics))
+
+
+def _arrays(results: Results, rank: int) -> Arrays:
+    """Gives all statistics this rank, so that a count of rows broadcasts to those of vectors."""
+    arrays = {name: np.asarray(cells.values) for name, cells in results.statistics.items()}
+    return {name: part[:, None] if part.ndim < rank else part for name, part in arrays.items()}

@@ -1,0 +1,186 @@
+"""One tracing of a `preprocessing_fn`, as the functions that it calls see it.
+
+An analyzer's function puts a `Question` to the current `Tracing`. Its `Reply` gives constants if an
+earlier pass has answered the question, and stand-ins if not.
+"""
+
+from __future__ import annotations
+
+import collections
+import contextlib
+import contextvars
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+import tensorflow as tf
+
+from tf_custom_ops._features._analyzer import Analyzer, Arrays
+from tf_custom_ops._features._planner import Trace
+from tf_custom_ops._tables import AnyTensor, stored_values
+from tf_custom_ops.transform import _files, _lookups
+
+_CURRENT = contextvars.ContextVar["Tracing | None"]("tracing", default=None)
+
+
+class Question(NamedTuple):
+    """What an analyzer's function wants to know of the data."""
+
+    inputs: dict[str, tf.Tensor]  # Dense, and of a known shape but for the rows.
+    start: Callable[[], Analyzer[Any]]  # It is fed batches with the columns of `inputs`.
+    conclude: Callable[[Any], Arrays]  # Takes what the analyzer finishes with.
+    arguments: object = ()  # Whatever else the answer depends on. Its `repr` must not vary.
+
+
+class Answer(NamedTuple):
+    fingerprint: bytes  # Of the question.
+    arrays: Arrays
+
+
+class Resources:
+    """The files and tables that all tracings of one analysis share."""
+
+    def __init__(self) -> None:
+        self.scratch = _files.Scratch()
+        self.tables: dict[object, _lookups.Table] = {}
+        self._files: dict[str, tuple[np.ndarray, tf.saved_model.Asset]] = {}
+
+    def file(self, name: str, content: np.ndarray) -> tf.saved_model.Asset:
+        if name not in self._files:
+            content.tofile(path := self.scratch.path / name)
+            with tf.init_scope():
+                asset = tf.saved_model.Asset(str(path))
+            self.scratch.keep_for(asset)
+            self._files[name] = content, asset
+        first, asset = self._files[name]
+        if first is not content and not np.array_equal(first, content):
+            raise ValueError(f"two vocabularies have the file name {name!r}: rename one of them")
+        return asset
+
+
+class Tracing:
+    """Attributes:
+    questions: All that the function has put, by a name that is the same in every tracing.
+    kept: The assets and other objects that must be saved with the function.
+    ranges: The least and the greatest id of each tensor of ids.
+    sparse_shapes: For the values of each output that is truly sparse, a row's shape if given.
+    asset_names: The file of each key that `TFTransformOutput` can be asked for.
+    """
+
+    def __init__(
+        self, trace: Trace[str], answers: Mapping[str, Answer], resources: Resources
+    ) -> None:
+        self.trace, self._answers, self.resources = trace, answers, resources
+        self.questions: dict[str, Question] = {}
+        self.kept: list[object] = []
+        self.named_objects: dict[str, object] = {}
+        self.ranges: dict[object, tuple[tf.Tensor | int, tf.Tensor | int]] = {}
+        self.sparse_shapes: dict[object, tf.Tensor | None] = {}
+        self.asset_names: dict[str, str] = {}
+        self.vocabulary_sizes: dict[str, tf.Tensor] = {}
+        self.calls: list[str] = []  # The function that the user called, and those that it did.
+        self._uses = collections.Counter[str]()
+
+    @contextlib.contextmanager
+    def as_current(self) -> Iterator[None]:
+        token = _CURRENT.set(self)
+        try:
+            yield
+        finally:
+            _CURRENT.reset(token)
+
+    def ask(self, question: Question) -> Reply:
+        name = self.calls[0]
+        self._uses[name] += 1
+        if self._uses[name] > 1:
+            name += f" (analyzer {self._uses[name]} of that name)"
+        self.questions[name] = question
+        if name in self._answers:
+            return Reply(self, name, self._answers[name].arrays)
+        self.trace.ask(name, question.inputs)
+        return Reply(self, name, None)
+
+
+class Reply:
+    """The parts of an answer, as tensors."""
+
+    def __init__(self, tracing: Tracing, name: str, arrays: Arrays | None) -> None:
+        self._tracing, self._name, self._arrays = tracing, name, arrays
+
+    def tensor(self, part: str, dtype: tf.DType, shape: Any = ()) -> tf.Tensor:
+        if self._arrays is None:
+            return self._tracing.trace.unknown(self._name, tf.TensorSpec(shape, dtype))
+        with np.errstate(over="ignore"):
+            return tf.constant(self._arrays[part].astype(dtype.as_numpy_dtype))
+
+    def file(self, filename: str) -> tf.Tensor:
+        """Returns the path of a file that holds the part "file"."""
+        if self._arrays is None:
+            return self.tensor("file", tf.string)
+        self._tracing.kept.append(
+            asset := self._tracing.resources.file(filename, self._arrays["file"])
+        )
+        return asset.asset_path
+
+    def keys(self) -> tf.Tensor:
+        """Returns the strings that `_keys.to_arrays` has put into the answer."""
+        if self._arrays is None:
+            return self.tensor("keys", tf.string, [None])
+        return _lookups.unpack(self._arrays)
+
+    def find(self, keys: tf.Tensor) -> tf.Tensor:
+        """Returns the place of each string among `keys()`, or -1."""
+        if self._arrays is None:
+            return tf.zeros_like(keys, tf.int64) + self.tensor("keys", tf.int64)
+        tables = self._tracing.resources.tables
+        if self._name not in tables:
+            tables[self._name] = _lookups.of_keys(self._arrays)
+        return tables[self._name].lookup(keys)
+
+
+def current() -> Tracing | None:
+    return _CURRENT.get()
+
+
+def required(user: str) -> Tracing:
+    if (tracing := current()) is None:
+        raise ValueError(f"{user} works only inside a preprocessing_fn that is being analyzed")
+    return tracing
+
+
+def ask(question: Question) -> Reply:
+    return required("an analyzer").ask(question)
+
+
+@contextlib.contextmanager
+def scope(name: str | None, function: str) -> Iterator[None]:
+    """Opens Transform's name scope, which a vocabulary's file is named after by default."""
+    calls = tracing.calls if (tracing := current()) else []
+    outer = "" if tf.executing_eagerly() else tf.get_current_name_scope()
+    label = "/".join(filter(None, [outer, name]))
+    calls.append(f"{function} {label!r}" if label else function)
+    try:
+        with tf.compat.v1.name_scope(name, function):
+            yield
+    finally:
+        calls.pop()
+
+
+def describe(argument: str, value: object) -> str:
+    """Names an argument, the function that the user passed it to, and its columns."""
+    if (tracing := current()) is None:
+        return argument
+    described = f"{argument} of {tracing.calls[0]}" if tracing.calls else argument
+    if isinstance(value, AnyTensor) and tf.is_symbolic_tensor(values := stored_values(value)[0]):
+        return described + from_columns(tracing.trace.columns_for(values))
+    return described
+
+
+def from_columns(names: list[Any]) -> str:
+    listed = ", ".join(map(repr, names))
+    return f" (from the column{'s' * (len(names) > 1)} {listed})" if names else ""
+
+
+def note_range(ids: tf.Tensor, least: tf.Tensor | int, greatest: tf.Tensor | int) -> None:
+    if (tracing := current()) is not None:
+        tracing.ranges[ids.ref()] = least, greatest

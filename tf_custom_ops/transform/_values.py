@@ -1,0 +1,103 @@
+"""Checks the tensors that Transform's functions take, and lines their values up."""
+
+from typing import Any
+
+import tensorflow as tf
+
+from tf_custom_ops import _tables
+from tf_custom_ops._tables import AnyTensor
+from tf_custom_ops.transform._tracing import describe
+
+
+def as_tensor(x: Any) -> AnyTensor:
+    return x if isinstance(x, AnyTensor) else tf.convert_to_tensor(x)
+
+
+def numbers(x: Any, argument: str = "x") -> AnyTensor:
+    x = as_tensor(x)
+    if not (x.dtype.is_floating or x.dtype.is_integer):
+        raise TypeError(f"{describe(argument, x)} must hold numbers, got {x.dtype.name}")
+    return x
+
+
+def tokens(x: Any, argument: str = "x") -> AnyTensor:
+    x = as_tensor(x)
+    if x.dtype != tf.string and not x.dtype.is_integer:
+        raise ValueError(
+            f"{describe(argument, x)} must hold strings or integers, got {x.dtype.name}"
+        )
+    return x
+
+
+def sparse_matrix(x: Any, argument: str = "x") -> tf.SparseTensor:
+    if not isinstance(x, tf.SparseTensor) or x.shape.rank != 2:
+        raise ValueError(f"{describe(argument, x)} must be a SparseTensor of rank 2, got {kind(x)}")
+    return x
+
+
+def kind(x: Any) -> str:
+    if not isinstance(x, AnyTensor):
+        return f"{x!r:.80}"
+    return f"a {'Tensor' if isinstance(x, tf.Tensor) else type(x).__name__} of shape {x.shape}"
+
+
+def stored(x: AnyTensor) -> tf.Tensor:
+    if isinstance(x, tf.RaggedTensor):
+        return x.flat_values
+    return x.values if isinstance(x, tf.SparseTensor) else x
+
+
+def flat(x: AnyTensor) -> tf.Tensor:
+    values = stored(x)
+    return values if values.shape.rank == 1 else tf.reshape(values, [-1])
+
+
+def as_text(keys: tf.Tensor) -> tf.Tensor:
+    return keys if keys.dtype == tf.string else tf.strings.as_string(keys)
+
+
+def num_rows(x: AnyTensor) -> tf.Tensor:
+    if isinstance(x, tf.RaggedTensor):
+        return x.nrows(tf.int64)
+    return x.dense_shape[0] if isinstance(x, tf.SparseTensor) else tf.shape(x, tf.int64)[0]
+
+
+def by_row(x: AnyTensor, of_rows: tf.Tensor) -> tf.Tensor:
+    """Takes a vector with an entry for each row, and returns one that broadcasts to `stored(x)`."""
+    values, rows = _tables.stored_values(x)
+    entries = of_rows if rows is None else tf.gather(of_rows, rows)
+    if values.shape.rank == 1:
+        return entries
+    ones = tf.ones([tf.rank(values) - 1], tf.int32)
+    return tf.reshape(entries, tf.concat([tf.shape(entries), ones], 0))
+
+
+def spread(x: AnyTensor, entries: tf.Tensor) -> tf.Tensor:
+    """Takes what broadcasts to `stored(x)`, and returns an entry for each of `flat(x)`."""
+    values = stored(x)
+    if values.shape.rank == 1 and entries.shape.rank == 1:
+        return entries
+    return flat(tf.broadcast_to(entries, tf.shape(values)))
+
+
+def keys_for(x: AnyTensor, key: Any) -> tf.Tensor:
+    """Returns strings that broadcast to `stored(x)`, from a key for each row or for each value."""
+    if key is None:
+        raise ValueError(f"{describe('key', key)} is None: use the function that takes no key")
+    key = tokens(key, "key")
+    if isinstance(key, tf.Tensor):
+        is_by_value = isinstance(x, tf.Tensor) and 1 < (key.shape.rank or 0) == x.shape.rank
+        return as_text(key if is_by_value else by_row(x, flat(key)))
+    if type(key) is not type(x):
+        raise ValueError(f"{describe('key', key)} is {kind(key)}, but x is {kind(x)}")
+    message = f"{describe('key', key)} must have a value wherever x has one"
+    checks = [
+        tf.debugging.assert_equal(ours, theirs, message)
+        for ours, theirs in zip(_structure(x), _structure(key), strict=True)
+    ]
+    with tf.control_dependencies(checks):
+        return as_text(tf.identity(stored(key)))
+
+
+def _structure(x: tf.SparseTensor | tf.RaggedTensor) -> list[tf.Tensor]:
+    return [x.indices] if isinstance(x, tf.SparseTensor) else list(x.nested_row_splits)

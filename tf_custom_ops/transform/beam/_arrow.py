@@ -1,0 +1,67 @@
+"""Outputs as Transform lays them out in Arrow: each column holds lists, nested if it is ragged."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+import numpy as np
+import pyarrow as pa
+
+from tf_custom_ops import _tables
+from tf_custom_ops._tables import AnyTensor
+from tf_custom_ops.transform import _instances
+from tf_custom_ops.transform._feature import Features
+
+
+def columns(rows: object, names: Sequence[str]) -> dict[str, pa.Array]:
+    """Takes a table or a list of instance dicts."""
+    if not names:
+        return {}
+    table = _instances.as_table(rows) if isinstance(rows, list) else rows
+    _tables.require(_tables.split_columns(table, "data"), names, "passthrough_keys")
+    return {name: pa.table({name: table[name]})[name].combine_chunks() for name in names}
+
+
+def record_batch(
+    tensors: Mapping[str, AnyTensor], features: Features, others: Mapping[str, pa.Array]
+) -> pa.RecordBatch:
+    arrays = {}
+    for name, tensor in tensors.items():
+        feature = features[name]
+        flat = _instances.flatten(name, feature, tensor)
+        if feature.kind != "ragged":
+            arrays |= {
+                key: _lists(_array(values), splits) for key, (values, splits) in flat.items()
+            }
+            continue
+        values, splits = flat[feature.values]
+        array, width = _array(values), np.prod([size for size in feature.shape if size], dtype=int)
+        for key in reversed(feature.parts):
+            lengths, splits = flat[key]
+            array, width = _lists(array, _tables.splits_of(lengths) * width), 1
+        arrays[name] = _lists(array, splits)
+    arrays |= others
+    _instances.require_equal_lengths({name: len(array) for name, array in arrays.items()})
+    return pa.RecordBatch.from_pydict(arrays)
+
+
+def instances(batch: pa.RecordBatch, features: Features) -> Iterator[dict[str, object]]:
+    """Undoes `record_batch`."""
+    for row in batch.to_pylist():
+        for name, feature in features.items():
+            if feature.kind == "ragged":
+                level = row.pop(name)
+                width = np.prod([size for size in feature.shape if size], dtype=int)
+                for key in feature.parts:
+                    row[key] = [
+                        len(each) // (width if key == feature.parts[-1] else 1) for each in level
+                    ]
+                    level = [item for each in level for item in each]
+                row[feature.values] = level
+        yield row
+
+
+def _array(values: np.ndarray) -> pa.Array:
+    return pa.array(values, pa.large_binary() if values.dtype == object else None)
+
+
+def _lists(items: pa.Array, splits: np.ndarray) -> pa.Array:
+    return pa.LargeListArray.from_arrays(splits.astype(np.int64), items)

@@ -1,0 +1,3 @@
+from tf_custom_ops.transform._metadata import DatasetMetadata
+
+__all__ = ["DatasetMetadata"]

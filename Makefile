@@ -114,7 +114,8 @@ record: $(STOCK_VENV)/installed
 	$(if $(ONLY),,$(STOCK_VENV)/bin/python tests/estimator/record_old_folders.py)
 
 record-transform: $(TRANSFORM_VENV)/installed
-	cd tests && "$(abspath $(TRANSFORM_VENV))/bin/python" -m transform.reference.record
+	PYTHONPATH=tests/transform $(TRANSFORM_VENV)/bin/python -m transform_reference.record \
+	  tests/fixtures/transform $(ONLY)
 
 bench: library $(VENV)/test.installed $(VENV)/bench.installed $(STOCK_VENV)/installed \
     $(TRANSFORM_VENV)/installed

@@ -10,6 +10,7 @@ SHARED = ["demo", "test", "jax", "dev", "install", "bench"]
 SOURCES = {
     "installers": ["installers"],
     "stock": ["stock"],
+    "transform": ["transform"],
     "oldest": ["oldest", "test", "install"],
     **{f"python3.{minor}": SHARED for minor in range(10, 15)},
 }

@@ -54,6 +54,7 @@ def analyze(
             refuse_second_pass(len(Stage(preprocessing_fn, Inputs(declared)).passes), False, "data")
     source = _Source(data, declared)
     stage, passes_done = Stage(preprocessing_fn, source.inputs), 0
+    stage.check_outputs()
     while stage.passes:
         refuse_second_pass(passes_done + len(stage.passes), can_repeat, "data")
         analyzers = stage.start()

@@ -99,6 +99,14 @@ class Stage:
     def following(self, answers: Mapping[str, Answer]) -> Stage:
         return Stage(self._function, Inputs(self.features), self.answers | answers, self._resources)
 
+    def check_outputs(self) -> None:
+        """Raises now, and not after the last pass, if they could not be saved."""
+        if not self.trace.outputs:
+            raise ValueError("preprocessing_fn must return at least one output, got {}")
+        for name, output in self.trace.outputs.items():
+            if output.shape.rank is not None:  # Else a later tracing may know it.
+                Feature.of_output(name, output)
+
     # The next pass.
 
     @property
@@ -153,9 +161,11 @@ class Stage:
         return self.trace.columns_for([each.inputs for each in self._tracing.questions.values()])
 
     def notes(self) -> Notes:
-        """Ranges and shapes that depend on a pass to come are left out."""
+        """What depends on a pass to come is left out."""
         outputs, ranges = {}, {}
         for name, tensor in self.trace.outputs.items():
+            if tensor.shape.rank is None and self.passes:
+                continue
             feature, key = Feature.of_output(name, tensor), _values.stored(tensor).ref()
             if key in self._tracing.sparse_shapes and feature.kind == "sparse":
                 feature = feature.with_indices()
@@ -191,8 +201,8 @@ class Stage:
         copies = {n: x if isinstance(x, tf.Tensor) else copy.copy(x) for n, x in columns.items()}
         with self._tracing.as_current():
             outputs = self._function(_InputDict(self._inputs, copies, self._wanted))
-        if not (isinstance(outputs, Mapping) and outputs):
-            raise ValueError(f"preprocessing_fn must return a dict of tensors, got {outputs!r:.80}")
+        if not isinstance(outputs, Mapping):
+            raise TypeError(f"preprocessing_fn must return a dict of tensors, got {outputs!r:.80}")
         for name, output in outputs.items():
             if not (isinstance(name, str) and isinstance(output, AnyTensor)):
                 raise TypeError(
@@ -208,9 +218,6 @@ class Stage:
             )
         for name, answer in self.answers.items():
             self.require_same(name, answer.fingerprint)
-        for name, output in self.trace.outputs.items():
-            if output.shape.rank == 0 or (output.shape.rank is None and not self.trace.asked):
-                Feature.of_output(name, output)  # It says what is wrong, before any pass.
 
     def fingerprint(self, name: str) -> bytes:
         question, scratch = self._tracing.questions[name], bytes(self._resources.scratch.path)

@@ -7,6 +7,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 import tensorflow as tf
 
+from tf_custom_ops.transform import _left_out
 from tf_custom_ops.transform._feature import Feature, Parser, features_of
 from tf_custom_ops.transform._schema_protos import schema_pb2
 
@@ -66,7 +67,7 @@ def schema_from_feature_spec(
         elif feature.kind == "dense":
             values.presence.min_fraction = 1
             values.shape.CopyFrom(_fixed_shape(feature))
-        elif parts:
+        elif parts or not feature.shape:
             for part, size in zip(parts, feature.shape, strict=True):
                 if size is not None:
                     part.int_domain.min, part.int_domain.max = 0, size - 1
@@ -85,6 +86,9 @@ def schema_as_feature_spec(schema_proto: schema_pb2.Schema) -> SchemaAsFeatureSp
     if not isinstance(schema_proto, schema_pb2.Schema):
         raise TypeError(f"schema_proto must be a Schema, got {schema_proto!r:.80}")
     columns = {column.name: column for column in schema_proto.feature}
+    for column in columns.values():
+        if column.type == schema_pb2.STRUCT:
+            _left_out.refuse(f"sequence features, as in {column.name!r}", "use a RaggedFeature")
     shared_domains = {domain.name: domain for domain in schema_proto.string_domain}
     result, used = SchemaAsFeatureSpecResult({}, {}), set()
     for name, representation in _representations(schema_proto):

@@ -36,8 +36,9 @@ class AnalyzeDataset(beam.PTransform):
         elements, metadata = dataset
         if not elements.windowing.is_default():
             raise ValueError(f"the data must be in the global window, got {elements.windowing}")
-        function, features = self._function, _datasets.features_in(metadata)
+        function, features = self._function, _datasets.inputs_in(metadata)
         stage, location = Stage(function, Inputs(features)), _context.new_temp_dir()
+        stage.check_outputs()
         batches = _datasets.in_batches(elements)
         answers = elements.pipeline | "Start" >> beam.Create([{}])
         for level in range(1, len(stage.passes) + 1):

@@ -44,7 +44,7 @@ class TransformDataset(beam.PTransform):
         if self._excluded:
             learned |= "Exclude" >> beam.Map(_without, self._excluded)
         apply = _Apply(
-            _datasets.features_in(raw_metadata), Context.get_passthrough_keys(), self._as_batches
+            _datasets.inputs_in(raw_metadata), Context.get_passthrough_keys(), self._as_batches
         )
         side_inputs = map(beam.pvalue.AsSingleton, [path, learned])
         outputs = _datasets.in_batches(elements) | "Apply" >> beam.ParDo(apply, *side_inputs)

@@ -12,12 +12,12 @@ from tf_custom_ops.transform._feature import Features
 
 
 def columns(rows: object, names: Sequence[str]) -> dict[str, pa.Array]:
-    """Takes a table or a list of instance dicts."""
+    """Returns those of the named columns that a table or a list of instance dicts has."""
     if not names:
         return {}
     table = _instances.as_table(rows) if isinstance(rows, list) else rows
-    _tables.require(_tables.split_columns(table, "data"), names, "passthrough_keys")
-    return {name: pa.table({name: table[name]})[name].combine_chunks() for name in names}
+    present = [name for name in names if name in _tables.split_columns(table, "data")]
+    return {name: pa.table({name: table[name]})[name].combine_chunks() for name in present}
 
 
 def record_batch(

@@ -55,6 +55,11 @@ def features_in(metadata: Metadata) -> dict[str, Feature]:
     return features_of(schema_utils.schema_as_feature_spec(metadata.schema).feature_spec, "schema")
 
 
+def inputs_in(metadata: Metadata) -> dict[str, Feature]:
+    passed_on = Context.get_passthrough_keys()
+    return {name: each for name, each in features_in(metadata).items() if name not in passed_on}
+
+
 def in_batches(elements: beam.PCollection) -> beam.PCollection:
     """Each batch is a list of instance dicts, or of one table."""
     size = Context.get_desired_batch_size() or _INSTANCES_IN_A_BATCH

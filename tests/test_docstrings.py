@@ -3,6 +3,7 @@
 import doctest
 import importlib
 import pkgutil
+import re
 import shutil
 
 import numpy as np
@@ -16,7 +17,10 @@ MODULES = [tfco] + [
     importlib.import_module(info.name)
     for info in pkgutil.walk_packages(tfco.__path__, "tf_custom_ops.")
 ]
-PUBLIC_MODULES = [module for module in MODULES if "._" not in module.__name__]
+# Those of `transform` have the names and the examples of TensorFlow Transform.
+PUBLIC_MODULES = [
+    module for module in MODULES if not re.search(r"\._|\.transform", module.__name__)
+]
 
 
 def is_ours(owner):

@@ -10,11 +10,15 @@ import pytest
 from support import QUICK_START, ROOT, rank_error, run_python
 from support.layers import adapted, assert_same
 
+import tf_custom_ops.transform as tft
+
 PIPELINE = """
 import json, os, pathlib, pickle, sys
 import apache_beam as beam
 import numpy as np
 import pandas as pd
+import tensorflow as tf
+import tf_custom_ops.transform as tft
 from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 from tf_custom_ops.beam import Adapt, Aggregate, QuantilesGlobally, QuantilesPerKey
 from tf_custom_ops.data import Count, CountDistinct, List, Mean, Quantiles, Sum, Variance
@@ -30,6 +34,15 @@ def write(result, name):
     with open(folder / f"{name}_{os.getpid()}", "a") as file:
         print(json.dumps(result), file=file)
 
+def preprocessing_fn(inputs):
+    score = tft.scale_to_z_score_per_key(inputs["dep_delay"], inputs["carrier"])
+    ids = tft.compute_and_apply_vocabulary(inputs["carrier"], vocab_filename="carriers")
+    return {"score": score, "id": ids - tft.max(ids)}
+
+metadata = tft.DatasetMetadata.from_feature_spec({
+    "dep_delay": tf.io.FixedLenFeature([], tf.float32),
+    "carrier": tf.io.FixedLenFeature([], tf.string),
+})
 options = beam.options.pipeline_options.PipelineOptions(
     [], direct_num_workers=2, direct_running_mode="multi_processing")
 with beam.Pipeline(FnApiRunner(), options) as pipeline:
@@ -43,6 +56,12 @@ with beam.Pipeline(FnApiRunner(), options) as pipeline:
     )
     files = pipeline | "files" >> beam.Create(list(map(str, folder.glob("*.csv"))))
     tables = files | beam.Map(lambda path: pd.read_csv(path))
+    with tft.beam.Context(folder):
+        transform_fn = (tables, metadata) | tft.beam.AnalyzeDataset(preprocessing_fn)
+        transform_fn | tft.beam.WriteTransformFn(folder) | beam.Map(write, "folder")
+        head = tables | beam.Map(lambda table: table[:2])
+        rows, _ = ((head, metadata), transform_fn) | tft.beam.TransformDataset()
+        rows | "rows" >> beam.Map(write, "rows")
     layers = [
         QuantileDiscretization(8, epsilon=0.001, columns="dep_delay"),
         RobustScaling(columns="dep_delay", by="carrier"),
@@ -119,3 +138,16 @@ def test_adapt_agrees_with_a_local_one(written, sample):
     for found, given in zip(*pickle.loads(bytes.fromhex(pickled)), strict=True):
         assert not given.built
         assert_same(found(sample), adapted(given, sample, "distance")(sample))
+
+
+def test_a_preprocessing_fn_agrees_with_pandas(written, sample):
+    output = tft.TFTransformOutput(*written("folder"))
+    carriers = sample.carrier.value_counts().index.tolist()
+    assert output.vocabulary_by_name("carriers") == list(map(str.encode, carriers))
+    delays, outputs = sample.groupby("carrier").dep_delay, output.transform_raw_features(sample)
+    scores = (sample.dep_delay - delays.transform("mean")) / delays.transform("std", ddof=0)
+    np.testing.assert_allclose(outputs["score"], scores, rtol=1e-5, atol=1e-6)
+    ids = sample.carrier.map(carriers.index) - len(carriers) + 1
+    np.testing.assert_array_equal(outputs["id"], ids)
+    assert len(rows := written("rows")) == 12
+    assert {row["id"] for row in rows} <= set(ids)

@@ -66,7 +66,10 @@ def mean(
     name: str | None = None,
     output_dtype: tf.DType | None = None,
 ) -> tf.Tensor:
-    """Returns the mean of the finite values, or 0. By default it is float32 for integers."""
+    """Returns the mean of the finite values, or 0. By default it is float32 for integers.
+
+    An element of a sparse tensor's rows that has no value gets NaN.
+    """
     with scope(name, "mean"):
         return mean_and_variance(x, not reduce_instance_dims, output_dtype)[0]
 
@@ -86,7 +89,8 @@ def mean_and_variance(
     x: AnyTensor, elementwise: bool, dtype: tf.DType | None
 ) -> tuple[tf.Tensor, tf.Tensor]:
     dtype = float_dtype(x := _values.as_tensor(x), dtype)
-    part = _reductions.reduce(*_reductions.moments(x, dtype), elementwise)
+    blank = np.nan if elementwise and isinstance(x, tf.SparseTensor) else 0
+    part = _reductions.reduce(*_reductions.moments(x, dtype, blank), elementwise)
     return part("mean", dtype), part("variance", dtype)
 
 

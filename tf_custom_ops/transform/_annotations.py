@@ -1,8 +1,8 @@
 """What a `preprocessing_fn` can say about its outputs and its objects, or ask about them."""
 
 import os
+import typing
 from collections.abc import Callable, Sequence
-from typing import TypeVar
 
 import tensorflow as tf
 
@@ -10,7 +10,7 @@ from tf_custom_ops._tables import AnyTensor
 from tf_custom_ops.transform import _tracing, _values
 from tf_custom_ops.transform._tracing import describe
 
-Object = TypeVar("Object")
+Object = typing.TypeVar("Object")
 
 
 def annotate_asset(asset_key: str, asset_filename: str) -> None:
@@ -27,17 +27,15 @@ def make_and_track_object(
 ) -> Object:
     """Makes a model, a table or the like outside the graph, and saves it with the function.
 
-    Calls with one name share one object.
+    It is made once, however often the function is traced. Calls with one name share one object.
     """
     tracing = _tracing.required("make_and_track_object")
-    if name in tracing.named_objects:
-        return tracing.named_objects[name]  # type: ignore[return-value]
-    with tf.init_scope():
-        made = trackable_factory_callable()
-    tracing.kept.append(made)
-    if name is not None:
-        tracing.named_objects[name] = made
-    return made
+    key = len(tracing.made) if name is None else name
+    if key not in tracing.objects:
+        with tf.init_scope():
+            tracing.objects[key] = trackable_factory_callable()
+    tracing.made.append(tracing.objects[key])
+    return typing.cast(Object, tracing.objects[key])
 
 
 def get_num_buckets_for_transformed_feature(transformed_feature: AnyTensor) -> tf.Tensor:

@@ -178,7 +178,7 @@ def _default(
         return None
     size = math.prod(each or 0 for each in shape)
     with tf.init_scope():
-        values = np.ravel(np.array(tf.constant(spec.default_value, spec.dtype).numpy(), object))
+        values = tf.reshape(tf.constant(spec.default_value, spec.dtype), [-1]).numpy()
     if len(values) not in (1, size):
         raise ValueError(f"the default of {name!r} must fill {shape}, got {spec.default_value!r}")
     listed = np.broadcast_to(values, [size]).tolist()

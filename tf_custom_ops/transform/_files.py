@@ -49,6 +49,12 @@ def safe_name(name: str) -> str:
     return safe
 
 
+def plain_name(name: str) -> str:
+    """Returns the name of a file of statistics by key. Transform changes none, and we only paths."""
+    safe = safe_name(name)
+    return safe if re.search(r"[/\0]|^\.+$", name) or len(name.encode()) > _LONGEST_NAME else name
+
+
 def encode(entries: tf.Tensor, file_format: str) -> np.ndarray:
     """Returns the bytes of a file with these lines or records."""
     if file_format == "text":

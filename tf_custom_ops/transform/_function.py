@@ -38,9 +38,9 @@ class SavedFunction:
             self.input_specs = {name: type_of(each) for name, each in inputs.items()}
             self._outputs = _tensors_of(signature.outputs, graph)
             self.output_specs = {name: type_of(each) for name, each in self._outputs.items()}
-            self._flow, self._effects = Dataflow(graph, inputs), []
-        self.needs = {name: self._flow.columns_for(each) for name, each in self._outputs.items()}
-        self._evaluators: dict[tuple[frozenset[str], frozenset[str]], Evaluator] = {}
+            self._flow, self._effects = Dataflow(graph, inputs), dict[tf.Operation, list[str]]()
+        self.needs = {name: self._columns_for(each) for name, each in self._outputs.items()}
+        self._evaluators: dict[tuple[tuple[str, ...], tuple[tf.Operation, ...]], Evaluator] = {}
         for captured, _ in self._flow.graph.captures:
             captured.owner = owner
             if resource_of(captured) is not None:
@@ -51,19 +51,23 @@ class SavedFunction:
 
     def inputs_for(self, outputs: Collection[str], given: Collection[str]) -> list[str]:
         """Returns those of the given inputs that `__call__` uses."""
-        return list(map(str, self._evaluator(outputs, given).columns))
+        needs = [*(self.needs[name] for name in outputs), *self._effects_of(given).values()]
+        return list(dict.fromkeys(name for each in needs for name in each))
 
     def __call__(self, inputs: Mapping[str, AnyTensor], outputs: Collection[str]) -> Tensors:
         """Also runs the assertions on these inputs."""
-        results = self._evaluator(outputs, inputs).run(inputs)
-        return {name: _assembled(results[name], self.output_specs[name]) for name in outputs}
-
-    def _evaluator(self, outputs: Collection[str], given: Collection[str]) -> Evaluator:
-        if (key := (frozenset(outputs), frozenset(given))) not in self._evaluators:
-            effects = [op for op, needs in self._effects if all(name in given for name in needs)]
+        effects = tuple(self._effects_of(inputs))
+        if (key := (tuple(outputs), effects)) not in self._evaluators:
             fetches = {name: flatten(self._outputs[name]) for name in outputs}
             self._evaluators[key] = self._flow.evaluator(fetches, effects)
-        return self._evaluators[key]
+        results = self._evaluators[key].run(inputs)
+        return {name: _assembled(results[name], self.output_specs[name]) for name in outputs}
+
+    def _effects_of(self, given: Collection[str]) -> dict[tf.Operation, list[str]]:
+        return {op: needs for op, needs in self._effects.items() if all(n in given for n in needs)}
+
+    def _columns_for(self, tensors: object) -> list[str]:
+        return list(map(str, self._flow.columns_for(tensors)))
 
     def _open_v2(self, folder: Path) -> None:
         if not hasattr(self.loaded, "transform_fn"):
@@ -81,7 +85,7 @@ class SavedFunction:
                 set_control_inputs(output.op, [])
         self._flow = Dataflow(graph, _split(graph.inputs, self.input_specs))
         self._flow.unchain_observers()
-        self._effects = [(op, self._flow.columns_for(op)) for op in self._flow.effects()]
+        self._effects = {op: self._columns_for(op) for op in self._flow.effects()}
 
 
 def _split(

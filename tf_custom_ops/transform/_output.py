@@ -83,6 +83,7 @@ class TFTransformOutput:
 
     def vocabulary_file_by_name(self, vocab_filename: str) -> str | None:
         names = [safe := _files.safe_name(vocab_filename), safe + _files.RECORDS_SUFFIX]
+        names.append(_files.plain_name(vocab_filename))
         if _folders.exists(asset_map := _folders.join(self._location, METADATA, ASSET_MAP)):
             names.insert(0, json.loads(_folders.read(asset_map)).get(vocab_filename, safe))
         paths = (_folders.join(self.transform_savedmodel_dir, "assets", name) for name in names)

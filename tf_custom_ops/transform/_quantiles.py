@@ -105,7 +105,11 @@ def _kernel_dtype(x: AnyTensor) -> tf.DType:
 
 
 def _weights(weights: AnyTensor | None) -> dict[str, tf.Tensor]:
-    return {} if weights is None else {"weights": _values.flat(_values.numbers(weights, "weights"))}
+    """Transform skips a value whose weight is NaN."""
+    if weights is None:
+        return {}
+    flat = tf.cast(_values.flat(_values.numbers(weights, "weights")), tf.float64)
+    return {"weights": tf.where(tf.math.is_nan(flat), tf.zeros_like(flat), flat)}
 
 
 def _boundaries(summaries: Summaries, num_buckets: int) -> np.ndarray:

@@ -32,15 +32,16 @@ class Measure(NamedTuple):
     conclude: Callable[[Arrays], Arrays]
 
 
-def moments(x: AnyTensor, dtype: tf.DType) -> tuple[AnyTensor, Measure]:
-    """The parts "mean" and "variance" of the finite values, or 0. Returns `x` as it is measured."""
+def moments(x: AnyTensor, dtype: tf.DType, blank: float = 0) -> tuple[AnyTensor, Measure]:
+    """The parts "mean" and "variance" of the finite values, or `blank`, and the `x` to measure."""
     values = tf.cast(_values.stored(x), dtype)
     if x.dtype.is_floating or dtype == tf.float16:
         values = tf.where(tf.math.is_finite(values), values, tf.constant(np.nan, dtype))
-    statistics = {"mean": Mean("x"), "variance": Variance("x", ddof=0)}
+    statistics = {"mean": Mean("x"), "variance": Variance("x", ddof=0), "numbers": Count("x")}
 
     def conclude(found: Arrays) -> Arrays:
-        return {name: np.where(np.isnan(found[name]), 0, found[name]) for name in statistics}
+        is_blank = found["numbers"] == 0
+        return {name: np.where(is_blank, blank, found[name]) for name in ("mean", "variance")}
 
     return _tables.with_stored_values(x, values), Measure(statistics, conclude)
 
@@ -181,7 +182,7 @@ def has_line_break(texts: tf.Tensor) -> np.ndarray:
 
 
 def name_file_by_key(filename: str) -> str:
-    return _files.safe_name(filename or f"vocab_{tf.get_current_name_scope()}")
+    return _files.plain_name(filename or f"vocab_{tf.get_current_name_scope()}")
 
 
 def file_by_key(keys: tf.Tensor, columns: list[np.ndarray]) -> np.ndarray:

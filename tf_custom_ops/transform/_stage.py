@@ -49,7 +49,7 @@ class UnknownColumnError(KeyError):
 
 
 class _InputDict(dict[str, AnyTensor]):
-    def __init__(self, inputs: Inputs, tensors: Mapping[Name, AnyTensor], wanted: set[str]) -> None:
+    def __init__(self, inputs: Inputs, tensors: Mapping[Name, AnyTensor], wanted: list[str]) -> None:
         super().__init__({name: tensors[name] for name in inputs.listed})
         self._inputs, self._tensors, self._wanted = inputs, tensors, wanted
 
@@ -60,7 +60,7 @@ class _InputDict(dict[str, AnyTensor]):
             raise UnknownColumnError(
                 f"preprocessing_fn uses the column {name!r}, but its inputs are {list(self)}"
             )
-        self._wanted.add(name)
+        self._wanted.append(name)
         return self._tensors[name]
 
 
@@ -85,7 +85,7 @@ class Stage:
         self._function = getattr(function, "python_function", function)
         self._inputs, self.answers = inputs, dict(answers or {})
         self._resources, self._tracker = resources or Resources(), ResourceTracker()
-        self._wanted: set[str] = set()
+        self._wanted: list[str] = []
         offered = {**inputs.listed, **inputs.unlisted}
         with resource_tracker_scope(self._tracker):
             specs = {name: feature.spec for name, feature in offered.items()}
@@ -97,7 +97,8 @@ class Stage:
         self.passes = self.trace.passes()
 
     def following(self, answers: Mapping[str, Answer]) -> Stage:
-        return Stage(self._function, Inputs(self.features), self.answers | answers, self._resources)
+        inputs = Inputs(self._inputs.listed, {name: self.features[name] for name in self._wanted})
+        return Stage(self._function, inputs, self.answers | answers, self._resources)
 
     def check_outputs(self) -> None:
         """Raises now, and not after the last pass, if they could not be saved."""
@@ -182,7 +183,7 @@ class Stage:
         if len(self.features) < len(self._inputs.listed) + len(self._inputs.unlisted):
             self.following({}).save(folder)
         else:
-            kept = [*self._tracing.kept, *self._tracker.resources]
+            kept = [*self._tracing.assets, *self._tracing.made, *self._tracker.resources]
             _saving.save(self.trace.function, kept, self.notes(), folder)
 
     def _constant(self, tensor: tf.Tensor | int | None) -> np.ndarray | None:

@@ -16,8 +16,9 @@ import numpy as np
 import tensorflow as tf
 
 from tf_custom_ops._features._analyzer import Analyzer, Arrays
+from tf_custom_ops._features._dataflow import flatten
 from tf_custom_ops._features._planner import Trace
-from tf_custom_ops._tables import AnyTensor, stored_values
+from tf_custom_ops._tables import AnyTensor
 from tf_custom_ops.transform import _files, _lookups
 
 _CURRENT = contextvars.ContextVar["Tracing | None"]("tracing", default=None)
@@ -38,11 +39,12 @@ class Answer(NamedTuple):
 
 
 class Resources:
-    """The files and tables that all tracings of one analysis share."""
+    """The files, tables and other objects that all tracings of one analysis share."""
 
     def __init__(self) -> None:
         self.scratch = _files.Scratch()
         self.tables: dict[object, _lookups.Table] = {}
+        self.objects: dict[str | int, object] = {}
         self._files: dict[str, tuple[np.ndarray, tf.saved_model.Asset]] = {}
 
     def file(self, name: str, content: np.ndarray) -> tf.saved_model.Asset:
@@ -61,7 +63,9 @@ class Resources:
 class Tracing:
     """Attributes:
     questions: All that the function has put, by a name that is the same in every tracing.
-    kept: The assets and other objects that must be saved with the function.
+    assets: The files of answers, which are saved even if the function does not read them.
+    made: What each call of `make_and_track_object` has returned.
+    objects: Where those calls look first, by name or else by their number.
     ranges: The least and the greatest id of each tensor of ids.
     sparse_shapes: For the values of each output that is truly sparse, a row's shape if given.
     asset_names: The file of each key that `TFTransformOutput` can be asked for.
@@ -72,8 +76,9 @@ class Tracing:
     ) -> None:
         self.trace, self._answers, self.resources = trace, answers, resources
         self.questions: dict[str, Question] = {}
-        self.kept: list[object] = []
-        self.named_objects: dict[str, object] = {}
+        self.assets: list[tf.saved_model.Asset] = []
+        self.made: list[object] = []
+        self.objects = resources.objects
         self.ranges: dict[object, tuple[tf.Tensor | int, tf.Tensor | int]] = {}
         self.sparse_shapes: dict[object, tf.Tensor | None] = {}
         self.asset_names: dict[str, str] = {}
@@ -117,7 +122,7 @@ class Reply:
         """Returns the path of a file that holds the part "file"."""
         if self._arrays is None:
             return self.tensor("file", tf.string)
-        self._tracing.kept.append(
+        self._tracing.assets.append(
             asset := self._tracing.resources.file(filename, self._arrays["file"])
         )
         return asset.asset_path
@@ -171,9 +176,10 @@ def describe(argument: str, value: object) -> str:
     if (tracing := current()) is None:
         return argument
     described = f"{argument} of {tracing.calls[0]}" if tracing.calls else argument
-    if isinstance(value, AnyTensor) and tf.is_symbolic_tensor(values := stored_values(value)[0]):
-        return described + from_columns(tracing.trace.columns_for(values))
-    return described
+    parts = (
+        list(filter(tf.is_symbolic_tensor, flatten(value))) if isinstance(value, AnyTensor) else []
+    )
+    return described + from_columns(tracing.trace.columns_for(parts))
 
 
 def from_columns(names: list[Any]) -> str:

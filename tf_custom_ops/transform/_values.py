@@ -100,4 +100,4 @@ def keys_for(x: AnyTensor, key: Any) -> tf.Tensor:
 
 
 def _structure(x: tf.SparseTensor | tf.RaggedTensor) -> list[tf.Tensor]:
-    return [x.indices] if isinstance(x, tf.SparseTensor) else list(x.nested_row_splits)
+    return [x.indices[:, 0]] if isinstance(x, tf.SparseTensor) else list(x.nested_row_splits)

@@ -280,8 +280,10 @@ def _readable(
         # It reads as a token, and as a count and a token.
         content = _files.encode(tf.constant(["1 1"]), file_format)
     substitute = tracing.resources.file(f"substitute.{file_format}", content)
+    lasting, tracing.objects = tracing.objects, dict(tracing.objects)  # New ones may hold it.
     with tracing.trace.depending_on(path):
         yield substitute.asset_path
+    tracing.objects = lasting
 
 
 def _note_range(

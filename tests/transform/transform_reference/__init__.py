@@ -28,7 +28,9 @@ def observe(tft, folder):
         "outputs": {name: described(tensor) for name, tensor in sorted(outputs.items())},
         "schema": " ".join(str(output.transformed_metadata.schema).split()),
         "asset_map": json.loads(asset_map.read_bytes()) if asset_map.exists() else {},
-        "files": {f.name: entries(f) for f in sorted(Path(folder, "transform_fn/assets").glob("*"))},
+        "files": {
+            f.name: entries(f) for f in sorted(Path(folder, "transform_fn/assets").glob("*"))
+        },
     }
 
 

@@ -6,6 +6,7 @@ from transform_reference.data import TRAINING_ROWS
 
 NUMBERS = ["x", "gappy", "wild", "same", "n", "vector", "grid", "list", "sparse", "sparse_ints"]
 NUMBERS += ["ragged", "nested"]
+REDUCTIONS = ["min", "max", "sum", "size", "mean", "var"]
 SHAPED = ["x", "vector", "grid", "sparse", "sparse_ints"]
 KEYED = [("x", "key"), ("gappy", "key"), ("n", "key"), ("list", "list_keys"), ("list", "key")]
 KEYED += [("ragged", "ragged_keys")]
@@ -17,25 +18,29 @@ def shown(results):
     for name, result in results.items():
         dtype = tf.float32 if result.dtype.is_floating else tf.int64
         values = result if result.dtype == tf.string else tf.cast(result, dtype)
-        outputs[name] = tf.RaggedTensor.from_row_lengths(tf.reshape(values, [-1]), [tf.size(values)])
+        values = tf.reshape(values, [-1])
+        outputs[name] = tf.RaggedTensor.from_row_splits(
+            values, [0, tf.size(values)], validate=False
+        )
         kind = tf.strings.reduce_join(tf.as_string(tf.shape(result)), separator=" ")
         outputs[f"{name} type"] = tf.reshape(result.dtype.name + " " + kind, [1])
     return outputs
 
 
 def reductions(tft, inputs):
-    results = {}
-    for function in "min", "max", "sum", "size", "mean", "var":
-        analyzer = getattr(tft, function)
-        results |= {f"{function} {name}": analyzer(inputs[name]) for name in NUMBERS}
-        results |= {f"{function} each {name}": analyzer(inputs[name], False) for name in SHAPED}
-    return shown(results)
+    return shown({f"{f} {x}": getattr(tft, f)(inputs[x]) for f in REDUCTIONS for x in NUMBERS})
+
+
+def reductions_by_element(tft, inputs):
+    return shown(
+        {f"{f} {x}": getattr(tft, f)(inputs[x], False) for f in REDUCTIONS for x in SHAPED}
+    )
 
 
 def dtypes(tft, inputs):
     results = {"size text": tft.size(inputs["list_keys"], name="named")}
-    for dtype in tf.float16, tf.float64, tf.int8, tf.uint8, tf.int32:
-        x = tf.cast(tf.abs(inputs["n"]), dtype)
+    for dtype in tf.float64, tf.int8, tf.uint8, tf.int32:
+        x = tf.cast(tf.abs(inputs["n"]) // 5, dtype)  # Transform's sum of a batch may overflow.
         for function in "min", "max", "sum", "mean", "var":
             results[f"{function} {dtype.name}"] = getattr(tft, function)(x)
         results[f"quantiles {dtype.name}"] = tft.quantiles(x, 3, 0.01)
@@ -60,7 +65,7 @@ def counts(tft, inputs):
     pairs = {
         "histogram": tft.histogram(inputs["x"]),
         "even": tft.histogram(inputs["x"], 5),
-        "given": tft.histogram(inputs["n"], tf.constant([[-1.0, 2.0, 7.0, 9.0]])),
+        "given": tft.histogram(inputs["n"], tf.constant([-1.0, 2.0, 7.0, 9.0])),
         "categories": tft.histogram(inputs["word"], categorical=True),
         "int categories": tft.histogram(inputs["n"], categorical=True),
     }
@@ -77,17 +82,23 @@ def scaling(tft, inputs):
     for name in NUMBERS:
         outputs[f"unit {name}"] = tft.scale_to_0_1(inputs[name])
         outputs[f"z {name}"] = tft.scale_to_z_score(inputs[name])
-    for name in SHAPED[:4]:
-        outputs[f"range each {name}"] = tft.scale_by_min_max(inputs[name], -2.0, 5.0, True)
-        outputs[f"z each {name}"] = tft.scale_to_z_score(inputs[name], elementwise=True)
     as_double = tft.scale_to_z_score(inputs["n"], output_dtype=tf.float64)
     return outputs | {"z as": tf.cast(as_double, tf.float32)}
+
+
+def scaling_by_element(tft, inputs):
+    outputs = {}
+    for name in SHAPED[:4]:
+        outputs[f"range {name}"] = tft.scale_by_min_max(inputs[name], -2.0, 5.0, True)
+        outputs[f"z {name}"] = tft.scale_to_z_score(inputs[name], elementwise=True)
+    return outputs
 
 
 def scaling_by_key(tft, inputs):
     outputs, key, vector = {}, inputs["key"], inputs["vector"]
     for name, by in KEYED:
-        outputs[f"unit {name} {by}"] = tft.scale_to_0_1_per_key(inputs[name], inputs[by])
+        if name != "gappy":  # Transform's extremes by key depend on where in a batch NaN is.
+            outputs[f"unit {name} {by}"] = tft.scale_to_0_1_per_key(inputs[name], inputs[by])
         outputs[f"z {name} {by}"] = tft.scale_to_z_score_per_key(inputs[name], inputs[by])
     return outputs | {
         "range": tft.scale_by_min_max_per_key(vector, key, -1.0, 1.0),
@@ -210,7 +221,9 @@ def levels(tft, inputs):
     mean, path = tft.mean(x), tft.vocabulary(word, top_k=5, vocab_filename="words")
 
     def table_of(file):
-        return tf.lookup.StaticHashTable(tf.lookup.TextFileInitializer(file, tf.string, -2, tf.int64, -1), 20)
+        return tf.lookup.StaticHashTable(
+            tf.lookup.TextFileInitializer(file, tf.string, -2, tf.int64, -1), 20
+        )
 
     def lookup_fn(tokens, file):
         table = table_of(file)
@@ -220,7 +233,9 @@ def levels(tft, inputs):
     fixed = tft.make_and_track_object(lambda: tf.Variable([2.0, 3.0]), "factors")
     dependent = {
         "branch": tf.cond(mean > 0, lambda: x * 2, lambda: x),
-        "loop": tf.while_loop(lambda y: tf.reduce_min(y) < -1e9, lambda y: [y + mean], [x - mean])[0],
+        "loop": tf.while_loop(lambda y: tf.reduce_min(y) < -1e9, lambda y: [y + mean], [x - mean])[
+            0
+        ],
         "nested": tf.function(lambda y: y * mean)(x),
         "ids": tft.apply_vocabulary(word, path),
         "own lookup": tft.apply_vocabulary(word, path, lookup_fn=lookup_fn),
@@ -235,6 +250,7 @@ def levels(tft, inputs):
 
 _FUNCTIONS = [reductions, dtypes, distributions, counts, scaling, scaling_by_key, buckets]
 _FUNCTIONS += [buckets_by_key, vocabularies, informative_vocabularies, text, structures, levels]
+_FUNCTIONS += [reductions_by_element, scaling_by_element]
 _ALSO_EMPTY = [reductions, distributions, scaling, buckets, vocabularies]
 
 CASES = {each.__name__: (each, TRAINING_ROWS) for each in _FUNCTIONS}

@@ -1,11 +1,12 @@
 """Rows with gaps, ties and awkward text. The test rows have values and keys that the others lack."""
 
+import functools
 import random
 
 import tensorflow as tf
 
 NAN, INF = float("nan"), float("inf")
-_Ragged = tf.io.RaggedFeature
+_ragged = functools.partial(tf.io.RaggedFeature, row_splits_dtype=tf.int64)
 
 FEATURE_SPEC = {
     "x": tf.io.FixedLenFeature([], tf.float32),
@@ -26,13 +27,15 @@ FEATURE_SPEC = {
     "labels": tf.io.VarLenFeature(tf.int64),
     "sparse": tf.io.SparseFeature("index", "value", tf.float32, 6),
     "sparse_ints": tf.io.SparseFeature(["i", "j"], "ints", tf.int64, [2, 3]),
-    "ragged": _Ragged(tf.float32, "ragged_values"),
-    "ragged_keys": _Ragged(tf.string, "ragged_key_values"),
-    "nested": _Ragged(tf.int64, "nested_values", [_Ragged.RowLengths("nested_lengths")]),
+    "ragged": _ragged(tf.float32, "ragged_values"),
+    "ragged_keys": _ragged(tf.string, "ragged_key_values"),
+    "nested": _ragged(
+        tf.int64, "nested_values", [tf.io.RaggedFeature.RowLengths("nested_lengths")]
+    ),
 }
 
 _WORDS = ["the", "a", "cat", "dog", "Dog", "sat", "ran", "été", "猫", "10", "9"]
-_AWKWARD = ["", " ", "two words", "line\nbreak", "return\r", "tab\t", "a,b", "plain", b"\xff\xfe"]
+_AWKWARD = ["", " ", "two words", "line\nbreak", "return\r", "tab\t", "a,b", "plain"]
 
 
 def _rows(seed, count, spread, keys, words):

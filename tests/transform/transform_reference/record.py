@@ -14,17 +14,19 @@ import tensorflow_transform as tft
 import tensorflow_transform.beam as tft_beam
 
 import transform_reference
-from transform_reference.cases import CASES
+from transform_reference.cases import CASES, levels
 from transform_reference.data import FEATURE_SPEC
 
 KEPT = ["levels", "structures"]  # Tests read these folders of Transform's.
 
 
 def analyze(function, rows, folder):
+    # FnApiRunner stalls on three levels, and the other runner fails on vocabularies with labels.
+    runner = "BundleBasedDirectRunner" if function is levels else "FnApiRunner"
     metadata = tft.DatasetMetadata.from_feature_spec(FEATURE_SPEC)
     with (
         tempfile.TemporaryDirectory() as scratch,
-        beam.Pipeline("FnApiRunner") as pipeline,
+        beam.Pipeline(runner) as pipeline,
         tft_beam.Context(scratch),
     ):
         dataset = pipeline | beam.Create(rows), metadata

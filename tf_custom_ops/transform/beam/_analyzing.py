@@ -54,7 +54,8 @@ class AnalyzeDataset(beam.PTransform):
         learned = folder | "Metadata" >> beam.Map(
             lambda folder: _metadata.read_metadata(_folders.join(folder, METADATA))
         )
-        return path, BeamDatasetMetadata(_metadata.of_outputs(stage.notes()), learned)
+        notes = stage.notes()
+        return path, BeamDatasetMetadata(_metadata.of_outputs(notes), learned, notes.asset_names)
 
 
 class _Feed(beam.DoFn):

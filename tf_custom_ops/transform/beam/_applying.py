@@ -49,8 +49,9 @@ class TransformDataset(beam.PTransform):
         side_inputs = map(beam.pvalue.AsSingleton, [path, learned])
         outputs = _datasets.in_batches(elements) | "Apply" >> beam.ParDo(apply, *side_inputs)
         known = _without(metadata, self._excluded)
-        is_deferred = isinstance(metadata, BeamDatasetMetadata)
-        return outputs, BeamDatasetMetadata(known, learned) if is_deferred else known
+        if isinstance(metadata, BeamDatasetMetadata):
+            return outputs, BeamDatasetMetadata(known, learned, metadata.asset_map)
+        return outputs, known
 
 
 class AnalyzeAndTransformDataset(beam.PTransform):

@@ -21,6 +21,7 @@ class BeamDatasetMetadata(NamedTuple):
 
     dataset_metadata: DatasetMetadata
     deferred_metadata: beam.PCollection
+    asset_map: Mapping[str, str]
 
     @property
     def schema(self) -> schema_pb2.Schema:

@@ -1,0 +1,157 @@
+"""Data as people hold it, on the way into `analyze` and into the layer."""
+
+import duckdb
+import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pyarrow.dataset
+import pytest
+import tensorflow as tf
+from support import rank_error
+
+import tf_custom_ops.transform as tft
+
+COLUMNS = {"x": [1.0, None, 2.0, 6.0], "n": [4, 5, 4, 2**40], "word": ["b", "a", "b", "é"]}
+FRAME = pd.DataFrame(COLUMNS)
+TENSORS = {"x": tf.constant(FRAME.x, tf.float32), "n": tf.constant(FRAME.n)}
+TENSORS |= {"word": tf.constant(COLUMNS["word"])}
+ROWS = tf.data.Dataset.from_tensor_slices(TENSORS)
+SPEC = {name: tf.io.FixedLenFeature([], each.dtype) for name, each in TENSORS.items()}
+IN_MEMORY = {
+    "lists": COLUMNS,
+    "pandas": FRAME.assign(unused=[{}, 1, "a", None]),
+    "nullable": FRAME.convert_dtypes().astype({"x": "Float64", "word": "category"}),
+    "polars": pl.DataFrame(COLUMNS),
+    "arrow": pa.table(COLUMNS),
+    "tensors": TENSORS,
+}
+FORMS = IN_MEMORY | {
+    "lazy": pl.LazyFrame(COLUMNS),
+    "arrow dataset": pyarrow.dataset.dataset(pa.table(COLUMNS)),
+    "duckdb": duckdb.from_df(FRAME),
+    "chunks": [FRAME[:1], FRAME[1:]],
+    "instances": FRAME.to_dict("records"),
+    "rows": ROWS,
+    "pairs": ROWS.batch(3).map(lambda batch: (batch, batch["n"])),
+}
+
+
+def preprocessing_fn(inputs):
+    assert [inputs[name].dtype for name in COLUMNS] == [tf.float32, tf.int64, tf.string]
+    assert all(inputs[name].shape.as_list() == [None] for name in COLUMNS)
+    ids = {name: tft.compute_and_apply_vocabulary(inputs[name]) for name in ("n", "word")}
+    return ids | {"x": inputs["x"] - tft.mean(inputs["x"])}
+
+
+def assert_right(outputs):
+    np.testing.assert_array_equal(outputs["x"], [-2, np.nan, -1, 3])
+    np.testing.assert_array_equal([outputs["n"], outputs["word"]], [[0, 1, 0, 2], [0, 2, 0, 1]])
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_every_form(form):
+    assert_right(tft.analyze(preprocessing_fn, FORMS[form])(IN_MEMORY.get(form, FRAME)))
+
+
+def test_serialized_examples():
+    coder = tft.coders.ExampleProtoCoder(tft.schema_utils.schema_from_feature_spec(SPEC))
+    examples = tf.data.Dataset.from_tensor_slices(list(map(coder.encode, FORMS["instances"])))
+    assert_right(tft.analyze(preprocessing_fn, examples, feature_spec=SPEC)(FRAME))
+
+
+def passed_on(column, feature=None):
+    spec = None if feature is None else {"c": feature}
+    return tft.analyze(dict, {"c": column}, feature_spec=spec)({"c": column})["c"]
+
+
+def test_a_var_len_feature_makes_a_gap_absent():
+    for column, dtype in (
+        ([1.5, None, 2], tf.float32),
+        ([1, None, 2], tf.int64),
+        (["", None, "b"], tf.string),
+    ):
+        for form in column, pd.Series(column), pl.Series(column, strict=False):
+            sparse = passed_on(form, tf.io.VarLenFeature(dtype))
+            assert sparse.indices.numpy().tolist() == [[0, 0], [2, 0]]
+            assert sparse.dense_shape.numpy().tolist() == [3, 1]
+
+
+def test_other_gaps():
+    assert passed_on([1, None], tf.io.FixedLenFeature([], tf.int64, -1)).numpy().tolist() == [1, -1]
+    filled = passed_on([["a", "b"], None], tf.io.FixedLenFeature([2], tf.string, ["é", "?"]))
+    assert filled.numpy().tolist() == [[b"a", b"b"], ["é".encode(), b"?"]]
+    with pytest.warns(UserWarning, match=r"inputs\['c'\] has gaps, which are read as empty"):
+        assert passed_on(["a", None]).numpy().tolist() == [b"a", b""]
+    with pytest.raises(ValueError, match=r"inputs\['c'\] has gaps.*VarLenFeature"):
+        passed_on(pl.Series([1, None]))
+
+
+def test_lists():
+    assert passed_on(pl.Series([[1, 2], [], None, [3]])).to_list() == [[1, 2], [], [], [3]]
+    assert passed_on(np.ones([2, 3])).shape == [2, 3]
+    assert passed_on([[1], [2]], tf.io.FixedLenFeature([], tf.int64)).shape == [2]
+
+
+@pytest.mark.parametrize(
+    ("column", "feature", "message"),
+    [
+        ([1.5], tf.io.FixedLenFeature([], tf.int64), "is read as int64, but holds 1.5"),
+        (np.uint64([2**63]), None, f"is read as int64, but holds {2**63}"),
+        (["a"], tf.io.FixedLenFeature([], tf.float32), "must hold float32, got b'a'"),
+        ([7], tf.io.VarLenFeature(tf.string), "must hold string, got 7"),
+        (
+            [[1, 2]],
+            tf.io.FixedLenFeature([3], tf.int64),
+            r"must have rows of shape \[3\], got \[2\]",
+        ),
+        ([1], tf.int64, "must be a FixedLenFeature"),
+    ],
+)
+def test_columns_that_do_not_fit(column, feature, message):
+    with pytest.raises((TypeError, ValueError), match=f"'c'.? {message}"):
+        passed_on(column, feature)
+
+
+def test_a_feature_spec_lists_the_inputs_and_others_can_be_asked_for():
+    def function(inputs):
+        return dict(inputs) | {"more": inputs["n"]}
+
+    layer = tft.analyze(function, FRAME, feature_spec={"x": tf.io.VarLenFeature(tf.float32)})
+    assert list(layer(FRAME)) == ["x", "more"]
+
+
+@pytest.mark.parametrize(
+    ("data", "message"),
+    [
+        ([1.0, 2.0], "data must be a table"),
+        ("flights.parquet", "got the path"),
+        (ROWS.repeat(), "endless"),
+        (COLUMNS | {"n": [1]}, "equal lengths"),
+        ([FRAME, FRAME.assign(n=0.5)], r"data\['n'\] is read as int64, but holds 0.5"),
+    ],
+    ids=range(5),
+)
+def test_data_that_is_refused(data, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        tft.analyze(preprocessing_fn, data)
+
+
+def test_the_flights(flights):
+    def function(inputs):
+        delay, carrier = inputs["dep_delay"], inputs["carrier"]
+        return {
+            "score": tft.scale_to_z_score_per_key(delay, carrier),
+            "deciles": tf.tile(tft.quantiles(delay, 10, 0.001), [tf.size(delay), 1]),
+            "dest": tft.compute_and_apply_vocabulary(inputs["dest"]),
+        }
+
+    outputs = tft.analyze(function, flights)(flights)
+    delays = flights.groupby("carrier").dep_delay
+    scores = (flights.dep_delay - delays.transform("mean")) / delays.transform("std", ddof=0)
+    np.testing.assert_allclose(outputs["score"], scores, rtol=1e-5, atol=1e-6)
+    present = flights.dep_delay.dropna().to_numpy()
+    assert rank_error(present, np.arange(1, 10) / 10, outputs["deciles"][0]) <= 0.001
+    ranked = sorted(flights.dest.value_counts().items(), key=lambda pair: pair[::-1], reverse=True)
+    ids = {dest: place for place, (dest, _) in enumerate(ranked)}
+    np.testing.assert_array_equal(outputs["dest"], flights.dest.map(ids))

@@ -1,0 +1,236 @@
+"""The layer in Keras, and its folder."""
+
+import copy
+import gc
+import os
+import pickle
+import shutil
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+from support import FIXTURES, run_python
+from support import old_models as old
+
+import tf_custom_ops as tfco
+import tf_custom_ops.transform as tft
+from tf_custom_ops.saved_model import _folders
+
+TABLE = {"x": [1.0, 2.0, 5.0], "word": ["a", "b\nc", "a"], "label": ["1", "0", "1"]}
+REQUEST = {"x": np.float32([3, 1]), "word": np.array(["new", "a"], object)}
+EXPECTED = {"x": [0.5, 0], "id": [1, 0], "by_word": [0.7310586, 0], "size": [2, 2]}
+
+
+def preprocessing_fn(inputs):
+    path = tft.vocabulary(inputs["word"], vocab_filename="../words")
+    return {
+        "x": tft.scale_to_0_1(inputs["x"]),
+        "id": tft.apply_vocabulary(inputs["word"], path, num_oov_buckets=1),
+        "by_word": tft.scale_to_0_1_per_key(
+            tf.minimum(inputs["x"], 1 + inputs["x"] // 5), inputs["word"]
+        ),
+        "size": tf.fill(tf.shape(inputs["x"]), tf.strings.length(tf.io.read_file(path))),
+        "label": tf.strings.to_number(inputs["label"]),
+    }
+
+
+def assert_right(outputs):
+    assert set(outputs) == set(EXPECTED)
+    for name, expected in EXPECTED.items():
+        np.testing.assert_allclose(outputs[name], expected, rtol=1e-6)
+
+
+@pytest.fixture(scope="module")
+def layer():
+    return tft.analyze(preprocessing_fn, TABLE)
+
+
+def functional(layer):
+    inputs = {"x": keras.Input([1], name="x"), "word": keras.Input([], dtype="string", name="word")}
+    return keras.Model(inputs, layer(inputs))
+
+
+@keras.saving.register_keras_serializable("tests")
+class Subclassed(keras.Model):
+    def __init__(self, inner, **options):
+        super().__init__(**options)
+        self.inner = inner if callable(inner) else keras.saving.deserialize_keras_object(inner)
+
+    def call(self, inputs):
+        return self.inner(inputs)
+
+    def get_config(self):
+        return super().get_config() | {"inner": self.inner}
+
+
+def test_the_outputs_are_those_that_the_inputs_allow(layer):
+    assert_right(layer(REQUEST | {"unused": [0, 0]}))
+    assert list(layer({"label": ["2"]})) == ["label"]
+    with pytest.raises(ValueError, match=r"from the columns \['y'\]: .* needs"):
+        layer({"y": [1.0]})
+    with pytest.raises(TypeError, match=r"inputs\['word'\] must hold string, got int32"):
+        layer({"word": tf.constant([1])})
+
+
+def test_in_a_dataset_of_batches_or_of_rows(layer):
+    rows = tf.data.Dataset.from_tensor_slices(REQUEST)
+    for dataset in rows.batch(2).map(layer), rows.map(layer).batch(2):
+        assert dataset.element_spec["id"].shape.as_list() == [None]
+        assert_right(dataset.get_single_element())
+    assert layer({"x": 3})["x"].numpy().tolist() == 0.5
+
+
+def test_sparse_and_ragged_in_a_model():
+    spec = {"a": tf.io.VarLenFeature(tf.float32), "b": tf.io.RaggedFeature(tf.float32)}
+    table = {"a": [[1.0, 3.0], []], "b": [[1.0, 3.0], []]}
+    layer = tft.analyze(lambda t: {n: tft.scale_to_0_1(t[n]) for n in t}, table, feature_spec=spec)
+    inputs = {"a": keras.Input([None], sparse=True), "b": keras.Input([None], ragged=True)}
+    lists = tf.ragged.constant([[2.0], []])
+    outputs = keras.Model(inputs, layer(inputs))({"a": lists.to_sparse(), "b": lists})
+    assert (
+        outputs["b"].to_list() == tf.RaggedTensor.from_sparse(outputs["a"]).to_list() == [[0.5], []]
+    )
+
+
+def test_a_model_trains_on_it(layer):
+    features = functional(layer)
+    model = keras.Model(features.input, keras.layers.Embedding(2, 1)(features.output["id"]))
+    model.compile(keras.optimizers.SGD(1.0), "mse")
+    model.fit(tf.data.Dataset.from_tensors((REQUEST, [[3.0], [7.0]])), verbose=0)
+    np.testing.assert_allclose(model(REQUEST), [[3], [7]], rtol=1e-5)
+
+
+@pytest.mark.parametrize("wrap", [functional, Subclassed])
+def test_copies(layer, wrap, tmp_path):
+    request = {name: tf.constant(column) for name, column in REQUEST.items()}
+    assert_right((model := wrap(layer))(request))
+    model.save(tmp_path / "model.keras")
+    assert_right(keras.saving.load_model(tmp_path / "model.keras")(request))
+    assert_right(keras.models.clone_model(model)(request))
+
+
+def test_copies_of_the_layer_alone(layer):
+    assert_right(pickle.loads(pickle.dumps(layer))(REQUEST))
+    assert_right(copy.deepcopy(layer)(REQUEST))
+
+
+def test_a_file_of_format_1():
+    assert_right(keras.saving.load_model(FIXTURES / "transform" / "layer_v1.keras")(REQUEST))
+
+
+def test_a_dataset_outlives_its_layer():
+    dataset = tf.data.Dataset.from_tensors(REQUEST).map(tft.analyze(preprocessing_fn, TABLE))
+    gc.collect()
+    assert_right(dataset.get_single_element())
+
+
+def test_in_another_process(tmp_path):
+    """An export needs no plugin, and a .keras file no import of `transform`."""
+    model = functional(layer := tft.analyze(preprocessing_fn, TABLE))
+    model.export(str(tmp_path / "export"), verbose=False)
+    model.save(tmp_path / "model.keras")
+    shutil.rmtree(layer._program.folder)
+    (tmp_path / "request").write_bytes(pickle.dumps(REQUEST | {"x": REQUEST["x"][:, None]}))
+    run_python(
+        """
+        import pathlib, pickle, sys
+        import keras, tensorflow as tf
+
+        folder = pathlib.Path(sys.argv[1])
+        request = pickle.loads((folder / "request").read_bytes())
+        served = tf.saved_model.load(folder / "export")
+        answers = [dict(served.serve(request))]
+        with tf.Graph().as_default(), tf.compat.v1.Session() as session:
+            graph = tf.compat.v1.saved_model.load(session, ["serve"], str(folder / "export"))
+            signature = graph.signature_def["serving_default"]
+            feeds = {info.name: request[name] for name, info in signature.inputs.items()}
+            answers.append(session.run({n: i.name for n, i in signature.outputs.items()}, feeds))
+        import tf_custom_ops
+
+        assert "tf_custom_ops.transform" not in sys.modules
+        sys.modules.update(tensorflow_metadata=None, apache_beam=None)
+        answers.append(dict(keras.saving.load_model(folder / "model.keras")(request)))
+        (folder / "answers").write_bytes(pickle.dumps(answers))
+        """,
+        tmp_path,
+    )
+    for answer in pickle.loads((tmp_path / "answers").read_bytes()):
+        assert_right(answer)
+
+
+@pytest.mark.parametrize("place", ["{}/new/folder", "{}", "file://{}/url", "ram://{}"])
+def test_the_folder(layer, place, tmp_path):
+    place = place.format(tmp_path if "ram" not in place else tmp_path.name)
+    tft.analyze(lambda t: {"id": tft.compute_and_apply_vocabulary(t["word"])}, TABLE).write(place)
+    output = layer.write(place)
+    assert _folders.entries(_folders.locate(place)) == ["transform_fn", "transformed_metadata"]
+    assert _folders.entries(output.transform_savedmodel_dir + "/assets") == ["___words"]
+    assert output.vocabulary_by_name("../words") == output.vocabulary_by_name("words") == [b"a"]
+    assert output.vocabulary_file_by_name("other") is None
+    assert output.num_buckets_for_transformed_feature("id") == 2
+    assert output.raw_feature_spec()["word"] == tf.io.FixedLenFeature([], tf.string)
+    assert output.transformed_feature_spec()["size"] == tf.io.FixedLenFeature([], tf.int64)
+    outputs = output.transform_raw_features(REQUEST)
+    assert outputs.pop("label") is None
+    assert_right(outputs)
+
+
+def test_a_failed_write_changes_nothing(layer, tmp_path):
+    shapeless = tft.analyze(lambda t: {"x": tf.one_hot(t["x"], tf.size(t["x"]))}, {"x": [0]})
+    layer.write(tmp_path / "old")
+    for name in "old", "new":
+        with pytest.raises(ValueError, match=r"the output 'x', but it is \[None\]"):
+            shapeless.write(tmp_path / name)
+    assert os.listdir(tmp_path) == ["old"]
+    assert sorted(os.listdir(tmp_path / "old")) == ["transform_fn", "transformed_metadata"]
+    assert_right(tft.TFTransformOutput(tmp_path / "old").transform_raw_features(REQUEST))
+
+
+def test_a_v1_folder_with_a_lost_op_is_exported_without_it(tmp_path):
+    (words := tmp_path / "words.txt").write_text("zero\none\n")
+    with tf.Graph().as_default(), tf.compat.v1.Session() as session:
+        x = tf.compat.v1.placeholder(tf.float32, [None])
+        word = tf.compat.v1.sparse_placeholder(tf.string, [None, None])
+        [buckets] = tf.raw_ops.BoostedTreesBucketize(
+            float_values=[x], bucket_boundaries=[[1.0, 9.0]]
+        )
+        lines = tf.lookup.TextFileInitializer(str(words), tf.string, -2, tf.int64, -1)
+        outputs = {"bucket": buckets, "id": tf.lookup.StaticHashTable(lines, -1).lookup(word)}
+        signature = tf.compat.v1.saved_model.predict_signature_def({"x": x, "word": word}, outputs)
+        builder = tf.compat.v1.saved_model.Builder(str(tmp_path / "transform_fn"))
+        assets = tf.compat.v1.get_collection(tf.compat.v1.GraphKeys.ASSET_FILEPATHS)
+        builder.add_meta_graph_and_variables(
+            session, ["transform"], {"transform_signature": signature}, assets
+        )
+        builder.save()
+    words.unlink()
+    layer = tft.TFTransformOutput(tmp_path).transform_features_layer()
+    assert layer({"x": [0.0, 5.0]})["bucket"].numpy().tolist() == [0, 1]
+    inputs = {"x": keras.Input([]), "word": keras.Input([], dtype="string")}
+    outputs = layer(inputs)
+    ids = keras.layers.Lambda(lambda sparse: sparse.values, output_shape=())(outputs["id"])
+    keras.Model(inputs, [outputs["bucket"], ids]).export(str(tmp_path / "export"), verbose=False)
+    assert b"BoostedTrees" not in (tmp_path / "export" / "saved_model.pb").read_bytes()
+    served = tfco.saved_model.load(tmp_path / "export")
+    assert np.ravel(
+        served.serve({"x": tf.constant([5.0]), "word": tf.constant(["one"])})
+    ).tolist() == [1, 1]
+
+
+@pytest.mark.skipif("taxi_transform" not in old.MODELS, reason="needs TFCO_MODELS")
+def test_the_taxi_graph_of_2021(tmp_path):
+    _folders.copy(
+        str(folder := old.MODELS["taxi_transform"] / "model"), str(tmp_path / "transform_fn")
+    )
+    output = tft.TFTransformOutput(tmp_path)
+    flat, expected = old.arrays("taxi_transform", "inputs"), old.arrays("taxi_transform", "outputs")
+    specs = tf.saved_model.load(str(folder)).transform_fn.structured_input_signature[0][0]
+    tensors = [tf.constant(flat[f"inputs_{i}" if i else "inputs"]) for i in range(len(flat))]
+    inputs = tf.nest.pack_sequence_as(specs, tensors, expand_composites=True)
+    outputs = output.transform_raw_features(inputs)
+    assert set(outputs) == set(expected)
+    for name, values in expected.items():
+        np.testing.assert_allclose(outputs[name], values, rtol=1e-6)
+    del inputs["tips"]
+    assert set(expected) - set(output.transform_raw_features(inputs)) == {"tips_xf"}

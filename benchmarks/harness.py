@@ -2,8 +2,8 @@
 
 A job is a picklable function, usually a `functools.partial`, that builds its input and returns the
 call to measure. The two sides of a comparison take turns, and each side's figure is its median
-round. "Stock" always means TensorFlow 2.8.4. A module whose jobs run there imports the plugin
-inside functions only.
+round. TensorFlow 2.8.4 and Transform have environments of their own. A module whose jobs run there
+imports the plugin inside functions only.
 """
 
 import multiprocessing
@@ -19,7 +19,8 @@ from typing import Any
 
 from benchmarks.worker import Job
 
-STOCK = "2.8.4"
+STOCK, TRANSFORM = "2.8.4", "Transform"
+PYTHON_VARIABLES = {STOCK: "TFCO_STOCK_PYTHON", TRANSFORM: "TFCO_TRANSFORM_PYTHON"}
 ROUNDS = 7
 THREAD_VARIABLES = ("OMP_NUM_THREADS", "POLARS_MAX_THREADS")
 RESULTS = Path("build/benchmarks.json")
@@ -64,11 +65,15 @@ def by_width(goal: float, *, avx512: float) -> float:
 
 
 class Worker:
-    def __init__(self, *, stock: bool, threads: int) -> None:
-        python = os.environ["TFCO_STOCK_PYTHON"] if stock else sys.executable
+    """Runs in the environment of `peer` if that has one, and else beside the plugin."""
+
+    def __init__(self, threads: int = 1, peer: str = "") -> None:
+        variable = PYTHON_VARIABLES.get(peer)
+        python = os.environ[variable] if variable else sys.executable
+        imports = [] if variable else ["tf_custom_ops"]
         self._connection, theirs = multiprocessing.Pipe()
         self._process = subprocess.Popen(
-            [python, "-m", "benchmarks.worker", str(theirs.fileno()), str(threads)],
+            [python, "-m", "benchmarks.worker", str(theirs.fileno()), str(threads), *imports],
             pass_fds=[theirs.fileno()],
             env=os.environ
             | dict.fromkeys(THREAD_VARIABLES, str(threads))
@@ -91,7 +96,7 @@ class Bench:
     def __init__(self, only: str = "") -> None:
         self.comparisons: list[Comparison] = []
         self._only = only
-        self._workers: dict[tuple[bool, int], Worker] = {}
+        self._workers: dict[tuple[int, str], Worker] = {}
 
     def compare(
         self,
@@ -111,8 +116,8 @@ class Bench:
         """
         if self._only not in work:
             return
-        sides = [(self._worker(False, threads), ours)]
-        sides.append((self._worker(peer == STOCK, threads), peer_job or ours))
+        sides = [(self._worker(threads), ours)]
+        sides.append((self._worker(threads, peer), peer_job or ours))
         rounds = [[_time(*side, overhead) for side in sides] for _ in range(ROUNDS)]
         ours_seconds, peer_seconds = map(statistics.median, zip(*rounds, strict=True))
         self._record(Comparison(work, peer, threads, ours_seconds, peer_seconds, goal))
@@ -130,7 +135,7 @@ class Bench:
         """Times `ours` beside several peers, all beside the plugin, and records the fastest."""
         if self._only not in work:
             return None
-        worker, jobs = self._worker(False, threads), [ours, *peers.values()]
+        worker, jobs = self._worker(threads), [ours, *peers.values()]
         times = [[_time(worker, job, None) for job in jobs] for _ in range(rounds)]
         ours_seconds, *others = map(statistics.median, zip(*times, strict=True))
         peer_seconds, peer = min(zip(others, peers, strict=True))
@@ -149,26 +154,27 @@ class Bench:
     ) -> None:
         """For long work: times one call on each side, in a fresh process and on one thread.
 
-        The goal is for the peer called STOCK.
+        The goal is for a peer with an environment of its own.
         """
         if self._only not in work:
             return
-        ours_seconds = _first_call(ours, stock=False)[0]
+        ours_seconds = _first_call(ours)[0]
         for peer, job in peers.items():
-            is_stock = peer == STOCK
-            seconds = _first_call(job, stock=is_stock)[0]
+            seconds = _first_call(job, peer)[0]
             self._record(
-                Comparison(work, peer, 1, ours_seconds, seconds, goal if is_stock else None)
+                Comparison(
+                    work, peer, 1, ours_seconds, seconds, goal if peer in PYTHON_VARIABLES else None
+                )
             )
 
-    def footprint(self, work: str, job: Job, *, stock: bool = False) -> None:
+    def footprint(self, work: str, job: Job) -> None:
         """Prints the time and added peak memory of one call in a fresh process.
 
         A call that returns a string has it printed too.
         """
         if self._only not in work:
             return
-        seconds, before, peak, remark = _first_call(job, stock=stock)
+        seconds, before, peak, remark = _first_call(job)
         memory = f"peak +{(peak - before) / 2**20:.1f} MiB, of {peak / 2**20:.0f}"
         print(f"{work:<64} 1 thread  {_duration(seconds)}  {memory}  {remark}", flush=True)
 
@@ -190,7 +196,7 @@ class Bench:
     def report(self, work: str, measure: Callable[[], str]) -> None:
         """Prints what `measure` finds beside the plugin: a figure that is not a time."""
         if self._only in work:
-            print(f"{work:<64} {self._worker(False, 1).ask('evaluate', measure)}", flush=True)
+            print(f"{work:<64} {self._worker(1).ask('evaluate', measure)}", flush=True)
 
     def close(self) -> None:
         for worker in self._workers.values():
@@ -200,14 +206,15 @@ class Bench:
         self.comparisons.append(row)
         print(row, flush=True)
 
-    def _worker(self, stock: bool, threads: int) -> Worker:
-        if (stock, threads) not in self._workers:
-            self._workers[stock, threads] = Worker(stock=stock, threads=threads)
-        return self._workers[stock, threads]
+    def _worker(self, threads: int, peer: str = "") -> Worker:
+        key = threads, peer if peer in PYTHON_VARIABLES else ""
+        if key not in self._workers:
+            self._workers[key] = Worker(*key)
+        return self._workers[key]
 
 
-def _first_call(job: Job, *, stock: bool) -> tuple[float, int, int, str]:
-    worker = Worker(stock=stock, threads=1)
+def _first_call(job: Job, peer: str = "") -> tuple[float, int, int, str]:
+    worker = Worker(1, peer)
     measured = worker.ask("footprint", job)
     worker.close()
     return measured
@@ -215,7 +222,7 @@ def _first_call(job: Job, *, stock: bool) -> tuple[float, int, int, str]:
 
 def _warm_footprint(job: Job) -> tuple[float, float]:
     """Returns seconds and MiB."""
-    worker = Worker(stock=False, threads=1)
+    worker = Worker()
     seconds, added = worker.ask("warm_footprint", job)
     worker.close()
     return seconds, added / 2**20

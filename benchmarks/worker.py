@@ -1,6 +1,7 @@
-"""A process that prepares and times jobs. It runs under both TensorFlows."""
+"""A process that prepares and times jobs. It runs in every environment."""
 
 import functools
+import importlib
 import pickle
 import re
 import sys
@@ -61,11 +62,11 @@ def _peak_bytes() -> int:
 
 
 def main() -> None:
-    descriptor, threads = map(int, sys.argv[1:])
+    descriptor, threads = map(int, sys.argv[1:3])
     import tensorflow as tf
 
-    if tf.__version__ != "2.8.4":
-        import tf_custom_ops  # noqa: F401
+    for module in sys.argv[3:]:
+        importlib.import_module(module)
     tf.config.threading.set_intra_op_parallelism_threads(threads)
     tf.config.threading.set_inter_op_parallelism_threads(threads)
     connection = Connection(descriptor)

@@ -14,7 +14,7 @@ def _boundaries(values: np.ndarray, count: int) -> np.ndarray:
     return np.quantile(values, np.linspace(0, 1, count)).astype(values.dtype)
 
 
-def stock_op(num_boundaries: int, kind: str = "lognormal", **size: int) -> Callable[[], object]:
+def raw_op(num_boundaries: int, kind: str = "lognormal", **size: int) -> Callable[[], object]:
     features = inputs.features(kind, **size)
     samples = features if features.shape[1] >= 1000 else [inputs.lognormal(5000)] * len(features)
     values = [tf.constant(feature) for feature in features]
@@ -43,25 +43,25 @@ def run(bench: Bench) -> None:
     inputs.export_flights()
     goals = {16: 25, 256: by_width(15, avx512=45), 4096: by_width(12, avx512=25)}
     for count, goal in goals.items():
-        bench.compare(f"Bucketize, {count:,} boundaries", partial(stock_op, count), goal=goal)
-    bench.compare("Bucketize, 256 boundaries", partial(stock_op, 256), threads=2, goal=12)
+        bench.compare(f"Bucketize, {count:,} boundaries", partial(raw_op, count), goal=goal)
+    bench.compare("Bucketize, 256 boundaries", partial(raw_op, 256), threads=2, goal=12)
     for count in goals:
         work = f"Bucketize, {count:,} boundaries, beside the floor"
-        bench.compare(work, partial(stock_op, count), plain_copy, peer="a plain copy")
+        bench.compare(work, partial(raw_op, count), plain_copy, peer="a plain copy")
 
-    one_feature = partial(stock_op, 256, count=1, rows=4 * inputs.ROWS)
+    one_feature = partial(raw_op, 256, count=1, rows=4 * inputs.ROWS)
     bench.compare("Bucketize, one long feature", one_feature, threads=2, goal=1)
     for kind in ("sorted", "ties", "flights"):
-        bench.compare(f"Bucketize, {kind}", partial(stock_op, 256, kind), goal=1)
-    narrow = partial(stock_op, 256, count=1000, rows=128)
+        bench.compare(f"Bucketize, {kind}", partial(raw_op, 256, kind), goal=1)
+    narrow = partial(raw_op, 256, count=1000, rows=128)
     bench.compare("Bucketize, 1,000 features of 128 rows", narrow, goal=1)
     for rows in (1, 32):
-        tiny.compare(bench, f"Bucketize, batch of {rows}", partial(stock_op, 256, rows=rows))
+        tiny.compare(bench, f"Bucketize, batch of {rows}", partial(raw_op, 256, rows=rows))
     tiny.compare_dispatch(bench)
     for dtype in ("float32", "float64", "int64"):
         ours, peer = (partial(searchsorted, dtype, ours=side) for side in (True, False))
         work = f"tfco.bucketize, {dtype}, 256 boundaries"
         bench.compare(work, ours, peer, peer="tf.searchsorted", goal=4)
 
-    usual, larger = (partial(stock_op, 256, rows=scale * inputs.ROWS) for scale in (1, 10))
+    usual, larger = (partial(raw_op, 256, rows=scale * inputs.ROWS) for scale in (1, 10))
     bench.growth("Bucketize, 256 boundaries", usual, {"ten times the rows": larger})

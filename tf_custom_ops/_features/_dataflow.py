@@ -14,13 +14,17 @@ from __future__ import annotations
 import functools
 import hashlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import tensorflow as tf
 from tensorflow.core.framework.node_def_pb2 import NodeDef
 
 from tf_custom_ops._tables import AnyTensor, Name
 from tf_custom_ops._tf_private import op_def, pruned, set_control_inputs
+from tf_custom_ops._typing import Nested
+
+Parts: TypeAlias = Nested[AnyTensor | tf.Operation]
+ColumnName = TypeVar("ColumnName", bound=Name)
 
 # Stateful ops whose only effect is their result.
 _READERS = frozenset(
@@ -42,17 +46,19 @@ class Evaluator(NamedTuple):
     """Computes some tensors of a graph from its `columns`, and from no others."""
 
     columns: list[Name]
-    run: Callable[[Mapping[Name, AnyTensor]], Any]
+    run: Callable[[Mapping[Any, AnyTensor]], Any]  # It returns the structure that was asked for.
 
 
 class Dataflow:
     """`inputs` has each column's tensor in `graph`, or a list of its components."""
 
-    def __init__(self, graph: tf.Graph, inputs: Mapping[Name, Any]) -> None:
+    def __init__(self, graph: tf.Graph, inputs: Mapping[ColumnName, Parts]) -> None:
         self.graph = graph
-        self._inputs = {name: flatten(column) for name, column in inputs.items()}
+        self._inputs: dict[Name, list[tf.Tensor]] = {
+            name: flatten(column) for name, column in inputs.items()
+        }
         self._columns = {part.op: name for name, parts in self._inputs.items() for part in parts}
-        self._places = {name: place for place, name in enumerate(inputs)}
+        self._places = {name: place for place, name in enumerate(self._inputs)}
         self._digests: dict[tf.Operation, bytes] = {}
 
     def unchain_observers(self) -> None:
@@ -68,7 +74,7 @@ class Dataflow:
                 inherited = list(_reachable(chained[op], chained.__getitem__))
             set_control_inputs(op, list(dict.fromkeys(others + inherited)))
 
-    def columns_for(self, tensors: Any) -> list[Name]:
+    def columns_for(self, tensors: Parts) -> list[Name]:
         """Returns the columns that a structure of tensors or ops is computed from."""
         names = {self._columns[op] for op in ancestors(tensors) if op in self._columns}
         return sorted(names, key=self._places.__getitem__)
@@ -78,7 +84,7 @@ class Dataflow:
         ops = self.graph.get_operations()
         return [op for op in ops if op.op_def.is_stateful and op.type not in _READERS]
 
-    def evaluator(self, tensors: Any, effects: Sequence[tf.Operation] = ()) -> Evaluator:
+    def evaluator(self, tensors: Parts, effects: Sequence[tf.Operation] = ()) -> Evaluator:
         """`tensors` is a structure of the graph's. `effects` are run with them."""
         fetches = flatten(tensors)
         names = self.columns_for([fetches, effects])
@@ -86,13 +92,13 @@ class Dataflow:
         with tf.init_scope():
             function = pruned(self.graph, feeds, [*fetches, *effects])
 
-        def run(columns: Mapping[Name, AnyTensor]) -> Any:
+        def run(columns: Mapping[Name, AnyTensor]) -> Parts:
             values = function(*flatten([columns[name] for name in names]))[: len(fetches)]
             return tf.nest.pack_sequence_as(tensors, values, expand_composites=True)
 
         return Evaluator(names, run)
 
-    def fingerprint(self, tensors: Any, folder: bytes) -> bytes:
+    def fingerprint(self, tensors: Parts, folder: bytes) -> bytes:
         """Equal for two tracings, in any process, that compute these tensors in the same way.
 
         `folder` is left out of the paths that begin with it.
@@ -154,11 +160,11 @@ class Dataflow:
         return {function.signature.name: function.node_def for function in functions}
 
 
-def flatten(structure: Any) -> list[tf.Tensor]:
+def flatten(structure: Parts) -> list[tf.Tensor]:
     return tf.nest.flatten(structure, expand_composites=True)
 
 
-def ancestors(tensors: Any) -> set[tf.Operation]:
+def ancestors(tensors: Parts) -> set[tf.Operation]:
     """Takes a structure of tensors or ops, whose own ops are among the result."""
     ops = (each if isinstance(each, tf.Operation) else each.op for each in flatten(tensors))
     return set(_reachable(ops, lambda op: [*(each.op for each in op.inputs), *op.control_inputs]))

@@ -16,7 +16,7 @@ from typing import Any, Generic, TypeVar
 
 import tensorflow as tf
 
-from tf_custom_ops._features._dataflow import Dataflow, ancestors
+from tf_custom_ops._features._dataflow import ColumnName, Dataflow, Parts, ancestors
 from tf_custom_ops._tables import AnyTensor, Name
 
 Key = TypeVar("Key", bound=Hashable)
@@ -35,7 +35,7 @@ class Trace(Dataflow, Generic[Key]):
     def __init__(
         self,
         function: Callable[[Trace[Key], dict[Name, AnyTensor]], Any],
-        specs: Mapping[Name, tf.TypeSpec],
+        specs: Mapping[ColumnName, tf.TypeSpec],
         *,
         autograph: bool = True,
     ) -> None:
@@ -43,8 +43,8 @@ class Trace(Dataflow, Generic[Key]):
         self._stand_ins: dict[tf.Operation, set[Key]] = defaultdict(set)
         labels = {name: name if isinstance(name, str) else repr(name) for name in specs}
 
-        def traced(inputs: dict[str, AnyTensor]) -> Any:
-            columns = {name: inputs[label] for name, label in labels.items()}
+        def traced(inputs: dict[str, AnyTensor]) -> Parts:
+            columns: dict[Name, AnyTensor] = {name: inputs[label] for name, label in labels.items()}
             Dataflow.__init__(self, tf.compat.v1.get_default_graph(), columns)
             self.asked.clear()  # If the function makes variables, it is traced twice.
             self.outputs = function(self, columns)
@@ -55,7 +55,7 @@ class Trace(Dataflow, Generic[Key]):
         self.unchain_observers()
 
     @tf.autograph.experimental.do_not_convert
-    def ask(self, key: Key, inputs: Any) -> None:
+    def ask(self, key: Key, inputs: Parts) -> None:
         """Notes that the analyzer `key` is to see `inputs`, a structure of tensors."""
         if tf.executing_eagerly() or tf.compat.v1.get_default_graph() is not self.graph:
             raise ValueError(
@@ -92,7 +92,7 @@ class Trace(Dataflow, Generic[Key]):
         for op in self.graph.get_operations()[start:]:
             self._stand_ins[op] |= keys
 
-    def needs(self, tensors: Any) -> set[Key]:
+    def needs(self, tensors: Parts) -> set[Key]:
         """Returns the analyzers whose stand-ins are among the ancestors of `tensors`."""
         return {key for op in ancestors(tensors) for key in self._stand_ins.get(op, ())}
 

@@ -81,6 +81,15 @@ def copy(source: str, destination: str, leave_out: Collection[str] = ()) -> None
 
 
 @os_errors()
+def remove(folder: str) -> None:
+    """Goes by `entries`, since on ram:// `rmtree` trips over files that are listed by prefix."""
+    for path in (join(folder, name) for name in entries(folder)):
+        (remove if tf.io.gfile.isdir(path) else tf.io.gfile.remove)(path)
+    with contextlib.suppress(tf.errors.NotFoundError):  # A prefix goes with its last file.
+        tf.io.gfile.rmtree(folder)
+
+
+@os_errors()
 def exists(location: str) -> bool:
     """In an object store a folder is only a prefix, so an empty one does not count."""
     if is_local(location):

@@ -3,12 +3,14 @@
 import contextlib
 import itertools
 from collections.abc import Iterable, Iterator, Mapping
+from typing import TypeVar, cast
 
 import tensorflow as tf
 
 from tf_custom_ops import _tables
 from tf_custom_ops._features._planner import refuse_second_pass
 from tf_custom_ops._tables import AnyTensor
+from tf_custom_ops._typing import Data
 from tf_custom_ops.transform import _instances, _left_out, _reading
 from tf_custom_ops.transform._feature import Features, Parser, features_of
 from tf_custom_ops.transform._layer import TransformFeaturesLayer
@@ -16,6 +18,7 @@ from tf_custom_ops.transform._program import Program
 from tf_custom_ops.transform._publishing import FUNCTION
 from tf_custom_ops.transform._stage import Inputs, PreprocessingFn, Stage, UnknownColumnError
 
+Element = TypeVar("Element")
 Specs = Mapping[str, Parser | tf.TypeSpec]
 
 _ROWS_IN_A_BATCH = 2**12  # For data that comes row by row.
@@ -24,7 +27,7 @@ _MOST_ROWS_IN_A_BATCH = 2**16
 
 
 def analyze(
-    preprocessing_fn: PreprocessingFn, data: object, *, feature_spec: Specs | None = None
+    preprocessing_fn: PreprocessingFn, data: Data, *, feature_spec: Specs | None = None
 ) -> TransformFeaturesLayer:
     """Runs the function's analyzers over `data`, and returns a layer that applies it.
 
@@ -85,17 +88,18 @@ def get_transform_input_columns(
 class _Source:
     """Reads any data as batches of tensors."""
 
-    def __init__(self, data: object, declared: Features) -> None:
+    def __init__(self, data: Data, declared: Features) -> None:
         self._instances: Iterable[_instances.Instance] | None = None
         if isinstance(data, tf.data.Dataset):
             data = _batched(data, declared)
         elif isinstance(data, list | tuple | Iterator) and not _tables.open_stream(data):
             first, data = _peek(data)
+            instances = cast(Iterable[_instances.Instance], data)
             if declared and (first is None or _instances.is_instance(first, declared)):
-                self._instances, self.inputs = data, Inputs(declared)
+                self._instances, self.inputs = instances, Inputs(declared)
                 return
             if _instances.is_instance(first, {}):
-                data = _in_tables(data)
+                data = _in_tables(instances)
         self._table = _tables.Table(data)
         if _tables.WHOLE in self._table.columns:
             raise TypeError(f"data must be a table, with a name for each column, got {data!r:.80}")
@@ -138,10 +142,11 @@ def _batched(dataset: tf.data.Dataset, declared: Features) -> tf.data.Dataset:
     return dataset
 
 
-def _peek(elements: Iterable[object]) -> tuple[object, Iterable[object]]:
+def _peek(elements: Iterable[Element]) -> tuple[Element | None, Iterable[Element]]:
     first = next(iter(elements), None)
-    is_taken = isinstance(elements, Iterator) and first is not None
-    return first, itertools.chain([first], elements) if is_taken else elements
+    if isinstance(elements, Iterator) and first is not None:
+        return first, itertools.chain([first], elements)
+    return first, elements
 
 
 def _chunks(instances: Iterable[_instances.Instance]) -> Iterator[list[_instances.Instance]]:
@@ -149,7 +154,7 @@ def _chunks(instances: Iterable[_instances.Instance]) -> Iterator[list[_instance
     return iter(lambda: list(itertools.islice(remaining, _ROWS_IN_A_BATCH)), [])
 
 
-def _in_tables(instances: Iterable[_instances.Instance]) -> object:
+def _in_tables(instances: Iterable[_instances.Instance]) -> Data:
     if isinstance(instances, Iterator):
         return map(_instances.as_table, _chunks(instances))
     return _instances.as_table(instances)

@@ -3,7 +3,6 @@
 import builtins
 import functools
 import numbers
-from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -14,6 +13,7 @@ from tf_custom_ops._features._tallies import Covariance
 from tf_custom_ops._tables import AnyTensor
 from tf_custom_ops.transform import _reductions, _tracing, _values
 from tf_custom_ops.transform._tracing import Question, describe, scope
+from tf_custom_ops.transform._values import TensorLike
 
 _HISTOGRAM_SHIFT = 0.0001  # Transform lowers every boundary by this much.
 _WIDEST_COVARIANCE = 2**14
@@ -127,7 +127,10 @@ def _from_text(texts: tf.Tensor, dtype: tf.DType) -> tf.Tensor:
 
 
 def histogram(
-    x: AnyTensor, boundaries: Any = None, categorical: bool = False, name: str | None = None
+    x: AnyTensor,
+    boundaries: TensorLike | None = None,
+    categorical: bool = False,
+    name: str | None = None,
 ) -> tuple[tf.Tensor, tf.Tensor]:
     """Returns the counts of the bins, and their boundaries as a matrix of one row.
 

@@ -1,7 +1,5 @@
 """Transform's buckets. A value that equals a boundary goes right, and NaN goes last."""
 
-from typing import Any
-
 import numpy as np
 import tensorflow as tf
 
@@ -9,6 +7,7 @@ from tf_custom_ops import _search, _tables
 from tf_custom_ops._tables import AnyTensor
 from tf_custom_ops.transform import _analyzers, _quantiles, _reductions, _tracing, _values
 from tf_custom_ops.transform._tracing import describe, scope
+from tf_custom_ops.transform._values import TensorLike
 
 
 def bucketize(
@@ -58,7 +57,9 @@ def bucketize_per_key(
         return _tables.with_stored_values(x, buckets)
 
 
-def apply_buckets(x: AnyTensor, bucket_boundaries: Any, name: str | None = None) -> AnyTensor:
+def apply_buckets(
+    x: AnyTensor, bucket_boundaries: TensorLike, name: str | None = None
+) -> AnyTensor:
     """Returns each value's int64 bucket. The ascending boundaries are a matrix of one row."""
     with scope(name, "apply_buckets"):
         x = _values.numbers(x)
@@ -69,7 +70,7 @@ def apply_buckets(x: AnyTensor, bucket_boundaries: Any, name: str | None = None)
 
 
 def apply_buckets_with_interpolation(
-    x: AnyTensor, bucket_boundaries: Any, name: str | None = None
+    x: AnyTensor, bucket_boundaries: TensorLike, name: str | None = None
 ) -> AnyTensor:
     """Maps the finite boundaries evenly onto [0, 1], and values linearly between. NaN gives 0.5."""
     with scope(name, "buckets_with_interpolation"):
@@ -95,7 +96,10 @@ def apply_buckets_with_interpolation(
 
 
 def estimated_probability_density(
-    x: tf.Tensor, boundaries: Any = None, categorical: bool = False, name: str | None = None
+    x: tf.Tensor,
+    boundaries: TensorLike | None = None,
+    categorical: bool = False,
+    name: str | None = None,
 ) -> tf.Tensor:
     """Returns the float32 density of each value's bin in a `histogram`, or its category's share."""
     with scope(name, "estimated_probability_density"):
@@ -125,7 +129,7 @@ def _epsilon(x: AnyTensor, num_buckets: int, epsilon: float | None) -> float:
     return min(1 / num_buckets, 0.01) if epsilon is None else epsilon
 
 
-def _one_row(x: AnyTensor, boundaries: Any) -> tf.Tensor:
+def _one_row(x: AnyTensor, boundaries: TensorLike) -> tf.Tensor:
     matrix = _values.numbers(boundaries, "bucket_boundaries")
     if not matrix.shape.is_compatible_with([1, None]):
         raise ValueError(

@@ -121,6 +121,11 @@ class Feature:
         return self.kind == "dense" and None not in self.shape
 
     @property
+    def sizes(self) -> list[int]:
+        """The known part of `shape`."""
+        return [size for size in self.shape if size is not None]
+
+    @property
     def spec(self) -> tf.TypeSpec:
         shape = [None, *self.shape]
         if self.kind == "ragged":
@@ -128,11 +133,10 @@ class Feature:
         return (tf.TensorSpec if self.kind == "dense" else tf.SparseTensorSpec)(shape, self.dtype)
 
     @property
-    def default_values(self) -> np.ndarray | None:
-        if self.default is None:
-            return None
+    def default_values(self) -> np.ndarray:
+        assert self.default is not None
         values = [v.encode("latin-1") if isinstance(v, str) else v for v in self.default]
-        return np.array(values, self.dtype.as_numpy_dtype).reshape(self.shape)
+        return np.array(values, self.dtype.as_numpy_dtype).reshape(self.sizes)
 
     @property
     def parser(self) -> Parser:

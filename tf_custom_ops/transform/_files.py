@@ -50,7 +50,7 @@ def safe_name(name: str) -> str:
 
 
 def plain_name(name: str) -> str:
-    """Returns the name of a file of statistics by key. Transform changes none, and we only paths."""
+    """Names a file of statistics by key. Transform changes no name, and we only a path."""
     safe = safe_name(name)
     return safe if re.search(r"[/\0]|^\.+$", name) or len(name.encode()) > _LONGEST_NAME else name
 

@@ -2,12 +2,13 @@
 
 import itertools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import TypeGuard
 
 import numpy as np
 import tensorflow as tf
 
 from tf_custom_ops import _tables
-from tf_custom_ops._tables import AnyTensor, Cells, Column
+from tf_custom_ops._tables import AnyTensor, Cells, Column, Name
 from tf_custom_ops.transform import _reading
 from tf_custom_ops.transform._feature import Feature, Features
 
@@ -16,7 +17,7 @@ Instance = Mapping[str, object]
 FlatColumns = dict[str, tuple[np.ndarray, np.ndarray]]
 
 
-def is_instance(element: object, features: Features) -> bool:
+def is_instance(element: object, features: Features) -> TypeGuard[Instance]:
     """Whether a dict is one row, and not a batch. Lists alone are a row if they are declared."""
     if not isinstance(element, Mapping) or any(map(_tables.is_tensor, element.values())):
         return False
@@ -35,7 +36,7 @@ def items_of(value: object) -> Sequence[object]:
 
 def read(instances: Sequence[Instance], features: Features) -> dict[str, AnyTensor]:
     """NaN is a value here, as it is in an `Example`."""
-    columns = {}
+    columns: dict[Name, Column] = {}
     for feature in features.values():
         for name in feature.columns:
             lists = [items_of(each.get(name)) for each in instances]
@@ -96,7 +97,7 @@ def write(
         feature = features[name]
         for key, (values, splits) in flatten(name, feature, tensor).items():
             if feature.is_fixed:
-                rows = values.reshape([len(splits) - 1, *feature.shape])
+                rows = values.reshape([len(splits) - 1, *feature.sizes])
                 columns[key] = list(rows) if feature.shape else rows.tolist()
             else:
                 columns[key] = [values[start:end] for start, end in itertools.pairwise(splits)]

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import base64
 from collections.abc import Collection, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import keras
 import tensorflow as tf
 
 from tf_custom_ops import _tables, _tf_private
 from tf_custom_ops._tables import AnyTensor
+from tf_custom_ops._typing import Data, Json
 from tf_custom_ops.layers import _backends
 from tf_custom_ops.saved_model import _folders
 from tf_custom_ops.transform import _instances, _reading
@@ -58,12 +59,13 @@ class TransformFeaturesLayer(keras.layers.Layer):
         self,
         tft_output: TFTransformOutput | Program,
         exported_as_v1: bool | None = None,
-        **kwargs: Any,
+        **kwargs: object,
     ) -> None:
         super().__init__(**{"trainable": False, "autocast": False} | kwargs)
-        self._program = getattr(tft_output, "_program", tft_output)
-        if not isinstance(self._program, Program):
+        program = getattr(tft_output, "_program", tft_output)
+        if not isinstance(program, Program):
             raise TypeError(f"tft_output must be a TFTransformOutput, got {tft_output!r:.80}")
+        self._program = program
         with tf.init_scope():
             self._anchor = _Anchor(self._program.function.loaded)
         self.supports_jit = not _backends.is_tensorflow()  # Then it says what to do instead.
@@ -85,17 +87,18 @@ class TransformFeaturesLayer(keras.layers.Layer):
         return super().get_config() | {"folder": base64.b64encode(self._program.archive).decode()}
 
     @classmethod
-    def from_config(cls, config: dict[str, Any]) -> TransformFeaturesLayer:
+    def from_config(cls, config: Json) -> TransformFeaturesLayer:
         options = dict(config)
         return cls(Program.from_archive(base64.b64decode(options.pop("folder"))), **options)
 
     @tf.autograph.experimental.do_not_convert
-    def __call__(self, inputs: object, **kwargs: object) -> dict[str, AnyTensor]:
+    def __call__(self, inputs: Data, **kwargs: object) -> dict[str, AnyTensor]:
         """Keras would visit every cell of a list, and knows no frames. So tables are read first."""
         if not _tables.is_table(inputs):
             raise TypeError(f"inputs must be a dict or a frame, got {inputs!r:.80}")
-        parts = inputs.values() if isinstance(inputs, Mapping) else ()
-        if any(isinstance(part, keras.KerasTensor) for part in parts):
+        if not isinstance(inputs, Mapping):
+            return super().__call__(self._read(inputs), **kwargs)
+        if any(isinstance(part, keras.KerasTensor) for part in inputs.values()):
             return super().__call__(dict(inputs), **kwargs)
         if not _tables.is_one_row(_tables.read_columns(inputs, "inputs").values()):
             return super().__call__(self._read(inputs), **kwargs)
@@ -146,7 +149,7 @@ class TransformFeaturesLayer(keras.layers.Layer):
             )
         return [name for name in self._program.notes.outputs if name in outputs]
 
-    def _read(self, inputs: object) -> dict[str, AnyTensor]:
+    def _read(self, inputs: Data) -> dict[str, AnyTensor]:
         """Returns the features in use. A tensor of any backend stays as it is."""
         columns, features = _tables.read_columns(inputs, "inputs"), self._program.notes.inputs
         given = [

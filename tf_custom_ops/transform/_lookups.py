@@ -2,6 +2,7 @@
 
 import weakref
 from collections.abc import Callable
+from typing import TypeAlias
 
 import tensorflow as tf
 
@@ -10,7 +11,7 @@ from tf_custom_ops._tables import splits_of
 from tf_custom_ops._tf_private import eager_mode
 from tf_custom_ops.transform import _files
 
-Table = tf.lookup.StaticHashTable
+Table: TypeAlias = tf.lookup.StaticHashTable
 ABSENT = -1
 
 

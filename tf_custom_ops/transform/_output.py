@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 import tensorflow as tf
 
 from tf_custom_ops._tables import AnyTensor
+from tf_custom_ops._typing import Data
 from tf_custom_ops.saved_model import _folders
 from tf_custom_ops.transform import _files
 from tf_custom_ops.transform._feature import Parser
@@ -24,7 +25,7 @@ if TYPE_CHECKING:  # These need the extra, so the methods that use them import t
 class _Outputs(dict[str, AnyTensor]):
     """Serving code pops the label, whether or not it is there."""
 
-    def pop(self, key: str, default: AnyTensor | None = None) -> AnyTensor | None:  # type: ignore[override]
+    def pop(self, key: str, default: AnyTensor | None = None) -> AnyTensor | None:
         return super().pop(key, default)
 
 
@@ -63,7 +64,7 @@ class TFTransformOutput:
         return self._layer
 
     def transform_raw_features(
-        self, raw_features: object, drop_unused_features: bool = True
+        self, raw_features: Data, drop_unused_features: bool = True
     ) -> dict[str, AnyTensor]:
         """Calls the layer. Outputs whose inputs are missing are always dropped."""
         return _Outputs(self._layer(raw_features))
@@ -134,7 +135,7 @@ class TFTransformOutput:
     def num_buckets_for_transformed_feature(self, name: str) -> int:
         """Returns the number of ids that an output can take, if they count from 0."""
         domain = self.transformed_domains().get(name)
-        if getattr(domain, "is_categorical", None) is None or domain.min != 0:
+        if domain is None or not hasattr(domain, "is_categorical") or domain.min != 0:
             found = "no range" if domain is None else " ".join(str(domain).split())
             raise ValueError(f"the output {name!r} must hold ids from 0 up, but has {found}")
         return domain.max + 1

@@ -48,7 +48,7 @@ def _upload(folder: str, destination: str) -> None:
     def clear() -> None:
         for part in FUNCTION, METADATA:
             if _folders.exists(old := _folders.join(destination, part)):
-                tf.io.gfile.rmtree(old)
+                _folders.remove(old)
 
     clear()
     with contextlib.ExitStack() as undo:

@@ -42,7 +42,7 @@ def quantiles(
     with scope(name, "quantiles"):
         x = _values.numbers(x)
         epsilon = _checked(x, num_buckets, epsilon)
-        shape = [] if reduce_instance_dims else x.shape[1:]
+        shape = tf.TensorShape([]) if reduce_instance_dims else x.shape[1:]
         if not (reduce_instance_dims or (isinstance(x, tf.Tensor) and shape.num_elements())):
             raise ValueError(
                 f"{describe('x', x)} is {_values.kind(x)}, but quantiles by element need a dense "

@@ -102,14 +102,14 @@ def _dense(column: Column, feature: Feature) -> tf.Tensor:
         cells = (
             cells.stacked(label)
             if cells.lengths.any()
-            else Cells.of_gaps((len(cells), *feature.shape))
+            else Cells.of_gaps((len(cells), *feature.sizes))
         )
     cells = cells.stacked(label)
     if feature.is_fixed:
         found = cells.values.shape[1:]
-        if math.prod(found) != math.prod(feature.shape):
+        if math.prod(found) != math.prod(feature.sizes):
             raise ValueError(f"{label} must have rows of shape {feature.shape}, got {list(found)}")
-        cells = cells.reshape((len(cells), *feature.shape))
+        cells = cells.reshape((len(cells), *feature.sizes))
     values, gaps = _values_and_gaps(cells, feature.dtype, label)
     if gaps is None or (feature.default is None and feature.dtype.is_floating):
         return conform(values, feature, label)
@@ -140,7 +140,7 @@ def _lists(column: Column, dtype: tf.DType, nan_is_gap: bool) -> tf.RaggedTensor
 def _ragged(
     lists: tf.RaggedTensor, lengths: list[tf.RaggedTensor], feature: Feature, label: str
 ) -> tf.RaggedTensor:
-    inner = feature.shape[feature.ragged_rank :]
+    inner = feature.sizes
     width = math.prod(inner)
     # How many items of the next level each row claims to have, and how many it has.
     claimed = [tf.reduce_sum(each, axis=1).numpy() for each in lengths]

@@ -210,7 +210,7 @@ def _reduce_by_index(x: tf.Tensor | tf.SparseTensor, measure: Measure) -> Reply:
         shape = np.maximum(results["shape"].statistics["shape"].values[0], declared).tolist()
         if math.prod(shape) > MAX_ELEMENTS:
             raise ValueError(f"rows of shape {shape} have more than {MAX_ELEMENTS} elements")
-        places = tuple(cells.values for cells in results["elements"].keys.values())
+        places = tuple(np.asarray(cells.values) for cells in results["elements"].keys.values())
         found = {}
         for name, part in _arrays(results["elements"], 1).items():
             found[name] = np.zeros(shape, part.dtype)

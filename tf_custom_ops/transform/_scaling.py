@@ -103,7 +103,12 @@ def _by_range(x: AnyTensor, low: float, high: float, elementwise: bool) -> AnyTe
 
 
 def _by_range_of_key(
-    x: AnyTensor, key: AnyTensor, low: float, high: float, elementwise: bool, filename: str | None
+    x: AnyTensor,
+    key: AnyTensor,
+    low: float,
+    high: float,
+    elementwise: bool,
+    filename: str | None,
 ) -> AnyTensor:
     x = _checked_floats(x, low, high)
     part = _reductions.reduce_by_key(

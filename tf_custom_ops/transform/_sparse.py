@@ -1,7 +1,6 @@
 """Transform's helpers for sparse tensors. None of them analyzes anything."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import tensorflow as tf
 
@@ -11,7 +10,7 @@ from tf_custom_ops.transform._tracing import describe, scope
 
 
 def sparse_tensor_to_dense_with_shape(
-    x: tf.SparseTensor, shape: Sequence[int | None], default_value: Any = 0
+    x: tf.SparseTensor, shape: Sequence[int | None], default_value: float | str | bytes = 0
 ) -> tf.Tensor:
     """Returns `x` as a dense tensor of this static shape. None keeps a size of `x`."""
     if not isinstance(x, tf.SparseTensor):

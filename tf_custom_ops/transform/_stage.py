@@ -49,7 +49,7 @@ class UnknownColumnError(KeyError):
 
 
 class _InputDict(dict[str, AnyTensor]):
-    def __init__(self, inputs: Inputs, tensors: Mapping[Name, AnyTensor], wanted: list[str]) -> None:
+    def __init__(self, inputs: Inputs, tensors: dict[Name, AnyTensor], wanted: list[str]) -> None:
         super().__init__({name: tensors[name] for name in inputs.listed})
         self._inputs, self._tensors, self._wanted = inputs, tensors, wanted
 
@@ -96,7 +96,7 @@ class Stage:
         self._check()
         self.passes = self.trace.passes()
 
-    def following(self, answers: Mapping[str, Answer]) -> Stage:
+    def following(self, answers: dict[str, Answer]) -> Stage:
         inputs = Inputs(self._inputs.listed, {name: self.features[name] for name in self._wanted})
         return Stage(self._function, inputs, self.answers | answers, self._resources)
 
@@ -172,9 +172,9 @@ class Stage:
                 feature = feature.with_indices()
                 if (shape := self._constant(self._tracing.sparse_shapes[key])) is not None:
                     feature.shape = shape.tolist()
-            ends = list(map(self._constant, self._tracing.ranges.get(key, [None])))
-            if not any(end is None for end in ends):
-                ranges[name] = list(map(int, ends))
+            least, greatest = map(self._constant, self._tracing.ranges.get(key, [None, None]))
+            if least is not None and greatest is not None:
+                ranges[name] = [int(least), int(greatest)]
             outputs[name] = feature
         return Notes(self.features, outputs, ranges, self._tracing.asset_names)
 

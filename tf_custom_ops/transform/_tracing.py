@@ -9,7 +9,7 @@ from __future__ import annotations
 import collections
 import contextlib
 import contextvars
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -112,7 +112,7 @@ class Reply:
     def __init__(self, tracing: Tracing, name: str, arrays: Arrays | None) -> None:
         self._tracing, self._name, self._arrays = tracing, name, arrays
 
-    def tensor(self, part: str, dtype: tf.DType, shape: Any = ()) -> tf.Tensor:
+    def tensor(self, part: str, dtype: tf.DType, shape: Sequence[int | None] = ()) -> tf.Tensor:
         if self._arrays is None:
             return self._tracing.trace.unknown(self._name, tf.TensorSpec(shape, dtype))
         with np.errstate(over="ignore"):
@@ -182,7 +182,7 @@ def describe(argument: str, value: object) -> str:
     return described + from_columns(tracing.trace.columns_for(parts))
 
 
-def from_columns(names: list[Any]) -> str:
+def from_columns(names: Sequence[object]) -> str:
     listed = ", ".join(map(repr, names))
     return f" (from the column{'s' * (len(names) > 1)} {listed})" if names else ""
 

@@ -1,26 +1,29 @@
 """Checks the tensors that Transform's functions take, and lines their values up."""
 
-from typing import Any
+from typing import TypeAlias
 
 import tensorflow as tf
+from numpy.typing import ArrayLike
 
 from tf_custom_ops import _tables
 from tf_custom_ops._tables import AnyTensor
 from tf_custom_ops.transform._tracing import describe
 
+TensorLike: TypeAlias = AnyTensor | ArrayLike
 
-def as_tensor(x: Any) -> AnyTensor:
+
+def as_tensor(x: TensorLike) -> AnyTensor:
     return x if isinstance(x, AnyTensor) else tf.convert_to_tensor(x)
 
 
-def numbers(x: Any, argument: str = "x") -> AnyTensor:
+def numbers(x: TensorLike, argument: str = "x") -> AnyTensor:
     x = as_tensor(x)
     if not (x.dtype.is_floating or x.dtype.is_integer):
         raise TypeError(f"{describe(argument, x)} must hold numbers, got {x.dtype.name}")
     return x
 
 
-def tokens(x: Any, argument: str = "x") -> AnyTensor:
+def tokens(x: TensorLike, argument: str = "x") -> AnyTensor:
     x = as_tensor(x)
     if x.dtype != tf.string and not x.dtype.is_integer:
         raise ValueError(
@@ -29,13 +32,13 @@ def tokens(x: Any, argument: str = "x") -> AnyTensor:
     return x
 
 
-def sparse_matrix(x: Any, argument: str = "x") -> tf.SparseTensor:
+def sparse_matrix(x: TensorLike, argument: str = "x") -> tf.SparseTensor:
     if not isinstance(x, tf.SparseTensor) or x.shape.rank != 2:
         raise ValueError(f"{describe(argument, x)} must be a SparseTensor of rank 2, got {kind(x)}")
     return x
 
 
-def kind(x: Any) -> str:
+def kind(x: TensorLike) -> str:
     if not isinstance(x, AnyTensor):
         return f"{x!r:.80}"
     return f"a {'Tensor' if isinstance(x, tf.Tensor) else type(x).__name__} of shape {x.shape}"
@@ -80,7 +83,7 @@ def spread(x: AnyTensor, entries: tf.Tensor) -> tf.Tensor:
     return flat(tf.broadcast_to(entries, tf.shape(values)))
 
 
-def keys_for(x: AnyTensor, key: Any) -> tf.Tensor:
+def keys_for(x: AnyTensor, key: TensorLike) -> tf.Tensor:
     """Returns strings that broadcast to `stored(x)`, from a key for each row or for each value."""
     if key is None:
         raise ValueError(f"{describe('key', key)} is None: use the function that takes no key")

@@ -3,7 +3,7 @@
 import contextlib
 import os
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from typing import Any
+from typing import TypeAlias
 
 import numpy as np
 import tensorflow as tf
@@ -14,7 +14,7 @@ from tf_custom_ops.transform import _files, _lookups, _tracing, _values
 from tf_custom_ops.transform._ranking import Ranking
 from tf_custom_ops.transform._tracing import describe, scope
 
-Tokens = Sequence[str | bytes] | tf.Tensor
+Tokens: TypeAlias = Sequence[str | bytes] | tf.Tensor
 LookupFn = Callable[[AnyTensor, tf.Tensor], tuple[AnyTensor, tf.Tensor]]
 
 
@@ -193,7 +193,7 @@ def look_up(
         ids, size = _lookups.in_computed_file(tokens, path, file_format, has_counts)
     else:
         tables = {} if tracing is None else tracing.resources.tables
-        key = (path.ref() if tf.is_tensor(path) else path, tokens.dtype, file_format, has_counts)
+        key = (path if isinstance(path, str) else path.ref(), tokens.dtype, file_format, has_counts)
         if key not in tables:
             tables[key] = _lookups.of_file(path, *key[1:])
         ids = tables[key].lookup(tokens)
@@ -251,15 +251,17 @@ def _threshold(
     return None if threshold is None or (labels is None and not threshold) else float(threshold)
 
 
-def _as_path(x: AnyTensor, path: Any) -> tf.Tensor | str:
+def _as_path(x: AnyTensor, path: object) -> tf.Tensor | str:
     if isinstance(path, tf.saved_model.Asset):
         return path.asset_path
     if tf.is_symbolic_tensor(path) and (known := tf.get_static_value(path)) is not None:
         path = np.asarray(known, object).item()
-    if not tf.is_tensor(path) and not (isinstance(path, str | bytes | os.PathLike) and path):
+    if isinstance(path, str | bytes | os.PathLike) and path:
+        return os.fsdecode(path)
+    if not tf.is_tensor(path):
         argument = describe("deferred_vocab_filename_tensor", x)
         raise ValueError(f"{argument} must be the path of a file, got {path!r}")
-    return path if tf.is_tensor(path) else os.fsdecode(path)
+    return path
 
 
 def _is_unknown(path: tf.Tensor | str) -> bool:

@@ -22,7 +22,7 @@ class ExampleProtoCoder:
         # For each column, its list in a message and its number of values if that is fixed.
         self._columns: dict[str, tuple[str, int | None]] = {}
         for feature in features_of(parsers, "schema").values():
-            size = math.prod(feature.shape) if feature.is_fixed else None
+            size = math.prod(feature.sizes) if feature.is_fixed else None
             self._columns |= dict.fromkeys(feature.parts, (_LISTS[tf.int64], None))
             self._columns[feature.values] = _LISTS[feature.dtype], size
 

@@ -14,7 +14,7 @@ from tf_custom_ops.transform._schema_protos import schema_pb2
 __all__ = ["schema_as_feature_spec", "schema_from_feature_spec"]
 
 Domain: TypeAlias = schema_pb2.IntDomain | schema_pb2.FloatDomain | schema_pb2.StringDomain
-_Representation = schema_pb2.TensorRepresentation
+_Representation: TypeAlias = schema_pb2.TensorRepresentation
 
 _TYPES = {tf.int64: schema_pb2.INT, tf.float32: schema_pb2.FLOAT, tf.string: schema_pb2.BYTES}
 _DTYPES = {number: dtype for dtype, number in _TYPES.items()}

@@ -1,4 +1,4 @@
-"""Rows with gaps, ties and awkward text. The test rows have values and keys that the others lack."""
+"""Rows with gaps, ties and awkward text. The test rows also have unseen values and keys."""
 
 import functools
 import random

@@ -7,6 +7,7 @@ import apache_beam as beam
 from apache_beam.transforms.window import GlobalWindows
 
 from tf_custom_ops._features._analyzer import Analyzer
+from tf_custom_ops._typing import Untyped
 from tf_custom_ops.saved_model import _folders
 from tf_custom_ops.transform import _metadata, _program
 from tf_custom_ops.transform._feature import Features
@@ -69,14 +70,14 @@ class _Feed(beam.DoFn):
     def start_bundle(self) -> None:
         self._analyzers: Analyzers = {}
 
-    def process(self, batch: list[object], answers: Answers) -> None:
+    def process(self, batch: list[Untyped], answers: Answers) -> None:
         self._stage = stage = self._stage or Stage(self._function, Inputs(self._features), answers)
         if stage.passes:
             self._analyzers = self._analyzers or stage.start()
             for _, tensors in _datasets.read(batch, self._features, stage.columns):
                 stage.feed(self._analyzers, tensors)
 
-    def finish_bundle(self) -> Iterator[object]:
+    def finish_bundle(self) -> Iterator[Untyped]:
         for name, analyzer in self._analyzers.items():
             assert self._stage is not None
             yield GlobalWindows.windowed_value(((name, self._stage.fingerprint(name)), analyzer))

@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 import apache_beam as beam
 from apache_beam.utils import shared
 
+from tf_custom_ops._typing import Untyped
 from tf_custom_ops.transform import _instances, _reading, schema_utils
 from tf_custom_ops.transform._feature import Features
 from tf_custom_ops.transform._metadata import DatasetMetadata
@@ -99,8 +100,8 @@ class _Apply(beam.DoFn):
         self._program: Program | None = None
 
     def process(
-        self, batch: list[object], path: str, metadata: DatasetMetadata
-    ) -> Iterator[object]:
+        self, batch: list[Untyped], path: str, metadata: DatasetMetadata
+    ) -> Iterator[Untyped]:
         if self._program is None:
             opened = functools.partial(Program.open, os.path.dirname(path))
             self._program = self._shared.acquire(opened, path)
@@ -130,7 +131,7 @@ class _Apply(beam.DoFn):
 class _Encode(beam.DoFn):
     _coder: ExampleProtoCoder | None = None
 
-    def process(self, element: object, metadata: DatasetMetadata) -> Iterator[bytes]:
+    def process(self, element: Untyped, metadata: DatasetMetadata) -> Iterator[bytes]:
         if self._coder is None:
             self._coder = ExampleProtoCoder(metadata.schema)
             self._features = _datasets.features_in(metadata)

@@ -1,5 +1,6 @@
 """Outputs as Transform lays them out in Arrow: each column holds lists, nested if it is ragged."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
@@ -7,11 +8,12 @@ import pyarrow as pa
 
 from tf_custom_ops import _tables
 from tf_custom_ops._tables import AnyTensor
+from tf_custom_ops._typing import Foreign
 from tf_custom_ops.transform import _instances
 from tf_custom_ops.transform._feature import Features
 
 
-def columns(rows: object, names: Sequence[str]) -> dict[str, pa.Array]:
+def columns(rows: Foreign, names: Sequence[str]) -> dict[str, pa.Array]:
     """Returns those of the named columns that a table or a list of instance dicts has."""
     if not names:
         return {}
@@ -23,7 +25,7 @@ def columns(rows: object, names: Sequence[str]) -> dict[str, pa.Array]:
 def record_batch(
     tensors: Mapping[str, AnyTensor], features: Features, others: Mapping[str, pa.Array]
 ) -> pa.RecordBatch:
-    arrays = {}
+    arrays: dict[str, pa.Array] = {}
     for name, tensor in tensors.items():
         feature = features[name]
         flat = _instances.flatten(name, feature, tensor)
@@ -33,7 +35,7 @@ def record_batch(
             }
             continue
         values, splits = flat[feature.values]
-        array, width = _array(values), np.prod([size for size in feature.shape if size], dtype=int)
+        array, width = _array(values), math.prod(feature.sizes)
         for key in reversed(feature.parts):
             lengths, splits = flat[key]
             array, width = _lists(array, _tables.splits_of(lengths) * width), 1
@@ -49,7 +51,7 @@ def instances(batch: pa.RecordBatch, features: Features) -> Iterator[dict[str, o
         for name, feature in features.items():
             if feature.kind == "ragged":
                 level = row.pop(name)
-                width = np.prod([size for size in feature.shape if size], dtype=int)
+                width = math.prod(feature.sizes)
                 for key in feature.parts:
                     row[key] = [
                         len(each) // (width if key == feature.parts[-1] else 1) for each in level

@@ -7,6 +7,7 @@ import apache_beam as beam
 
 from tf_custom_ops import _tables
 from tf_custom_ops._tables import AnyTensor
+from tf_custom_ops._typing import Untyped
 from tf_custom_ops.transform import _instances, _left_out, _reading, schema_utils
 from tf_custom_ops.transform._feature import Feature, Features, features_of
 from tf_custom_ops.transform._metadata import DatasetMetadata
@@ -70,7 +71,7 @@ def in_batches(elements: beam.PCollection) -> beam.PCollection:
 
 
 def read(
-    batch: list[object], declared: Features, wanted: Features
+    batch: list[Untyped], declared: Features, wanted: Features
 ) -> Iterator[tuple[object, dict[str, AnyTensor]]]:
     """Yields the instances or each table with rows, and its `wanted` features."""
     if _instances.is_instance(batch[0], declared):

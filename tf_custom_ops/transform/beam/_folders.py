@@ -51,8 +51,9 @@ class WriteMetadata(beam.PTransform):
         self._location, self.pipeline = _folders.locate(path), pipeline
 
     def _extract_input_pvalues(self, metadata: Metadata) -> tuple[Metadata, list[beam.PCollection]]:
-        is_deferred = isinstance(metadata, BeamDatasetMetadata)
-        return metadata, [metadata.deferred_metadata] if is_deferred else []
+        if isinstance(metadata, BeamDatasetMetadata):
+            return metadata, [metadata.deferred_metadata]
+        return metadata, []
 
     def expand(self, metadata: Metadata) -> beam.PCollection:
         learned = _datasets.deferred(metadata, self.pipeline)

@@ -44,7 +44,8 @@ export UV_BUILD_CONSTRAINT += $(INSTALLERS)
 endif
 
 .PHONY: library demo example test test-core test-threads test-arm test-stock test-install test-matrix test-bazel
-.PHONY: test-transform test-newest test-memory fuzz record record-transform bench chart lint format clean environments lock
+.PHONY: test-transform test-newest test-memory fuzz record record-transform bench chart lint format
+.PHONY: clean environments lock
 # Targets share environments, and each uses every core by itself.
 .NOTPARALLEL:
 
@@ -143,7 +144,7 @@ clean:
 
 # Downloads ahead of time what the other targets would.
 environments: $(patsubst %,$(VENV)/%.installed,demo test jax dev install) $(STOCK_VENV)/installed
-environments: $(TRANSFORM_VENV)/installed $(MATRIX:%=.venvs/%/installed) .venvs/bazel/bin/bazel
+environments: $(MATRIX:%=.venvs/%/installed) .venvs/bazel/bin/bazel
 
 $(BIN)/pip:
 	@echo "Creating a Python environment in $(VENV)"

@@ -123,9 +123,11 @@ def outside_any_call() -> Iterator[None]:
 
 def pruned(
     graph: tf.Graph, feeds: list[tf.Tensor], fetches: list[tf.Tensor | tf.Operation]
-) -> Callable[..., list[tf.Tensor]]:
+) -> Callable[[list[tf.Tensor]], list[tf.Tensor]]:
     """Returns a function that runs only those ops of a traced graph that `fetches` need."""
-    return WrappedFunction(graph, VariableHolder()).prune(feeds, fetches)
+    function = WrappedFunction(graph, VariableHolder()).prune(feeds, fetches)
+    # A plain call first fails to match a structured signature, and spells out every argument.
+    return lambda inputs: function._call_flat(inputs, function.captured_inputs)
 
 
 def set_control_inputs(op: tf.Operation, inputs: list[tf.Operation]) -> None:

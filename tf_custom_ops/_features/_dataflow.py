@@ -93,7 +93,7 @@ class Dataflow:
             function = pruned(self.graph, feeds, [*fetches, *effects])
 
         def run(columns: Mapping[Name, AnyTensor]) -> Parts:
-            values = function(*flatten([columns[name] for name in names]))[: len(fetches)]
+            values = function(flatten([columns[name] for name in names]))[: len(fetches)]
             return tf.nest.pack_sequence_as(tensors, values, expand_composites=True)
 
         return Evaluator(names, run)

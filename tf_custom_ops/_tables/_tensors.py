@@ -10,6 +10,8 @@ AnyTensor: TypeAlias = tf.Tensor | tf.RaggedTensor | tf.SparseTensor
 Shape: TypeAlias = tuple[int | None, ...]
 
 HALVES = (tf.float16, tf.bfloat16)
+# `tf.is_tensor` checks a protocol, which takes as long as reading a small column.
+_IS_TENSOR: dict[type, bool] = {}
 
 
 class Keys(NamedTuple):
@@ -20,7 +22,9 @@ class Keys(NamedTuple):
 
 
 def is_tensor(data: object) -> bool:
-    return isinstance(data, AnyTensor) or tf.is_tensor(data)
+    if (kind := type(data)) not in _IS_TENSOR:
+        _IS_TENSOR[kind] = isinstance(data, AnyTensor) or tf.is_tensor(data)
+    return _IS_TENSOR[kind]
 
 
 def holds_symbolic_tensors(data: object) -> bool:

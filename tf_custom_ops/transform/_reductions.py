@@ -26,7 +26,7 @@ MAX_ELEMENTS = 2**28  # Of a result that has a number for each element of a row.
 
 
 class Measure(NamedTuple):
-    """Statistics of the column "x". Where there are no values at all, each of them is 0."""
+    """Statistics of the column "x". An element that is never stored has zeros, and "is_absent"."""
 
     statistics: Mapping[str, Statistic]
     conclude: Callable[[Arrays], Arrays]
@@ -37,10 +37,10 @@ def moments(x: AnyTensor, dtype: tf.DType, blank: float = 0) -> tuple[AnyTensor,
     values = tf.cast(_values.stored(x), dtype)
     if x.dtype.is_floating or dtype == tf.float16:
         values = tf.where(tf.math.is_finite(values), values, tf.constant(np.nan, dtype))
-    statistics = {"mean": Mean("x"), "variance": Variance("x", ddof=0), "numbers": Count("x")}
+    statistics = {"mean": Mean("x"), "variance": Variance("x", ddof=0)}
 
     def conclude(found: Arrays) -> Arrays:
-        is_blank = found["numbers"] == 0
+        is_blank = np.isnan(found["mean"]) | found.get("is_absent", False)
         return {name: np.where(is_blank, blank, found[name]) for name in ("mean", "variance")}
 
     return _tables.with_stored_values(x, values), Measure(statistics, conclude)
@@ -215,6 +215,8 @@ def _reduce_by_index(x: tf.Tensor | tf.SparseTensor, measure: Measure) -> Reply:
         for name, part in _arrays(results["elements"], 1).items():
             found[name] = np.zeros(shape, part.dtype)
             found[name][places] = part
+        found["is_absent"] = np.ones(shape, bool)
+        found["is_absent"][places] = False
         return measure.conclude(found)
 
     plans = {

@@ -54,6 +54,11 @@ def test_every_form(form):
     assert_right(tft.analyze(preprocessing_fn, FORMS[form])(IN_MEMORY.get(form, FRAME)))
 
 
+def test_a_frame_without_rows():
+    layer = tft.analyze(preprocessing_fn, FRAME.astype({"word": object})[:0])
+    assert layer(FRAME)["word"].numpy().tolist() == [-1] * 4
+
+
 def test_serialized_examples():
     coder = tft.coders.ExampleProtoCoder(tft.schema_utils.schema_from_feature_spec(SPEC))
     examples = tf.data.Dataset.from_tensor_slices(list(map(coder.encode, FORMS["instances"])))

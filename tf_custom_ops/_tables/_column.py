@@ -56,6 +56,11 @@ class Column:
         return _sources.holds_numbers(self._data)
 
     @property
+    def holds_objects(self) -> bool:
+        """Whether its dtype leaves open what it holds."""
+        return getattr(self._data, "dtype", None) is np.dtype(object)
+
+    @property
     def is_scalar(self) -> bool:
         data = self._data
         if isinstance(data, Cells):

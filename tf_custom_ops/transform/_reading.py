@@ -25,7 +25,9 @@ def infer(name: str, column: Column) -> Feature:
     cells = column.head(_SAMPLE_ROWS).cells
     if cells.row_splits is not None or not cells.is_text:  # Later rows may change the type.
         cells = column.cells
-    dtype = "string" if cells.is_text else "float32" if cells.values.dtype.kind in "fO" else "int64"
+    dtype = "float32" if cells.values.dtype.kind in "fO" else "int64"
+    if cells.is_text or (column.holds_objects and not len(cells)):
+        dtype = "string"
     if column.is_ragged:
         shape = [None, *cells.values.shape[1:]]
         return Feature("ragged", dtype, shape, name, ragged_rank=1, is_inferred=True)

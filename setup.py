@@ -1,5 +1,6 @@
 """Compiles the library and ties the wheel to the TensorFlow it was compiled for."""
 
+import re
 import shutil
 import sys
 from pathlib import Path
@@ -32,14 +33,27 @@ class BuildLibrary(build_ext):
         shutil.copy2(library, package)
 
 
-def requirements() -> list[str]:
+def requirements(tensorflow: build_library.TensorFlow | None) -> list[str]:
     """requirements/oldest.txt tests the bounds. Older Keras exports named inputs as a list."""
-    tensorflow = None if "sdist" in sys.argv else installer.find_tensorflow()
     return [*installer.requirements_beside(tensorflow, ["keras>=3.10", "numpy"]), "narwhals>=2.11"]
 
 
+def extras(tensorflow: build_library.TensorFlow | None) -> dict[str, list[str]]:
+    # Later releases of tensorflow-metadata need protobuf 6 without saying so, and TensorFlow
+    # accepts that only since 2.20.
+    is_old = tensorflow is not None and re.match(r"2\.1\d", tensorflow.version_and_flags()[0])
+    return {
+        "beam": ["apache-beam>=2.60"],
+        "estimator": ["tensorflow-estimator==2.8.0"],
+        "plot": ["matplotlib>=3.6"],
+        "transform": ["tensorflow-metadata>=1.17.3" + (",<1.18" if is_old else "")],
+    }
+
+
+found = None if "sdist" in sys.argv else installer.find_tensorflow()
 setup(
     distclass=BinaryDistribution,
     cmdclass={"build": BuildAfresh, "build_ext": BuildLibrary},
-    install_requires=requirements(),
+    install_requires=requirements(found),
+    extras_require=extras(found),
 )

@@ -106,7 +106,7 @@ class Block(keras.Layer):
 
 def deep_model():
     """Three levels: the lookup and the logarithm's bins, the rates by both, and their scaling."""
-    inputs = new_inputs()
+    inputs = {name: each for name, each in new_inputs().items() if name in ("miles", "city")}
     inner = keras.Sequential([keras.Input([1]), QuantileDiscretization(3, name="bins")])
     keys = {
         "band": inner(keras.ops.log(inputs["miles"])),

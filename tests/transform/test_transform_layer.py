@@ -51,7 +51,7 @@ def functional(layer):
     return keras.Model(inputs, layer(inputs))
 
 
-@keras.saving.register_keras_serializable("tests")
+@keras.saving.register_keras_serializable("transform_tests")
 class Subclassed(keras.Model):
     def __init__(self, inner, **options):
         super().__init__(**options)

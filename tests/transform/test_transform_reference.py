@@ -10,6 +10,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 import transform_reference as reference
+from google.protobuf import text_format
+from tensorflow_metadata.proto.v0.schema_pb2 import Schema
 from transform_reference.cases import CASES
 from transform_reference.data import FEATURE_SPEC
 
@@ -42,7 +44,8 @@ def is_same_entry(ours, theirs):
 
 
 def differences(ours, theirs):
-    found = {part: (ours[part], theirs[part]) for part in ("schema", "asset_map")}
+    found = {"asset_map": (ours["asset_map"], theirs["asset_map"])}
+    found["schema"] = [text_format.Parse(each["schema"], Schema()) for each in (ours, theirs)]
     found |= {part: (list(ours[part]), list(theirs[part])) for part in ("outputs", "files")}
     for name in ours["outputs"].keys() & theirs["outputs"].keys():
         a, b = ours["outputs"][name], theirs["outputs"][name]

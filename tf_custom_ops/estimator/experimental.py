@@ -6,10 +6,11 @@ This ends training long before its 100 trees, once an evaluation has found a los
 ...     return {"x": tf.constant([1.0, 2.0])}, tf.constant([0.0, 8.0])
 >>> columns = [tf.feature_column.numeric_column("x")]
 >>> model = tfco.estimator.BoostedTreesRegressor(columns, 1, max_depth=1, learning_rate=0.5)
->>> stop = tfco.estimator.experimental.stop_if_lower_hook(model, "average_loss", 1.0)
->>> float(model.train(rows, steps=3).evaluate(rows, steps=1)["average_loss"])
+>>> def stop():
+...     return tfco.estimator.experimental.stop_if_lower_hook(model, "average_loss", 1.0)
+>>> float(model.train(rows, [stop()], steps=3).evaluate(rows, steps=1)["average_loss"])
 0.5
->>> int(model.train(rows, [stop]).get_variable_value("global_step"))
+>>> int(model.train(rows, [stop()]).get_variable_value("global_step"))
 4
 """
 

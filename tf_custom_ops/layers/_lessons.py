@@ -1,9 +1,10 @@
 """One layer's learning, for our layers and for Keras's own. It changes no layer by itself."""
 
 import abc
+import contextlib
 import dataclasses
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import keras
 import numpy as np
@@ -51,6 +52,15 @@ class Lesson(abc.ABC):
 
     def copy(self) -> keras.Layer:
         return type(self.layer).from_config(self.layer.get_config())
+
+    @contextlib.contextmanager
+    def calling(self, call: Callable[..., Inputs]) -> Iterator[None]:
+        """Makes the layer run `call` in place of its own."""
+        vars(self.layer)["call"] = call
+        try:
+            yield
+        finally:
+            del vars(self.layer)["call"]
 
 
 class OurLesson(Lesson):
@@ -178,6 +188,16 @@ class _DiscretizationLesson(Lesson):
 
     def stand_in(self) -> Callable[..., Inputs]:
         return self._new(bin_boundaries=list(range(self.layer.num_bins - 1))).call
+
+    @contextlib.contextmanager
+    def calling(self, call: Callable[..., Inputs]) -> Iterator[None]:
+        """In a graph, Keras 3.10 casts the inputs to the layer's dtype, which is an integer."""
+        policy, self.layer.dtype_policy = self.layer.dtype_policy, keras.config.floatx()
+        try:
+            with super().calling(call):
+                yield
+        finally:
+            self.layer.dtype_policy = policy
 
     def _new(self, **options: object) -> keras.layers.Discretization:
         config = self.layer.get_config() | {"num_bins": None, "bin_boundaries": None}

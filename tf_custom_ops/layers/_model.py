@@ -142,13 +142,10 @@ class _Forward:
 
     @contextlib.contextmanager
     def _intercepting(self, trace: Trace[Lesson]) -> Iterator[None]:
-        try:
+        with contextlib.ExitStack() as stack:
             for lesson in self._stand_ins:
-                vars(lesson.layer)["call"] = self._interceptor(trace, lesson)
+                stack.enter_context(lesson.calling(self._interceptor(trace, lesson)))
             yield
-        finally:
-            for lesson in self._stand_ins:
-                vars(lesson.layer).pop("call", None)
 
     def _interceptor(self, trace: Trace[Lesson], lesson: Lesson) -> Callable[..., Inputs]:
         @tf.autograph.experimental.do_not_convert

@@ -53,8 +53,13 @@ class Counted:
             yield {name: part[start : start + self.size] for name, part in ROWS.items()}
 
 
-def new_inputs():
-    return {name: keras.Input([1], dtype=dtype, name=name) for name, dtype in DTYPES.items()}
+def new_inputs(names=DTYPES):
+    return {name: keras.Input([1], dtype=DTYPES[name], name=name) for name in names}
+
+
+def call(model):
+    """Keras 3.10 mixes up the columns of a dict that has more than the model takes."""
+    return model({name: COLUMNS[name] for name in model.input})
 
 
 def by_its_own_adapt(layer, column):
@@ -106,7 +111,7 @@ class Block(keras.Layer):
 
 def deep_model():
     """Three levels: the lookup and the logarithm's bins, the rates by both, and their scaling."""
-    inputs = {name: each for name, each in new_inputs().items() if name in ("miles", "city")}
+    inputs = new_inputs(["miles", "city"])
     inner = keras.Sequential([keras.Input([1]), QuantileDiscretization(3, name="bins")])
     keys = {
         "band": inner(keras.ops.log(inputs["miles"])),
@@ -128,7 +133,7 @@ def test_each_layer_learns_from_what_the_model_gives_it():
     rates = frame.groupby([pd.qcut(frame["miles"], 3), "city"], observed=True)["late"].transform(
         "mean"
     )
-    assert_same(model(COLUMNS)[0][:, 0], (rates - rates.mean()) / rates.std(ddof=0), rtol=1e-5)
+    assert_same(call(model)[0][:, 0], (rates - rates.mean()) / rates.std(ddof=0), rtol=1e-5)
 
 
 def test_an_iterator_is_refused_untouched_if_it_is_needed_twice():
@@ -141,16 +146,16 @@ def test_an_iterator_is_refused_untouched_if_it_is_needed_twice():
 def test_a_failure_in_a_later_pass_changes_no_layer():
     model = deep_model()
     tfco.layers.adapt(model, ROWS)
-    before = model(COLUMNS)[0]
+    before = call(model)[0]
     with pytest.raises(ValueError, match="no values to adapt to in 'late'"):
         tfco.layers.adapt(
             model, ROWS | {"miles": ROWS["miles"] * 9, "city": ["x"] * 90, "late": [None] * 90}
         )
-    assert_same(model(COLUMNS)[0], before)
+    assert_same(call(model)[0], before)
 
 
 def test_layers_that_were_given_their_state_are_left_alone_and_cost_no_pass():
-    inputs = new_inputs()
+    inputs = new_inputs(["miles", "city", "note"])
     outputs = [
         QuantileDiscretization(bin_boundaries=[1])(inputs["miles"]),
         keras.layers.Discretization([1.0])(inputs["miles"]),
@@ -161,10 +166,10 @@ def test_layers_that_were_given_their_state_are_left_alone_and_cost_no_pass():
     given = keras.Model(
         inputs, keras.layers.concatenate([keras.ops.cast(x, "float32") for x in outputs])
     )
-    before, model = given(COLUMNS), keras.Model(inputs, StandardScaling()(given(inputs)))
+    before, model = call(given), keras.Model(inputs, StandardScaling()(given(inputs)))
     tfco.layers.adapt(model, iter(Counted()))
-    assert_same(given(COLUMNS), before)
-    assert_same(model(COLUMNS), adapted(StandardScaling(), before)(before))
+    assert_same(call(given), before)
+    assert_same(call(model), adapted(StandardScaling(), before)(before))
 
 
 def test_a_shared_layer_learns_from_every_call():

@@ -44,7 +44,7 @@ export UV_BUILD_CONSTRAINT += $(INSTALLERS)
 endif
 
 .PHONY: library demo example test test-core test-threads test-arm test-stock test-install test-matrix test-bazel
-.PHONY: test-transform test-newest test-memory fuzz record record-transform bench chart lint format
+.PHONY: test-transform test-newest test-memory fuzz record record-transform bench lint format
 .PHONY: clean environments lock
 # Targets share environments, and each uses every core by itself.
 .NOTPARALLEL:
@@ -121,9 +121,6 @@ record-transform: $(TRANSFORM_VENV)/installed
 bench: library $(VENV)/test.installed $(VENV)/bench.installed $(STOCK_VENV)/installed \
     $(TRANSFORM_VENV)/installed
 	$(WITH_STOCK) $(WITH_TRANSFORM) $(RUN) -m benchmarks $(ONLY)
-
-chart: $(VENV)/test.installed
-	$(RUN) -m benchmarks.chart
 
 lint: $(VENV)/demo.installed $(VENV)/dev.installed
 	$(BIN)/ruff check .

@@ -77,6 +77,9 @@ def run(bench: Bench) -> None:
     with tempfile.TemporaryDirectory() as folder:
         files = write_files(Path(folder), 160)
         for opener in OPENERS:
-            larger = {"ten times the files": partial(mean_of_files, opener, files)}
+            larger = {
+                "ten times the files": partial(mean_of_files, opener, files),
+                "forty times": partial(mean_of_files, opener, files * 4),
+            }
             usual = partial(mean_of_files, opener, files[:16])
             bench.growth(f"mean by key of 16 Parquet files, as {opener}", usual, larger)

@@ -38,7 +38,7 @@ class ExampleProtoCoder:
                     getattr(feature, kind).value.extend(values)
                 except (TypeError, ValueError) as error:
                     raise TypeError(
-                        f"{name!r} must fit an {kind}, got {instance[name]!r:.80}"
+                        f"{name!r} must fit {kind}, got {instance[name]!r:.80}"
                     ) from error
                 getattr(feature, kind).SetInParent()
         return example.SerializeToString() if self._serialized else example

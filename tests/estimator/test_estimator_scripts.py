@@ -10,6 +10,7 @@ import tensorflow as tf
 from support import old_models as old
 
 import tf_custom_ops as tfco
+from tf_custom_ops import _tf_private
 
 estimator = tfco.estimator
 X = np.linspace(-1, 1, 32, dtype=np.float32)
@@ -260,3 +261,19 @@ def test_porting_table(tmp_path):
     columns = [*COLUMNS, tf.feature_column.indicator_column(word)]
     dense = tf.compat.v1.feature_column.input_layer({"x": [[5.0]], "word": [["b"]]}, columns)
     assert dense.numpy().tolist() == [[0, 1, 5]]
+
+
+def test_an_eager_op_may_run_while_the_graph_is_built():
+    """A finalizer can run one at any time."""
+
+    def normalizer_fn(x):
+        with _tf_private.eager_mode():
+            offset = float(tf.raw_ops.Neg(x=1.0))
+        return x + offset
+
+    def rows():
+        return {"x": tf.constant([1.0, 2.0])}, tf.constant([0.0, 8.0])
+
+    columns = [tf.feature_column.numeric_column("x", normalizer_fn=normalizer_fn)]
+    model = tfco.estimator.BoostedTreesRegressor(columns, 1, max_depth=1, learning_rate=0.5)
+    assert model.train(rows, steps=3).evaluate(rows, steps=1)["average_loss"] == 0.5

@@ -207,7 +207,7 @@ def test_a_v1_folder_with_a_lost_op_is_exported_without_it(tmp_path):
     words.unlink()
     layer = tft.TFTransformOutput(tmp_path).transform_features_layer()
     assert layer({"x": [0.0, 5.0]})["bucket"].numpy().tolist() == [0, 1]
-    inputs = {"x": keras.Input([]), "word": keras.Input([], dtype="string")}
+    inputs = {"x": keras.Input([], name="x"), "word": keras.Input([], dtype="string", name="word")}
     outputs = layer(inputs)
     ids = keras.layers.Lambda(lambda sparse: sparse.values, output_shape=())(outputs["id"])
     keras.Model(inputs, [outputs["bucket"], ids]).export(str(tmp_path / "export"), verbose=False)

@@ -91,9 +91,10 @@ def _replacing_ops(*replacers: Callable[[tf.Operation], tf.Tensor | None]) -> It
         _inputs: object,
         _attrs: object,
         outputs: Sequence[tf.Tensor] | None,
-        **context: object,
+        op_name: str | None = None,
+        graph: tf.Graph | None = None,
     ) -> list[tf.Tensor] | None:
-        if context.get("graph") is None or not outputs or len(outputs) != 1:
+        if graph is None or not outputs or len(outputs) != 1:
             return None
         replacements = (replace(outputs[0].op) for replace in replacers)
         return next(([tensor] for tensor in replacements if tensor is not None), None)

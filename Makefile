@@ -45,7 +45,7 @@ endif
 
 .PHONY: library demo example test test-core test-threads test-arm test-stock test-install test-matrix test-bazel
 .PHONY: test-transform test-newest test-memory fuzz record record-transform bench lint format
-.PHONY: clean environments lock
+.PHONY: test-lengthy clean environments lock
 # Targets share environments, and each uses every core by itself.
 .NOTPARALLEL:
 
@@ -61,13 +61,17 @@ example: library $(VENV)/test.installed
 	$(RUN) examples/late_flights.py build/late_flights
 
 test: library $(VENV)/test.installed $(VENV)/jax.installed
-	$(RUN) -m pytest $(IN_PARALLEL) $(SELECT)
+	$(RUN) -m pytest $(IN_PARALLEL) $(or $(SELECT),-k "not lengthy")
+
+test-lengthy: library $(VENV)/test.installed
+	$(RUN) -m pytest $(IN_PARALLEL) -k lengthy
 
 # The newest tested Python with the newest of everything else, as a user would get it today.
 test-newest:
 	rm -rf .venvs/newest
 	tools/create_env .venvs/newest 3.13
-	env -u PIP_CONSTRAINT -u PIP_BUILD_CONSTRAINT $(MAKE) demo test VENV=.venvs/newest LOCKS=
+	env -u PIP_CONSTRAINT -u PIP_BUILD_CONSTRAINT $(MAKE) demo test test-lengthy \
+	  VENV=.venvs/newest LOCKS=
 
 # The tests of the core need Debian's doctest-dev.
 test-core:

@@ -51,6 +51,7 @@ def test_links_lead_somewhere(page):
     assert [link for link in links if not exists(*link)] == []
 
 
+@pytest.mark.lengthy
 def test_the_demo_agrees_with_pandas(flights):
     command = [sys.executable, ROOT / "examples" / "flight_delays.py"]
     printed = subprocess.run(command, capture_output=True, text=True, check=True).stdout

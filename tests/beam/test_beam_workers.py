@@ -12,6 +12,7 @@ from support.layers import adapted, assert_same
 
 import tf_custom_ops.transform as tft
 
+pytestmark = pytest.mark.lengthy
 PIPELINE = """
 import json, os, pathlib, pickle, sys
 import apache_beam as beam

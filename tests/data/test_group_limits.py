@@ -125,6 +125,7 @@ def check_running_out_of_memory():
     assert list(iterator) == []
 
 
+@pytest.mark.lengthy
 def test_in_a_capped_process():
     code = """
         import runpy, sys

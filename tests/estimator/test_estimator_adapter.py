@@ -4,7 +4,10 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
 
+
+@pytest.mark.lengthy
 def test_first_use(tmp_path):
     command = [sys.executable, Path(__file__).with_name("first_use.py"), tmp_path]
     result = subprocess.run(command, capture_output=True, text=True, timeout=300)

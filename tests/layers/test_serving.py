@@ -16,6 +16,7 @@ MATRIX = np.stack([TABLE["a"], TABLE["b"]], axis=1)
 PROBE = np.concatenate([MATRIX, MATRIX + 0.03, [[-np.inf, np.inf], [1e9, -1e9]]]).astype(np.float32)
 
 
+@pytest.mark.lengthy
 def test_without_the_plugin_in_python_and_in_a_session(tmp_path):
     inputs = {name: keras.Input([], dtype=dtype, name=name) for name, dtype in INPUTS.items()}
     layers = {kind: make() for kind, make in KINDS.items()}
@@ -90,6 +91,7 @@ def test_onnx_runtime(model):
     assert_same(found, model(PROBE), rtol=1e-5)
 
 
+@pytest.mark.lengthy
 def test_the_worked_example(tmp_path, capsys):
     keras.utils.set_random_seed(0)
     runpy.run_path(str(ROOT / "examples" / "late_flights.py"))["main"](tmp_path, num_rows=40_000)

@@ -247,6 +247,7 @@ class TestMistakes:
         with tf.Graph().as_default(), pytest.raises(RuntimeError, match="v1 Session"):
             tfco.QuantileSketch()
 
+    @pytest.mark.lengthy
     def test_limits_under_a_cap(self):
         printed = run_capped(
             """

@@ -267,6 +267,7 @@ def test_threads_see_one_ensemble_whole():
         list(pool.map(replace_and_read, [1, 2] * 50))
 
 
+@pytest.mark.lengthy
 def test_extreme_sizes():
     handle, rows = handle_of(stump()), np.zeros(200, np.int32)
     # Whether 1.7 TB can be reserved is the system's choice. None of it is touched.

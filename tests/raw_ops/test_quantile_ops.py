@@ -360,6 +360,7 @@ class TestBucketize:
         np.testing.assert_array_equal(bucketize([values], [boundaries]), [expected])
 
 
+@pytest.mark.lengthy
 def test_limits_and_tiny_epsilons_under_a_cap():
     printed = run_capped(
         """

@@ -144,6 +144,7 @@ def test_other_runtimes(monkeypatch, export):
         np.testing.assert_allclose(predict(*batch), expected, rtol=0, atol=2e-6)
 
 
+@pytest.mark.lengthy
 def test_memory_does_not_grow_with_examples_times_trees():
     """One int32 for each pair would be over the cap."""
     run_capped(

@@ -48,6 +48,7 @@ def test_everything_but_the_ops_is_kept(converted, name):
     assert set(conversion.differences.values()) == {0}
 
 
+@pytest.mark.lengthy
 def test_converted_models_run_without_the_plugin(converted):
     """A fresh process is slow to start, so this one also tries the command's entry point."""
     report = run_python(

@@ -5,6 +5,7 @@ import re
 import subprocess
 
 import numpy as np
+import pytest
 import tensorflow as tf
 from support import ROOT
 from support import old_models as old
@@ -12,6 +13,7 @@ from support import old_models as old
 import tf_custom_ops as tfco
 
 
+@pytest.mark.lengthy
 def test_the_manuals_program(tmp_path):
     page = (ROOT / "docs" / "reference" / "old-models.md").read_text("utf-8")
     program, commands = re.findall(r"^```(?:c|sh)\n(.*?)^```", page, re.M | re.S)

@@ -125,6 +125,7 @@ def test_a_dataset_outlives_its_layer():
     assert_right(dataset.get_single_element())
 
 
+@pytest.mark.lengthy
 def test_in_another_process(tmp_path):
     """An export needs no plugin, and a .keras file no import of `transform`."""
     model = functional(layer := tft.analyze(preprocessing_fn, TABLE))

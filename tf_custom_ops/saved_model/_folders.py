@@ -131,6 +131,6 @@ def _upload(folder: str, destination: str, last: str) -> None:
         copy(folder, destination, leave_out=[last])
         tf.io.gfile.copy(join(folder, last), join(destination, last))
     except BaseException:
-        with contextlib.suppress(tf.errors.OpError):
-            tf.io.gfile.rmtree(destination)
+        with contextlib.suppress(OSError):
+            remove(destination)
         raise

@@ -79,6 +79,11 @@ class Dataflow:
         names = {self._columns[op] for op in ancestors(tensors) if op in self._columns}
         return sorted(names, key=self._places.__getitem__)
 
+    def column_of(self, tensor: tf.Tensor) -> Name | None:
+        """Returns the column that `tensor` is the whole of, if there is one."""
+        name = self._columns.get(tensor.op)
+        return name if name is not None and len(self._inputs[name]) == 1 else None
+
     def effects(self) -> list[tf.Operation]:
         """Returns the ops that are run for more than their results, such as assertions."""
         ops = self.graph.get_operations()
@@ -87,6 +92,8 @@ class Dataflow:
     def evaluator(self, tensors: Parts, effects: Sequence[tf.Operation] = ()) -> Evaluator:
         """`tensors` is a structure of the graph's. `effects` are run with them."""
         fetches = flatten(tensors)
+        if not (fetches or effects):
+            return Evaluator([], lambda _: tensors)
         names = self.columns_for([fetches, effects])
         feeds = flatten([self._inputs[name] for name in names])
         with tf.init_scope():

@@ -44,8 +44,10 @@ class Cells:
         first, values = parts[0], [part.values for part in parts]
         missing = _joined([part.missing for part in parts], [each.shape for each in values])
         if isinstance(first.values, Text):
-            tensors = [part.strings() for part in parts]
-            joined = cls(Text.of(tf.concat(tensors, 0), is_bytes=first.values.is_bytes), missing)
+            if (text := Text.try_concatenate(values)) is None:  # type: ignore[arg-type]
+                tensors = [part.strings() for part in parts]
+                text = Text.of(tf.concat(tensors, 0), is_bytes=first.values.is_bytes)
+            joined = cls(text, missing)
         else:
             joined = cls(np.concatenate(values), missing)  # type: ignore[arg-type]
         if first.row_splits is None:

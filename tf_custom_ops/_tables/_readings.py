@@ -40,6 +40,15 @@ def as_numbers(cells: Cells, label: str, has_gaps: bool) -> Cells:
     return cells.with_values(values if missing is None else np.where(missing, np.nan, values), None)
 
 
+def as_finite(cells: Cells, label: str, has_gaps: bool) -> Cells:
+    """Like `as_numbers`, but an infinity is a gap too."""
+    numbers = as_numbers(cells, label, has_gaps)
+    values = np.asarray(numbers.values)
+    if not (is_infinite := np.isinf(values)).any():
+        return numbers
+    return numbers.with_values(np.where(is_infinite, np.nan, values), None)
+
+
 def as_values(cells: Cells, label: str, has_gaps: bool) -> Cells:
     """Gives text or numbers. Times stay exact as integers, unless they are finer."""
     if cells.is_text:

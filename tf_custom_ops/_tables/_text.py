@@ -46,9 +46,31 @@ class Text:
         offsets = np.arange(len(records) + 1) * (records.shape[1] * records.itemsize)
         return cls("offsets", (offsets, records.ravel().view(np.uint8)), (len(records),), True)
 
+    @classmethod
+    def try_concatenate(cls, texts: Sequence[Text]) -> Text | None:
+        """Returns None unless they all are plain runs of bytes, which need only be copied."""
+        if any(text.layout != "offsets" or text.codes is not None for text in texts):
+            return None
+        offsets, runs, start = [np.zeros(1, np.int64)], [], 0
+        for own, data in (text.parts for text in texts):
+            runs.append(data[own[0] : own[-1]])
+            offsets.append(np.add(own[1:], start - int(own[0]), dtype=np.int64))
+            start += len(runs[-1])
+        shape = (sum(text.shape[0] for text in texts), *texts[0].shape[1:])
+        parts = np.concatenate(offsets), np.concatenate(runs)
+        return cls("offsets", parts, shape, texts[0].is_bytes)
+
     @property
     def size(self) -> int:
         return math.prod(self.shape)
+
+    @property
+    def num_bytes(self) -> int:
+        """About how much memory it views. It must have one of Arrow's layouts."""
+        if self.layout == "views":
+            return sum(part.nbytes for part in self.parts)
+        offsets = self.parts[0]
+        return offsets.nbytes + int(offsets[-1]) - int(offsets[0])
 
     def reshape(self, shape: tuple[int, ...]) -> Text:
         return dataclasses.replace(self, shape=shape)

@@ -9,9 +9,8 @@ import tensorflow as tf
 
 from tf_custom_ops import _tables
 from tf_custom_ops._features._planner import refuse_second_pass
-from tf_custom_ops._tables import AnyTensor
 from tf_custom_ops._typing import Data
-from tf_custom_ops.transform import _instances, _left_out, _reading
+from tf_custom_ops.transform import _instances, _joining, _left_out, _reading
 from tf_custom_ops.transform._feature import Features, Parser, features_of
 from tf_custom_ops.transform._layer import TransformFeaturesLayer
 from tf_custom_ops.transform._program import Program
@@ -22,8 +21,6 @@ Element = TypeVar("Element")
 Specs = Mapping[str, Parser | tf.TypeSpec]
 
 _ROWS_IN_A_BATCH = 2**12  # For data that comes row by row.
-# A function may make a row a thousand times as large, as `one_hot` does.
-_MOST_ROWS_IN_A_BATCH = 2**16
 
 
 def analyze(
@@ -112,21 +109,24 @@ class _Source:
                     unreadable[name] = error
         self.inputs = Inputs(declared or inferred, inferred if declared else {}, unreadable)
 
-    def batches(self, features: Features) -> Iterator[dict[str, AnyTensor]]:
+    def batches(self, features: Features) -> Iterator[_joining.Batch]:
         if self._instances is not None:
-            yield from (_instances.read(chunk, features) for chunk in _chunks(self._instances))
-            return
+            return (_instances.read(chunk, features) for chunk in _chunks(self._instances))
+        return _joining.joined(self._pieces(features))
+
+    def _pieces(self, features: Features) -> Iterator[tuple[int, _joining.Batch]]:
         known = self._table.columns
         names = [each for pair in features.items() for each in _reading.sources(*pair, known)]
         self._table.require(names, "preprocessing_fn")
         for batch in self._table.batches(names):
             batch.require_equal_lengths(names)
-            for start in range(0, batch.num_rows, _MOST_ROWS_IN_A_BATCH):
-                columns = batch.columns
-                if batch.num_rows > _MOST_ROWS_IN_A_BATCH:
-                    rows = slice(start, start + _MOST_ROWS_IN_A_BATCH)
-                    columns = {name: column[rows] for name, column in columns.items()}
-                yield {name: _reading.read(name, each, columns) for name, each in features.items()}
+            num_rows = batch.num_rows
+            for start in range(0, num_rows, _joining.MOST_ROWS):
+                columns, end = batch.columns, min(start + _joining.MOST_ROWS, num_rows)
+                if end - start < num_rows:
+                    columns = {name: column[start:end] for name, column in columns.items()}
+                read = {n: _reading.read_in_place(n, each, columns) for n, each in features.items()}
+                yield end - start, read
 
 
 def _batched(dataset: tf.data.Dataset, declared: Features) -> tf.data.Dataset:

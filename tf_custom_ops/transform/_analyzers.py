@@ -3,6 +3,7 @@
 import builtins
 import functools
 import numbers
+from collections.abc import Callable
 
 import numpy as np
 import tensorflow as tf
@@ -71,7 +72,7 @@ def mean(
     An element of a sparse tensor's rows that has no value gets NaN.
     """
     with scope(name, "mean"):
-        return mean_and_variance(x, not reduce_instance_dims, output_dtype)[0]
+        return moments(x, not reduce_instance_dims, output_dtype)("mean")
 
 
 def var(
@@ -82,16 +83,15 @@ def var(
 ) -> tf.Tensor:
     """Returns the population variance of the finite values, or 0, in the dtype of `mean`."""
     with scope(name, "var"):
-        return mean_and_variance(x, not reduce_instance_dims, output_dtype)[1]
+        return moments(x, not reduce_instance_dims, output_dtype)("variance")
 
 
-def mean_and_variance(
-    x: AnyTensor, elementwise: bool, dtype: tf.DType | None
-) -> tuple[tf.Tensor, tf.Tensor]:
+def moments(x: AnyTensor, elementwise: bool, dtype: tf.DType | None) -> Callable[[str], tf.Tensor]:
+    """Returns a function that gives each part of `_reductions.moments`."""
     dtype = float_dtype(x := _values.as_tensor(x), dtype)
     blank = np.nan if elementwise and isinstance(x, tf.SparseTensor) else 0
     part = _reductions.reduce(*_reductions.moments(x, dtype, blank), elementwise)
-    return part("mean", dtype), part("variance", dtype)
+    return functools.partial(part, dtype=dtype)
 
 
 def float_dtype(x: AnyTensor, output_dtype: tf.DType | None) -> tf.DType:

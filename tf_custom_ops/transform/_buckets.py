@@ -65,7 +65,7 @@ def apply_buckets(
         x = _values.numbers(x)
         boundaries = _one_row(x, bucket_boundaries)
         buckets = _search_row(boundaries, _values.stored(x))
-        _tracing.note_range(buckets, 0, boundaries.shape[0] or tf.size(boundaries, tf.int64))
+        _tracing.note_range(buckets, 0, boundaries.shape[1] or tf.size(boundaries, tf.int64))
         return _tables.with_stored_values(x, buckets)
 
 
@@ -77,13 +77,13 @@ def apply_buckets_with_interpolation(
         x = _values.as_tensor(x)
         if not (x.dtype.is_floating or x.dtype.is_integer):
             raise ValueError(f"{describe('x', x)} must hold numbers, got {x.dtype.name}")
-        boundaries = _one_row(x, bucket_boundaries)
+        boundaries = tf.reshape(_one_row(x, bucket_boundaries), [-1])
         if boundaries.dtype.is_floating:
             boundaries = tf.boolean_mask(boundaries, tf.math.is_finite(boundaries))
         last = tf.size(boundaries, tf.int64) - 1
         message = f"{describe('bucket_boundaries', x)} must hold a finite number"
         with tf.control_dependencies([tf.debugging.Assert(last >= 0, [message])]):
-            buckets = _search_row(tf.identity(boundaries), _values.stored(x))
+            buckets = _search_row(tf.expand_dims(boundaries, 0), _values.stored(x))
         dtype = tf.float64 if x.dtype == tf.float64 else tf.float32
         values, edges = tf.cast(_values.stored(x), dtype), tf.cast(boundaries, dtype)
         below, above = tf.maximum(buckets - 1, 0), tf.minimum(buckets, last)
@@ -140,11 +140,11 @@ def _one_row(x: AnyTensor, boundaries: TensorLike) -> tf.Tensor:
         finite = known[np.isfinite(known)]
         if np.any(finite[1:] < finite[:-1]):
             raise ValueError(f"{describe('bucket_boundaries', x)} must ascend, got {known}")
-    return tf.reshape(matrix, [-1])
+    return matrix if matrix.shape[:1] == [1] else tf.reshape(matrix, [1, -1])
 
 
 def _search_row(boundaries: tf.Tensor, values: tf.Tensor) -> tf.Tensor:
-    buckets = _search_rows(boundaries[None], tf.reshape(values, [1, -1]))
+    buckets = _search_rows(boundaries, tf.reshape(values, [1, -1]))
     buckets = tf.reshape(buckets, tf.shape(values))
     buckets.set_shape(values.shape)
     return buckets

@@ -24,10 +24,14 @@ if TYPE_CHECKING:
 class _Anchor(tf.saved_model.experimental.TrackableResource, tf.Module):
     """Keras exports only a layer's variables and resources, and what those hold."""
 
-    def __init__(self, loaded: object) -> None:
+    def __init__(self, program: Program) -> None:
         tf.saved_model.experimental.TrackableResource.__init__(self)
         tf.Module.__init__(self)
-        self.loaded = loaded
+        self._program = program
+
+    def _trackable_children(self, *args: object, **kwargs: object) -> dict[str, object]:
+        children = super()._trackable_children(*args, **kwargs)
+        return children | {"loaded": self._program.load().loaded}
 
     def _create_resource(self) -> tf.Tensor:
         return tf.raw_ops.HashTableV2(
@@ -67,7 +71,7 @@ class TransformFeaturesLayer(keras.layers.Layer):
             raise TypeError(f"tft_output must be a TFTransformOutput, got {tft_output!r:.80}")
         self._program = program
         with tf.init_scope():
-            self._anchor = _Anchor(self._program.function.loaded)
+            self._anchor = _Anchor(program)
         self.supports_jit = not _backends.is_tensorflow()  # Then it says what to do instead.
         self._convert_input_args = False
         self._allow_non_tensor_positional_args = True
@@ -117,9 +121,9 @@ class TransformFeaturesLayer(keras.layers.Layer):
                 features[name],
                 _tables.describe("inputs", name),
             )
-            for name in self._program.function.inputs_for(outputs, inputs)
+            for name in self._program.load().inputs_for(outputs, inputs)
         }
-        results = self._program.function(tensors, outputs)
+        results = self._program.load()(tensors, outputs)
         if _backends.is_tensorflow():
             return results
         return {
@@ -140,7 +144,7 @@ class TransformFeaturesLayer(keras.layers.Layer):
         }
 
     def _outputs_of(self, inputs: Collection[str]) -> list[str]:
-        function = self._program.function
+        function = self._program.load()
         if not (outputs := function.outputs_of(inputs)):
             name, needs = next(iter(function.needs.items()))
             raise ValueError(
@@ -163,7 +167,7 @@ class TransformFeaturesLayer(keras.layers.Layer):
             name: tensors[name]
             if _backends.is_any_tensor(tensors.get(name))
             else _reading.read(name, features[name], columns)
-            for name in self._program.function.inputs_for(outputs, given)
+            for name in self._program.load().inputs_for(outputs, given)
         }
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import io
 import json
+import threading
 import zipfile
 from collections.abc import Callable
 from pathlib import Path
@@ -32,14 +33,23 @@ class Program:
     def __init__(self, fill: Callable[[Path], None]) -> None:
         self._scratch = Scratch()
         self.folder = self._scratch.path
+        self._function: SavedFunction | None = None
+        self._loading = threading.Lock()
         with tf.init_scope():
             fill(self.folder)
-            notes = Notes.read(self.folder / FUNCTION)
-            self.function = SavedFunction(self.folder / FUNCTION, self._scratch)
-        self.notes = notes or Notes(
-            features_of(self.function.input_specs, "inputs"),
-            features_of(self.function.output_specs, "outputs"),
+        self.notes = Notes.read(self.folder / FUNCTION) or Notes(
+            features_of(self.load().input_specs, "inputs"),
+            features_of(self.load().output_specs, "outputs"),
         )
+
+    def load(self) -> SavedFunction:
+        """Loads the function on the first call. Writing the folder does not need it."""
+        if self._function is None:
+            with self._loading, tf.init_scope():
+                self._function = self._function or SavedFunction(
+                    self.folder / FUNCTION, self._scratch
+                )
+        return self._function
 
     @classmethod
     def open(cls, location: str) -> Program:
@@ -54,11 +64,17 @@ class Program:
             if _folders.is_folder(metadata := _folders.join(location, METADATA)):
                 _folders.copy(metadata, str(folder / METADATA))
 
-        return cls(fill)
+        return cls._of_stored(fill)
 
     @classmethod
     def from_archive(cls, archive: bytes) -> Program:
-        return cls(zipfile.ZipFile(io.BytesIO(archive)).extractall)
+        return cls._of_stored(zipfile.ZipFile(io.BytesIO(archive)).extractall)
+
+    @classmethod
+    def _of_stored(cls, fill: Callable[[Path], None]) -> Program:
+        program = cls(fill)
+        program.load()  # If it is damaged, it is refused now.
+        return program
 
     @functools.cached_property
     def archive(self) -> bytes:
@@ -68,9 +84,6 @@ class Program:
             for path in sorted(self.folder.rglob("*")):
                 file.write(path, path.relative_to(self.folder))
         return content.getvalue()
-
-    def __deepcopy__(self, memo: object) -> Program:
-        return self
 
     def write(self, location: str) -> None:
         write(self.folder, self.notes, location)

@@ -50,8 +50,8 @@ def quantiles(
             )
         width, dtype = math.prod(shape), _kernel_dtype(x)
         shape = [*(list(shape) or [1]), num_buckets - 1]
-        inputs = {"x": tf.reshape(tf.cast(_values.stored(x), dtype), [-1, width])}
-        inputs |= _weights(weights)
+        values = _values.flat(x) if reduce_instance_dims else tf.reshape(x, [-1, width])
+        inputs = {"x": tf.cast(values, dtype), **_weights(weights)}
         start = functools.partial(
             Sketches, "x", None if weights is None else "weights", dtype, epsilon, width
         )

@@ -3,17 +3,19 @@
 import dataclasses
 import math
 from collections.abc import Mapping
+from typing import TypeAlias
 
 import numpy as np
 import tensorflow as tf
 
 from tf_custom_ops import _tables
-from tf_custom_ops._tables import AnyTensor, Cells, Column, Name, readings
+from tf_custom_ops._tables import AnyTensor, Cells, Column, Name, Text, readings
 from tf_custom_ops._warnings import warn
 from tf_custom_ops.transform import _sparse, _values
 from tf_custom_ops.transform._feature import Feature, type_of
 
 Columns = Mapping[Name, Column]
+Values: TypeAlias = AnyTensor | Cells  # The cells are a vector of Arrow's text, without gaps.
 
 _SAMPLE_ROWS = 100
 
@@ -58,6 +60,22 @@ def read(name: str, feature: Feature, columns: Columns, nan_is_gap: bool = True)
     if not parts:
         return conform(lists, feature, values.label)
     return _indexed(lists, dict(zip(parts, indices, strict=True)), feature)
+
+
+def read_in_place(name: str, feature: Feature, columns: Columns) -> Values:
+    """Leaves text where it is if it can: making it a tensor takes longer than counting it."""
+    if feature.dtype == tf.string and feature.kind == "dense" and not feature.shape:
+        column = columns[sources(name, feature, columns)[-1]]
+        if column.tensor is None and isinstance(text := column.cells.values, Text):
+            cells = column.cells
+            is_plain = cells.missing is None and cells.row_splits is None and len(text.shape) == 1
+            if is_plain and text.layout:
+                return cells
+    return read(name, feature, columns)
+
+
+def as_tensor(values: Values) -> AnyTensor:
+    return values.strings() if isinstance(values, Cells) else values
 
 
 def conform(tensor: AnyTensor, feature: Feature, label: str) -> AnyTensor:
@@ -112,9 +130,9 @@ def _dense(column: Column, feature: Feature) -> tf.Tensor:
         if math.prod(found) != math.prod(feature.sizes):
             raise ValueError(f"{label} must have rows of shape {feature.shape}, got {list(found)}")
         cells = cells.reshape((len(cells), *feature.sizes))
-    values, gaps = _values_and_gaps(cells, feature.dtype, label)
-    if gaps is None or (feature.default is None and feature.dtype.is_floating):
-        return conform(values, feature, label)
+    values = _values_of(cells, feature.dtype, label)
+    if (feature.default is None and feature.dtype.is_floating) or (gaps := cells.gaps()) is None:
+        return values if feature.is_fixed else conform(values, feature, label)
     if feature.default is not None:
         return tf.where(gaps, tf.constant(feature.default_values, feature.dtype), values)
     advice = "declare it in feature_spec as a VarLenFeature, or with a default_value"
@@ -132,7 +150,7 @@ def _lists(column: Column, dtype: tf.DType, nan_is_gap: bool) -> tf.RaggedTensor
     width = math.prod(cells.values.shape[1:])
     splits = np.arange(len(cells) + 1) if cells.row_splits is None else cells.row_splits
     items = Cells(cells.values, cells.missing).reshape((math.prod(cells.values.shape),))
-    values, gaps = _values_and_gaps(items, dtype, column.label)
+    values, gaps = _values_of(items, dtype, column.label), items.gaps()
     splits = splits * width
     if gaps is not None and (nan_is_gap or not dtype.is_floating):
         values, splits = tf.boolean_mask(values, ~gaps), _tables.splits_of(~gaps)[splits]
@@ -173,12 +191,10 @@ def _indexed(
     return tf.sparse.reorder(tf.SparseTensor(places, lists.values, tf.stack(shape)))
 
 
-def _values_and_gaps(
-    cells: Cells, dtype: tf.DType, label: str
-) -> tuple[tf.Tensor, np.ndarray | None]:
+def _values_of(cells: Cells, dtype: tf.DType, label: str) -> tf.Tensor:
     """A gap among floats is NaN. Among others it may be anything."""
-    gaps = cells.gaps()
     if cells.is_text != (dtype == tf.string):
+        gaps = cells.gaps()
         is_present = np.ones(cells.values.shape, bool) if gaps is None else ~gaps
         if is_present.any():
             found = cells.strings().numpy() if cells.is_text else np.asarray(cells.values)
@@ -186,16 +202,16 @@ def _values_and_gaps(
                 f"{label} must hold {dtype.name}, got {found[is_present][:1].tolist()[0]!r:.80}"
             )
         blank = tf.constant(np.nan, dtype) if dtype.is_floating else tf.zeros([], dtype)
-        return tf.fill(cells.values.shape, blank), gaps
+        return tf.fill(cells.values.shape, blank)
     if cells.is_text:
-        return cells.strings(), gaps
+        return cells.strings()
     if dtype.is_floating:
-        values = readings.as_numbers(cells, label, False).values
-        return tf.cast(tf.convert_to_tensor(values), dtype), gaps
+        floats = tf.constant(readings.as_numbers(cells, label, False).values)
+        return floats if floats.dtype == dtype else tf.cast(floats, dtype)
     values = np.asarray((readings.as_keys(cells, label, False) if cells.is_time else cells).values)
-    values = values if gaps is None else np.where(gaps, 0, values)
+    values = values if (gaps := cells.gaps()) is None else np.where(gaps, 0, values)
     with np.errstate(invalid="ignore"):
         cast = values.astype(dtype.as_numpy_dtype, copy=False)
     if cast is not values and (unfit := values[cast != values]).size:
         raise TypeError(f"{label} is read as {dtype.name}, but holds {unfit[0]}")
-    return tf.convert_to_tensor(cast), gaps
+    return tf.constant(cast)

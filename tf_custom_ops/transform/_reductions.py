@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import hashlib
 import math
@@ -16,8 +17,21 @@ from tf_custom_ops import _tables
 from tf_custom_ops._features import _keys
 from tf_custom_ops._features._analyzer import Arrays
 from tf_custom_ops._features._tallies import Tallies
-from tf_custom_ops._groups import Count, Max, Mean, Min, Plan, Results, Statistic, Sum, Variance
-from tf_custom_ops._tables import AnyTensor, Cells
+from tf_custom_ops._groups import (
+    Count,
+    Input,
+    Max,
+    Mean,
+    Min,
+    Plan,
+    Request,
+    Results,
+    Role,
+    Statistic,
+    Sum,
+    Variance,
+)
+from tf_custom_ops._tables import AnyTensor, Cells, readings
 from tf_custom_ops._warnings import warn
 from tf_custom_ops.transform import _files, _tracing, _values
 from tf_custom_ops.transform._tracing import Question, Reply
@@ -30,20 +44,36 @@ class Measure(NamedTuple):
 
     statistics: Mapping[str, Statistic]
     conclude: Callable[[Arrays], Arrays]
+    unseen: Mapping[str, float] = {}  # The parts that are not 0 for a key that the data lacks.
+
+
+@dataclasses.dataclass(eq=False)
+class _OfFinite(Statistic):
+    """A statistic of "x" that skips infinities as it does gaps."""
+
+    statistic: Statistic
+
+    def _requests(self) -> list[Request]:
+        inputs: dict[Role, Input] = {"value": Input("x", readings.as_finite, takes_vectors=True)}
+        return [request._replace(inputs=inputs) for request in self.statistic._requests()]
 
 
 def moments(x: AnyTensor, dtype: tf.DType, blank: float = 0) -> tuple[AnyTensor, Measure]:
-    """The parts "mean" and "variance" of the finite values, or `blank`, and the `x` to measure."""
-    values = tf.cast(_values.stored(x), dtype)
-    if x.dtype.is_floating or dtype == tf.float16:
-        values = tf.where(tf.math.is_finite(values), values, tf.constant(np.nan, dtype))
-    statistics = {"mean": Mean("x"), "variance": Variance("x", ddof=0)}
+    """The parts "mean" and "variance" of the finite values, or `blank`, and the `x` to measure.
 
+    The part "scale" is the standard deviation in `dtype`, or 1 where that is 0.
+    """
+    statistics = {"mean": _OfFinite(Mean("x")), "variance": _OfFinite(Variance("x", ddof=0))}
+
+    @np.errstate(over="ignore", invalid="ignore")
     def conclude(found: Arrays) -> Arrays:
         is_blank = np.isnan(found["mean"]) | found.get("is_absent", False)
-        return {name: np.where(is_blank, blank, found[name]) for name in ("mean", "variance")}
+        parts = {name: np.where(is_blank, blank, found[name]) for name in statistics}
+        deviation = np.sqrt(parts["variance"].astype(dtype.as_numpy_dtype)).astype(np.float64)
+        return parts | {"scale": np.where(deviation == 0, 1, deviation)}
 
-    return _tables.with_stored_values(x, values), Measure(statistics, conclude)
+    values = _tables.with_stored_values(x, tf.cast(_values.stored(x), dtype))
+    return values, Measure(statistics, conclude, {"scale": 1})
 
 
 def total() -> Measure:
@@ -110,7 +140,7 @@ def reduce_by_key(
     filename: str | None,
     for_file: Callable[[Arrays], list[np.ndarray]],
 ) -> Callable[[str, tf.DType], tf.Tensor]:
-    """Like `reduce`, but a part broadcasts to the stored values, and is 0 for an unseen key."""
+    """Like `reduce`, but a part broadcasts to the stored values."""
     keys, shape = _values.keys_for(x, key), x.shape[1:] if elementwise else tf.TensorShape([])
     if not elementwise:
         inputs = {"x": _values.flat(x), "key": _values.spread(x, keys)}
@@ -130,7 +160,8 @@ def reduce_by_key(
         if filename is not None:
             answer["file"] = file_by_key(texts, for_file(found))
         for name, part in found.items():
-            answer[name] = np.concatenate([np.zeros([1, *shape]), part.reshape([-1, *shape])])
+            unseen = np.full([1, *shape], measure.unseen.get(name, 0), np.float64)
+            answer[name] = np.concatenate([unseen, part.reshape([-1, *shape])])
         return answer
 
     reply = _ask(inputs, {"keys": Plan("key", measure.statistics)}, conclude)

@@ -63,8 +63,8 @@ def scale_to_z_score(
 ) -> AnyTensor:
     """Subtracts the mean, and divides by the standard deviation unless that is 0."""
     with scope(name, "scale_to_z_score"):
-        moments = _analyzers.mean_and_variance(x := _values.as_tensor(x), elementwise, output_dtype)
-        return _standardized(x, *(_reductions.at_values(x, each) for each in moments))
+        part = _analyzers.moments(x := _values.as_tensor(x), elementwise, output_dtype)
+        return _standardized(x, *(_reductions.at_values(x, part(n)) for n in ("mean", "scale")))
 
 
 def scale_to_z_score_per_key(
@@ -78,22 +78,20 @@ def scale_to_z_score_per_key(
     """`scale_to_z_score` with the moments of each key. An unseen key leaves its values as is."""
     with scope(name, "scale_to_z_score_per_key"):
         dtype = _analyzers.float_dtype(x := _values.as_tensor(x), output_dtype)
-        finite, measure = _reductions.moments(x, dtype)
+        floats, measure = _reductions.moments(x, dtype)
         part = _reductions.reduce_by_key(
-            finite,
+            floats,
             key,
             measure,
             elementwise,
             key_vocabulary_filename,
             lambda found: [found[n].astype(dtype.as_numpy_dtype) for n in ("mean", "variance")],
         )
-        return _standardized(x, part("mean", dtype), part("variance", dtype))
+        return _standardized(x, part("mean", dtype), part("scale", dtype))
 
 
-def _standardized(x: AnyTensor, mean: tf.Tensor, variance: tf.Tensor) -> AnyTensor:
-    deviation = tf.sqrt(variance)
-    divisor = tf.where(tf.equal(deviation, 0), tf.ones_like(deviation), deviation)
-    return _tables.with_stored_values(x, (tf.cast(_values.stored(x), mean.dtype) - mean) / divisor)
+def _standardized(x: AnyTensor, mean: tf.Tensor, scale: tf.Tensor) -> AnyTensor:
+    return _tables.with_stored_values(x, (tf.cast(_values.stored(x), mean.dtype) - mean) / scale)
 
 
 def _by_range(x: AnyTensor, low: float, high: float, elementwise: bool) -> AnyTensor:

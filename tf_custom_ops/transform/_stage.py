@@ -17,9 +17,10 @@ from tf_custom_ops._features._dataflow import Evaluator
 from tf_custom_ops._features._planner import Trace
 from tf_custom_ops._tables import AnyTensor, Name
 from tf_custom_ops._tf_private import ResourceTracker, resource_tracker_scope
-from tf_custom_ops.transform import _saving, _tracing, _values
+from tf_custom_ops.transform import _reading, _saving, _tracing, _values
 from tf_custom_ops.transform._feature import Feature, Features
 from tf_custom_ops.transform._notes import Notes
+from tf_custom_ops.transform._reading import Values
 from tf_custom_ops.transform._tracing import Answer, Resources, Tracing
 
 PreprocessingFn = Callable[[dict[str, AnyTensor]], Mapping[str, AnyTensor]]
@@ -110,10 +111,11 @@ class Stage:
 
     # The next pass.
 
-    @property
+    @functools.cached_property
     def columns(self) -> Features:
         """The inputs that the pass reads."""
-        names = self._evaluator.columns or list(self.features)[:1]  # Any one tells of a batch.
+        used = self.trace.columns_for([self._tracing.questions[n].inputs for n in self.passes[0]])
+        names = used or list(self.features)[:1]  # Any one tells of a batch.
         return {str(name): self.features[str(name)] for name in names}
 
     def start(self) -> Analyzers:
@@ -125,9 +127,11 @@ class Stage:
             self._update(name, analyzers[name], empty)
         return analyzers
 
-    def feed(self, analyzers: Analyzers, columns: Mapping[str, AnyTensor]) -> None:
-        for name, inputs in self._evaluator.run(columns).items():
-            self._update(name, analyzers[name], inputs)
+    def feed(self, analyzers: Analyzers, columns: Mapping[str, Values]) -> None:
+        tensors = {name: _reading.as_tensor(columns[str(name)]) for name in self._evaluator.columns}
+        for name, computed in self._evaluator.run(tensors).items():
+            plain = {key: columns[column] for key, column in self._plain_inputs[name].items()}
+            self._update(name, analyzers[name], computed | plain)
 
     def conclude(self, analyzers: Analyzers) -> dict[str, Answer]:
         answers = {}
@@ -138,10 +142,26 @@ class Stage:
         return answers
 
     @functools.cached_property
-    def _evaluator(self) -> Evaluator:
-        return self.trace.evaluator({n: self._tracing.questions[n].inputs for n in self.passes[0]})
+    def _plain_inputs(self) -> dict[str, dict[str, str]]:
+        """For each analyzer, the inputs that are columns as they come. They bypass the graph."""
+        return {
+            name: {
+                key: str(column)
+                for key, tensor in self._tracing.questions[name].inputs.items()
+                if (column := self.trace.column_of(tensor)) is not None
+            }
+            for name in self.passes[0]
+        }
 
-    def _update(self, name: str, analyzer: Analyzer[object], inputs: dict[str, tf.Tensor]) -> None:
+    @functools.cached_property
+    def _evaluator(self) -> Evaluator:
+        computed = {
+            name: {k: x for k, x in self._tracing.questions[name].inputs.items() if k not in plain}
+            for name, plain in self._plain_inputs.items()
+        }
+        return self.trace.evaluator(computed)
+
+    def _update(self, name: str, analyzer: Analyzer[object], inputs: Mapping[str, Values]) -> None:
         with self._naming(name):
             analyzer.update(_tables.Batch({k: _tables.Column(x, k) for k, x in inputs.items()}))
 

@@ -201,7 +201,9 @@ def look_up(
             size = tables[key].size()
             size = int(size) if tf.executing_eagerly() else size
     if num_oov_buckets > 0:
-        others = size + tf.strings.to_hash_bucket_fast(_values.as_text(tokens), num_oov_buckets)
+        others = tf.convert_to_tensor(size, tf.int64)
+        if num_oov_buckets > 1:
+            others += tf.strings.to_hash_bucket_fast(_values.as_text(tokens), num_oov_buckets)
         size += num_oov_buckets
     else:
         others = tf.cast(default_value, tf.int64)

@@ -140,11 +140,17 @@ class PerCell : public CellStates<Statistic> {
   template <typename WeightOf>
   void AddValues(Span<const Cell> cells, const Value* values,
                  const WeightOf& weight_of) {
-    ForEachIndexed(this->states_, cells, [&](auto& state, size_t i) {
+    const auto add = [&](auto& state, size_t i) {
       const double weight = weight_of(i);
       if (std::isnan(values[i]) || weight == 0) return;
       Statistic::Add(state, values[i], weight);
-    });
+    };
+    auto& states = this->states_;
+    if (states.size() != 1) return ForEachIndexed(states, cells, add);
+    // Each value waits for the one before, and less so in registers.
+    auto only = states[0];
+    for (size_t i = 0; i < cells.size(); ++i) add(only, i);
+    states[0] = only;
   }
 };
 

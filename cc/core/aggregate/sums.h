@@ -13,7 +13,9 @@ struct CompensatedSum {
   void Add(double term) {
     const double next = sum + term;
     const double taken = next - sum;
-    error += (sum - (next - taken)) + (term - taken);
+    // Were this an addition too, GCC would do both in one vector, and the next
+    // sum would have to wait for this error.
+    error -= ((next - taken) - sum) + (taken - term);
     sum = next;
   }
 

@@ -3,7 +3,8 @@
 // longer after 2 log2(n) partitions.
 //
 // Invariant: no key of a range exceeds a key of a range to its right. So
-// sorting each leaf stably gives what std::sort's last insertion sort does.
+// sorting each leaf stably gives what std::sort's last insertion sort does, and
+// a range whose equal keys cannot be told apart may be sorted in any way.
 
 #include "cc/core/sort/sort.h"
 
@@ -77,6 +78,12 @@ void SortLeaf(Range range, size_t size) {
   }
 }
 
+template <typename Range>
+bool TryNetwork(Range range, size_t size) {
+  const typename Range::Routines* const vector = ActiveRoutines();
+  return vector && vector->try_network({range.keys, size}, range.weights);
+}
+
 // Sinks the vacancy at `top` to a leaf, then lets `element` rise from there.
 template <typename Range>
 void PlaceInHeap(Range heap, size_t size, size_t top,
@@ -146,6 +153,7 @@ size_t Partition(Range range, size_t size, Stops scratch) {
 template <typename Range>
 void Introsort(Range range, size_t size, int depth_left, Stops scratch) {
   while (size > kLeafSize) {
+    if (!range.weights && TryNetwork(range, size)) return;
     if (depth_left-- == 0) return HeapSort(range, size);
     const size_t left_size = Partition(range, size, scratch);
     Introsort(range.From(left_size), size - left_size, depth_left, scratch);
@@ -161,8 +169,7 @@ void Sort(Span<Key> keys, Weight* weights) {
   const size_t size = keys.size();
   const WeightedKeys<Key, Weight> range = {keys.data(), weights};
   if (size <= kLeafSize) return SortLeaf(range, size);
-  const SortRoutines<Key, Weight>* const vector = ActiveRoutines();
-  if (vector && vector->try_network(keys, weights)) return;
+  if (TryNetwork(range, size)) return;
   if (size > std::numeric_limits<uint32_t>::max()) {
     throw std::length_error("too many keys to sort");
   }

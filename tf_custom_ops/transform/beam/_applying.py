@@ -106,7 +106,7 @@ class _Apply(beam.DoFn):
             opened = functools.partial(Program.open, os.path.dirname(path))
             self._program = self._shared.acquire(opened, path)
             self._outputs = _datasets.features_in(metadata)
-        function, inputs = self._program.function, self._program.notes.inputs
+        function, inputs = self._program.load(), self._program.notes.inputs
         if missing := set(self._outputs) - set(function.outputs_of(self._declared)):
             raise ValueError(
                 f"the output {min(missing)!r} needs the features {function.needs[min(missing)]}, "

@@ -1,0 +1,74 @@
+"""Joins small batches, since each one costs some Python for every column and analyzer."""
+
+from collections.abc import Iterable, Iterator, Sequence
+
+import numpy as np
+import tensorflow as tf
+
+from tf_custom_ops._features._dataflow import flatten
+from tf_custom_ops._tables import Cells, Text, splits_of, view_of
+from tf_custom_ops.transform._reading import Values, as_tensor
+
+Batch = dict[str, Values]
+
+# A function may make a row a thousand times as large, as `one_hot` does.
+MOST_ROWS = 2**16
+# That may also be why the user's batches are small.
+_MOST_BATCHES = 32
+_ENOUGH_BYTES = 8 << 20
+
+
+def joined(batches: Iterable[tuple[int, Batch]]) -> Iterator[Batch]:
+    """Takes each batch with its number of rows. The rows keep their order."""
+    waiting: list[Batch] = []
+    rows = size = 0
+    for count, batch in batches:
+        is_full = rows + count > MOST_ROWS or size >= _ENOUGH_BYTES or len(waiting) == _MOST_BATCHES
+        if waiting and (is_full or not _are_alike(waiting[0], batch)):
+            yield _join(waiting)
+            waiting, rows, size = [], 0, 0
+        waiting.append(batch)
+        rows, size = rows + count, size + sum(map(_num_bytes, batch.values()))
+    if waiting:
+        yield _join(waiting)
+
+
+def _are_alike(first: Batch, second: Batch) -> bool:
+    """Each batch may be padded to a width of its own."""
+    return all(_value_shape(first[name]) == _value_shape(second[name]) for name in first)
+
+
+def _value_shape(values: Values) -> tuple[int, ...]:
+    if isinstance(values, Cells | tf.SparseTensor):
+        return ()
+    return tuple((values.flat_values if isinstance(values, tf.RaggedTensor) else values).shape)[1:]
+
+
+def _num_bytes(values: Values) -> int:
+    if isinstance(values, Cells):
+        assert isinstance(values.values, Text)
+        return values.values.num_bytes
+    if not isinstance(values, tf.Tensor):
+        return sum(map(_num_bytes, flatten(values)))
+    size = values.shape.num_elements() * values.dtype.size
+    return size + view_of(tf.strings.length(values)).sum() if values.dtype == tf.string else size
+
+
+def _join(batches: Sequence[Batch]) -> Batch:
+    if len(batches) == 1:
+        return batches[0]
+    return {name: _concatenate([batch[name] for batch in batches]) for name in batches[0]}
+
+
+def _concatenate(parts: Sequence[Values]) -> Values:
+    if all(isinstance(part, Cells) for part in parts):
+        return Cells.concatenate(parts)
+    if not isinstance(parts[0], tf.SparseTensor):
+        return tf.concat(list(map(as_tensor, parts)), 0)
+    # `tf.sparse.concat` would sort the values, and run several ops for each part.
+    shapes = np.stack([view_of(part.dense_shape) for part in parts])
+    indices, starts = [part.indices.numpy() for part in parts], splits_of(shapes[:, 0])
+    for each, start in zip(indices, starts, strict=False):
+        each[:, 0] += start
+    values = tf.concat([part.values for part in parts], 0)
+    return tf.SparseTensor(np.concatenate(indices), values, [starts[-1], *shapes.max(axis=0)[1:]])

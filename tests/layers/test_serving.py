@@ -1,14 +1,14 @@
 """Exports hold stock ops only, and run wherever the manual says."""
 
-import pickle
 import runpy
 
 import keras
 import numpy as np
 import pytest
 import tensorflow as tf
-from support import ROOT, run_python
+from support import ROOT
 from support.layers import INPUTS, KINDS, TABLE, UNKEYED, adapted, assert_same
+from support.serving import served_without_the_plugin
 
 import tf_custom_ops as tfco
 
@@ -29,27 +29,7 @@ def test_without_the_plugin_in_python_and_in_a_session(tmp_path):
     model = keras.Model(inputs, outputs)
     model.export(str(tmp_path / "model"))
     request = {name: TABLE[name] for name in INPUTS} | {"k": np.append(TABLE["k"][1:], "new")}
-    (tmp_path / "request").write_bytes(pickle.dumps(request))
-    run_python(
-        """
-        import pathlib, pickle, sys
-        import tensorflow as tf
-
-        folder = pathlib.Path(sys.argv[1])
-        request = pickle.loads((folder / "request").read_bytes())
-        loaded = tf.saved_model.load(folder / "model")
-        answers = [tf.nest.map_structure(lambda x: x.numpy(), loaded.serve(request))]
-        with tf.Graph().as_default(), tf.compat.v1.Session() as session:
-            graph = tf.compat.v1.saved_model.load(session, ["serve"], str(folder / "model"))
-            signature = graph.signature_def["serving_default"]
-            feeds = {info.name: request[name] for name, info in signature.inputs.items()}
-            answers.append(session.run({n: i.name for n, i in signature.outputs.items()}, feeds))
-        assert "tf_custom_ops" not in sys.modules
-        (folder / "answers").write_bytes(pickle.dumps(answers))
-        """,
-        tmp_path,
-    )
-    for answer in pickle.loads((tmp_path / "answers").read_bytes()):
+    for answer in served_without_the_plugin(tmp_path / "model", request):
         assert_same(answer, dict(model(request)))
 
 

@@ -160,3 +160,63 @@ def test_the_flights(flights):
     ranked = sorted(flights.dest.value_counts().items(), key=lambda pair: pair[::-1], reverse=True)
     ids = {dest: place for place, (dest, _) in enumerate(ranked)}
     np.testing.assert_array_equal(outputs["dest"], flights.dest.map(ids))
+
+
+def statistics_of(inputs):
+    outputs = {"words": tft.compute_and_apply_vocabulary(inputs["word"])}
+    outputs["upper"] = tft.compute_and_apply_vocabulary(tf.strings.upper(inputs["word"]))
+    outputs["moments"] = tf.stack([tft.mean(inputs["x"]), tft.var(inputs["x"])])[None]
+    return outputs | {"quantiles": tft.quantiles(inputs["x"], 7, 0.01)}
+
+
+def reusing_an_array(table, size):
+    array = np.empty(size, np.float32)
+    for batch in table.to_batches(size):
+        array[: len(batch)] = batch["x"]
+        yield {"x": array[: len(batch)], "word": batch["word"]}
+
+
+BATCHINGS = {
+    "arrow": lambda table: table.to_batches(700),
+    "small and large": lambda table: [table[:5], table[5:40000], table[40000:40001], table[40001:]],
+    "polars": lambda table: pl.from_arrow(table).iter_slices(9000),
+    "layouts": lambda table: [table[:9], pl.from_arrow(table[9:20]), table[20:].to_pydict()],
+    "one array": lambda table: reusing_an_array(table, 3000),
+}
+
+
+@pytest.mark.filterwarnings("ignore:.*has gaps")
+@pytest.mark.parametrize("batching", BATCHINGS)
+def test_batches_do_not_show(batching):
+    random = np.random.default_rng(5)
+    x = random.normal(size=70000).round(2).astype(np.float32)
+    x[::1000] = [np.nan, np.inf] * 35
+    words = [f"word number {n}"[: n % 17] for n in random.zipf(1.5, len(x))]
+    table = pa.table({"x": x, "word": [*words[:-1], None]})
+    whole, batched = (
+        tft.analyze(statistics_of, data)(table) for data in (table, BATCHINGS[batching](table))
+    )
+    finite = x[np.isfinite(x)].astype(np.float64)
+    np.testing.assert_allclose(whole["moments"], [[finite.mean(), finite.var()]], rtol=1e-6)
+    for name, expected in whole.items():
+        np.testing.assert_array_equal(batched[name], expected)
+
+
+def test_small_batches_of_lists():
+    lists = [[n % 3] * (n % 4) for n in range(100)]
+    rows = tf.data.Dataset.from_tensor_slices(tf.ragged.constant(lists))
+    batches = rows.batch(2).map(lambda x: {"r": x, "s": x.to_sparse(), "d": x.to_tensor()})
+
+    def sums(inputs):
+        by_row = tf.sparse.reduce_sum(inputs["s"], axis=1) * tf.reduce_sum(inputs["r"], axis=1)
+        return {
+            "squares": tft.sum(by_row)[None],
+            "by place": tft.sum(inputs["s"], reduce_instance_dims=False)[None],
+        } | ({"padded": tft.sum(inputs["d"])[None]} if "d" in inputs else {})
+
+    for data in batches, batches.map(lambda batch: {name: batch[name] for name in "rs"}):
+        found = tft.analyze(sums, data)(next(iter(data)))
+        assert found["squares"] == sum(sum(row) ** 2 for row in lists)
+        assert found.get("padded", sum(map(sum, lists))) == sum(map(sum, lists))
+        by_place = tf.reduce_sum(tf.ragged.constant(lists), axis=0)
+        np.testing.assert_array_equal(found["by place"], [by_place])

@@ -10,8 +10,9 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
-from support import FIXTURES, run_python
+from support import FIXTURES
 from support import old_models as old
+from support.serving import served_without_the_plugin
 
 import tf_custom_ops as tfco
 import tf_custom_ops.transform as tft
@@ -125,6 +126,16 @@ def test_a_dataset_outlives_its_layer():
     assert_right(dataset.get_single_element())
 
 
+def test_saved_before_its_first_call(tmp_path):
+    module = tf.Module()
+    module.layer = tft.analyze(preprocessing_fn, TABLE)
+    specs = {"x": tf.TensorSpec([None]), "word": tf.TensorSpec([None], tf.string)}
+    module.serve = tf.function(lambda inputs: module.layer(inputs), input_signature=[specs])
+    tf.saved_model.save(module, tmp_path)
+    shutil.rmtree(module.layer._program.folder)
+    assert_right(tf.saved_model.load(tmp_path).serve(REQUEST))
+
+
 @pytest.mark.lengthy
 def test_in_another_process(tmp_path):
     """An export needs no plugin, and a .keras file no import of `transform`."""
@@ -132,31 +143,19 @@ def test_in_another_process(tmp_path):
     model.export(str(tmp_path / "export"), verbose=False)
     model.save(tmp_path / "model.keras")
     shutil.rmtree(layer._program.folder)
-    (tmp_path / "request").write_bytes(pickle.dumps(REQUEST | {"x": REQUEST["x"][:, None]}))
-    run_python(
-        """
-        import pathlib, pickle, sys
-        import keras, tensorflow as tf
-
-        folder = pathlib.Path(sys.argv[1])
-        request = pickle.loads((folder / "request").read_bytes())
-        served = tf.saved_model.load(folder / "export")
-        answers = [dict(served.serve(request))]
-        with tf.Graph().as_default(), tf.compat.v1.Session() as session:
-            graph = tf.compat.v1.saved_model.load(session, ["serve"], str(folder / "export"))
-            signature = graph.signature_def["serving_default"]
-            feeds = {info.name: request[name] for name, info in signature.inputs.items()}
-            answers.append(session.run({n: i.name for n, i in signature.outputs.items()}, feeds))
-        import tf_custom_ops
+    answers = served_without_the_plugin(
+        tmp_path / "export",
+        REQUEST | {"x": REQUEST["x"][:, None]},
+        then="""
+        import keras, tf_custom_ops
 
         assert "tf_custom_ops.transform" not in sys.modules
         sys.modules.update(tensorflow_metadata=None, apache_beam=None)
-        answers.append(dict(keras.saving.load_model(folder / "model.keras")(request)))
-        (folder / "answers").write_bytes(pickle.dumps(answers))
+        answers.append(dict(keras.saving.load_model(export.parent / "model.keras")(request)))
         """,
-        tmp_path,
     )
-    for answer in pickle.loads((tmp_path / "answers").read_bytes()):
+    assert len(answers) == 3
+    for answer in answers:
         assert_right(answer)
 
 

@@ -32,10 +32,13 @@ class Tallies:
 
 
 class Sketches:
-    """A quantile summary for each column of the matrix `name`, weighted by row by `weights`."""
+    """A quantile summary of the vector `name` or, given a width, of each column of that matrix.
+
+    `weights` names a vector with a weight for each row.
+    """
 
     def __init__(
-        self, name: str, weights: str | None, dtype: tf.DType, epsilon: float, width: int
+        self, name: str, weights: str | None, dtype: tf.DType, epsilon: float, width: int | None
     ) -> None:
         self._weights = weights
         self._column = SketchedColumn(name, dtype, epsilon, width)

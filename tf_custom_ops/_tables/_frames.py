@@ -22,12 +22,22 @@ def as_frame(data: object, label: str) -> Frame | None:
         return None
     if is_instance(data, get_pandas(), "DataFrame"):
         _refuse_repeated(list(data.columns), label)
-    elif is_instance(data, get_pyarrow(), "Table", "RecordBatch"):
+    elif is_arrow_table(data):
         _refuse_repeated(data.schema.names, label)
         if is_instance(data, get_pyarrow(), "RecordBatch"):
             data = get_pyarrow().Table.from_batches([data])
     frame = nw.from_native(data, pass_through=True)
     return frame if isinstance(frame, nw.DataFrame) else None
+
+
+def is_arrow_table(data: object) -> TypeGuard[Foreign]:
+    return is_instance(data, get_pyarrow(), "Table", "RecordBatch")
+
+
+def arrow_columns(table: Foreign, label: str) -> dict[Hashable, object]:
+    """Narwhals would take longer over a batch than most uses of it do."""
+    _refuse_repeated(names := table.schema.names, label)
+    return dict(zip(names, table.columns, strict=True))
 
 
 def can_take_rows(frame: Frame | None, names: list[str]) -> bool:

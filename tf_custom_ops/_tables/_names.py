@@ -8,7 +8,7 @@ from typing import Any, TypeGuard
 import numpy as np
 
 from tf_custom_ops._tables._column import Column, InFrame
-from tf_custom_ops._tables._frames import as_frame, refuse_lazy
+from tf_custom_ops._tables._frames import arrow_columns, as_frame, is_arrow_table, refuse_lazy
 
 Name = Hashable
 
@@ -25,7 +25,8 @@ class _Path(tuple[Name, ...]):
 
 
 def is_table(data: object) -> bool:
-    return isinstance(data, Mapping) or _is_structured(data) or as_frame(data, "data") is not None
+    is_plain = isinstance(data, Mapping) or _is_structured(data) or is_arrow_table(data)
+    return is_plain or as_frame(data, "data") is not None
 
 
 def read_columns(data: object, label: str) -> dict[Name, Column]:
@@ -37,6 +38,8 @@ def read_columns(data: object, label: str) -> dict[Name, Column]:
 
 
 def split_columns(data: object, label: str) -> dict[Name, object]:
+    if is_arrow_table(data):
+        return arrow_columns(data, label)
     if (frame := as_frame(data, label)) is not None:
         return {name: InFrame(frame, name) for name in frame.columns}
     if _is_structured(data):

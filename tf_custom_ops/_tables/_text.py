@@ -65,7 +65,7 @@ class Text:
         return math.prod(self.shape)
 
     @property
-    def num_bytes(self) -> int:
+    def nbytes(self) -> int:
         """About how much memory it views. It must have one of Arrow's layouts."""
         if self.layout == "views":
             return sum(part.nbytes for part in self.parts)

@@ -6,7 +6,8 @@ import numpy as np
 import tensorflow as tf
 
 from tf_custom_ops._features._dataflow import flatten
-from tf_custom_ops._tables import Cells, Text, splits_of, view_of
+from tf_custom_ops._tables import Cells, splits_of, view_of
+from tf_custom_ops.transform import _values
 from tf_custom_ops.transform._reading import Values, as_tensor
 
 Batch = dict[str, Values]
@@ -23,14 +24,25 @@ def joined(batches: Iterable[tuple[int, Batch]]) -> Iterator[Batch]:
     waiting: list[Batch] = []
     rows = size = 0
     for count, batch in batches:
+        is_large = count > MOST_ROWS // 2
         is_full = rows + count > MOST_ROWS or size >= _ENOUGH_BYTES or len(waiting) == _MOST_BATCHES
-        if waiting and (is_full or not _are_alike(waiting[0], batch)):
+        if waiting and (is_large or is_full or not _are_alike(waiting[0], batch)):
             yield _join(waiting)
             waiting, rows, size = [], 0, 0
-        waiting.append(batch)
-        rows, size = rows + count, size + sum(map(_num_bytes, batch.values()))
+        if is_large:
+            yield batch
+        else:
+            waiting.append({name: _kept(values) for name, values in batch.items()})
+            rows, size = rows + count, size + sum(map(_num_bytes, batch.values()))
     if waiting:
         yield _join(waiting)
+
+
+def _kept(values: Values) -> Values:
+    """A generator may fill one array again and again."""
+    if isinstance(values, Cells) and isinstance(values.values, np.ndarray):
+        return Cells(values.values.copy())
+    return values
 
 
 def _are_alike(first: Batch, second: Batch) -> bool:
@@ -39,15 +51,13 @@ def _are_alike(first: Batch, second: Batch) -> bool:
 
 
 def _value_shape(values: Values) -> tuple[int, ...]:
-    if isinstance(values, Cells | tf.SparseTensor):
-        return ()
-    return tuple((values.flat_values if isinstance(values, tf.RaggedTensor) else values).shape)[1:]
+    stored = values.values if isinstance(values, Cells) else _values.stored(values)
+    return tuple(stored.shape)[1:]
 
 
 def _num_bytes(values: Values) -> int:
     if isinstance(values, Cells):
-        assert isinstance(values.values, Text)
-        return values.values.num_bytes
+        return values.values.nbytes
     if not isinstance(values, tf.Tensor):
         return sum(map(_num_bytes, flatten(values)))
     size = values.shape.num_elements() * values.dtype.size

@@ -1,7 +1,6 @@
 """Quantiles by Transform's rule: the smallest value whose cumulative weight passes a share."""
 
 import functools
-import math
 import numbers
 
 import numpy as np
@@ -48,7 +47,7 @@ def quantiles(
                 f"{describe('x', x)} is {_values.kind(x)}, but quantiles by element need a dense "
                 "tensor with rows of a known shape"
             )
-        width, dtype = math.prod(shape), _kernel_dtype(x)
+        width, dtype = None if reduce_instance_dims else shape.num_elements(), _kernel_dtype(x)
         shape = [*(list(shape) or [1]), num_buckets - 1]
         values = _values.flat(x) if reduce_instance_dims else tf.reshape(x, [-1, width])
         inputs = {"x": tf.cast(values, dtype), **_weights(weights)}

@@ -15,7 +15,8 @@ from tf_custom_ops.transform import _sparse, _values
 from tf_custom_ops.transform._feature import Feature, type_of
 
 Columns = Mapping[Name, Column]
-Values: TypeAlias = AnyTensor | Cells  # The cells are a vector of Arrow's text, without gaps.
+# Cells stand for a dense tensor. They have its dtype and shape, and may view the user's memory.
+Values: TypeAlias = AnyTensor | Cells
 
 _SAMPLE_ROWS = 100
 
@@ -46,6 +47,11 @@ def sources(name: str, feature: Feature, columns: Columns) -> list[str]:
 
 
 def read(name: str, feature: Feature, columns: Columns, nan_is_gap: bool = True) -> AnyTensor:
+    return as_tensor(read_in_place(name, feature, columns, nan_is_gap))
+
+
+def read_in_place(name: str, feature: Feature, columns: Columns, nan_is_gap: bool = True) -> Values:
+    """Makes no tensor where it need not. For text, that takes longer than counting it."""
     *parts, values = (columns[each] for each in sources(name, feature, columns))
     if values.tensor is not None and not parts:
         return conform(values.tensor, feature, values.label)
@@ -62,20 +68,10 @@ def read(name: str, feature: Feature, columns: Columns, nan_is_gap: bool = True)
     return _indexed(lists, dict(zip(parts, indices, strict=True)), feature)
 
 
-def read_in_place(name: str, feature: Feature, columns: Columns) -> Values:
-    """Leaves text where it is if it can: making it a tensor takes longer than counting it."""
-    if feature.dtype == tf.string and feature.kind == "dense" and not feature.shape:
-        column = columns[sources(name, feature, columns)[-1]]
-        if column.tensor is None and isinstance(text := column.cells.values, Text):
-            cells = column.cells
-            is_plain = cells.missing is None and cells.row_splits is None and len(text.shape) == 1
-            if is_plain and text.layout:
-                return cells
-    return read(name, feature, columns)
-
-
 def as_tensor(values: Values) -> AnyTensor:
-    return values.strings() if isinstance(values, Cells) else values
+    if not isinstance(values, Cells):
+        return values
+    return values.strings() if values.is_text else tf.constant(values.values)
 
 
 def conform(tensor: AnyTensor, feature: Feature, label: str) -> AnyTensor:
@@ -113,7 +109,7 @@ def conform(tensor: AnyTensor, feature: Feature, label: str) -> AnyTensor:
     return tensor
 
 
-def _dense(column: Column, feature: Feature) -> tf.Tensor:
+def _dense(column: Column, feature: Feature) -> Values:
     cells, label = column.cells, column.label
     if not len(cells):
         return tf.zeros([0, *(size or 0 for size in feature.shape)], feature.dtype)
@@ -132,7 +128,8 @@ def _dense(column: Column, feature: Feature) -> tf.Tensor:
         cells = cells.reshape((len(cells), *feature.sizes))
     values = _values_of(cells, feature.dtype, label)
     if (feature.default is None and feature.dtype.is_floating) or (gaps := cells.gaps()) is None:
-        return values if feature.is_fixed else conform(values, feature, label)
+        return values if feature.is_fixed else conform(as_tensor(values), feature, label)
+    values = as_tensor(values)
     if feature.default is not None:
         return tf.where(gaps, tf.constant(feature.default_values, feature.dtype), values)
     advice = "declare it in feature_spec as a VarLenFeature, or with a default_value"
@@ -150,7 +147,7 @@ def _lists(column: Column, dtype: tf.DType, nan_is_gap: bool) -> tf.RaggedTensor
     width = math.prod(cells.values.shape[1:])
     splits = np.arange(len(cells) + 1) if cells.row_splits is None else cells.row_splits
     items = Cells(cells.values, cells.missing).reshape((math.prod(cells.values.shape),))
-    values, gaps = _values_of(items, dtype, column.label), items.gaps()
+    values, gaps = as_tensor(_values_of(items, dtype, column.label)), items.gaps()
     splits = splits * width
     if gaps is not None and (nan_is_gap or not dtype.is_floating):
         values, splits = tf.boolean_mask(values, ~gaps), _tables.splits_of(~gaps)[splits]
@@ -191,7 +188,7 @@ def _indexed(
     return tf.sparse.reorder(tf.SparseTensor(places, lists.values, tf.stack(shape)))
 
 
-def _values_of(cells: Cells, dtype: tf.DType, label: str) -> tf.Tensor:
+def _values_of(cells: Cells, dtype: tf.DType, label: str) -> Values:
     """A gap among floats is NaN. Among others it may be anything."""
     if cells.is_text != (dtype == tf.string):
         gaps = cells.gaps()
@@ -203,15 +200,18 @@ def _values_of(cells: Cells, dtype: tf.DType, label: str) -> tf.Tensor:
             )
         blank = tf.constant(np.nan, dtype) if dtype.is_floating else tf.zeros([], dtype)
         return tf.fill(cells.values.shape, blank)
-    if cells.is_text:
-        return cells.strings()
+    if isinstance(cells.values, Text):
+        return cells if cells.values.layout and cells.missing is None else cells.strings()
     if dtype.is_floating:
-        floats = tf.constant(readings.as_numbers(cells, label, False).values)
-        return floats if floats.dtype == dtype else tf.cast(floats, dtype)
+        floats = np.asarray(readings.as_numbers(cells, label, False).values)
+        if dtype in _tables.HALVES:  # Cells cannot hold these.
+            return tf.cast(tf.constant(floats), dtype)
+        with np.errstate(over="ignore"):
+            return Cells(floats.astype(dtype.as_numpy_dtype, copy=False))
     values = np.asarray((readings.as_keys(cells, label, False) if cells.is_time else cells).values)
     values = values if (gaps := cells.gaps()) is None else np.where(gaps, 0, values)
     with np.errstate(invalid="ignore"):
         cast = values.astype(dtype.as_numpy_dtype, copy=False)
     if cast is not values and (unfit := values[cast != values]).size:
         raise TypeError(f"{label} is read as {dtype.name}, but holds {unfit[0]}")
-    return tf.constant(cast)
+    return Cells(cast)

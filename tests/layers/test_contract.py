@@ -44,6 +44,10 @@ LAYERS["statistics"] = (
     ),
     ROWS,
 )
+LAYERS["statistics of vectors"] = (
+    functools.partial(layers.GroupStatistics, "k", {"mean": data.Mean("v"), "rows": data.Count()}),
+    {"k": ROWS["k"], "v": MATRIX},
+)
 
 
 def joined(outputs):
@@ -88,7 +92,7 @@ class Block(Holding, keras.Layer):
 def inputs_for(rows):
     if not isinstance(rows, dict):
         return keras.Input([2], name="x")
-    return {name: keras.Input([1], dtype=rows[name].dtype.name, name=name) for name in rows}
+    return {n: keras.Input(x.shape[1:], dtype=x.dtype.name, name=n) for n, x in rows.items()}
 
 
 def build(shape, kind):
@@ -226,3 +230,21 @@ def test_a_copy_gives_the_same_or_refuses(kind, shape, tmp_path):
         else:
             with pytest.raises(RuntimeError, match=r"learned nothing.*get_weights"):
                 copy(rows)
+
+
+@pytest.mark.parametrize(
+    ("kind", "called_with", "reason"),
+    [
+        ("robust of a dict", ROWS, r"has learned \['b', 'a'\]. Give it columns="),
+        ("statistics of vectors", {"k": ROWS["k"]}, r"has learned \{'mean': \(2,\)"),
+    ],
+)
+def test_a_model_whose_inputs_mislead_is_refused_with_the_reason(
+    kind, called_with, reason, tmp_path
+):
+    model = Subclassed(kind)
+    model.learner.adapt(LAYERS[kind][1], verbose=False)
+    model(called_with)
+    model.save(tmp_path / "model.keras")
+    with pytest.raises(ValueError, match="Dense"), pytest.warns(UserWarning, match=reason):
+        keras.saving.load_model(tmp_path / "model.keras")

@@ -13,7 +13,7 @@ from tf_custom_ops import _tables
 from tf_custom_ops._features import _folds, _keys
 from tf_custom_ops._features._feature import Keying, Learned
 from tf_custom_ops._features._folds import Sums
-from tf_custom_ops._features._group_options import Options, Smoothing, shape_of
+from tf_custom_ops._features._group_options import Options, Smoothing, layout_of, shape_of
 from tf_custom_ops._features._layout import Layout
 from tf_custom_ops._groups import (
     Correlation,
@@ -156,13 +156,9 @@ class GroupAnalyzer:
         arrays = keys.arrays | {"statistics": np.hstack(columns)}
         if self._options.folds:
             arrays["fold_statistics"] = self._finish_folds(keys)
-        facts = {
-            "key_dtypes": keys.dtypes,
-            "shapes": {name: list(shape) for name, shape in shapes.items() if len(shape) > 1},
-            "needs_float64": sorted(self._needs_float64, key=repr),
-        }
-        widths: dict[Name, int | None] = {n: math.prod(s) if s else None for n, s in shapes.items()}
-        return Learned(Layout(widths, facts), arrays, {})
+        needs_float64 = sorted(self._needs_float64, key=repr)
+        layout = layout_of(shapes, key_dtypes=keys.dtypes, needs_float64=needs_float64)
+        return Learned(layout, arrays, {})
 
     def _finish_folds(self, keys: _keys.LearnedKeys) -> np.ndarray:
         """Returns a table like that of all rows for each fold, learned from the other folds."""

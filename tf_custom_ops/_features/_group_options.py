@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from typing import Literal, NamedTuple
 
 from tf_custom_ops import _arguments, _groups
-from tf_custom_ops._features._layout import check_names
+from tf_custom_ops._features._layout import Layout, check_names
 from tf_custom_ops._groups import Count, Mean, Plan, Statistic, Sum, Variance
 from tf_custom_ops._tables import Name
 from tf_custom_ops._typing import Json, Names
@@ -65,6 +65,13 @@ def statistics_from_config(config: Json) -> dict[str, Statistic]:
 def shape_of(statistic: Statistic) -> tuple[int, ...]:
     """Returns the shape of its result for a column of scalars."""
     return tuple(size for size in statistic._requests()[0].shape if size is not None)
+
+
+def layout_of(shapes: Mapping[str, tuple[int, ...]], **facts: object) -> Layout:
+    """Takes the shape of the values that each statistic is of."""
+    widths: dict[Name, int | None] = {n: math.prod(s) if s else None for n, s in shapes.items()}
+    matrices = {name: list(shape) for name, shape in shapes.items() if len(shape) > 1}
+    return Layout(widths, {"shapes": matrices, **facts})
 
 
 def _check_statistics(statistics: object, is_folded: bool) -> dict[str, Statistic]:

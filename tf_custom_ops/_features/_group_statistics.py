@@ -3,6 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Mapping, Sequence
+from typing import cast
 
 import numpy as np
 import tensorflow as tf
@@ -11,7 +12,7 @@ from tf_custom_ops._features import _folds, _keys
 from tf_custom_ops._features._analyzer import Arrays
 from tf_custom_ops._features._feature import Feature, Keying, Learned, Tensors, require_shapes
 from tf_custom_ops._features._group_analyzer import GroupAnalyzer
-from tf_custom_ops._features._group_options import Options, shape_of
+from tf_custom_ops._features._group_options import Options, layout_of, shape_of
 from tf_custom_ops._features._inputs import Inputs
 from tf_custom_ops._features._layout import Layout
 from tf_custom_ops._groups import Statistic
@@ -45,6 +46,17 @@ class GroupFeature(Feature):
             "fold_by": list(self.options.fold_by),
             **self.keying.settings,
         }
+
+    def expected_layout(self, columns: Mapping[Name, Shape]) -> Layout:
+        """Goes by the shapes of a table's columns. One that it lacks is taken to hold scalars."""
+        rank = len(_rows(columns.get(self.keying.by[0], (None,))))
+
+        def value_shape(statistic: Statistic) -> tuple[int, ...]:
+            values = statistic._requests()[0].inputs.get("value")
+            shape = columns.get(values.name, ())[rank:] if values and values.takes_vectors else ()
+            return () if shape == (1,) or not all(shape) else cast(tuple[int, ...], shape)
+
+        return layout_of({n: value_shape(each) for n, each in self.options.statistics.items()})
 
     def shapes(self, layout: Layout) -> dict[str, tuple[int, ...]]:
         """Of each statistic of one group."""

@@ -107,6 +107,13 @@ class ColumnLayer(AdaptableLayer):
             )
         return None
 
+    def _misfit(self, layout: Layout) -> str | None:
+        own = self._layout
+        if not (own.has_names and layout.has_names) or own.sizes.keys() == layout.sizes.keys():
+            return None
+        learned = list(layout.widths)
+        return f"the columns {list(own.widths)}, but has learned {learned}. Give it columns="
+
     def _new_analyzer(
         self, table: _tables.Table, columns: Sequence[Name] | None
     ) -> FeatureAnalyzer:

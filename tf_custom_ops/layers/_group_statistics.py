@@ -92,14 +92,14 @@ class GroupStatistics(AdaptableLayer):
 
     def build(self, input_shape: Shapes) -> None:
         if self._state is None:
-            self._lay_out(self._layout_for(input_shape))
+            self._lay_out(self._layout_of(input_shape))
 
     @tf.autograph.experimental.do_not_convert
     def call(self, inputs: object, training: bool | None = False) -> Inputs:
         return self._run(inputs, training=bool(training))
 
     def compute_output_shape(self, input_shape: Shapes) -> Shapes:
-        layout = self._layout_for(input_shape) if self._state is None else self._layout
+        layout = self._layout_of(input_shape) if self._state is None else self._layout
         if not isinstance(input_shape, Mapping):
             self._check_one_key()
             return self._feature.matrix_shape(layout, tuple(input_shape))
@@ -126,8 +126,21 @@ class GroupStatistics(AdaptableLayer):
         return [*self._feature.options.value_columns, *self._feature.options.fold_by]
 
     def _layout_for(self, inputs: object) -> Layout:
-        """Until `adapt`, no statistic is taken to be of vectors."""
-        return Layout(dict.fromkeys(self.statistics))
+        columns = inputs.items() if isinstance(inputs, Mapping) else ()
+        return self._layout_of({name: getattr(x, "shape", None) or () for name, x in columns})
+
+    def _layout_of(self, shapes: Shapes) -> Layout:
+        columns = shapes.items() if isinstance(shapes, Mapping) else ()
+        return self._feature.expected_layout({name: tuple(shape) for name, shape in columns})
+
+    def _misfit(self, layout: Layout) -> str | None:
+        own, new = map(self._feature.shapes, (self._layout, layout))
+        if own == new:
+            return None
+        return (
+            f"statistics of the shapes {own}, but has learned {new}. Give the model their columns "
+            "too, or the adapted layer as an argument that its config holds"
+        )
 
     def _fitted(self, layout: Layout) -> Layout | None:
         if self._state is None:

@@ -156,8 +156,10 @@ class _Tensors(Mapping[str, tf.Tensor]):
     def __getitem__(self, name: str) -> tf.Tensor:
         if name not in self._read:
             variable = self._variables[name]
-            is_weight = isinstance(variable, keras.Variable)
-            self._read[name] = tf.convert_to_tensor(variable.value if is_weight else variable)
+            value = variable.value if isinstance(variable, keras.Variable) else variable
+            # Converting a variable takes as long as reading it.
+            is_variable = isinstance(value, tf.Variable)
+            self._read[name] = value.value() if is_variable else tf.convert_to_tensor(value)
         return self._read[name]
 
     def __contains__(self, name: object) -> bool:

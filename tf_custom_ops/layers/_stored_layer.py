@@ -11,6 +11,7 @@ from tf_custom_ops._features import _formats
 from tf_custom_ops._features._feature import Feature, FeatureAnalyzer, Learned
 from tf_custom_ops._features._layout import ORDER, Layout
 from tf_custom_ops._typing import Json
+from tf_custom_ops._warnings import warn
 from tf_custom_ops.layers._store import Store, check, values_of
 
 _HEADER = "_header"
@@ -36,6 +37,10 @@ class StoredLayer(keras.layers.Layer):
 
         Raises if the layer cannot take it at all.
         """
+        raise NotImplementedError
+
+    def _misfit(self, layout: Layout) -> str | None:
+        """If `layout` gives other outputs than the present one, says how, and what to do."""
         raise NotImplementedError
 
     # Changing the state.
@@ -125,10 +130,16 @@ class StoredLayer(keras.layers.Layer):
 
     def load_own_variables(self, store: Mapping[str, np.ndarray]) -> None:
         entries = {name: np.asarray(store[name]) for name in store.keys()}  # noqa: SIM118
-        if "header" in entries:
-            self._prepare(_formats.from_entries(self.name, self._feature, entries))()
-        else:  # Format 1, or a layer that was never built.
+        if "header" not in entries:  # Format 1, or a layer that was never built.
             self.set_weights([entries[str(index)] for index in range(len(entries))])
+            return
+        learned = _formats.from_entries(self.name, self._feature, entries)
+        commit = self._prepare(learned)
+        # Keras builds a subclassed model before it loads it, and would blame the next layer.
+        is_guess = self._state is not None and not self._state.has_learned()
+        if is_guess and (misfit := self._misfit(learned.layout)):
+            warn(f"the layers after {self.name} may fail to load, since it was built for {misfit}")
+        commit()
 
     # Checkpoints, which find the variables by themselves.
 

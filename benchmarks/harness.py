@@ -150,17 +150,24 @@ class Bench:
             self._record(Comparison(work, "the faster", made[0].threads, ours, peers, goal))
 
     def compare_once(
-        self, work: str, ours: Job, peers: dict[str, Job], *, goal: float | None = None
+        self,
+        work: str,
+        ours: Job,
+        peers: dict[str, Job],
+        *,
+        goal: float | None = None,
+        rounds: int = 1,
     ) -> None:
-        """For long work: times one call on each side, in a fresh process and on one thread.
+        """For long work: each round times one call a side, in a fresh process and on one thread.
 
         The goal is for a peer with an environment of its own.
         """
         if self._only not in work:
             return
-        ours_seconds = _first_call(ours)[0]
-        for peer, job in peers.items():
-            seconds = _first_call(job, peer)[0]
+        sides = [("", ours), *peers.items()]
+        times = [[_first_call(job, peer)[0] for peer, job in sides] for _ in range(rounds)]
+        ours_seconds, *others = map(statistics.median, zip(*times, strict=True))
+        for peer, seconds in zip(peers, others, strict=True):
             self._record(
                 Comparison(
                     work, peer, 1, ours_seconds, seconds, goal if peer in PYTHON_VARIABLES else None

@@ -15,6 +15,7 @@ import tensorflow as tf
 from benchmarks.harness import TRANSFORM, Bench
 
 ROWS, BATCH_ROWS = 10**6, 16_384
+ROUNDS = 5  # On a shared host, one call of a second may take twice as long as the next.
 SCALED = ["dep_delay", "arr_delay", "air_time", "distance", "dep_time", "arr_time"]
 BUCKETED = SCALED[:5]
 WORDS = ["carrier", "origin", "dest", "tailnum"]
@@ -131,12 +132,13 @@ def run(bench: Bench) -> None:
 
     export_flights()
     work = "analyze and write a preprocessing_fn, 10^6 flights"
-    bench.compare_once(work, our_analysis, {TRANSFORM: partial(their_pipeline, None)}, goal=30)
+    peers = {TRANSFORM: partial(their_pipeline, None)}
+    bench.compare_once(work, our_analysis, peers, goal=30, rounds=ROUNDS)
     with tempfile.TemporaryDirectory() as folder:
         tft.analyze(partial(preprocessing_fn, tft), flights()).write(folder)
         peers = {TRANSFORM: partial(their_pipeline, folder)}
         work = "load and apply a preprocessing_fn, 10^6 flights"
-        bench.compare_once(work, partial(our_transforming, folder), peers)
+        bench.compare_once(work, partial(our_transforming, folder), peers, rounds=ROUNDS)
     larger = {
         "ten times the rows": partial(our_analysis, rows=10 * ROWS),
         "ten times the columns": partial(our_analysis, copies=10),

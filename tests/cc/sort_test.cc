@@ -20,6 +20,7 @@ std::vector<std::vector<Key>> Inputs() {
   std::vector<size_t> sizes(70);
   std::iota(sizes.begin(), sizes.end(), 0);
   sizes.insert(sizes.end(), {127, 128, 129, 255, 257, 1000, 2048, 5000});
+  sizes.push_back(70000);  // Only its parts fit the network.
   std::vector<std::vector<Key>> inputs;
   for (const size_t size : sizes) {
     std::vector<Key> random, tied, sorted, organ_pipe;

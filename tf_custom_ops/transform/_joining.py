@@ -73,9 +73,14 @@ def _join(batches: Sequence[Batch]) -> Batch:
 def _concatenate(parts: Sequence[Values]) -> Values:
     if all(isinstance(part, Cells) for part in parts):
         return Cells.concatenate(parts)
-    if not isinstance(parts[0], tf.SparseTensor):
-        return tf.concat(list(map(as_tensor, parts)), 0)
-    # `tf.sparse.concat` would sort the values, and run several ops for each part.
+    tensors = list(map(as_tensor, parts))
+    if isinstance(tensors[0], tf.SparseTensor):
+        return _concatenate_sparse(tensors)
+    return tf.concat(tensors, 0)
+
+
+def _concatenate_sparse(parts: Sequence[tf.SparseTensor]) -> tf.SparseTensor:
+    """`tf.sparse.concat` would sort the values, and run several ops for each part."""
     shapes = np.stack([view_of(part.dense_shape) for part in parts])
     indices, starts = [part.indices.numpy() for part in parts], splits_of(shapes[:, 0])
     for each, start in zip(indices, starts, strict=False):

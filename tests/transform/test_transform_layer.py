@@ -5,6 +5,8 @@ import gc
 import os
 import pickle
 import shutil
+import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import keras
 import numpy as np
@@ -124,6 +126,18 @@ def test_a_dataset_outlives_its_layer():
     dataset = tf.data.Dataset.from_tensors(REQUEST).map(tft.analyze(preprocessing_fn, TABLE))
     gc.collect()
     assert_right(dataset.get_single_element())
+
+
+def test_first_calls_from_several_threads():
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(1e-5)
+    try:
+        with ThreadPoolExecutor(6) as pool:
+            for _ in range(3):
+                for outputs in pool.map(tft.analyze(preprocessing_fn, TABLE), [REQUEST] * 6):
+                    assert_right(outputs)
+    finally:
+        sys.setswitchinterval(interval)
 
 
 def test_saved_before_its_first_call(tmp_path):

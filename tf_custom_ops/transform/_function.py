@@ -1,5 +1,6 @@
 """A saved `preprocessing_fn`, ours or Transform's, that runs on whichever inputs there are."""
 
+import threading
 from collections.abc import Collection, Mapping
 from pathlib import Path
 
@@ -41,6 +42,7 @@ class SavedFunction:
             self._flow, self._effects = Dataflow(graph, inputs), dict[tf.Operation, list[str]]()
         self.needs = {name: self._columns_for(each) for name, each in self._outputs.items()}
         self._evaluators: dict[tuple[tuple[str, ...], tuple[tf.Operation, ...]], Evaluator] = {}
+        self._pruning = threading.Lock()  # TensorFlow changes a graph while it prunes it.
         for captured, _ in self._flow.graph.captures:
             captured.owner = owner
             if resource_of(captured) is not None:
@@ -59,7 +61,8 @@ class SavedFunction:
         effects = tuple(self._effects_of(inputs))
         if (key := (tuple(outputs), effects)) not in self._evaluators:
             fetches = {name: flatten(self._outputs[name]) for name in outputs}
-            self._evaluators[key] = self._flow.evaluator(fetches, effects)
+            with self._pruning:
+                self._evaluators[key] = self._flow.evaluator(fetches, effects)
         results = self._evaluators[key].run(inputs)
         return {name: _assembled(results[name], self.output_specs[name]) for name in outputs}
 

@@ -76,11 +76,21 @@ def _concatenate(parts: Sequence[Values]) -> Values:
     tensors = list(map(as_tensor, parts))
     if isinstance(tensors[0], tf.SparseTensor):
         return _concatenate_sparse(tensors)
+    if isinstance(tensors[0], tf.RaggedTensor):
+        return _concatenate_ragged(tensors)
     return tf.concat(tensors, 0)
 
 
+def _concatenate_ragged(parts: Sequence[tf.RaggedTensor]) -> tf.RaggedTensor:
+    """`tf.concat` would run several ops for each part."""
+    lengths = np.concatenate([np.diff(view_of(part.row_splits)) for part in parts])
+    values = _concatenate([part.values for part in parts])
+    splits = splits_of(lengths).astype(lengths.dtype)
+    return tf.RaggedTensor.from_row_splits(values, splits, validate=False)
+
+
 def _concatenate_sparse(parts: Sequence[tf.SparseTensor]) -> tf.SparseTensor:
-    """`tf.sparse.concat` would sort the values, and run several ops for each part."""
+    """`tf.sparse.concat` would do that too, and sort the values."""
     shapes = np.stack([view_of(part.dense_shape) for part in parts])
     indices, starts = [part.indices.numpy() for part in parts], splits_of(shapes[:, 0])
     for each, start in zip(indices, starts, strict=False):

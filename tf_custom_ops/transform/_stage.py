@@ -222,8 +222,8 @@ class Stage:
         copies = {n: x if isinstance(x, tf.Tensor) else copy.copy(x) for n, x in columns.items()}
         with self._tracing.as_current():
             outputs = self._function(_InputDict(self._inputs, copies, self._wanted))
-        if not isinstance(outputs, Mapping):
-            raise TypeError(f"preprocessing_fn must return a dict of tensors, got {outputs!r:.80}")
+        if not isinstance(outputs, Mapping):  # The kind of error is Transform's.
+            raise ValueError(f"preprocessing_fn must return a dict of tensors, got {outputs!r:.80}")
         for name, output in outputs.items():
             if not (isinstance(name, str) and isinstance(output, AnyTensor)):
                 raise TypeError(

@@ -120,11 +120,12 @@ def staged(destination: str, last: str) -> Iterator[Path]:
             os.makedirs(destination)
             folder.replace(destination)
         else:
-            _upload(str(folder), destination, last)
+            upload(str(folder), destination, last)
 
 
 @os_errors()
-def _upload(folder: str, destination: str, last: str) -> None:
+def upload(folder: str, destination: str, last: str) -> None:
+    """Copies a folder, ending with the file `last`. If that fails, it leaves nothing."""
     if exists(destination):
         raise FileExistsError(f"{destination} exists already")
     try:

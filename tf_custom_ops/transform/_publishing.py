@@ -5,8 +5,6 @@ import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
-import tensorflow as tf
-
 from tf_custom_ops.saved_model import _files, _folders
 
 FUNCTION, METADATA = "transform_fn", "transformed_metadata"
@@ -55,6 +53,5 @@ def _upload(folder: str, destination: str) -> None:
         undo.callback(clear)
         _folders.copy(_folders.join(folder, METADATA), _folders.join(destination, METADATA))
         source, target = (_folders.join(each, FUNCTION) for each in (folder, destination))
-        _folders.copy(source, target, leave_out=[_files.BINARY_FILE])
-        tf.io.gfile.copy(*(_folders.join(each, _files.BINARY_FILE) for each in (source, target)))
+        _folders.upload(source, target, last=_files.BINARY_FILE)
         undo.pop_all()

@@ -24,7 +24,8 @@ def joined(batches: Iterable[tuple[int, Batch]]) -> Iterator[Batch]:
     waiting: list[Batch] = []
     rows = size = 0
     for count, batch in batches:
-        is_large = count > MOST_ROWS // 2
+        num_bytes = sum(map(_num_bytes, batch.values()))
+        is_large = count > MOST_ROWS // 2 or num_bytes >= _ENOUGH_BYTES
         is_full = rows + count > MOST_ROWS or size >= _ENOUGH_BYTES or len(waiting) == _MOST_BATCHES
         if waiting and (is_large or is_full or not _are_alike(waiting[0], batch)):
             yield _join(waiting)
@@ -33,7 +34,7 @@ def joined(batches: Iterable[tuple[int, Batch]]) -> Iterator[Batch]:
             yield batch
         else:
             waiting.append({name: _kept(values) for name, values in batch.items()})
-            rows, size = rows + count, size + sum(map(_num_bytes, batch.values()))
+            rows, size = rows + count, size + num_bytes
     if waiting:
         yield _join(waiting)
 
@@ -90,7 +91,7 @@ def _concatenate_ragged(parts: Sequence[tf.RaggedTensor]) -> tf.RaggedTensor:
 
 
 def _concatenate_sparse(parts: Sequence[tf.SparseTensor]) -> tf.SparseTensor:
-    """`tf.sparse.concat` would do that too, and sort the values."""
+    """`tf.sparse.concat` would run several ops for each part, and sort the values."""
     shapes = np.stack([view_of(part.dense_shape) for part in parts])
     indices, starts = [part.indices.numpy() for part in parts], splits_of(shapes[:, 0])
     for each, start in zip(indices, starts, strict=False):

@@ -248,3 +248,15 @@ def test_a_model_whose_inputs_mislead_is_refused_with_the_reason(
     model.save(tmp_path / "model.keras")
     with pytest.raises(ValueError, match="Dense"), pytest.warns(UserWarning, match=reason):
         keras.saving.load_model(tmp_path / "model.keras")
+
+
+def test_a_sparse_column_is_lists_and_no_vectors():
+    inputs = {
+        "k": keras.Input([], dtype="int64", name="k"),
+        "v": keras.Input([3], sparse=True, name="v"),
+    }
+    layer = layers.GroupStatistics("k", {"mean": data.Mean("v")})
+    assert layer(inputs)["mean"].shape == (None,)
+    rows = {"k": [1, 2], "v": tf.sparse.from_dense([[1.0, 0, 3], [0, 5, 0]])}
+    layer.adapt(rows, verbose=False)
+    assert layer(rows)["mean"].numpy().tolist() == [2, 5]

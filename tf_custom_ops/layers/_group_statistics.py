@@ -126,8 +126,9 @@ class GroupStatistics(AdaptableLayer):
         return [*self._feature.options.value_columns, *self._feature.options.fold_by]
 
     def _layout_for(self, inputs: object) -> Layout:
-        columns = inputs.items() if isinstance(inputs, Mapping) else ()
-        return self._layout_of({name: getattr(x, "shape", None) or () for name, x in columns})
+        specs = _backends.as_readable(inputs)
+        columns = specs.items() if isinstance(specs, Mapping) else ()
+        return self._layout_of({name: _tables.dense_shape(spec) for name, spec in columns})
 
     def _layout_of(self, shapes: Shapes) -> Layout:
         columns = shapes.items() if isinstance(shapes, Mapping) else ()

@@ -59,9 +59,9 @@ class SavedFunction:
     def __call__(self, inputs: Mapping[str, AnyTensor], outputs: Collection[str]) -> Tensors:
         """Also runs the assertions on these inputs."""
         effects = tuple(self._effects_of(inputs))
-        if (key := (tuple(outputs), effects)) not in self._evaluators:
-            fetches = {name: flatten(self._outputs[name]) for name in outputs}
-            with self._pruning:
+        with self._pruning:
+            if (key := (tuple(outputs), effects)) not in self._evaluators:
+                fetches = {name: flatten(self._outputs[name]) for name in outputs}
                 self._evaluators[key] = self._flow.evaluator(fetches, effects)
         results = self._evaluators[key].run(inputs)
         return {name: _assembled(results[name], self.output_specs[name]) for name in outputs}

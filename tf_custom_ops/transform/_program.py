@@ -44,12 +44,11 @@ class Program:
 
     def load(self) -> SavedFunction:
         """Loads the function on the first call. Writing the folder does not need it."""
-        if self._function is None:
-            with self._loading, tf.init_scope():
-                self._function = self._function or SavedFunction(
-                    self.folder / FUNCTION, self._scratch
-                )
-        return self._function
+        with self._loading:
+            if self._function is None:
+                with tf.init_scope():
+                    self._function = SavedFunction(self.folder / FUNCTION, self._scratch)
+            return self._function
 
     @classmethod
     def open(cls, location: str) -> Program:

@@ -112,10 +112,15 @@ def _bin_column(
 
 
 def search_kernel(
-    values: tf.Tensor, boundaries: tf.Tensor, side: _search.Side, nan_bin: int | None
+    values: tf.Tensor,
+    boundaries: tf.Tensor,
+    side: _search.Side,
+    nan_bin: int | None,
+    dtype: tf.DType = tf.int32,
 ) -> tf.Tensor:
+    nan_bucket = [] if nan_bin is None else [nan_bin]
     return _library.ops.tfco_search_buckets(
-        values, boundaries, side=side, nan_bucket=[] if nan_bin is None else [nan_bin]
+        values, boundaries, side=side, nan_bucket=nan_bucket, out_type=dtype
     )
 
 

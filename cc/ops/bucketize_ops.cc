@@ -11,11 +11,12 @@ namespace {
 REGISTER_OP("Tfco>SearchBuckets")
     .Input("values: T")
     .Input("boundaries: Tboundaries")
-    .Output("buckets: int32")
+    .Output("buckets: out_type")
     .Attr("T: {float, double, int64}")
     .Attr("Tboundaries: {double, int64}")
     .Attr("side: {'left', 'right'}")
     .Attr("nan_bucket: list(int) = []")
+    .Attr("out_type: {int32, int64} = DT_INT32")
     .SetShapeFn([](InferenceContext* c) {
       c->set_output(0, c->input(0));
       ShapeHandle unused;

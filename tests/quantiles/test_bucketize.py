@@ -5,6 +5,7 @@ import tensorflow as tf
 from support import run_capped
 
 import tf_custom_ops as tfco
+from tf_custom_ops._bucketize import search_kernel
 
 DTYPES = [np.float32, np.float64, np.int64]
 
@@ -141,6 +142,18 @@ class TestUnderXla:
         with pytest.raises(tf.errors.InvalidArgumentError, match="1 follows 2"):
             compiled([0.0], [2.0, 1.0])
         assert compiled([0.0], tf.constant([2.0, 1.0])) == -1
+
+
+@pytest.mark.parametrize("width", [1, 7])
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_the_kernel_gives_the_same_bins_as_int64(dtype, width):
+    rng = np.random.default_rng(0)
+    values = rng.integers(0, 100, [150_001, width]).astype(dtype)
+    boundaries = np.sort(rng.integers(0, 100, [width, 9])).astype(np.promote_types(dtype, np.int64))
+    expected = [np.searchsorted(*pair, "right") for pair in zip(boundaries, values.T, strict=True)]
+    actual = search_kernel(values, boundaries, "right", None, tf.int64)
+    assert actual.dtype == tf.int64
+    np.testing.assert_array_equal(actual, np.transpose(expected))
 
 
 def test_graphs_keep_the_static_shape():

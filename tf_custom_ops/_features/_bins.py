@@ -85,10 +85,13 @@ class Bins(Recipe[Summaries]):
             boundaries, gap = lookup.matrix("float_boundaries"), self.num_bins
         else:
             boundaries, gap = lookup.matrix("integer_boundaries"), None
-        bins = _bucketize.search_kernel(flat, boundaries, "right", gap)
+        dtype = tf.int64 if self.output_mode == "int" else tf.int32  # As `encode` needs them.
+        bins = _bucketize.search_kernel(flat, boundaries, "right", gap, dtype)
         bins = bins if flat is values else tf.reshape(bins, values.shape)
         # The largest integer passes the filler too.
-        return bins if values.dtype.is_floating else tf.minimum(bins, lookup.lengths)
+        return (
+            bins if values.dtype.is_floating else tf.minimum(bins, tf.cast(lookup.lengths, dtype))
+        )
 
     def describe(self, tables: Mapping[str, Lists]) -> tuple[np.ndarray, Arrays]:
         boundaries, splits = cuts = tables["float_boundaries"]

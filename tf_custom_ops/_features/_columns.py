@@ -105,7 +105,8 @@ class ColumnFeature(Feature):
             if len(names) > 1:
                 values = tf.stack([columns[name] for name in names], axis=-1)
             values = _tables.as_numbers(values, label)
-            lookup = self._look_up(tensors, lists, _groups_of_values(groups, values, rows, label))
+            own_groups = _groups_of_values(groups, values, rows, label)
+            lookup = self._look_up(tensors, layout, lists, own_groups)
             result = (self.recipe.invert if invert else self.recipe.map)(values, lookup)
 
             shape = _tables.dense_shape(first)
@@ -145,10 +146,15 @@ class ColumnFeature(Feature):
         return {name: Lists(arrays[name].ravel()[places], splits) for name in names}
 
     def _look_up(
-        self, tensors: Tensors, lists: tf.Tensor | np.ndarray, groups: tf.Tensor | None
+        self,
+        tensors: Tensors,
+        layout: Layout,
+        lists: tf.Tensor | np.ndarray,
+        groups: tf.Tensor | None,
     ) -> Lookup:
         if groups is None:
-            return RowLookup(tensors, self.recipe.max_length, next(iter(self.recipe.BLANKS)), lists)
+            shape = layout.num_lists, self.recipe.max_length
+            return RowLookup(tensors, shape, next(iter(self.recipe.BLANKS)), lists)
         return KeyedLookup(tensors, self.recipe.max_length, lists, groups)
 
 

@@ -17,9 +17,7 @@ def keeps_last_axis(shape: Shape, mode: str, in_table: bool) -> bool:
 
 def encode(bins: AnyTensor, mode: str, depth: int, dtype: str, keeps_last: bool) -> AnyTensor:
     if mode == "int":
-        if isinstance(bins, tf.Tensor):  # tf.cast takes longer than binning a small batch.
-            return tf.raw_ops.Cast(x=bins, DstT=tf.as_dtype(dtype))
-        return tf.cast(bins, dtype)
+        return bins if bins.dtype.name == dtype else tf.cast(bins, dtype)
     if mode == "one_hot":
         if isinstance(bins, tf.SparseTensor):
             indices = tf.concat([bins.indices, tf.cast(bins.values, tf.int64)[:, None]], axis=1)

@@ -49,10 +49,14 @@ class RowLookup(Lookup):
     """Each table is a matrix with a row for each list. NaN fills the rows of the first table."""
 
     def __init__(
-        self, tensors: Tensors, max_length: int, first_table: str, rows: tf.Tensor | np.ndarray
+        self,
+        tensors: Tensors,
+        shape: tuple[int, int],
+        first_table: str,
+        rows: tf.Tensor | np.ndarray,
     ) -> None:
-        super().__init__(tensors, max_length)
-        self._first_table, self.rows = first_table, rows
+        super().__init__(tensors, shape[1])
+        self._num_rows, self._first_table, self.rows = shape[0], first_table, rows
 
     @functools.cached_property
     def starts(self) -> tf.Tensor:
@@ -70,7 +74,7 @@ class RowLookup(Lookup):
     def matrix(self, name: str) -> tf.Tensor:
         """Returns the rows in use, in their order. Eager only."""
         matrix, rows = self._tensors[name], np.asarray(self.rows).ravel()
-        is_whole = rows.tolist() == list(range(len(matrix)))
+        is_whole = rows.tolist() == list(range(self._num_rows))
         return matrix if is_whole else tf.gather(matrix, rows)
 
     def count_passed(self, values: tf.Tensor, table: tf.Tensor) -> tf.Tensor:

@@ -67,8 +67,8 @@ def sparse_rows(column: tf.SparseTensor, rows: slice) -> tf.SparseTensor:
 
 def dense_shape(column: AnyTensor | tf.TypeSpec) -> Shape:
     """Any but a dense column of known rank counts as a vector."""
-    is_dense = isinstance(column, tf.Tensor | tf.TensorSpec) and column.shape.rank is not None
-    return tuple(column.shape) if is_dense else (None,)
+    is_dense = isinstance(column, (tf.Tensor, tf.TensorSpec)) and column.shape.rank is not None
+    return tuple(column.shape.as_list()) if is_dense else (None,)
 
 
 def value_shape(spec: tf.TypeSpec) -> Shape:

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "cc/core/bucketize/columns.h"
+#include "cc/core/buffer.h"
 #include "cc/kernels/kernel.h"
 
 namespace tfco {
@@ -98,7 +99,7 @@ Span<const T> WithoutTrailingNan(Span<const T> numbers) {
 }
 
 // Boundaries come as the widest type of the values' kind.
-template <typename T, typename Boundary>
+template <typename T, typename Boundary, typename Bucket>
 class SearchBucketsKernel : public Kernel {
  public:
   explicit SearchBucketsKernel(tf::OpKernelConstruction* context)
@@ -131,7 +132,7 @@ class SearchBucketsKernel : public Kernel {
           values.shape().DebugString());
     }
     TF_RETURN_IF_ERROR(CheckBoundaryCount(given));
-    Span<int32_t> buckets;
+    Span<Bucket> buckets;
     TF_RETURN_IF_ERROR(
         AllocateOutput(context, 0, values.shape().dim_sizes(), &buckets));
     if (buckets.empty() && given.NumElements() == 0) return absl::OkStatus();
@@ -160,10 +161,17 @@ class SearchBucketsKernel : public Kernel {
     return ParallelFor(
         context, (all.size() + step - 1) / step, all.size(), [&](int64_t i) {
           const size_t start = i * step;
-          SearchBucketsByColumn<T>(
-              lists, side_, nan_bucket,
-              all.subspan(start, std::min(step, all.size() - start)),
-              &buckets[start]);
+          const Span<const T> part =
+              all.subspan(start, std::min(step, all.size() - start));
+          if constexpr (std::is_same_v<Bucket, int32_t>) {
+            SearchBucketsByColumn<T>(lists, side_, nan_bucket, part,
+                                     &buckets[start]);
+          } else {
+            Buffer<int32_t> found(part.size());
+            SearchBucketsByColumn<T>(lists, side_, nan_bucket, part,
+                                     found.data());
+            std::copy_n(found.data(), found.size(), &buckets[start]);
+          }
           return absl::OkStatus();
         });
   }
@@ -174,15 +182,19 @@ class SearchBucketsKernel : public Kernel {
 
 TFCO_REGISTER_REVIVED_KERNEL("BoostedTreesBucketize", StockBucketizeKernel);
 
-#define TFCO_REGISTER_SEARCH(T, Boundary)                               \
-  REGISTER_KERNEL_BUILDER(Name("Tfco>SearchBuckets")                    \
-                              .Device(tf::DEVICE_CPU)                   \
-                              .TypeConstraint<T>("T")                   \
-                              .TypeConstraint<Boundary>("Tboundaries"), \
-                          SearchBucketsKernel<T, Boundary>)
-TFCO_REGISTER_SEARCH(float, double);
-TFCO_REGISTER_SEARCH(double, double);
-TFCO_REGISTER_SEARCH(int64_t, int64_t);
+#define TFCO_REGISTER_SEARCH(T, Boundary, Bucket)                      \
+  REGISTER_KERNEL_BUILDER(Name("Tfco>SearchBuckets")                   \
+                              .Device(tf::DEVICE_CPU)                  \
+                              .TypeConstraint<T>("T")                  \
+                              .TypeConstraint<Boundary>("Tboundaries") \
+                              .TypeConstraint<Bucket>("out_type"),     \
+                          SearchBucketsKernel<T, Boundary, Bucket>)
+TFCO_REGISTER_SEARCH(float, double, int32_t);
+TFCO_REGISTER_SEARCH(float, double, int64_t);
+TFCO_REGISTER_SEARCH(double, double, int32_t);
+TFCO_REGISTER_SEARCH(double, double, int64_t);
+TFCO_REGISTER_SEARCH(int64_t, int64_t, int32_t);
+TFCO_REGISTER_SEARCH(int64_t, int64_t, int64_t);
 
 }  // namespace
 }  // namespace tfco

@@ -140,7 +140,7 @@ class GroupStatistics(AdaptableLayer):
             return None
         return (
             f"statistics of the shapes {own}, but has learned {new}. Give the model their columns "
-            "too, or the adapted layer as an argument that its config holds"
+            "too, dense or ragged, or the adapted layer as an argument that its config holds"
         )
 
     def _fitted(self, layout: Layout) -> Layout | None:

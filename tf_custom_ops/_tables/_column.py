@@ -245,7 +245,7 @@ class Column:
         data = self._given
         if isinstance(data, InFrame):
             return data.frame.get_column(data.name).to_native()
-        is_variable = tf.is_tensor(data) and not isinstance(data, AnyTensor)
+        is_variable = _tensors.is_tensor(data) and not isinstance(data, AnyTensor)
         if is_variable or (
             isinstance(data, list | tuple) and _tensors.holds_symbolic_tensors(data)
         ):

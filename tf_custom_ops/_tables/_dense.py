@@ -21,7 +21,7 @@ def as_numbers(data: object, label: str) -> tf.Tensor:
     if isinstance(data, tf.RaggedTensor | tf.SparseTensor | tf.data.Dataset):
         raise TypeError(f"{label} must be dense numbers, got a {type(data).__name__}")
     is_readable = tf.executing_eagerly() and getattr(data, "dtype", None) is tf.uint64
-    if is_readable or not (tf.is_tensor(data) or _tensors.holds_symbolic_tensors(data)):
+    if is_readable or not (_tensors.is_tensor(data) or _tensors.holds_symbolic_tensors(data)):
         data = _signed(to_array(data, label), label)
     tensor = tf.convert_to_tensor(data)
     dtype = _tensors.exact_dtype(tensor.dtype, label)

@@ -12,6 +12,7 @@ from narwhals.dependencies import get_pandas
 
 from tf_custom_ops._tables._cells import Cells, if_any
 from tf_custom_ops._tables._errors import TextAndNumbersError, not_numbers, not_rectangular
+from tf_custom_ops._tables._tensors import is_tensor
 from tf_custom_ops._tables._text import Text
 from tf_custom_ops._typing import Foreign
 
@@ -92,7 +93,7 @@ def is_number_or_time(value: object) -> bool:
 
 
 def _unwrapped(cell: object) -> object:
-    return np.asarray(cell)[()] if isinstance(cell, np.ndarray) or tf.is_tensor(cell) else cell
+    return np.asarray(cell)[()] if isinstance(cell, np.ndarray) or is_tensor(cell) else cell
 
 
 def _plain_numbers(cells: Sequence[object] | np.ndarray, first: object) -> np.ndarray | None:

@@ -138,7 +138,7 @@ def _side_by_side(boundaries: np.ndarray) -> Arrays:
     Transform moves the boundaries of key k to [k, k + 1] and compares there, in float32. The
     rounding decides the bucket of a value that equals a boundary, so this rounds in the same way.
     Equal boundaries are first parted by a millionth of the range, and a key's first boundary is
-    the last of the key before it.
+    the last of the key before it, unless one of the two has no range.
     """
     first = boundaries[:, :1]
     least_step = np.float32(1e-6) * (boundaries[:, -1:] - first)

@@ -1,0 +1,27 @@
+"""Buckets by key, where Transform's own cannot be the reference."""
+
+import numpy as np
+import pytest
+
+import tf_custom_ops.transform as tft
+
+
+@pytest.mark.parametrize("num_buckets", [2, 3, 10])
+def test_a_key_is_not_swayed_by_the_key_before_it(num_buckets):
+    rng = np.random.default_rng(0)
+    num_keys, size = 1200, 50
+    values = rng.normal(size=[num_keys, size]).astype(np.float32)
+    # Every other key has one value, or two that are as near as float32 allows.
+    values[::2] = rng.lognormal(2, 3, [num_keys // 2, 1])
+    values[::4, ::2] = np.nextafter(values[::4, ::2], np.float32(np.inf))
+    rows = {"x": values.ravel(), "key": np.repeat([f"{key:04}" for key in range(num_keys)], size)}
+
+    def preprocessing_fn(inputs):
+        return {"bucket": tft.bucketize_per_key(inputs["x"], inputs["key"], num_buckets)}
+
+    buckets = tft.analyze(preprocessing_fn, rows)(rows)["bucket"].numpy().reshape(values.shape)
+    boundaries = np.sort(values)[:, None, np.arange(1, num_buckets) * size // num_buckets]
+    # The float32 line of 1,024 keys resolves about a ten-thousandth of a key's range.
+    slack = 2e-4 * np.maximum(np.ptp(boundaries, axis=2, keepdims=True), 1)
+    assert np.all(buckets >= np.sum(values[..., None] > boundaries + slack, axis=2))
+    assert np.all(buckets <= np.sum(values[..., None] >= boundaries - slack, axis=2))

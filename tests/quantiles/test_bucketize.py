@@ -144,15 +144,16 @@ class TestUnderXla:
         assert compiled([0.0], tf.constant([2.0, 1.0])) == -1
 
 
-@pytest.mark.parametrize("width", [1, 7])
+@pytest.mark.parametrize("width", [1, 7, 16, 35])
+@pytest.mark.parametrize("bin_dtype", [tf.int32, tf.int64])
 @pytest.mark.parametrize("dtype", DTYPES)
-def test_the_kernel_gives_the_same_bins_as_int64(dtype, width):
+def test_the_kernel_on_many_rows_and_columns(dtype, bin_dtype, width):
     rng = np.random.default_rng(0)
-    values = rng.integers(0, 100, [150_001, width]).astype(dtype)
+    values = rng.integers(0, 100, [150_001 // width, width]).astype(dtype)
     boundaries = np.sort(rng.integers(0, 100, [width, 9])).astype(np.promote_types(dtype, np.int64))
     expected = [np.searchsorted(*pair, "right") for pair in zip(boundaries, values.T, strict=True)]
-    actual = search_kernel(values, boundaries, "right", None, tf.int64)
-    assert actual.dtype == tf.int64
+    actual = search_kernel(values, boundaries, "right", None, bin_dtype)
+    assert actual.dtype == bin_dtype
     np.testing.assert_array_equal(actual, np.transpose(expected))
 
 

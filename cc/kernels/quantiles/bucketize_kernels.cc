@@ -5,7 +5,6 @@
 #include <vector>
 
 #include "cc/core/bucketize/columns.h"
-#include "cc/core/buffer.h"
 #include "cc/kernels/kernel.h"
 
 namespace tfco {
@@ -161,17 +160,10 @@ class SearchBucketsKernel : public Kernel {
     return ParallelFor(
         context, (all.size() + step - 1) / step, all.size(), [&](int64_t i) {
           const size_t start = i * step;
-          const Span<const T> part =
-              all.subspan(start, std::min(step, all.size() - start));
-          if constexpr (std::is_same_v<Bucket, int32_t>) {
-            SearchBucketsByColumn<T>(lists, side_, nan_bucket, part,
-                                     &buckets[start]);
-          } else {
-            Buffer<int32_t> found(part.size());
-            SearchBucketsByColumn<T>(lists, side_, nan_bucket, part,
-                                     found.data());
-            std::copy_n(found.data(), found.size(), &buckets[start]);
-          }
+          SearchBucketsByColumn<T>(
+              lists, side_, nan_bucket,
+              all.subspan(start, std::min(step, all.size() - start)),
+              &buckets[start]);
           return absl::OkStatus();
         });
   }

@@ -55,7 +55,8 @@ def learn(keys: Mapping[str, Cells], keying: Keying) -> LearnedKeys:
         else part.values.dtype.name
         for part in parts
     ]
-    return LearnedKeys(to_arrays(texts if is_kept.all() else texts[is_kept]), is_kept, dtypes)
+    kept = texts if is_kept.all() else tf.gather(texts, np.flatnonzero(is_kept))
+    return LearnedKeys(to_arrays(kept), is_kept, dtypes)
 
 
 def read(column: _tables.Column) -> tf.Tensor:

@@ -244,7 +244,7 @@ class Column:
     def _data(self) -> Foreign:
         data = self._given
         if isinstance(data, InFrame):
-            return data.frame.get_column(data.name).to_native()
+            return data.frame.to_native()[data.name]  # A series of narwhals is slow to make.
         is_variable = _tensors.is_tensor(data) and not isinstance(data, AnyTensor)
         if is_variable or (
             isinstance(data, list | tuple) and _tensors.holds_symbolic_tensors(data)

@@ -5,6 +5,7 @@
 #include <limits>
 #include <random>
 
+#include "cc/core/bucketize/columns.h"
 #include "tests/cc/testing.h"
 
 namespace tfco {
@@ -83,6 +84,32 @@ TEST_CASE("Search like stock bisects unsorted boundaries") {
       }
       REQUIRE(buckets[i] ==
               std::max(0, std::min<int>(low, num_boundaries - 1)));
+    }
+  }
+}
+
+TEST_CASE(
+    "search: each column has its own boundaries, across bands and tiles") {
+  std::mt19937 rng(3);
+  for (const size_t width : {1, 2, 16, 17, 35}) {
+    std::vector<std::vector<float>> lists;
+    for (size_t c = 0; c < width; ++c) {
+      lists.push_back(RandomNumbers<float>(c + 3, false, rng));
+      std::sort(lists[c].begin(), lists[c].end());
+    }
+    const std::vector<Span<const float>> spans(lists.begin(), lists.end());
+    for (const size_t rows : {0, 1, 64, 131}) {
+      const auto values = RandomNumbers<float>(rows * width, false, rng);
+      std::vector<int64_t> buckets(values.size()), expected;
+      SearchBucketsByColumn<float>(spans, Side::kRight, -1, values,
+                                   buckets.data());
+      for (size_t i = 0; i < values.size(); ++i) {
+        const std::vector<float>& list = lists[i % width];
+        expected.push_back(
+            std::upper_bound(list.begin(), list.end(), values[i]) -
+            list.begin());
+      }
+      REQUIRE(buckets == expected);
     }
   }
 }

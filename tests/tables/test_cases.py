@@ -135,6 +135,8 @@ def test_numbers_read_as_text_are_used_or_named(reader, odd, tmp_path):
     (path := tmp_path / "rows.csv").write_text(f'a,b,city\n1,5,Oslo\n2,"{odd}",Rome\n')
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
+        # The collector may get to a reader that an earlier case has left unfinished.
+        warnings.simplefilter("ignore", ResourceWarning)
         found = tfco.quantiles(READERS[reader](path), 0.5)
     messages = [str(each.message) for each in caught if each.filename == __file__]
     assert len(messages) == ("b" not in found)

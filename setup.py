@@ -35,7 +35,8 @@ class BuildLibrary(build_ext):
 
 def requirements(tensorflow: build_library.TensorFlow | None) -> list[str]:
     """requirements/oldest.txt tests the bounds. Older Keras exports named inputs as a list."""
-    return [*installer.requirements_beside(tensorflow, ["keras>=3.10", "numpy"]), "narwhals>=2.11"]
+    companions = ["keras>=3.10", installer.NUMPY]
+    return [*installer.requirements_beside(tensorflow, companions), "narwhals>=2.11"]
 
 
 def extras(tensorflow: build_library.TensorFlow | None) -> dict[str, list[str]]:

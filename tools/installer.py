@@ -20,6 +20,8 @@ from tools.build_library import NEWEST, OLDEST, Python, TensorFlow, check_versio
 # What comes along where there is no TensorFlow. tensorflow-cpu exists for x86-64 alone.
 _DEFAULT_NAME = "tensorflow-cpu" if platform.machine() == "x86_64" else "tensorflow"
 DEFAULT_TENSORFLOW = f"{_DEFAULT_NAME}>=2.{OLDEST},<2.{NEWEST + 1}"
+# TensorFlow accepts NumPy 2.6, but fails to import beside it.
+NUMPY = "numpy<2.6"
 
 # Programs that work for the interpreter which runs them. `pip --python` restarts as the third.
 _PIP_OR_BUILD = re.compile(r"pip[\d.]*|pip\.pyz|__pip-runner__\.py|build|pyproject-build")
@@ -93,7 +95,7 @@ def build_requirements() -> list[str]:
             "TensorFlow to build for. Run the same command with that environment's Python named:\n"
             "  TFCO_PYTHON=/path/to/bin/python COMMAND"
         )
-    return [DEFAULT_TENSORFLOW]
+    return [DEFAULT_TENSORFLOW, NUMPY]
 
 
 def requirements_beside(tensorflow: TensorFlow | None, companions: list[str]) -> list[str]:

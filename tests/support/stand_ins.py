@@ -24,7 +24,8 @@ int printed = std::puts(VERSION);
 """
 
 _PACKAGE = """
-import ctypes, sys, types
+import ctypes, importlib.util, sys, types
+assert not importlib.util.find_spec("too_new"), "This NumPy breaks TensorFlow."
 print("What an import prints must not confuse the build.", file=sys.stderr)
 __version__ = "{version}"
 sysconfig = types.SimpleNamespace(get_compile_flags=lambda: ["-D_GLIBCXX_USE_CXX11_ABI={abi}"])

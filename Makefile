@@ -126,7 +126,8 @@ bench: library $(VENV)/test.installed $(VENV)/bench.installed $(STOCK_VENV)/inst
     $(TRANSFORM_VENV)/installed
 	$(WITH_STOCK) $(WITH_TRANSFORM) $(RUN) -m benchmarks $(ONLY)
 
-lint: $(VENV)/demo.installed $(VENV)/dev.installed
+# mypy reads the types of the extras, which come with the tests.
+lint: $(VENV)/demo.installed $(VENV)/test.installed $(VENV)/dev.installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy

@@ -25,6 +25,7 @@ from tensorflow.python.eager.wrap_function import VariableHolder, WrappedFunctio
 from tensorflow.python.framework.kernels import get_registered_kernels_for_op
 from tensorflow.python.framework.op_def_registry import get as op_def
 from tensorflow.python.ops.control_flow_util import GraphOrParentsInXlaContext
+from tensorflow.python.saved_model import load_v1_in_v2
 from tensorflow.python.saved_model.loader_impl import get_asset_tensors
 from tensorflow.python.saved_model.save_context import in_save_context
 from tensorflow.python.trackable.resource import (
@@ -52,6 +53,7 @@ __all__ = [
     "is_keras_saving",
     "keras_file_holds",
     "layers_in_their_first_call",
+    "load_v1_in_v2",
     "op_def",
     "outside_any_call",
     "pruned",

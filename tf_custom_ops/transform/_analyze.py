@@ -12,9 +12,9 @@ from tf_custom_ops._features._planner import refuse_second_pass
 from tf_custom_ops._typing import Data
 from tf_custom_ops.transform import _instances, _joining, _left_out, _reading
 from tf_custom_ops.transform._feature import Features, Parser, features_of
+from tf_custom_ops.transform._files import FUNCTION
 from tf_custom_ops.transform._layer import TransformFeaturesLayer
 from tf_custom_ops.transform._program import Program
-from tf_custom_ops.transform._publishing import FUNCTION
 from tf_custom_ops.transform._stage import Inputs, PreprocessingFn, Stage, UnknownColumnError
 
 Element = TypeVar("Element")

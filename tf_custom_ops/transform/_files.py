@@ -1,4 +1,4 @@
-"""Files of tokens, and the temporary folders that hold them."""
+"""The parts of Transform's folder, files of tokens, and the temporary folders that hold them."""
 
 import os
 import re
@@ -10,9 +10,15 @@ from pathlib import Path
 import numpy as np
 import tensorflow as tf
 
+from tf_custom_ops import _files
+
+FUNCTION, METADATA = "transform_fn", "transformed_metadata"
+PARTS = (METADATA, FUNCTION)  # Once the function is there, so is its metadata.
+ASSET_MAP = "asset_map"  # A file in METADATA.
 FORMATS = ("text", "tfrecord_gzip")
 RECORDS_SUFFIX = ".tfrecord.gz"
 _LONGEST_NAME = 240  # In bytes. File systems allow 255.
+_EMPTY_GZIP = 20  # In bytes.
 
 
 class Scratch:
@@ -62,11 +68,23 @@ def encode(entries: tf.Tensor, file_format: str) -> np.ndarray:
             len(entries)
         )
         return np.frombuffer(content, np.uint8)
-    with tempfile.TemporaryDirectory() as folder:
+
+    def as_records(folder: Path) -> bytes:
         dataset = tf.data.experimental.to_variant(tf.data.Dataset.from_tensor_slices(entries))
-        path = os.path.join(folder, "records")
-        tf.raw_ops.DatasetToTFRecord(input_dataset=dataset, filename=path, compression_type="GZIP")
-        return np.fromfile(path, np.uint8)
+        path = str(folder / "records")
+        with _files.os_errors():
+            tf.raw_ops.DatasetToTFRecord(
+                input_dataset=dataset, filename=path, compression_type="GZIP"
+            )
+        # That op ignores a failure to write the last block. A gzip file ends with the size of its
+        # content, and a record has 16 bytes of framing.
+        size = int(tf.strings.length(entries).numpy().sum(dtype=np.int64)) + 16 * len(entries)
+        content = _files.read(path)
+        if len(content) < _EMPTY_GZIP or content[-4:] != (size % 2**32).to_bytes(4, "little"):
+            raise OSError(f"only a part of {path} was written: is the disk full?")
+        return content
+
+    return np.frombuffer(_files.in_temporary_folder(as_records), np.uint8)
 
 
 def read_records(path: str | tf.Tensor) -> tf.Tensor:

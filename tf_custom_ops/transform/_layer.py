@@ -9,11 +9,10 @@ from typing import TYPE_CHECKING
 import keras
 import tensorflow as tf
 
-from tf_custom_ops import _tables, _tf_private
+from tf_custom_ops import _files, _tables, _tf_private
 from tf_custom_ops._tables import AnyTensor
 from tf_custom_ops._typing import Data, Json
 from tf_custom_ops.layers import _backends
-from tf_custom_ops.saved_model import _folders
 from tf_custom_ops.transform import _instances, _reading
 from tf_custom_ops.transform._program import Program
 
@@ -77,14 +76,14 @@ class TransformFeaturesLayer(keras.layers.Layer):
         self._allow_non_tensor_positional_args = True
         self.built = True
 
-    def write(self, path: _folders.AnyPath) -> TFTransformOutput:
+    def write(self, path: _files.AnyPath) -> TFTransformOutput:
         """Writes the folder that Transform would, whole or not at all. Needs the extra `transform`.
 
         In a folder that exists, it replaces `transform_fn` and `transformed_metadata`.
         """
         from tf_custom_ops.transform._output import TFTransformOutput  # That one makes layers.
 
-        self._program.write(_folders.locate(path))
+        self._program.write(_files.locate(path))
         return TFTransformOutput(path)
 
     def get_config(self) -> dict[str, object]:

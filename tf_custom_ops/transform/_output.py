@@ -3,19 +3,20 @@
 from __future__ import annotations
 
 import functools
-import json
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 import tensorflow as tf
 
+from tf_custom_ops import _files
 from tf_custom_ops._tables import AnyTensor
 from tf_custom_ops._typing import Data
-from tf_custom_ops.saved_model import _folders
-from tf_custom_ops.transform import _files
+from tf_custom_ops.transform import _files as token_files
 from tf_custom_ops.transform._feature import Parser
+from tf_custom_ops.transform._files import ASSET_MAP, FUNCTION, METADATA
 from tf_custom_ops.transform._layer import TransformFeaturesLayer
-from tf_custom_ops.transform._program import Program
-from tf_custom_ops.transform._publishing import ASSET_MAP, FUNCTION, METADATA
+from tf_custom_ops.transform._notes import ASSETS, Notes
+from tf_custom_ops.transform._program import Program, read_asset_map
 
 if TYPE_CHECKING:  # These need the extra, so the methods that use them import them.
     from tf_custom_ops.transform._metadata import DatasetMetadata
@@ -47,8 +48,8 @@ class TFTransformOutput:
     PRE_TRANSFORM_FEATURE_STATS_PATH = "pre_transform_feature_stats/FeatureStats.pb"
     POST_TRANSFORM_FEATURE_STATS_PATH = "post_transform_feature_stats/FeatureStats.pb"
 
-    def __init__(self, transform_output_dir: _folders.AnyPath) -> None:
-        self._location = _folders.locate(transform_output_dir)
+    def __init__(self, transform_output_dir: _files.AnyPath) -> None:
+        self._location = _files.locate(transform_output_dir)
 
     def __reduce__(self) -> tuple[type[TFTransformOutput], tuple[str]]:
         return TFTransformOutput, (self._location,)
@@ -57,7 +58,7 @@ class TFTransformOutput:
 
     @property
     def transform_savedmodel_dir(self) -> str:
-        return _folders.join(self._location, FUNCTION)
+        return _files.read_parts(self._location, lambda find: find(FUNCTION))
 
     def transform_features_layer(self) -> TransformFeaturesLayer:
         """Returns the same layer each time."""
@@ -83,21 +84,19 @@ class TFTransformOutput:
     # Vocabularies.
 
     def vocabulary_file_by_name(self, vocab_filename: str) -> str | None:
-        names = [safe := _files.safe_name(vocab_filename), safe + _files.RECORDS_SUFFIX]
-        names.append(_files.plain_name(vocab_filename))
-        if _folders.exists(asset_map := _folders.join(self._location, METADATA, ASSET_MAP)):
-            names.insert(0, json.loads(_folders.read(asset_map)).get(vocab_filename, safe))
-        paths = (_folders.join(self.transform_savedmodel_dir, "assets", name) for name in names)
-        return next(filter(_folders.exists, paths), None)
+        return _files.read_parts(self._location, lambda find: _vocabulary(find, vocab_filename))
 
     def vocabulary_by_name(self, vocab_filename: str) -> list[bytes]:
-        if (path := self.vocabulary_file_by_name(vocab_filename)) is None:
-            raise ValueError(f"{self._location} has no vocabulary {vocab_filename!r}")
-        if path.endswith(_files.RECORDS_SUFFIX):
-            with tf.init_scope():
-                return _files.read_records(path).numpy().tolist()
-        content = _folders.read(path)
-        return content.removesuffix(b"\n").split(b"\n") if content else []
+        def read(find: Callable[[str], str]) -> list[bytes]:
+            if (path := _vocabulary(find, vocab_filename)) is None:
+                raise ValueError(f"{self._location} has no vocabulary {vocab_filename!r}")
+            if path.endswith(token_files.RECORDS_SUFFIX):
+                with tf.init_scope():
+                    return token_files.read_records(path).numpy().tolist()
+            content = _files.read(path)
+            return content.removesuffix(b"\n").split(b"\n") if content else []
+
+        return _files.read_parts(self._location, read)
 
     def vocabulary_size_by_name(self, vocab_filename: str) -> int:
         return len(self.vocabulary_by_name(vocab_filename))
@@ -108,14 +107,16 @@ class TFTransformOutput:
     def transformed_metadata(self) -> DatasetMetadata:
         from tf_custom_ops.transform import _metadata
 
-        return _metadata.read_metadata(_folders.join(self._location, METADATA))
+        return _files.read_parts(
+            self._location, lambda find: _metadata.read_metadata(find(METADATA))
+        )
 
     @functools.cached_property
     def raw_metadata(self) -> DatasetMetadata:
         """That in the subfolder `metadata` or, without one, that of the function's inputs."""
         from tf_custom_ops.transform import _metadata
 
-        if _folders.exists(folder := _folders.join(self._location, self.RAW_METADATA_DIR)):
+        if _files.exists(folder := _files.join(self._location, self.RAW_METADATA_DIR)):
             return _metadata.read_metadata(folder)
         parsers = {name: each.parser for name, each in self._program.notes.inputs.items()}
         return _metadata.DatasetMetadata.from_feature_spec(parsers)
@@ -142,8 +143,21 @@ class TFTransformOutput:
 
     @property
     def pre_transform_statistics_path(self) -> str:
-        return _folders.join(self._location, self.PRE_TRANSFORM_FEATURE_STATS_PATH)
+        return _files.join(self._location, self.PRE_TRANSFORM_FEATURE_STATS_PATH)
 
     @property
     def post_transform_statistics_path(self) -> str:
-        return _folders.join(self._location, self.POST_TRANSFORM_FEATURE_STATS_PATH)
+        return _files.join(self._location, self.POST_TRANSFORM_FEATURE_STATS_PATH)
+
+
+def _vocabulary(find: Callable[[str], str], key: str) -> str | None:
+    """Returns the path of a vocabulary. Raises ValueError if the file is not as it was written."""
+    function, safe = find(FUNCTION), token_files.safe_name(key)
+    mapped = read_asset_map(find(METADATA)).get(key, safe)
+    notes = Notes.read(function)
+    for name in mapped, safe, safe + token_files.RECORDS_SUFFIX, token_files.plain_name(key):
+        if notes:
+            notes.verify(function, [name])
+        if _files.exists(path := _files.join(function, ASSETS, name)):
+            return path
+    return None

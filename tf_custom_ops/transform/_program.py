@@ -5,22 +5,22 @@ from __future__ import annotations
 import functools
 import io
 import json
+import shutil
 import threading
 import zipfile
+import zlib
 from collections.abc import Callable
 from pathlib import Path
 
 import tensorflow as tf
 
-from tf_custom_ops import saved_model
+from tf_custom_ops import _files, saved_model
 from tf_custom_ops.saved_model import _files as model_files
-from tf_custom_ops.saved_model import _folders, _graph, _ops
-from tf_custom_ops.transform import _publishing
+from tf_custom_ops.saved_model import _graph, _ops
 from tf_custom_ops.transform._feature import features_of
-from tf_custom_ops.transform._files import Scratch
+from tf_custom_ops.transform._files import ASSET_MAP, FUNCTION, METADATA, PARTS, Scratch
 from tf_custom_ops.transform._function import SavedFunction
-from tf_custom_ops.transform._notes import Notes
-from tf_custom_ops.transform._publishing import ASSET_MAP, FUNCTION, METADATA
+from tf_custom_ops.transform._notes import Notes, read_json
 
 
 class Program:
@@ -37,7 +37,7 @@ class Program:
         self._loading = threading.Lock()
         with tf.init_scope():
             fill(self.folder)
-        self.notes = Notes.read(self.folder / FUNCTION) or Notes(
+        self.notes = Notes.read(str(self.folder / FUNCTION)) or Notes(
             features_of(self.load().input_specs, "inputs"),
             features_of(self.load().output_specs, "outputs"),
         )
@@ -53,21 +53,23 @@ class Program:
     @classmethod
     def open(cls, location: str) -> Program:
         """Ops that stock TensorFlow has lost are replaced, so that an export needs no plugin."""
-        source = _folders.join(location, FUNCTION)
-        graphs = model_files.read_model(source, None).meta_graphs
-        ops = set().union(*(_graph.op_names(each.graph_def) for each in graphs))
-        is_old = not ops.isdisjoint([_ops.BUCKETIZE, _ops.CONTRIB_BUCKETIZE])
 
         def fill(folder: Path) -> None:
-            (saved_model.convert if is_old else _folders.copy)(source, str(folder / FUNCTION))
-            if _folders.is_folder(metadata := _folders.join(location, METADATA)):
-                _folders.copy(metadata, str(folder / METADATA))
+            copy_parts(location, folder)
+            graphs = model_files.read_model(str(function := folder / FUNCTION)).meta_graphs
+            ops = set().union(*(_graph.op_names(each.graph_def) for each in graphs))
+            if not ops.isdisjoint([_ops.BUCKETIZE, _ops.CONTRIB_BUCKETIZE]):
+                saved_model.convert(old := function.rename(folder / "old"), function)
+                shutil.rmtree(old)
 
         return cls._of_stored(fill)
 
     @classmethod
     def from_archive(cls, archive: bytes) -> Program:
-        return cls._of_stored(zipfile.ZipFile(io.BytesIO(archive)).extractall)
+        try:
+            return cls._of_stored(zipfile.ZipFile(io.BytesIO(archive)).extractall)
+        except (zipfile.BadZipFile, zlib.error) as error:
+            raise ValueError(f"the folder in the layer's config is damaged: {error}") from None
 
     @classmethod
     def _of_stored(cls, fill: Callable[[Path], None]) -> Program:
@@ -78,6 +80,7 @@ class Program:
     @functools.cached_property
     def archive(self) -> bytes:
         """The folder as a zip file."""
+        self.notes.verify(str(self.folder / FUNCTION))
         content = io.BytesIO()
         with zipfile.ZipFile(content, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as file:
             for path in sorted(self.folder.rglob("*")):
@@ -88,16 +91,38 @@ class Program:
         write(self.folder, self.notes, location)
 
 
+def copy_parts(location: str, folder: Path) -> None:
+    """Copies the function and the metadata of one write. Raises ValueError if they are damaged."""
+
+    def copy(find: Callable[[str], str]) -> None:
+        function = find(FUNCTION)
+        model_files.verify_checkpoint(model_files.read_model(function), function)
+        if notes := Notes.read(function):
+            notes.verify(function)
+        _files.copy(function, str(folder / FUNCTION))
+        if _files.is_folder(metadata := find(METADATA)):
+            read_asset_map(metadata)
+            _files.copy(metadata, str(folder / METADATA))
+
+    _files.read_parts(location, copy)
+
+
+def read_asset_map(metadata: str) -> dict[str, str]:
+    return read_json(file) if _files.exists(file := _files.join(metadata, ASSET_MAP)) else {}
+
+
 def write(folder: Path, notes: Notes, location: str) -> None:
-    """Publishes a folder. Unless it has Transform's metadata already, the notes give it."""
+    """Writes a private folder to a user's location. If there is no schema, the notes give one."""
     from tf_custom_ops.transform import _metadata  # It needs the extra.
 
-    def fill(staging: Path) -> None:
-        _folders.copy(str(folder), str(staging))
-        if not (staging / METADATA).exists():
+    def fill(new: Path) -> None:
+        _files.copy(str(folder), str(new))
+        notes.verify(str(new / FUNCTION))
+        if not (new / METADATA).exists():
             _metadata.require_known_shapes(notes.outputs)
-            _metadata.write_metadata(_metadata.of_outputs(notes), staging / METADATA)
+            _metadata.write_metadata(_metadata.of_outputs(notes), new / METADATA)
             if notes.asset_names:
-                (staging / METADATA / ASSET_MAP).write_text(json.dumps(notes.asset_names), "ascii")
+                asset_map = json.dumps(notes.asset_names).encode()
+                _files.write_in_place(new / METADATA / ASSET_MAP, asset_map)
 
-    _publishing.publish(fill, location)
+    _files.replace_parts(location, PARTS, fill)

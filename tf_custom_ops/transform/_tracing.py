@@ -18,6 +18,7 @@ import tensorflow as tf
 from tf_custom_ops._features._analyzer import Analyzer, Arrays
 from tf_custom_ops._features._dataflow import flatten
 from tf_custom_ops._features._planner import Trace
+from tf_custom_ops._files import write_in_place
 from tf_custom_ops._tables import AnyTensor
 from tf_custom_ops.transform import _files, _lookups
 
@@ -49,7 +50,7 @@ class Resources:
 
     def file(self, name: str, content: np.ndarray) -> tf.saved_model.Asset:
         if name not in self._files:
-            content.tofile(path := self.scratch.path / name)
+            write_in_place(path := self.scratch.path / name, content.data)
             with tf.init_scope():
                 asset = tf.saved_model.Asset(str(path))
             self.scratch.keep_for(asset)

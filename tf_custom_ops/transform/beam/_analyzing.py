@@ -6,13 +6,12 @@ from collections.abc import Iterable, Iterator
 import apache_beam as beam
 from apache_beam.transforms.window import GlobalWindows
 
+from tf_custom_ops import _files
 from tf_custom_ops._features._analyzer import Analyzer
 from tf_custom_ops._typing import Untyped
-from tf_custom_ops.saved_model import _folders
 from tf_custom_ops.transform import _metadata, _program
 from tf_custom_ops.transform._feature import Features
-from tf_custom_ops.transform._files import Scratch
-from tf_custom_ops.transform._publishing import FUNCTION, METADATA
+from tf_custom_ops.transform._files import FUNCTION, METADATA, Scratch
 from tf_custom_ops.transform._stage import Analyzers, Inputs, PreprocessingFn, Stage
 from tf_custom_ops.transform._tracing import Answer
 from tf_custom_ops.transform.beam import _context, _datasets
@@ -51,9 +50,9 @@ class AnalyzeDataset(beam.PTransform):
                 _conclude, function, features, beam.pvalue.AsDict(states)
             )
         folder = answers | "Save" >> beam.Map(_save, function, features, location)
-        path = folder | "Path" >> beam.Map(_folders.join, FUNCTION)
+        path = folder | "Path" >> beam.Map(_files.join, FUNCTION)
         learned = folder | "Metadata" >> beam.Map(
-            lambda folder: _metadata.read_metadata(_folders.join(folder, METADATA))
+            lambda folder: _metadata.read_metadata(_files.join(folder, METADATA))
         )
         notes = stage.notes()
         return path, BeamDatasetMetadata(_metadata.of_outputs(notes), learned, notes.asset_names)

@@ -5,10 +5,12 @@ from support import old_models as old
 
 import tf_custom_ops as tfco
 
+PREDICTIONS = ("logistic", "probabilities", "predictions", "logits")
+
 
 @pytest.fixture
 def in_xgboost(tmp_path):
-    """Checks XGBoost's logits and SHAP values against an export, and returns the Booster.
+    """Checks XGBoost's predictions and SHAP values against an export, and returns the Booster.
 
     Covers are counted on `counted`, by default `inputs`. `outputs` are the export's, if known.
     """
@@ -20,7 +22,10 @@ def in_xgboost(tmp_path):
         trees.save_xgboost(tmp_path / "model.json", inputs if counted is None else counted)
         booster = xgboost.Booster({"nthread": 1}, model_file=tmp_path / "model.json")
         matrix = xgboost.DMatrix(trees.feature_matrix(inputs), feature_names=booster.feature_names)
-        np.testing.assert_allclose(booster.predict(matrix).reshape(logits.shape), logits, 0, 1e-5)
+        margins = booster.predict(matrix, output_margin=True)
+        np.testing.assert_allclose(margins.reshape(logits.shape), logits, 0, 1e-5)
+        final = outputs[next(key for key in PREDICTIONS if key in outputs)]
+        np.testing.assert_allclose(booster.predict(matrix).reshape(final.shape), final, 1e-5, 1e-5)
         sums = booster.predict(matrix, pred_contribs=True).sum(axis=-1).reshape(logits.shape)
         np.testing.assert_allclose(sums, logits, 0, 1e-5 * max(10, abs(logits).max()))
         return booster

@@ -6,9 +6,11 @@ import column_kinds
 import numpy as np
 import pytest
 import tensorflow as tf
+import xgboost
 from reference import ensembles
 from reference.ensembles import ensemble, leaf, split
 from support import old_models as old
+from support.disks import room_for
 
 import tf_custom_ops as tfco
 
@@ -91,6 +93,69 @@ def test_what_xgboost_cannot_hold_is_refused(nodes, rows, message, tmp_path):
     with pytest.raises(ValueError, match=message):
         tfco.trees.load(on_integers(tmp_path, *nodes)).save_xgboost(tmp_path / "a.json", rows)
     assert not (tmp_path / "a.json").exists()
+
+
+@pytest.mark.parametrize("name", ["binary", "multi_class"])
+def test_a_classifier_predicts_probabilities(name, tmp_path):
+    inputs, outputs = old.arrays(name, "inputs"), old.arrays(name, "outputs")
+    trees, classifier = tfco.trees.load(old.MODELS[name] / "model"), xgboost.XGBClassifier()
+    trees.save_xgboost(tmp_path / "model.json", inputs)
+    classifier.load_model(tmp_path / "model.json")
+    matrix = trees.feature_matrix(inputs)
+    np.testing.assert_allclose(classifier.predict_proba(matrix), outputs["probabilities"], 0, 1e-6)
+    np.testing.assert_array_equal(classifier.predict(matrix), outputs["class_ids"].ravel())
+
+
+def with_head(folder, key, link, logits):
+    """Saves a stump, whose signature has `link` of the logits, and passes an input on."""
+    nodes = [split(1, 2), leaf(np.linspace(-2, 1, logits)), leaf(np.linspace(3, 0.5, logits))]
+
+    def build():
+        n = placeholder(tf.int32, [None, 1])
+        handle = tf.raw_ops.BoostedTreesEnsembleResourceHandleOp(shared_name="trees")
+        create = tf.raw_ops.BoostedTreesCreateEnsemble(
+            tree_ensemble_handle=handle, stamp_token=0, tree_ensemble_serialized=ensemble([nodes])
+        )
+        tf.compat.v1.add_to_collection("legacy_init_op", create)
+        sums, passed_on = ensembles.predict(tf.raw_ops, handle, [n], logits), tf.cast(n, tf.float32)
+        return {"n": n}, {"logits": sums, key: link(sums, passed_on), "n": passed_on}
+
+    return old.save_graph(folder / "model", build)
+
+
+@pytest.mark.parametrize(
+    ("key", "link", "logits", "objective"),
+    [
+        ("probabilities", tf.sigmoid, 3, "binary:logistic"),
+        ("probabilities", tf.nn.softmax, 2, "multi:softprob"),
+        ("predictions", tf.sigmoid, 1, "reg:logistic"),
+        ("predictions", tf.exp, 1, "count:poisson"),
+        ("predictions", tf.exp, 2, "count:poisson"),
+        ("predictions", tf.identity, 2, "reg:squarederror"),
+    ],
+)
+def test_other_heads(key, link, logits, objective, tmp_path, in_xgboost):
+    folder = with_head(tmp_path, key, lambda sums, _: link(sums), logits)
+    booster = in_xgboost(folder, {"n": [[0], [5]]})
+    assert json.loads(booster.save_config())["learner"]["objective"]["name"] == objective
+
+
+@pytest.mark.parametrize("link", [lambda sums, _: tf.nn.relu(sums), lambda sums, n: sums + n])
+def test_a_head_that_xgboost_lacks_is_refused_but_for_its_logits(link, tmp_path):
+    trees, file = tfco.trees.load(with_head(tmp_path, "predictions", link, 1)), tmp_path / "a.json"
+    with pytest.raises(ValueError, match=r"the output 'predictions' .* output_margin=True"):
+        trees.save_xgboost(file, [5])
+    trees.save_xgboost(file, [5], output_margin=True)
+    assert xgboost.Booster(model_file=file).inplace_predict(np.c_[[0, 5]]).tolist() == [-2, 3]
+
+
+def test_a_failed_write_leaves_the_earlier_file(tmp_path):
+    trees, rows, file = tfco.trees.load(old.BINARY), {"x": [1], "y": [2]}, tmp_path / "model.json"
+    trees.save_xgboost(file, rows)
+    before = old.snapshot(tmp_path)
+    with pytest.raises(OSError, match=r"model\.json"), room_for(len(before[file]) - 1):
+        trees.save_xgboost(file, rows)
+    assert old.snapshot(tmp_path) == before
 
 
 def test_urls(tmp_path):

@@ -4,8 +4,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from tf_custom_ops import _files
 from tf_custom_ops._arguments import check_integer
-from tf_custom_ops.saved_model import _files, _folders
+from tf_custom_ops.saved_model import _files as model_files
 from tf_custom_ops.trees import _text, _xgboost
 from tf_custom_ops.trees._export import Export
 from tf_custom_ops.trees._matrix import feature_matrix
@@ -87,21 +88,29 @@ class Ensemble:
         """
         return feature_matrix(self._export, self._forest.features, inputs)
 
-    def save_xgboost(self, path: _folders.AnyPath, inputs: object) -> None:
-        """Writes the trees as a model of XGBoost, which predicts the logits from `feature_matrix`.
+    def save_xgboost(
+        self, path: _files.AnyPath, inputs: object, *, output_margin: bool = False
+    ) -> None:
+        """Writes the trees as a model of XGBoost, which predicts from `feature_matrix`.
+
+        It has the objective of the export's head, so a classifier's file predicts probabilities.
 
         Args:
             path: The file to write, as a path or a URL. XGBoost expects the suffix .json.
+                If writing fails, an earlier file stays.
             inputs: Typical rows, as for `feature_matrix`. SHAP values need the number of rows that
                 reach each node, which an export does not hold, so it is counted on these.
+            output_margin: Whether the file is to predict the logits, whatever the head.
         """
         if not self._names:
             raise ValueError("the trees have no split, and a model of XGBoost needs a feature")
+        objective = _xgboost.LOGITS if output_margin else _xgboost.find_objective(self._export)
         matrix = self.feature_matrix(inputs)
         if not len(matrix):
             raise ValueError("inputs must have at least one row, got 0")
-        text = _xgboost.to_json(self._forest.trees, self._names, self._export.logits, matrix)
-        _folders.write(_folders.locate(path), text.encode())
+        trees, logits = self._forest.trees, self._export.logits
+        text = _xgboost.to_json(trees, self._names, logits, objective, matrix)
+        _files.write(_files.locate(path), text.encode())
 
     def _tree(self, index: int) -> Tree:
         if not self._forest.trees:
@@ -109,7 +118,7 @@ class Ensemble:
         return self._forest.trees[check_integer(index, "tree", 0, len(self) - 1)]
 
 
-def load(path: _folders.AnyPath, tags: _files.Tags = None) -> Ensemble:
+def load(path: _files.AnyPath, tags: model_files.Tags = None) -> Ensemble:
     """Opens the trees of a model that a BoostedTrees estimator exported.
 
     Args:

@@ -6,16 +6,9 @@ import numpy as np
 import tensorflow as tf
 from tensorflow.core.protobuf.meta_graph_pb2 import MetaGraphDef, TensorInfo
 
-from tf_custom_ops import _tree_messages, raw_ops
-from tf_custom_ops.saved_model import (
-    _errors,
-    _files,
-    _folders,
-    _graph,
-    _ops,
-    _resources,
-    _signatures,
-)
+from tf_custom_ops import _files, _tree_messages, raw_ops
+from tf_custom_ops.saved_model import _errors, _graph, _ops, _resources, _signatures
+from tf_custom_ops.saved_model import _files as model_files
 from tf_custom_ops.saved_model._rows import Rows
 from tf_custom_ops.saved_model._session import open_session
 from tf_custom_ops.saved_model._stale_entries import drop_stale_entries
@@ -32,8 +25,8 @@ class Export:
         ensemble: A TreeEnsemble of boosted_trees.proto.
     """
 
-    def __init__(self, path: _folders.AnyPath, tags: _files.Tags) -> None:
-        folder = _folders.locate(path)
+    def __init__(self, path: _files.AnyPath, tags: model_files.Tags) -> None:
+        folder = _files.locate(path)
         self.meta_graph = _read_graph(folder, tags)
         _ops.refuse_contrib_trees(_graph.op_names(self.meta_graph.graph_def))
         _resources.require_nothing_lost(self.meta_graph)
@@ -44,6 +37,7 @@ class Export:
         self.session = open_session(self.meta_graph, folder, folder)
         predict = self.session.graph.get_operation_by_name(name)
         handle, *self.buckets = predict.inputs
+        self._logits = predict.outputs[0]
         self.logits: int = predict.get_attr("logits_dimension")
         with self.session.graph.as_default():
             state = raw_ops.BoostedTreesSerializeEnsemble(tree_ensemble_handle=handle)
@@ -57,6 +51,22 @@ class Export:
         except tf.errors.OpError as error:
             raise ValueError(f"the model cannot predict: {_errors.summarize(error)}") from None
 
+    def outputs_for(self, logits: np.ndarray) -> dict[str, np.ndarray | None]:
+        """Returns the signature's floats that the trees affect, if the trees gave these logits.
+
+        One that needs more than the logits is None.
+        """
+        outputs: dict[str, np.ndarray | None] = {}
+        for key, info in sorted(self.meta_graph.signature_def[self.signature].outputs.items()):
+            if not (info.name and tf.as_dtype(info.dtype).is_floating):
+                continue
+            if _depends_on(self.session.graph.as_graph_element(info.name), self._logits):
+                try:
+                    outputs[key] = self.session.run(info.name, {self._logits: logits})
+                except tf.errors.OpError:
+                    outputs[key] = None
+        return outputs
+
     def run(self, tensors: Iterable[tf.Tensor], inputs: object) -> dict[str, np.ndarray]:
         """Returns the values of `tensors` by name, for the rows that a user gave."""
         rows = Rows(inputs, _signatures.of(self.meta_graph).values())
@@ -67,11 +77,20 @@ class Export:
             raise ValueError(f"the model refuses the inputs: {_errors.summarize(error)}") from None
 
 
-def _read_graph(folder: str, tags: _files.Tags) -> MetaGraphDef:
-    model = _files.read_model(folder, tags)
+def _depends_on(tensor: tf.Tensor, source: tf.Tensor) -> bool:
+    pending, seen = [tensor.op], {tensor.op}
+    while pending and source.op not in seen:
+        new = {each.op for each in pending.pop().inputs} - seen
+        seen |= new
+        pending += new
+    return source.op in seen
+
+
+def _read_graph(folder: str, tags: model_files.Tags) -> MetaGraphDef:
+    model = model_files.read_model(folder, tags)
     if len(model.meta_graphs) > 1:
-        _files.keep_graph(model, ["serve"])
-    _files.verify_checkpoint(model, folder)
+        model_files.keep_graph(model, ["serve"])
+    model_files.verify_checkpoint(model, folder)
     return model.meta_graphs[0]
 
 

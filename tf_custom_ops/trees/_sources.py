@@ -13,8 +13,6 @@ from tf_custom_ops.saved_model._examples import parsed_features
 # These ops keep the values and their order.
 RESHAPING = ("Identity", "ExpandDims", "Squeeze", "Reshape")
 _CALLS = ("PartitionedCall", "StatefulPartitionedCall")
-# Output i of these ops depends on input i, and on no other data.
-_PAIRWISE = ("IdentityN", _ops.BUCKETIZE)
 # These ops read a shape, as for the size of the batch, and no values.
 _SHAPE_READERS = ("Shape", "ShapeN", "Size", "Rank", "ZerosLike", "OnesLike")
 
@@ -88,19 +86,17 @@ class Sources:
                 caller.nodes[call].input[body.arguments.index(reference)], caller, calls[:-1]
             )
             return
-        inputs, output = _graph.data_inputs(node), _graph.output_index(node, reference)
+        output = _graph.output_index(node, reference)
         callee = self._functions.get(node.attr["f"].func.name) if node.op in _CALLS else None
         if callee is not None and (body, node.name) not in calls:
             yield _Place(callee.results[output], callee, (*calls, (body, node.name)))
-        elif _ops.old_name(node.op) in _PAIRWISE:
-            yield from (_Place(x, body, calls) for x in inputs[output :: _count_outputs(node)])
+        elif node.op == "IdentityN":
+            yield _Place(node.input[output], body, calls)
+        elif _ops.old_name(node.op) == _ops.BUCKETIZE:  # The values, and then their boundaries.
+            for position in output, output + node.attr["num_features"].i:
+                yield _Place(node.input[position], body, calls)
         elif node.op not in _SHAPE_READERS:
-            yield from (_Place(x, body, calls) for x in inputs)
-
-
-def _count_outputs(node: NodeDef) -> int:
-    """Bucketize has two inputs for each output: the values and their boundaries."""
-    return len(_graph.data_inputs(node)) // (1 if node.op == "IdentityN" else 2)
+            yield from (_Place(x, body, calls) for x in _graph.data_inputs(node))
 
 
 def as_text(value: bytes | int) -> str:

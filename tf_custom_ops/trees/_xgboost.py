@@ -5,14 +5,26 @@ a tree with several logits is written once for each.
 """
 
 import json
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
 
+from tf_custom_ops.trees._export import Export
+from tf_custom_ops.trees._features import Feature
 from tf_custom_ops.trees._matrix import to_finite
 from tf_custom_ops.trees._nodes import Leaf, Split, Tree
 from tf_custom_ops.trees._text import Names, make_distinct, printable
 
+LOGITS = "reg:squarederror"  # This objective predicts the sum of the leaves as it is.
+# For each objective, the base score that adds 0 to the logits.
+_BASE_SCORES = {
+    LOGITS: "0",
+    "binary:logistic": "0.5",
+    "reg:logistic": "0.5",
+    "multi:softprob": "0",
+    "count:poisson": "1",
+}
 # SHAP divides by covers, so a leaf that no row reaches gets this one.
 _EMPTY_COVER = 1e-6
 _NO_CHILD, _NO_PARENT = -1, 2**31 - 1
@@ -31,11 +43,51 @@ class _Branch(NamedTuple):
     right: int = _NO_CHILD
 
 
-def to_json(trees: list[Tree], names: Names, logits: int, matrix: np.ndarray) -> str:
+def find_objective(export: Export) -> str:
+    """Returns the objective that turns logits into predictions as the export's head does.
+
+    An export does not name its head, and users can write their own, so this tries it on logits.
+    """
+    logits = np.random.default_rng(0).uniform(-20, 20, (64, export.logits)).astype(np.float32)
+    odds = np.exp(logits, dtype=np.float64)
+    sigmoid = odds / (1 + odds)
+    candidates = [
+        (LOGITS, logits),
+        ("binary:logistic", sigmoid),
+        ("binary:logistic", np.hstack([1 - sigmoid, sigmoid])),
+        ("multi:softprob", odds / odds.sum(axis=1, keepdims=True)),
+        ("count:poisson", odds),
+    ]
+    found = {}
+    for name, values in export.outputs_for(logits).items():
+        matches = (
+            objective
+            for objective, expected in candidates
+            if values is not None
+            and values.size == expected.size
+            and np.allclose(values.ravel(), expected.ravel(), rtol=1e-4, atol=1e-6)
+        )
+        found[name] = next(matches, None)
+    for name, objective in found.items():
+        if objective not in (LOGITS, None):
+            is_regression = objective == "binary:logistic" and name == "predictions"
+            return "reg:logistic" if is_regression else str(objective)
+    if unknown := [name for name, objective in found.items() if objective is None]:
+        raise ValueError(
+            f"no objective of XGBoost computes the output {unknown[0]!r} from the logits: pass "
+            "output_margin=True for a file that predicts the logits"
+        )
+    return LOGITS
+
+
+def to_json(
+    trees: list[Tree], names: Names, logits: int, objective: str, matrix: np.ndarray
+) -> str:
     """`matrix` has a column for each of `names`, and the rows on which covers are counted."""
+    columns = {feature: column for column, feature in enumerate(names)}
     written: list[dict[str, object]] = []
     for tree in trees:
-        branches, values = _lay_out(tree, names, logits)
+        branches, values = _lay_out(tree, names, columns, logits)
         shared = _structure(branches, _covers(branches, matrix), len(names))
         for logit in values.T.tolist():
             conditions = [
@@ -58,27 +110,34 @@ def to_json(trees: list[Tree], names: Names, logits: int, matrix: np.ndarray) ->
         "tree_info": list(range(logits)) * len(trees),
         "trees": written,
     }
+    classes = logits if objective == "multi:softprob" else 0
     learner = {
         "attributes": {"features": json.dumps(list(names.values()))},
         "feature_names": make_distinct(safe_names),
         "feature_types": [],
         "gradient_booster": {"name": "gbtree", "model": model},
         "learner_model_param": {
-            "base_score": "0",
+            "base_score": _BASE_SCORES[objective],
             "boost_from_average": "0",
-            "num_class": "0",
+            "num_class": str(classes),
             "num_feature": str(len(names)),
-            "num_target": str(logits),
+            "num_target": str(1 if classes else logits),
         },
-        # This objective predicts the sum of the leaves as it is.
-        "objective": {"name": "reg:squarederror", "reg_loss_param": {"scale_pos_weight": "1"}},
+        # An objective reads its own parameters and ignores the others.
+        "objective": {
+            "name": objective,
+            "reg_loss_param": {"scale_pos_weight": "1"},
+            "softmax_multiclass_param": {"num_class": str(classes)},
+            "poisson_regression_param": {"max_delta_step": "0.7"},
+        },
     }
     return json.dumps({"learner": learner, "version": [2, 0, 0]}, ensure_ascii=False)
 
 
-def _lay_out(tree: Tree, names: Names, logits: int) -> tuple[list[_Branch], np.ndarray]:
+def _lay_out(
+    tree: Tree, names: Names, columns: Mapping[Feature, int], logits: int
+) -> tuple[list[_Branch], np.ndarray]:
     """Returns the nodes, each right child just after the left one, and their [nodes, logits]."""
-    columns = {feature: column for column, feature in enumerate(names)}
     branches, values, order = [], [], [0]
     for place in order:
         node = tree[place]

@@ -16,37 +16,46 @@ from tf_custom_ops.data import Max, Mean
 from tf_custom_ops.layers import GroupStatistics, QuantileDiscretization, RobustScaling
 
 FEATURES = {name: TABLE[name] for name in "abk"}
-VERSIONS = [1, 2, 3]
 
 
-def unpacked(version, name, folder):
-    with zipfile.ZipFile(FIXTURES / f"layers_v{version}.zip") as archive:
-        archive.extractall(folder, [n for n in archive.namelist() if n.startswith(f"{name}/")])
+def unpacked(archive, name, folder):
+    with zipfile.ZipFile(FIXTURES / f"layers_{archive}.zip") as files:
+        files.extractall(folder, [n for n in files.namelist() if n.startswith(f"{name}/")])
     return folder / name
 
 
+def assert_stored(outputs, path, way):
+    for found, stored in zip(tf.nest.flatten(outputs), np.load(path).values(), strict=True):
+        assert_same(found, stored, message=way)
+
+
+@pytest.mark.filterwarnings("ignore:.*bin 0")
 @pytest.mark.parametrize(
-    ("version", "name"),
-    [(version, name) for version in VERSIONS for name in stored_layers.cases(version)],
+    ("archive", "name"),
+    [(archive, name) for archive, cases in stored_layers.ARCHIVES.items() for name in cases],
 )
-def test_every_way_of_every_format(version, name, tmp_path):
-    case, folder = stored_layers.cases(version)[name], unpacked(version, name, tmp_path)
+def test_every_way_of_every_format(archive, name, tmp_path):
+    case, folder = stored_layers.ARCHIVES[archive][name], unpacked(archive, name, tmp_path)
     copies = {"keras": keras.saving.load_model(folder / "model.keras")}
     copies["pickle"] = pickle.loads((folder / "layer.pickle").read_bytes())
     copies |= {way: case.model() for way in ("weights file", "checkpoint", "list")}
     copies["weights file"].load_weights(folder / "model.weights.h5")
     tf.train.Checkpoint(copies["checkpoint"]).read(str(folder / "checkpoint")).assert_consumed()
-    copies["list"].set_weights(list(np.load(folder / "weights.npz").values()))
-
+    if (folder / "model.h5").exists():
+        copies["h5"] = keras.saving.load_model(folder / "model.h5", compile=False)
     layer = case.make_layer()
+    if archive >= "v3" or (archive == "v2" and not layer.by):
+        copies["config"] = type(layer).from_config(json.loads((folder / "config.json").read_text()))
+    copies["saved again"] = pickle.loads(pickle.dumps(copies["pickle"]))
+    copies["list"].set_weights(list(np.load(folder / "weights.npz").values()))
     if layer.by:
         del copies["list"]
-    if version == 3 or (version == 2 and not layer.by):
-        copies["config"] = type(layer).from_config(json.loads((folder / "config.json").read_text()))
-    expected = list(np.load(folder / "outputs.npz").values())
+
     for way, copy in copies.items():
-        for found, stored in zip(tf.nest.flatten(copy(case.inputs)), expected, strict=True):
-            assert_same(found, stored, message=way)
+        assert_stored(copy(case.inputs), folder / "outputs.npz", way)
+        if case.table:
+            layer = getattr(copy, "layers", [copy])[-1]
+            assert_stored(layer(case.table), folder / "table_outputs.npz", way)
     if layer.resumable:
         for copy in (copies["keras"].layers[-1], copies["checkpoint"].layers[-1], copies["config"]):
             adapted(copy, case.inputs, reset_state=False)
@@ -116,7 +125,7 @@ def test_other_settings_are_refused_and_change_nothing(misfit, tmp_path):
 
 
 def test_more_bins_of_format_2_are_refused(tmp_path):
-    folder = unpacked(2, "bins_by_key", tmp_path)
+    folder = unpacked("v2", "bins_by_key", tmp_path)
     models = [model_of(QuantileDiscretization(2, by="k")) for _ in range(2)]
     with pytest.raises(ValueError, match="at most 1 numbers, got 3"):
         models[0].load_weights(folder / "model.weights.h5")
@@ -146,7 +155,7 @@ def test_a_checkpoint_fills_a_layer_that_was_never_called(tmp_path):
 def test_a_checkpoint_of_format_2_with_other_columns_is_refused(tmp_path):
     inputs = {n: keras.Input([], dtype="float32" if n == "b" else "string", name=n) for n in "abk"}
     model = keras.Model(inputs, QuantileDiscretization(4, by="k")(inputs))
-    checkpoint = unpacked(2, "bins_by_key", tmp_path) / "checkpoint"
+    checkpoint = unpacked("v2", "bins_by_key", tmp_path) / "checkpoint"
     tf.train.Checkpoint(model).read(str(checkpoint)).expect_partial()
     with pytest.raises(ValueError, match=r"restored with 2 columns, but its inputs have \['b'"):
         model.layers[-1](FEATURES)

@@ -37,8 +37,18 @@ def test_small_batches_with_gaps(capsys):
 def test_weights():
     values, weights = [1.0, 2.0, 3.0, 1000.0], [1, 1, 6, 0]
     assert adapted(values, sample_weight=weights).bin_boundaries == pytest.approx(2.5)
-    with pytest.warns(UserWarning, match="weighted=False"):
-        assert adapted(rows((values, weights)).batch(3)).bin_boundaries == pytest.approx(2.5)
+    layer = layers.adapted(Layer(2), rows((values, weights)).batch(3), weighted=True)
+    assert layer.bin_boundaries == pytest.approx(2.5)
+
+
+def test_a_pair_holds_labels():
+    pairs = rows(([1.0, 2, 3, 4, 5, 6], [0, 0, 0, 0, 1, 1])).batch(4)
+    assert adapted(pairs).bin_boundaries == pytest.approx(3.5)
+
+
+def test_a_list_of_arrays_is_refused():
+    with pytest.raises(TypeError, match=r"iter\(data\).*np.stack\(data\)"):
+        adapted([np.array([10, 20, 30]), np.array([40, 50, 60])])
 
 
 def test_steps_end_an_endless_dataset():

@@ -5,14 +5,12 @@ import tensorflow as tf
 
 from tf_custom_ops import _arguments, _tables
 from tf_custom_ops._typing import Data, Weights
-from tf_custom_ops._warnings import warn
 
 
 def open_table(
     data: Data,
     weights: Weights | None,
     weighted: bool | None,
-    pairs: _tables.Pairs,
     steps: int | None,
 ) -> _tables.Table:
     if not tf.executing_eagerly():
@@ -23,8 +21,8 @@ def open_table(
     if not _tables.is_table(first) and np.ndim(first) > 0:
         raise TypeError("data is a tuple of arrays: pass x alone, and weights as sample_weight")
     if _tables.is_list_of_arrays(data):
-        warn(
-            f"data is a {type(data).__name__} of arrays, and each is read as one row. Pass "
+        raise TypeError(
+            f"data is a {type(data).__name__} of arrays. Pass "
             "iter(data) if they are batches, or np.stack(data) if they are rows"
         )
-    return _tables.Table(data, weights=weights, weighted=weighted, pairs=pairs, steps=steps)
+    return _tables.Table(data, weights=weights, weighted=weighted, steps=steps)

@@ -55,7 +55,7 @@ def adapt(
     """
     reset_state = _arguments.check_bool(reset_state, "reset_state")
     open_table = functools.partial(
-        _opening.open_table, weights=sample_weight, weighted=weighted, pairs="labels", steps=steps
+        _opening.open_table, weights=sample_weight, weighted=weighted, steps=steps
     )
     if isinstance(layers, keras.Model):
         taught = _model.learn_model(layers, data, open_table, reset_state, verbose)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import Any, ClassVar
+from typing import Any
 
 import keras
 import numpy as np
@@ -23,8 +23,6 @@ from tf_custom_ops.layers._stored_layer import StoredLayer
 
 class AdaptableLayer(StoredLayer):
     """A layer that learns from data, for all rows or for each key."""
-
-    _PAIRS: ClassVar[_tables.Pairs] = "labels"
 
     def __init__(self, feature: Feature, resumable: bool, **kwargs: object) -> None:
         super().__init__(feature, **kwargs)
@@ -99,8 +97,7 @@ class AdaptableLayer(StoredLayer):
           sample_weight: The name of a column or, for data in memory, a weight for each row.
           steps: The number of batches to read. By default all.
           verbose: Whether to show a progress bar.
-          weighted: Whether a pair is `(x, weights)` instead of `(x, y)`. Left out, it is not; but
-            `QuantileDiscretization` then reads a pair of arrays as weighted, with a warning.
+          weighted: Whether a pair is `(x, weights)` instead of `(x, y)`.
           columns: The columns of a table to learn about, if the layer was not made with them.
           reset_state: Whether to forget all that was learned before. False needs `resumable=True`.
         """
@@ -111,14 +108,14 @@ class AdaptableLayer(StoredLayer):
                 f"{self.name} resumes with the columns {list(self._layout.widths)}, "
                 f"got columns={list(columns)}"
             )
-        table = _opening.open_table(data, sample_weight, weighted, self._PAIRS, steps)
+        table = _opening.open_table(data, sample_weight, weighted, steps)
         analyzer = resumed or self._new_analyzer(table, columns)
         feed([analyzer], table, analyzer.columns(table), verbose)
         self._prepare(self._finish(analyzer))()
 
     def update_state(self, data: Data, sample_weight: Weights | None = None) -> None:
         """Adds one batch to those since `reset_state`. They count after `finalize_state`."""
-        table = _opening.open_table(data, sample_weight, None, "labels", None)
+        table = _opening.open_table(data, sample_weight, None, None)
         analyzer = (
             self._pending or self._resumed(not self.resumable) or self._new_analyzer(table, None)
         )

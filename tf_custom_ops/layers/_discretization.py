@@ -41,8 +41,6 @@ class QuantileDiscretization(ColumnLayer):
         those of `RobustScaling`.
     """
 
-    _PAIRS = "weights_unless_table"
-
     def __init__(
         self,
         num_bins: int | None = None,

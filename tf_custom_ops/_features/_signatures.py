@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 import tensorflow as tf
 
 from tf_custom_ops import _tables
-from tf_custom_ops._tables import WHOLE, AnyTensor, Name
+from tf_custom_ops._tables import WHOLE, AnyTensor, Name, _conversion
 from tf_custom_ops._typing import Data, Foreign
 
 
@@ -16,10 +16,9 @@ def specs_from_data(table: _tables.Table) -> dict[Name, tf.TypeSpec]:
         return {WHOLE: tf.TensorSpec([None, len(columns)], tf.float64)}
     specs = {}
     for name, column in columns.items():
-        like = column.declared_spec or (
-            column.spec if column.holds_numbers else read_as(column, tf.string)
-        )
-        dtype = tf.float64 if table.may_drift and column.holds_numbers else like.dtype
+        is_text = not column.holds_numbers and column.cells.is_text
+        like = column.declared_spec or (_spec_of(column, tf.string) if is_text else column.spec)
+        dtype = tf.float64 if table.may_drift and not is_text else like.dtype
         specs[name] = tf.TensorSpec([None, *like.shape[1:]], dtype)
     return specs
 
@@ -73,44 +72,25 @@ def sources(
 
 
 def read_input(columns: Sequence[_tables.Column], spec: tf.TypeSpec) -> AnyTensor:
-    """Casts and reshapes as a call of the model does."""
-    parts = [read_as(column, spec.dtype) for column in columns]
-    tensor = parts[0] if len(parts) == 1 else tf.stack(parts, axis=1)
-    if isinstance(tensor, tf.Tensor):
-        if not tensor.shape[0]:
-            tensor = tf.zeros([size or 0 for size in spec.shape], spec.dtype)
-        elif tensor.shape.rank + 1 == spec.shape.rank and spec.shape[-1] == 1:
-            tensor = tensor[..., None]
-        elif tensor.shape.rank - 1 == spec.shape.rank and tensor.shape[-1] == 1:
-            tensor = tensor[..., 0]
-        if isinstance(spec, tf.RaggedTensorSpec):
-            tensor = tf.RaggedTensor.from_tensor(tensor)
-        elif isinstance(spec, tf.SparseTensorSpec):
-            tensor = tf.sparse.from_dense(tensor)
-    if not spec.is_compatible_with(tensor):
-        labels = ", ".join(column.label for column in columns)
-        advice = ": is it in batches?" * (tensor.shape.rank + 1 == spec.shape.rank)
-        raise ValueError(
-            f"the model takes {spec}, but {labels} gives the shape {tensor.shape}{advice}"
-        )
-    return tensor
+    """Several columns are put side by side."""
+    if len(columns) == 1:
+        return _conversion.convert(columns[0], spec)
+    matrix = tf.stack([read_as(column, spec.dtype) for column in columns], axis=1)
+    return _conversion.conform(matrix, spec, ", ".join(column.label for column in columns))
 
 
 def read_as(column: _tables.Column, dtype: tf.DType) -> AnyTensor:
-    """A tensor of strings has no gaps, so one becomes the empty string, as in a dataset."""
-    if column.tensor is not None and column.tensor.dtype == dtype:
-        return column.tensor
-    if dtype.is_floating:
-        return tf.cast(column.numbers(), dtype)
-    cells = column.read(_tables.readings.as_keys)
-    values = cells.strings() if cells.is_text else tf.convert_to_tensor(cells.values)
-    if dtype == tf.string:
-        values = values if cells.is_text else tf.strings.as_string(values)
-        values = values if cells.missing is None else tf.where(cells.missing, "", values)
-    elif cells.is_text or cells.missing is not None:
-        found = "text" if cells.is_text else "gaps"
-        raise TypeError(f"{column.label} is read as {dtype.name}, but has {found}")
-    else:
-        values = tf.cast(values, dtype)
-    splits = cells.row_splits
-    return values if splits is None else tf.RaggedTensor.from_row_splits(values, splits)
+    """Returns the column in its own shape."""
+    return _conversion.convert(column, _spec_of(column, dtype))
+
+
+def _spec_of(column: _tables.Column, dtype: tf.DType) -> tf.TypeSpec:
+    tensor = column.tensor
+    if isinstance(tensor, tf.RaggedTensor):
+        splits = tensor.row_splits.dtype
+        return tf.RaggedTensorSpec(tensor.shape, dtype, tensor.ragged_rank, splits)
+    if tensor is not None:
+        return type(_conversion.type_of(tensor))(tensor.shape, dtype)
+    if column.is_ragged:
+        return tf.RaggedTensorSpec([None, None, *column.cells.values.shape[1:]], dtype, 1)
+    return tf.TensorSpec(column.cells.stacked(column.label).values.shape, dtype)

@@ -10,6 +10,7 @@ import tensorflow as tf
 from tensorflow.core.protobuf.meta_graph_pb2 import SignatureDef, TensorInfo
 
 from tf_custom_ops import _tables, _tf_private
+from tf_custom_ops._tables import _conversion
 from tf_custom_ops.saved_model import _errors, _folders, _signatures
 
 Feeds = dict[str, np.ndarray]  # By the name of a tensor.
@@ -47,11 +48,11 @@ class Rows:
             if info.HasField("composite_tensor"):
                 raise ValueError(f"{column.label} is for a composite input, which is not supported")
             if info.HasField("coo_sparse"):
-                given = self._inputs[name] if isinstance(self._inputs, Mapping) else self._inputs
-                parts = _sparse(given, column, tf.as_dtype(info.dtype))
+                parts = _sparse(column, tf.as_dtype(info.dtype))
             else:
-                parts = [_shaped(_values(column, tf.as_dtype(info.dtype)), info, column.label)]
-            feeds.update(zip(_signatures.tensor_names(info), parts, strict=True))
+                spec = tf.TensorSpec(tf.TensorShape(info.tensor_shape), info.dtype)
+                parts = [_conversion.convert(column, spec, may_merge=True)]
+            feeds.update(zip(_signatures.tensor_names(info), map(np.array, parts), strict=True))
         return feeds
 
     def _column_names(self, wanted: Mapping[str, TensorInfo]) -> list[_tables.Name]:
@@ -79,51 +80,14 @@ def _read_npz(path: _folders.AnyPath) -> dict[str, np.ndarray]:
         ) from None
 
 
-def _values(column: _tables.Column, dtype: tf.DType) -> np.ndarray:
-    """A gap becomes NaN or an empty string, as feature columns expect."""
-    if dtype.is_floating or dtype.is_complex:
-        numbers = column.numbers()
-        if not isinstance(numbers, tf.Tensor):
-            raise ValueError(f"{column.label} must have as many numbers in each row")
-        return tf.cast(numbers, dtype).numpy()
-    keys, missing = column.keys()
-    values = np.asarray(keys)
-    gaps = np.zeros(values.shape, bool) if missing is None else np.asarray(missing)
-    if (keys.dtype == tf.string) != (dtype == tf.string) and not gaps.all():
-        raise TypeError(f"{column.label} must hold {dtype.name} values, got {keys.dtype.name}")
-    if dtype == tf.string:
-        return np.where(gaps, np.array(b"", object), values)
-    if gaps.any():
-        raise ValueError(
-            f"{column.label} has gaps, which an input of {dtype.name} cannot hold. Fill them; a "
-            "categorical column reads -1 as missing"
-        )
-    converted = values.astype(dtype.as_numpy_dtype)
-    if (changed := values[converted != values]).size:
-        raise ValueError(f"{column.label} must hold {dtype.name} values, got {changed[0]}")
-    return converted
-
-
-def _shaped(values: np.ndarray, info: TensorInfo, label: str) -> np.ndarray:
-    """Adds or drops a last axis of size 1, if that makes `values` fit."""
-    shape = tf.TensorShape(info.tensor_shape)
-    options = [values, values[..., np.newaxis]]
-    if values.shape[-1:] == (1,):
-        options.append(values[..., 0])
-    for option in options:
-        if shape.is_compatible_with(option.shape):
-            return option
-    raise ValueError(f"{label} must have the shape {shape}, got {values.shape}")
-
-
-def _sparse(given: object, column: _tables.Column, dtype: tf.DType) -> list[np.ndarray]:
-    """Returns the indices, the values and the dense shape. A dense column loses its gaps."""
-    if isinstance(given, tf.RaggedTensor):
-        given = given.to_sparse()
-    if isinstance(given, tf.SparseTensor):
-        (values,) = _tables.read_columns(given.values, column.label).values()
-        return [given.indices.numpy(), _values(values, dtype), given.dense_shape.numpy()]
-    dense = _values(column, dtype)
-    dense = dense if dense.ndim > 1 else dense.reshape(-1, 1)
-    present = dense != b"" if dtype == tf.string else ~np.isnan(dense)
-    return [np.argwhere(present), dense[present], np.array(dense.shape)]
+def _sparse(column: _tables.Column, dtype: tf.DType) -> list[tf.Tensor]:
+    """Returns the indices, the values and the dense shape."""
+    if column.is_ragged:
+        rank = 2 if column.tensor is None else column.tensor.shape.rank
+        shape = [None] * rank
+    else:
+        shape = [None, *(column.cells.stacked(column.label).values.shape[1:] or [1])]
+    sparse = _conversion.convert(column, tf.SparseTensorSpec(shape, dtype), may_merge=True)
+    if dtype == tf.string and not column.is_ragged:  # As feature columns read dense text.
+        sparse = tf.sparse.retain(sparse, sparse.values != "")
+    return [sparse.indices, sparse.values, sparse.dense_shape]

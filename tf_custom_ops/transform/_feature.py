@@ -11,6 +11,7 @@ import numpy as np
 import tensorflow as tf
 
 from tf_custom_ops._tables import AnyTensor
+from tf_custom_ops._tables._conversion import type_of
 
 Parser: TypeAlias = (
     tf.io.FixedLenFeature | tf.io.VarLenFeature | tf.io.SparseFeature | tf.io.RaggedFeature
@@ -29,7 +30,7 @@ class Feature:
       parts: For a sparse tensor, the columns of its indices, or none if each row is a plain list.
         For a ragged one, those of the lengths of its inner lists.
       default: The values of a dense row that is missing. Bytes are spelled in Latin-1.
-      is_inferred: Whether the type was read off a table, and not declared.
+      is_inferred: Whether the dtype is a guess from a table, which later values may prove wrong.
     """
 
     kind: Literal["dense", "sparse", "ragged"]
@@ -166,13 +167,6 @@ def features_of(specs: Mapping[str, Parser | tf.TypeSpec], argument: str) -> dic
     if not isinstance(specs, Mapping) or not all(isinstance(name, str) for name in specs):
         raise TypeError(f"{argument} must be a dict from names to features, got {specs!r:.80}")
     return {name: Feature.of(name, spec) for name, spec in specs.items()}
-
-
-def type_of(tensor: AnyTensor) -> tf.TypeSpec:
-    """For a sparse tensor in a graph, `tf.type_spec_from_value` may forget known sizes."""
-    if isinstance(tensor, tf.SparseTensor):
-        return tf.SparseTensorSpec(tensor.shape, tensor.dtype)
-    return tf.type_spec_from_value(tensor)
 
 
 def _default(

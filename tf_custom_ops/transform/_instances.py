@@ -1,5 +1,6 @@
 """Transform's instance dicts: a dict for each row, with the flat columns of each feature."""
 
+import copy
 import itertools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TypeGuard
@@ -18,13 +19,50 @@ FlatColumns = dict[str, tuple[np.ndarray, np.ndarray]]
 
 
 def is_instance(element: object, features: Features) -> TypeGuard[Instance]:
-    """Whether a dict is one row, and not a batch. Lists alone are a row if they are declared."""
+    """Whether a dict is one row, and not a batch. Flat lists are a row if they are declared."""
     if not isinstance(element, Mapping) or any(map(_tables.is_tensor, element.values())):
         return False
     for name, feature in features.items():
         if feature.is_fixed and name in element:
             return np.array(element[name], object).ndim <= len(feature.shape)
-    return bool(features) or any(Column(each, "").is_scalar for each in element.values())
+    if any(Column(each, "").is_scalar for each in element.values()):
+        return True
+    return bool(features) and not any(
+        _is_column(element[name], feature)
+        for feature in features.values()
+        for name in feature.columns
+        if name in element
+    )
+
+
+def _is_column(value: object, feature: Feature) -> bool:
+    """Whether it cannot be one row: it is a series, or has None or an axis too many."""
+    if not isinstance(value, list | tuple | np.ndarray):
+        return hasattr(value, "__array__")
+    items = np.array(value, object)
+    return items.ndim > len(feature.shape) or any(
+        item is None or (np.ndim(item) and len(feature.shape) == 1) for item in items.flat
+    )
+
+
+def refuse_ambiguous(instance: Instance | None, features: Features) -> None:
+    """Arrays of one length are also a batch, unless a feature of fixed shape shows otherwise."""
+    if not instance or any(each.is_fixed and name in instance for name, each in features.items()):
+        return
+    arrays = [each for each in instance.values() if isinstance(each, np.ndarray) and each.ndim]
+    if len(arrays) == len(instance) and len(set(map(len, arrays))) == 1:
+        raise ValueError(
+            f"data holds dicts of arrays, and with this feature_spec each could be one row or a "
+            f"batch of {len(arrays[0])}: give batches as frames, or rows as dicts of lists"
+        )
+
+
+def snapshot(instance: Instance) -> Instance:
+    """Returns a copy, since a generator may fill one dict, list or array again and again."""
+    return {
+        name: value if value is None or np.isscalar(value) else copy.deepcopy(value)
+        for name, value in instance.items()
+    }
 
 
 def items_of(value: object) -> Sequence[object]:
@@ -46,10 +84,13 @@ def read(instances: Sequence[Instance], features: Features) -> dict[str, AnyTens
                     raise ValueError(f"an instance has no value for {name!r}: {at_fault!r:.200}")
             label = _tables.describe("data", name)
             items = Column(list(itertools.chain.from_iterable(lists)), label).cells
+            is_float = name == feature.values and feature.dtype.is_floating
+            if is_float and items.values.dtype.kind in "iu":  # Python's 7 also stands for 7.0.
+                items = Cells(np.asarray(items.values, np.float64), items.missing)
             lengths = np.fromiter(map(len, lists), np.int64, len(lists))
             columns[name] = Column(Cells.of_lists(items, lengths, None), label)
     return {
-        name: _reading.read(name, feature, columns, nan_is_gap=False)
+        name: _reading.read(name, feature, columns, nan_is_missing=False)
         for name, feature in features.items()
     }
 

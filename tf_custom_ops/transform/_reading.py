@@ -1,41 +1,83 @@
 """Reads the columns of a table as the tensors that a `preprocessing_fn` takes."""
 
-import dataclasses
 import math
 from collections.abc import Mapping
-from typing import TypeAlias
 
 import numpy as np
 import tensorflow as tf
 
-from tf_custom_ops import _tables
-from tf_custom_ops._tables import AnyTensor, Cells, Column, Name, Text, readings
-from tf_custom_ops._warnings import warn
-from tf_custom_ops.transform import _sparse, _values
-from tf_custom_ops.transform._feature import Feature, type_of
+from tf_custom_ops._tables import AnyTensor, Cells, Column, Name, _conversion
+from tf_custom_ops.transform._feature import Feature
 
 Columns = Mapping[Name, Column]
-# Cells stand for a dense tensor. They have its dtype and shape, and may view the user's memory.
-Values: TypeAlias = AnyTensor | Cells
+Values = _conversion.Values
+as_tensor = _conversion.as_tensor
 
 _SAMPLE_ROWS = 100
 
 
 def infer(name: str, column: Column) -> Feature:
-    """Tensors stay as they are. Anything else is float32, int64 or strings."""
+    """Tensors stay as they are. Anything else is floats, int64 or strings."""
     if column.tensor is not None or column.declared_spec is not None:
-        return Feature.of(name, column.declared_spec or type_of(column.tensor))
+        return Feature.of(name, column.declared_spec or _conversion.type_of(column.tensor))
     cells = column.head(_SAMPLE_ROWS).cells
     if cells.row_splits is not None or not cells.is_text:  # Later rows may change the type.
         cells = column.cells
-    dtype = "float32" if cells.values.dtype.kind in "fO" else "int64"
+    dtype, is_guess = "int64", True
     if cells.is_text or (column.holds_objects and not len(cells)):
         dtype = "string"
+    elif cells.values.dtype.kind in "fO":
+        dtype, is_guess = _infer_floats(cells)
     if column.is_ragged:
         shape = [None, *cells.values.shape[1:]]
-        return Feature("ragged", dtype, shape, name, ragged_rank=1, is_inferred=True)
+        return Feature("ragged", dtype, shape, name, ragged_rank=1, is_inferred=is_guess)
     shape = list(cells.stacked(column.label).values.shape[1:])
-    return Feature("dense", dtype, shape, name, is_inferred=True)
+    return Feature("dense", dtype, shape, name, is_inferred=is_guess)
+
+
+def _infer_floats(cells: Cells) -> tuple[str, bool]:
+    """Returns the dtype, and whether later values may yet be ids or times that it would damage.
+
+    Whole numbers with missing values are how pandas holds integers. Only a `feature_spec` can say
+    what those are, so they stay float32, and reading refuses any that it would change.
+    """
+    large = _large_floats(cells)
+    if large is not None and _lost_in_float32(large):
+        is_integers = cells.values.dtype == object or (_are_whole(large) and np.isnan(large).any())
+        return ("float32" if is_integers else "float64"), True
+    return "float32", _are_whole(_floats(cells[:_SAMPLE_ROWS]))
+
+
+def _floats(cells: Cells) -> np.ndarray:
+    values = np.asarray(cells.values)
+    values = values if cells.missing is None else np.where(cells.missing, np.nan, values)
+    return values.astype(np.float64, copy=False)
+
+
+def _large_floats(cells: Cells) -> np.ndarray | None:
+    """Returns the values, if they are wider than float32 and one is past its integers."""
+    if cells.is_text or cells.values.dtype not in (np.float64, object):
+        return None
+    floats = _floats(cells)
+    ends = np.fmin.reduce(floats, None, initial=0), np.fmax.reduce(floats, None, initial=0)
+    return floats if max(map(abs, ends)) > 2**24 else None
+
+
+def _are_whole(floats: np.ndarray) -> bool:
+    return not np.any(floats > np.floor(floats))
+
+
+def _lost_in_float32(floats: np.ndarray) -> str | None:
+    """Says what float32 would do to these values, if that is more than rounding measurements."""
+    finite = floats[np.isfinite(floats)]
+    with np.errstate(over="ignore"):
+        rounded = finite.astype(np.float32)
+    is_changed = np.isinf(rounded)
+    if _are_whole(finite):
+        is_changed |= (rounded != finite) & (np.abs(finite) <= 2.0**64)
+    if is_changed.any():
+        return f"change {finite[is_changed][0]}"
+    return f"merge the numbers near {finite[0]}" if _conversion.merges(finite, tf.float32) else None
 
 
 def sources(name: str, feature: Feature, columns: Columns) -> list[str]:
@@ -46,112 +88,47 @@ def sources(name: str, feature: Feature, columns: Columns) -> list[str]:
     return [name] if is_whole else feature.columns
 
 
-def read(name: str, feature: Feature, columns: Columns, nan_is_gap: bool = True) -> AnyTensor:
-    return as_tensor(read_in_place(name, feature, columns, nan_is_gap))
+def read(name: str, feature: Feature, columns: Columns, nan_is_missing: bool = True) -> AnyTensor:
+    return as_tensor(read_in_place(name, feature, columns, nan_is_missing))
 
 
-def read_in_place(name: str, feature: Feature, columns: Columns, nan_is_gap: bool = True) -> Values:
+def read_in_place(name: str, feature: Feature, columns: Columns, nan_is_missing: bool = True) -> Values:
     """Makes no tensor where it need not. For text, that takes longer than counting it."""
     *parts, values = (columns[each] for each in sources(name, feature, columns))
-    if values.tensor is not None and not parts:
-        return conform(values.tensor, feature, values.label)
-    if feature.kind == "dense":
-        return _dense(values, feature)
-    lists = _lists(values, feature.dtype, nan_is_gap)
-    indices = [_lists(part, tf.int64, True) for part in parts]
+    if feature.is_inferred and feature.dtype == tf.float32 and values.tensor is None:
+        large = _large_floats(values.cells)
+        if large is not None and (loss := _lost_in_float32(large)):
+            raise TypeError(
+                f"{values.label} is read as float32, which would {loss}: give analyze a "
+                "feature_spec that says how to read it, such as VarLenFeature(tf.int64) for ids "
+                "with missing values, or FixedLenFeature([], tf.float64)"
+            )
+
+    def convert(column: Column, spec: tf.TypeSpec) -> Values:
+        default = None if feature.default is None else feature.default_values
+        return _conversion.convert_lazily(
+            column, spec, may_merge=True, default=default, nan_is_missing=nan_is_missing
+        )
+
+    is_plain = not feature.parts and feature.kind != "ragged"
+    if not parts and (is_plain or values.tensor is not None):
+        return convert(values, feature.spec)
     if len(parts) < len(feature.parts):
         raise ValueError(f"{values.label} must be a tensor, or the columns {feature.columns}")
+    lists = convert(values, _lists_of(feature.dtype))
+    indices = [_conversion.convert(part, _lists_of(tf.int64)) for part in parts]
     if feature.kind == "ragged":
         return _ragged(lists, indices, feature, values.label)
-    if not parts:
-        return conform(lists, feature, values.label)
     return _indexed(lists, dict(zip(parts, indices, strict=True)), feature)
 
 
-def as_tensor(values: Values) -> AnyTensor:
-    if not isinstance(values, Cells):
-        return values
-    return values.strings() if values.is_text else tf.constant(values.values)
-
-
 def conform(tensor: AnyTensor, feature: Feature, label: str) -> AnyTensor:
-    """Casts and reshapes as Keras does for a model's inputs. Also works in a graph."""
-    spec, given = feature.spec, _values.kind(tensor)
-    if tensor.dtype != feature.dtype:
-        if (
-            tf.string in (tensor.dtype, spec.dtype)
-            or tensor.dtype.is_floating > spec.dtype.is_floating
-        ):
-            raise TypeError(f"{label} must hold {spec.dtype.name}, got {tensor.dtype.name}")
-        tensor = _tables.with_stored_values(tensor, tf.cast(_values.stored(tensor), spec.dtype))
-    if isinstance(tensor, tf.Tensor):
-        if tensor.shape.rank is None:
-            tensor = tf.ensure_shape(tensor, spec.shape)
-        elif tensor.shape.rank + 1 == spec.shape.rank and spec.shape[-1] in (1, None):
-            tensor = tensor[..., None]
-        elif tensor.shape.rank - 1 == spec.shape.rank and tensor.shape[-1] in (1, None):
-            tensor = tf.squeeze(tensor, -1)
-        if feature.kind != "dense" and tensor.shape.rank == 2:
-            is_gap = (
-                tf.math.is_nan(tensor) if spec.dtype.is_floating else tf.zeros_like(tensor, bool)
-            )
-            tensor = tf.ragged.boolean_mask(tensor, ~is_gap)
-    if feature.kind == "sparse" and isinstance(tensor, tf.RaggedTensor):
-        tensor = tensor.to_sparse()
-    elif (
-        feature.kind == "ragged" and isinstance(tensor, tf.SparseTensor) and tensor.shape.rank == 2
-    ):
-        tensor = tf.RaggedTensor.from_sparse(_sparse.sparse_tensor_left_align(tensor))
-    if isinstance(tensor, tf.RaggedTensor):
-        tensor = tensor.with_row_splits_dtype(tf.as_dtype(feature.splits_dtype_name))
-    if not spec.is_compatible_with(type_of(tensor)):
-        raise ValueError(f"{label} must be {feature.kind} with the shape {spec.shape}, got {given}")
-    return tensor
+    """Casts and reshapes a tensor. Also works in a graph."""
+    return _conversion.conform(tensor, feature.spec, label, may_merge=not feature.is_inferred)
 
 
-def _dense(column: Column, feature: Feature) -> Values:
-    cells, label = column.cells, column.label
-    if not len(cells):
-        return tf.zeros([0, *(size or 0 for size in feature.shape)], feature.dtype)
-    if cells.row_splits is not None and 0 not in feature.shape:
-        cells = dataclasses.replace(cells, missing_rows=_tables.if_any(cells.lengths == 0))
-        cells = (
-            cells.stacked(label)
-            if cells.lengths.any()
-            else Cells.of_gaps((len(cells), *feature.sizes))
-        )
-    cells = cells.stacked(label)
-    if feature.is_fixed:
-        found = cells.values.shape[1:]
-        if math.prod(found) != math.prod(feature.sizes):
-            raise ValueError(f"{label} must have rows of shape {feature.shape}, got {list(found)}")
-        cells = cells.reshape((len(cells), *feature.sizes))
-    values = _values_of(cells, feature.dtype, label)
-    if (feature.default is None and feature.dtype.is_floating) or (gaps := cells.gaps()) is None:
-        return values if feature.is_fixed else conform(as_tensor(values), feature, label)
-    values = as_tensor(values)
-    if feature.default is not None:
-        return tf.where(gaps, tf.constant(feature.default_values, feature.dtype), values)
-    advice = "declare it in feature_spec as a VarLenFeature, or with a default_value"
-    if not (feature.is_inferred and feature.dtype == tf.string):
-        raise ValueError(
-            f"{label} has gaps, which dense {feature.dtype_name} cannot hold: {advice}"
-        )
-    warn(f"{label} has gaps, which are read as empty strings. To choose otherwise, {advice}")
-    return tf.where(gaps, "", values)
-
-
-def _lists(column: Column, dtype: tf.DType, nan_is_gap: bool) -> tf.RaggedTensor:
-    """Returns each row's values, flat and without gaps."""
-    cells = column.cells
-    width = math.prod(cells.values.shape[1:])
-    splits = np.arange(len(cells) + 1) if cells.row_splits is None else cells.row_splits
-    items = Cells(cells.values, cells.missing).reshape((math.prod(cells.values.shape),))
-    values, gaps = as_tensor(_values_of(items, dtype, column.label)), items.gaps()
-    splits = splits * width
-    if gaps is not None and (nan_is_gap or not dtype.is_floating):
-        values, splits = tf.boolean_mask(values, ~gaps), _tables.splits_of(~gaps)[splits]
-    return tf.RaggedTensor.from_row_splits(values, splits.astype(np.int64), validate=False)
+def _lists_of(dtype: tf.DType) -> tf.RaggedTensorSpec:
+    return tf.RaggedTensorSpec([None, None], dtype)
 
 
 def _ragged(
@@ -186,32 +163,3 @@ def _indexed(
             raise ValueError(f"{column.label} must be in [0, {shape[-1]}), got {outside[0]}")
     places = tf.stack([lists.value_rowids(), *(each.values for each in indices.values())], 1)
     return tf.sparse.reorder(tf.SparseTensor(places, lists.values, tf.stack(shape)))
-
-
-def _values_of(cells: Cells, dtype: tf.DType, label: str) -> Values:
-    """A gap among floats is NaN. Among others it may be anything."""
-    if cells.is_text != (dtype == tf.string):
-        gaps = cells.gaps()
-        is_present = np.ones(cells.values.shape, bool) if gaps is None else ~gaps
-        if is_present.any():
-            found = cells.strings().numpy() if cells.is_text else np.asarray(cells.values)
-            raise TypeError(
-                f"{label} must hold {dtype.name}, got {found[is_present][:1].tolist()[0]!r:.80}"
-            )
-        blank = tf.constant(np.nan, dtype) if dtype.is_floating else tf.zeros([], dtype)
-        return tf.fill(cells.values.shape, blank)
-    if isinstance(cells.values, Text):
-        return cells if cells.values.layout and cells.missing is None else cells.strings()
-    if dtype.is_floating:
-        floats = np.asarray(readings.as_numbers(cells, label, False).values)
-        if dtype in _tables.HALVES:  # Cells cannot hold these.
-            return tf.cast(tf.constant(floats), dtype)
-        with np.errstate(over="ignore"):
-            return Cells(floats.astype(dtype.as_numpy_dtype, copy=False))
-    values = np.asarray((readings.as_keys(cells, label, False) if cells.is_time else cells).values)
-    values = values if (gaps := cells.gaps()) is None else np.where(gaps, 0, values)
-    with np.errstate(invalid="ignore"):
-        cast = values.astype(dtype.as_numpy_dtype, copy=False)
-    if cast is not values and (unfit := values[cast != values]).size:
-        raise TypeError(f"{label} is read as {dtype.name}, but holds {unfit[0]}")
-    return Cells(cast)

@@ -250,8 +250,8 @@ def test_predict_sees_the_new_state_and_resuming_adds():
     [
         ({"miles": None}, ValueError, "the model needs the column 'miles'"),
         ({"late": None}, ValueError, "rates needs the column 'late'"),
-        ({"miles": np.ones([90, 2])}, ValueError, r"data\['miles'\] gives the shape \(90, 2\)"),
-        ({"miles": ROWS["city"]}, TypeError, r"data\['miles'\] must be floats"),
+        ({"miles": np.ones([90, 2])}, ValueError, r"data\['miles'\] must have rows of shape \[1\]"),
+        ({"miles": ROWS["city"]}, TypeError, r"data\['miles'\] must hold float32"),
     ],
 )
 def test_mistakes(change, error, message):

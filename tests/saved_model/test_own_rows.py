@@ -50,7 +50,7 @@ def test_a_wrong_conversion_is_caught(csv_model, tmp_path, monkeypatch):
     ("inputs", "message"),
     [
         ({"line": LINES}, r"needs the column 'lines', but the columns are \['line'\]"),
-        ({"lines": [1.0]}, r"inputs\['lines'\] must hold string values"),
+        ({"lines": [1.0]}, r"inputs\['lines'\] must hold string, got 1.0"),
         ({"lines": ["1,2,3"]}, "signature 'predict' of the source refuses the inputs: .*2 fields"),
         ({"lines": []}, "at least one row"),
     ],

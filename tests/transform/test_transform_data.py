@@ -86,10 +86,112 @@ def test_other_gaps():
     assert passed_on([1, None], tf.io.FixedLenFeature([], tf.int64, -1)).numpy().tolist() == [1, -1]
     filled = passed_on([["a", "b"], None], tf.io.FixedLenFeature([2], tf.string, ["é", "?"]))
     assert filled.numpy().tolist() == [[b"a", b"b"], ["é".encode(), b"?"]]
-    with pytest.warns(UserWarning, match=r"inputs\['c'\] has gaps, which are read as empty"):
-        assert passed_on(["a", None]).numpy().tolist() == [b"a", b""]
-    with pytest.raises(ValueError, match=r"inputs\['c'\] has gaps.*VarLenFeature"):
+    for feature in None, tf.io.FixedLenFeature([], tf.string):
+        assert passed_on(["a", None], feature).numpy().tolist() == [b"a", b""]
+    with pytest.raises(ValueError, match=r"inputs\['c'\] has missing values.*VarLenFeature"):
         passed_on(pl.Series([1, None]))
+
+
+def total(inputs):
+    return {"total": tft.sum(inputs["c"])[None]}
+
+
+IDS = pd.DataFrame({"c": [20000001, 20000000, None]})
+
+
+@pytest.mark.parametrize(
+    "data",
+    [IDS, pyarrow.dataset.dataset(pa.table(IDS)), [IDS / IDS, IDS], IDS.to_dict("records")],
+    ids=["frame", "files", "a later batch", "instances"],
+)
+def test_ids_that_pandas_holds_as_floats_need_a_feature_spec(data):
+    with pytest.raises(TypeError, match=r"data\['c'\].* would change 20000001.*feature_spec"):
+        tft.analyze(total, data)
+    for feature, expected in (
+        (tf.io.FixedLenFeature([], tf.int64, -1), [20000001, 20000000, -1]),
+        (tf.io.FixedLenFeature([], tf.float32), [2e7, 2e7, np.nan]),
+    ):
+        np.testing.assert_array_equal(passed_on(IDS["c"], feature), expected)
+
+
+def test_such_ids_are_refused_if_only_an_output_uses_them():
+    with pytest.raises(TypeError, match="would change 20000001"):
+        tft.analyze(dict, IDS)
+    tft.analyze(lambda inputs: {"n": inputs["n"]}, IDS.assign(n=1))
+
+
+def test_floats_are_float32_unless_that_would_damage_them():
+    times = 1.7e9 + np.arange(4) * 10
+    for column in times, times + 0.5, np.append(times + 0.5, np.nan), np.array([0.5, 1e160]):
+        np.testing.assert_array_equal(passed_on(column), column)
+    prices = tft.analyze(dict, {"c": [0.1, 123456789.1, None]})
+    assert prices({"c": [123456789.0]})["c"].dtype == tf.float32
+    with pytest.raises(TypeError, match="would merge the numbers near 1700000000"):
+        tft.analyze(total, pl.LazyFrame({"c": times + 0.5}))
+
+
+def test_a_float_of_an_instance_may_be_nan_or_any_integer():
+    spec = {"c": tf.io.FixedLenFeature([], tf.float32, 5)}
+
+    def fives(inputs):
+        return {"count": tft.sum(tf.cast(inputs["c"] == 5, tf.int64))[None]}
+
+    for other in np.nan, 2**24 + 1:
+        assert tft.analyze(fives, [{"c": other}, {}], feature_spec=spec)({"c": [0]})["count"] == 1
+
+
+def test_dicts_of_lists_are_rows_and_dicts_of_series_are_batches():
+    def longest(inputs):
+        return {"most": tft.max(tf.sparse.reduce_sum(inputs["c"], axis=1))[None]}
+
+    def most(hold, **more):
+        data = [{"c": hold([1, 2, 3])} | more, {"c": hold([4, 5])} | more]
+        spec = {"c": tf.io.VarLenFeature(tf.int64)}
+        return tft.analyze(longest, data, feature_spec=spec)({"c": [0]})["most"]
+
+    assert most(list) == most(np.array, label=1) == 9
+    assert most(pd.Series) == most(pa.array) == most(lambda c: [*c, None]) == 5
+    assert most(lambda c: np.array(c)[:, None]) == most(lambda c: [[], *([n] for n in c)]) == 5
+    with pytest.raises(ValueError, match="one row or a batch of 3"):
+        most(np.array)
+
+
+@pytest.mark.parametrize("spec", [None, dict.fromkeys("ba", tf.io.FixedLenFeature([], tf.int64))])
+def test_the_inputs_are_sorted(spec):
+    def stacked(inputs):
+        return {"all": tf.stack(list(inputs.values()), axis=1)}
+
+    frame = pd.DataFrame({"b": [2], "a": [1]})
+    assert tft.analyze(stacked, frame, feature_spec=spec)(frame)["all"].numpy().tolist() == [[1, 2]]
+
+
+def refilling_a_dict():
+    row = {}
+    for word in "aab":
+        row["c"] = word
+        yield row
+
+
+def refilling_a_list():
+    words = [""]
+    for words[0] in "aab":
+        yield {"c": words, "n": 0}
+
+
+def refilling_a_buffer():
+    text, offsets = bytearray(1), pa.py_buffer(np.int32([0, 1]))
+    for text[0] in b"aab":
+        yield pa.table({"c": pa.StringArray.from_buffers(1, offsets, pa.py_buffer(text))})
+
+
+@pytest.mark.parametrize("spec", [None, {"c": tf.io.FixedLenFeature([], tf.string)}])
+@pytest.mark.parametrize("generate", [refilling_a_dict, refilling_a_list, refilling_a_buffer])
+def test_a_generator_may_refill_what_it_yields(generate, spec):
+    def ids(inputs):
+        return {"ids": tft.compute_and_apply_vocabulary(tf.reshape(inputs["c"], [-1]))}
+
+    layer = tft.analyze(ids, generate(), feature_spec=spec)
+    assert layer({"c": ["a", "b"]})["ids"].numpy().tolist() == [0, 1]
 
 
 def test_lists():
@@ -185,7 +287,6 @@ BATCHINGS = {
 }
 
 
-@pytest.mark.filterwarnings("ignore:.*has gaps")
 @pytest.mark.parametrize("batching", BATCHINGS)
 def test_batches_do_not_show(batching):
     random = np.random.default_rng(5)

@@ -160,7 +160,7 @@ REFUSED = {
     "inside a branch, a loop or a nested": lambda t: tf.function(tft.scale_to_0_1)(t["x"]),
     "must do the same in every call": lambda t: tft.scale_to_0_1(t[next(_names)]),
     "calls Python": lambda t: tf.ensure_shape(tf.numpy_function(abs, [t["x"]], tf.float32), [None]),
-    r"uses the column 'y', but its inputs are \['x', ": lambda t: t["y"],
+    r"uses the column 'y', but its inputs are \['label', ": lambda t: t["y"],
     "'out' must have a known rank and an axis of rows": lambda t: tft.mean(t["x"]),
     "must return tensors by name, got 'out': 3": lambda t: 3,
     r"x of scale_to_z_score \(from the column 'word'\) must hold numbers, got string": (

@@ -139,14 +139,14 @@ def test_inputs_in_every_form(trees, tmp_path):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"hour": [5, None, 7]}, r"inputs\['hour'\] has gaps"),
+        ({"hour": [5, None, 7]}, r"inputs\['hour'\] has missing values"),
         ({"hour": [5, 6.5, 7]}, r"inputs\['hour'\].*6\.5"),
-        ({"hour": ["a", "b", "c"]}, r"inputs\['hour'\] must hold int64 values, got string"),
+        ({"hour": ["a", "b", "c"]}, r"inputs\['hour'\] must hold int64, got b'a'"),
         ({"hour": [5]}, "one length, but give 3 rows for 'miles' and 1 for 'hour'"),
-        ({"origin": [1, 2, 3]}, r"inputs\['origin'\] must hold string values, got int64"),
+        ({"origin": [1, 2, 3]}, r"inputs\['origin'\] must hold string, got 1"),
         ({"miles": ["a", "b", "c"]}, r"inputs\['miles'\]"),
-        ({"miles": [[1], [2, 3], [4]]}, r"inputs\['miles'\] must have as many numbers"),
-        ({"miles": np.ones((3, 2))}, r"inputs\['miles'\] must have the shape \(None, 1\), got"),
+        ({"miles": [[1], [2, 3], [4]]}, r"inputs\['miles'\] .* lists of the lengths 1 and 2"),
+        ({"miles": np.ones((3, 2))}, r"inputs\['miles'\] must have rows of shape \[1\], got"),
     ],
 )
 def test_bad_inputs(trees, change, message):

@@ -120,8 +120,8 @@ class Dataflow:
                 self._digests[op] = _hash([repr(self._columns[op]).encode()])
             elif op.type == "Const" and (texts := op.get_attr("value").string_val):
                 self._digests[op] = _hash(text.removeprefix(folder) for text in texts)
-            elif parents := [each.op for each in op.inputs if each.op not in self._digests]:
-                waiting += parents
+            elif unknown := [each.op for each in op.inputs if each.op not in self._digests]:
+                waiting += unknown
             else:
                 self._digests[op] = _hash([*self._parts_of(op.node_def), self._of(op.inputs)])
         return self._of(fetches)
@@ -174,17 +174,21 @@ def flatten(structure: Parts) -> list[tf.Tensor]:
 def ancestors(tensors: Parts) -> set[tf.Operation]:
     """Takes a structure of tensors or ops, whose own ops are among the result."""
     ops = (each if isinstance(each, tf.Operation) else each.op for each in flatten(tensors))
-    return set(_reachable(ops, lambda op: [*(each.op for each in op.inputs), *op.control_inputs]))
+    return set(_reachable(ops, parents))
+
+
+def parents(op: tf.Operation) -> list[tf.Operation]:
+    return [*(each.op for each in op.inputs), *op.control_inputs]
 
 
 def _reachable(
-    starts: Iterable[tf.Operation], parents: Callable[[tf.Operation], list[tf.Operation]]
+    starts: Iterable[tf.Operation], edges: Callable[[tf.Operation], list[tf.Operation]]
 ) -> Iterator[tf.Operation]:
     found, waiting = set(), list(starts)
     while waiting:
         if (op := waiting.pop()) not in found:
             found.add(op)
-            waiting += parents(op)
+            waiting += edges(op)
             yield op
 
 

@@ -16,11 +16,22 @@ from typing import Any, Generic, TypeVar
 
 import tensorflow as tf
 
-from tf_custom_ops._features._dataflow import ColumnName, Dataflow, Parts, ancestors
+from tf_custom_ops._features._dataflow import (
+    ColumnName,
+    Dataflow,
+    Parts,
+    ancestors,
+    flatten,
+    parents,
+)
 from tf_custom_ops._tables import AnyTensor, Name
 
 Key = TypeVar("Key", bound=Hashable)
 Structure = TypeVar("Structure")
+
+# Each pass traces the whole function and computes every level before its own, so the time grows
+# with the square of the levels.
+MAX_PASSES = 16
 
 
 class Trace(Dataflow, Generic[Key]):
@@ -98,18 +109,26 @@ class Trace(Dataflow, Generic[Key]):
 
     def passes(self) -> list[list[Key]]:
         """Returns the analyzers of each pass. Those of the first are ready."""
-        order = graphlib.TopologicalSorter({k: self.needs(each) for k, each in self.asked.items()})
+        sources: dict[tf.Operation | Key, list[tf.Operation | Key]] = {
+            op: [*parents(op), *self._stand_ins.get(op, ())]
+            for op in ancestors(list(self.asked.values()))
+        }
+        sources |= {key: [each.op for each in flatten(seen)] for key, seen in self.asked.items()}
+        levels: dict[tf.Operation | Key, int] = {}
         try:
-            order.prepare()
+            for node in graphlib.TopologicalSorter(sources).static_order():
+                level = max((levels[each] for each in sources.get(node, ())), default=0)
+                levels[node] = level + (not isinstance(node, tf.Operation))
         except graphlib.CycleError as error:
+            key = next(node for node in error.args[1] if node in self.asked)
+            raise ValueError(f"{key} would have to learn from its own results") from None
+        if (count := max(levels.values(), default=0)) > MAX_PASSES:
             raise ValueError(
-                f"{error.args[1][0]} would have to learn from its own results"
-            ) from None
-        passes = []
-        while ready := set(order.get_ready()):
-            passes.append([key for key in self.asked if key in ready])
-            order.done(*ready)
-        return passes
+                f"{max(self.asked, key=levels.__getitem__)} is the last of {count} levels that "
+                f"each learn from the results of the one before, but the limit is {MAX_PASSES}: "
+                "learn them in parts, each from the outputs of the last"
+            )
+        return [[key for key in self.asked if levels[key] == n + 1] for n in range(count)]
 
 
 def refuse_second_pass(passes: int, can_repeat: bool, label: str) -> None:

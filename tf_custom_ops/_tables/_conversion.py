@@ -104,7 +104,9 @@ def conform(
         if isinstance(tensor, tf.SparseTensor) and tensor.shape.rank == 2:
             tensor = tf.sparse.reorder(tensor)
             rows, num_rows = tensor.indices[:, 0], tensor.dense_shape[0]
-            tensor = tf.RaggedTensor.from_value_rowids(tensor.values, rows, num_rows, validate=False)
+            tensor = tf.RaggedTensor.from_value_rowids(
+                tensor.values, rows, num_rows, validate=False
+            )
         if isinstance(tensor, tf.RaggedTensor):
             tensor = tensor.with_row_splits_dtype(spec.row_splits_dtype)
     if not spec.is_compatible_with(type_of(tensor)):

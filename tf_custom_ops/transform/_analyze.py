@@ -55,6 +55,7 @@ def analyze(
     source = _Source(data, declared)
     stage, passes_done = Stage(preprocessing_fn, source.inputs), 0
     stage.check_outputs()
+    source.check_inferred(stage)
     while stage.passes:
         refuse_second_pass(passes_done + len(stage.passes), can_repeat, "data")
         analyzers = stage.start()
@@ -93,6 +94,7 @@ class _Source:
             first, data = _peek(data)
             instances = cast(Iterable[_instances.Instance], data)
             if declared and (first is None or _instances.is_instance(first, declared)):
+                _instances.refuse_ambiguous(first, declared)
                 self._instances, self.inputs = instances, Inputs(declared)
                 return
             if _instances.is_instance(first, {}):
@@ -108,6 +110,12 @@ class _Source:
                 except (TypeError, ValueError) as error:  # It matters only if the column is used.
                     unreadable[name] = error
         self.inputs = Inputs(declared or inferred, inferred if declared else {}, unreadable)
+
+    def check_inferred(self, stage: Stage) -> None:
+        """Looks at the columns that the outputs use, since a pass may never read them."""
+        for name in map(str, stage.trace.columns_for(stage.trace.outputs)):
+            if (feature := stage.features[name]).is_inferred:
+                _reading.check_inferred(self._table.columns[name], feature)
 
     def batches(self, features: Features) -> Iterator[_joining.Batch]:
         if self._instances is not None:
@@ -151,6 +159,8 @@ def _peek(elements: Iterable[Element]) -> tuple[Element | None, Iterable[Element
 
 def _chunks(instances: Iterable[_instances.Instance]) -> Iterator[list[_instances.Instance]]:
     remaining = iter(instances)
+    if isinstance(instances, Iterator):
+        remaining = map(_instances.snapshot, remaining)
     return iter(lambda: list(itertools.islice(remaining, _ROWS_IN_A_BATCH)), [])
 
 

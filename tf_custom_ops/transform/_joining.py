@@ -40,10 +40,10 @@ def joined(batches: Iterable[tuple[int, Batch]]) -> Iterator[Batch]:
 
 
 def _kept(values: Values) -> Values:
-    """A generator may fill one array again and again."""
-    if isinstance(values, Cells) and isinstance(values.values, np.ndarray):
-        return Cells(values.values.copy())
-    return values
+    """A generator may fill one buffer again and again."""
+    if not isinstance(values, Cells):
+        return values
+    return values.strings() if values.is_text else Cells(values.values.copy())
 
 
 def _are_alike(first: Batch, second: Batch) -> bool:

@@ -80,6 +80,18 @@ def _lost_in_float32(floats: np.ndarray) -> str | None:
     return f"merge the numbers near {finite[0]}" if _conversion.merges(finite, tf.float32) else None
 
 
+def check_inferred(column: Column, feature: Feature) -> None:
+    """Raises if float32 was inferred for a column, and would damage its values."""
+    if feature.is_inferred and feature.dtype == tf.float32 and column.tensor is None:
+        large = _large_floats(column.cells)
+        if large is not None and (loss := _lost_in_float32(large)):
+            raise TypeError(
+                f"{column.label} is read as float32, which would {loss}: give analyze a "
+                "feature_spec that says how to read it, such as VarLenFeature(tf.int64) for ids "
+                "with missing values, or FixedLenFeature([], tf.float64)"
+            )
+
+
 def sources(name: str, feature: Feature, columns: Columns) -> list[str]:
     """Returns the columns to read a feature from: its own, or else those that stand for it."""
     is_whole = name in columns and not (
@@ -92,17 +104,12 @@ def read(name: str, feature: Feature, columns: Columns, nan_is_missing: bool = T
     return as_tensor(read_in_place(name, feature, columns, nan_is_missing))
 
 
-def read_in_place(name: str, feature: Feature, columns: Columns, nan_is_missing: bool = True) -> Values:
+def read_in_place(
+    name: str, feature: Feature, columns: Columns, nan_is_missing: bool = True
+) -> Values:
     """Makes no tensor where it need not. For text, that takes longer than counting it."""
     *parts, values = (columns[each] for each in sources(name, feature, columns))
-    if feature.is_inferred and feature.dtype == tf.float32 and values.tensor is None:
-        large = _large_floats(values.cells)
-        if large is not None and (loss := _lost_in_float32(large)):
-            raise TypeError(
-                f"{values.label} is read as float32, which would {loss}: give analyze a "
-                "feature_spec that says how to read it, such as VarLenFeature(tf.int64) for ids "
-                "with missing values, or FixedLenFeature([], tf.float64)"
-            )
+    check_inferred(values, feature)
 
     def convert(column: Column, spec: tf.TypeSpec) -> Values:
         default = None if feature.default is None else feature.default_values

@@ -51,7 +51,7 @@ class UnknownColumnError(KeyError):
 
 class _InputDict(dict[str, AnyTensor]):
     def __init__(self, inputs: Inputs, tensors: dict[Name, AnyTensor], wanted: list[str]) -> None:
-        super().__init__({name: tensors[name] for name in inputs.listed})
+        super().__init__({name: tensors[name] for name in sorted(inputs.listed)})
         self._inputs, self._tensors, self._wanted = inputs, tensors, wanted
 
     def __missing__(self, name: str) -> AnyTensor:

@@ -51,19 +51,22 @@ def aggregate(
     frame, keys = source.frame, list(plan.keys)
     source.require(keys, "by")
     # A key that is taken from a row of the frame comes back just as it was, whatever its dtype.
-    takes_keys = bool(keys) and source.is_in_memory and _tables.can_take_rows(frame, keys)
+    takes_keys = bool(keys) and source.is_in_memory and frame is not None
     if takes_keys:
         plan = plan.with_statistic(_FIRST_ROW, _FirstRow())
+    can_take_all = takes_keys and _tables.can_take_rows(frame, keys)
     groups = Groups(plan, may_drift=source.may_drift)
     groups.read(source, verbose)
-    key_cells, statistics = groups.results(with_keys=not takes_keys)
+    key_cells, statistics = groups.results(with_keys=not can_take_all)
 
     if frame is None:
         return {name: _tables.to_numpy(cells) for name, cells in (key_cells | statistics).items()}
     if not keys:
         return _tables.to_frame(statistics, frame).to_native()
-    if takes_keys:
+    if can_take_all:
         key_frame = nw.maybe_reset_index(frame[keys][statistics.pop(_FIRST_ROW).values])
+    elif takes_keys:
+        key_frame = _tables.take_keys(frame, key_cells, statistics.pop(_FIRST_ROW).values)
     else:
         key_frame = _tables.keys_to_frame(key_cells, frame)
     parts = [key_frame, _tables.to_frame(statistics, frame)] if statistics else [key_frame]

@@ -8,7 +8,6 @@ from numpy.typing import ArrayLike
 from tf_custom_ops import _arguments, _tables
 from tf_custom_ops._sketched_column import SketchedColumn
 from tf_custom_ops._typing import Data, Names, Weights
-from tf_custom_ops._warnings import warn
 
 
 @tf.autograph.experimental.do_not_convert
@@ -39,8 +38,7 @@ def quantiles(
       per_column: Whether each index of the last axis gets its own quantiles, as the first axis of
         the result. By default all values are pooled, as in `np.quantile`. The columns of a table
         are never pooled.
-      weighted: For batches that are pairs, True if they are (values, weights) and False if they are
-        (features, labels). Left out, they are read as weights, with a warning.
+      weighted: True if pairs are (values, weights). Otherwise they are (features, labels).
       columns: The columns of a table to use. By default all that hold numbers, but the weights.
       verbose: Whether to show a progress bar.
 
@@ -50,10 +48,12 @@ def quantiles(
     if not tf.is_tensor(fractions):
         fractions = _arguments.check_fractions(fractions)
     epsilon = _arguments.check_epsilon(epsilon)
-    table = _tables.Table(data, weights=weights, weighted=weighted, pairs="weights")
+    table = _tables.Table(data, weights=weights, weighted=weighted)
     names = table.pick_numbers(
         None if columns is None else _arguments.check_names(columns, "columns")
     )
+    if per_column:
+        table.look_ahead(names)
     sketched = {
         name: SketchedColumn(
             name,
@@ -89,14 +89,13 @@ def _count_columns(table: _tables.Table, name: _tables.Name) -> int | None:
     """Returns the size of a column's last axis, or None if that is the axis of a table's rows."""
     column = table.columns[name]
     shape = column.spec.shape
-    if name is not _tables.WHOLE and shape.rank in (0, 1):
-        if table.dataset is None or shape.rank == 0 or shape[0] is None:
-            return None
-        warn(
-            f"{column.label} has the fixed shape {shape}, so it is read as one row of {shape[0]} "
-            "columns. If it is a batch, leave per_column out"
-        )
-    size = shape[-1] if shape.rank else None
+    # A dataset's vector of fixed size is one row, unless `batch` made it.
+    has_only_rows = shape.rank == 1 and table.dataset is not None
+    has_only_rows = has_only_rows and (shape[0] is None or _tables.is_batched(table.dataset))
+    is_flat = shape.rank == 0 or has_only_rows or (shape.rank == 1 and table.dataset is None)
+    if name is not _tables.WHOLE and is_flat:
+        return None
+    size = shape[-1] if shape.rank and not has_only_rows else None
     if shape.rank == 1 and table.dataset is None:
         size = size or column.num_rows
     if not size or isinstance(column.spec, tf.SparseTensorSpec):

@@ -1,6 +1,7 @@
 // UnpackStrings and UnpackStringViews, which cc/ops/support_ops.cc describes.
 
 #include <algorithm>
+#include <new>
 #include <vector>
 
 #include "cc/kernels/groups/text_components.h"
@@ -23,7 +24,14 @@ absl::Status WriteStrings(tf::OpKernelContext* context, const Text& text,
     text.View(run, views);
     for (size_t i = 0; i < run.size; ++i) {
       if (views[i].empty() || (missing && missing[start + i])) continue;
-      strings[start + i] = views[i];
+      // A tstring does not check that it got its memory.
+      tf::tstring& string = strings[start + i];
+      string.resize_uninitialized(views[i].size());
+      if (string.data() == nullptr) {
+        new (&string) tf::tstring();
+        return OutOfMemory();
+      }
+      std::copy(views[i].begin(), views[i].end(), string.mdata());
     }
     return absl::OkStatus();
   };

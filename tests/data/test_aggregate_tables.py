@@ -217,8 +217,8 @@ def test_rows_of_any_length_in_a_dataset_that_has_no_batches():
     assert_same(tfco.aggregate(rows, "k", x=Sum("x")), {"k": [0, 1], "x": [1, 3]})
 
 
-def test_vectors_that_may_be_rows_or_batches_warn():
-    with pytest.warns(UserWarning, match=r"table\['v'\] have the shape \(2,\)"):
+def test_vectors_that_may_be_rows_or_batches_are_refused():
+    with pytest.raises(ValueError, match=r"table\['v'\] have the shape \(2,\)"):
         tfco.aggregate(ROWS, [], v=Mean("v"))
 
 

@@ -31,12 +31,12 @@ def test_weighted_flight_delays(flights, form):
     assert tf.nest.flatten(result)[0].numpy().tolist() == [-7, -5, -4, -3, -1, 1, 6, 16, 44]
 
 
-def test_a_pair_is_weighted_with_a_warning_unless_the_caller_says():
+@pytest.mark.filterwarnings("error")
+def test_a_pair_is_features_and_labels_unless_the_caller_says():
     pairs = rows((np.arange(1, 100), np.arange(1, 100) > 80)).batch(8)
-    with pytest.warns(UserWarning, match="weighted=True .* weighted=False") as caught:
-        assert tfco.quantiles(pairs, 0.5) == 90
-    assert caught[0].filename == __file__
-    assert tfco.quantiles(pairs, 0.5, weighted=False) == 50
+    for data in (pairs, list(pairs), list(pairs.as_numpy_iterator())):
+        assert tfco.quantiles(data, 0.5) == tfco.quantiles(iter(data), 0.5) == 50
+        assert tfco.quantiles(data, 0.5, weighted=True) == 90
     assert tfco.quantiles(pairs.map(lambda x, w: (x, "label", w)), 0.5) == 90
 
 
@@ -61,7 +61,9 @@ def test_a_matrix_is_pooled_unless_asked(hold):
     assert tfco.quantiles(matrix, [0, 1], per_column=True).numpy().tolist() == [[0, 18], [1, 19]]
 
 
-@pytest.mark.parametrize("hold", [dict, pd.DataFrame, lambda x: rows(x).batch(7)])
+@pytest.mark.parametrize(
+    "hold", [dict, pd.DataFrame, lambda x: rows(x).batch(7), lambda x: rows(x).batch(5, True)]
+)
 def test_a_table_by_column(hold):
     assert tfco.quantiles(hold(COLUMNS), [0.5], per_column=True) == {"a": [50], "b": [1050]}
 
@@ -96,7 +98,8 @@ def test_in_a_function_each_call_starts_afresh():
         (lambda: rows(([1], [1], [1], [1])), {}, ValueError, "got 4 parts"),
         (lambda: rows([1]), {"weighted": True}, ValueError, "needs .* pairs"),
         (lambda: COLUMNS, {"columns": ["a", "z"]}, ValueError, "column 'z'"),
-        (lambda: rows(([1], [1])), {"weights": 2}, ValueError, "no other weights"),
+        (lambda: rows(([1], [1], [1])), {"weights": 2}, ValueError, "no other weights"),
+        (lambda: (np.ones(2), np.ones(2)), {}, TypeError, "tuple of arrays"),
         (
             lambda: rows(([1], [-1])),
             {"weighted": True},

@@ -6,10 +6,11 @@ import decimal
 import io
 import pathlib
 import sys
-import warnings
 from types import SimpleNamespace
 
 import duckdb
+import keras
+import narwhals
 import narwhals.stable.v2 as nw
 import numpy as np
 import pandas as pd
@@ -18,11 +19,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.dataset
+import pyarrow.parquet
 import pytest
 import tensorflow as tf
 from support.layers import adapted
 
 import tf_custom_ops as tfco
+from tf_custom_ops import _tables
 from tf_custom_ops.data import Count, CountDistinct, List, Mean, Sum
 from tf_custom_ops.layers import GroupStatistics, RobustScaling
 
@@ -130,18 +133,15 @@ READERS = {
 
 
 @pytest.mark.parametrize("reader", READERS)
-@pytest.mark.parametrize("odd", ["NA", "-", "1,400", " 7 ", "'7'", "12%"])
-def test_numbers_read_as_text_are_used_or_named(reader, odd, tmp_path):
-    (path := tmp_path / "rows.csv").write_text(f'a,b,city\n1,5,Oslo\n2,"{odd}",Rome\n')
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        # The collector may get to a reader that an earlier case has left unfinished.
-        warnings.simplefilter("ignore", ResourceWarning)
-        found = tfco.quantiles(READERS[reader](path), 0.5)
-    messages = [str(each.message) for each in caught if each.filename == __file__]
-    assert len(messages) == ("b" not in found)
-    if "b" not in found:
-        assert "data['b']" in messages[0] and repr(odd) in messages[0]
+# The collector may get to a reader that an earlier case has left unfinished.
+@pytest.mark.filterwarnings("ignore::ResourceWarning")
+@pytest.mark.parametrize("odd", ["NA", "-", "1,400", " 7 ", "'7'", "12%", "\u22127", "\u2014"])
+def test_numbers_read_as_text_are_used_or_refused(reader, odd, tmp_path):
+    (path := tmp_path / "rows.csv").write_text(f'a,b,city\n1,5,Oslo\n2,"{odd}",Rome\n', "utf-8")
+    try:
+        assert list(tfco.quantiles(READERS[reader](path), 0.5)) == ["a", "b"]
+    except TypeError as error:
+        assert all(words in str(error) for words in ("data['b']", repr(odd), "columns="))
         with pytest.raises(TypeError) as raised:
             tfco.quantiles(READERS[reader](path), 0.5, columns="b")
         assert "data['b']" in str(raised.value) and repr(odd) in str(raised.value)
@@ -150,31 +150,96 @@ def test_numbers_read_as_text_are_used_or_named(reader, odd, tmp_path):
 @pytest.mark.parametrize(
     ("column", "words"),
     [
-        (["NA"] * 2000 + ["5"], "is empty so far but for 'NA'"),
-        (pl.Series([None, None], dtype=pl.String), "is empty so far"),
+        (["NA"] * 2000 + ["5"], "such as 'NA'"),
+        (["\u22124", "\u221230", "\u20131.5"], "such as '\u22124'"),
         ([*map(str, range(70_000)), "unknown"], "such as 'unknown'"),
         (["NA", 5], "text such as 'NA' with 5"),
     ],
 )
-def test_every_call_that_picks_columns_warns(column, words):
+def test_every_call_that_picks_columns_refuses_numbers_as_text(column, words):
     table = {"a": np.ones(len(column)), "b": column}
     for call in (tfco.quantiles, tfco.bucketize, lambda data, _: adapted(RobustScaling(), data)):
-        with pytest.warns(UserWarning, match=rf"\['b'\].*{words}"):
+        with pytest.raises(TypeError, match=rf"\['b'\].*{words}.*columns="):
             call(table, [0.5])
 
 
 @pytest.mark.filterwarnings("error")
-def test_no_warning_is_about_words_keys_or_columns_that_were_named():
-    table = {"a": [1, 2], "zip": ["00501", "10001"], "plane": ["N14228", "1A"], "odd": [{}, {}]}
-    tfco.quantiles(table, 0.5, columns="a")
-    adapted(RobustScaling(by="zip"), table)
+@pytest.mark.parametrize(
+    "column",
+    [
+        ["00501", "10001"],
+        ["N14228", "1A"],
+        ["Oslo", "Rome", 7],
+        [*map(str, range(20)), *(f"PC {number}" for number in range(9))],
+        ["NA", ""],
+        [{}, {}],
+        [["1"], ["2", "3"]],
+        pl.Series([None, None], dtype=pl.String),
+        pd.Categorical(["1", "2"]),
+    ],
+)
+def test_real_text_is_left_out_quietly(column):
+    assert list(tfco.quantiles({"a": np.ones(len(column)), "b": column}, 0.5)) == ["a"]
 
 
-@pytest.mark.parametrize("first", ["a,gust\n1,\n", "a\n1\n"])
-def test_a_column_that_starts_empty(first):
-    chunks = [pl.read_csv(io.StringIO(text)) for text in (first, "a,gust\n2,30\n")]
-    with pytest.warns(UserWarning, match=r"data\['gust'\]"):
-        assert list(tfco.quantiles(chunks, 0.5)) == ["a"]
+def test_keys_and_columns_that_were_not_named_may_look_like_numbers():
+    table = {"a": [1, 2], "id": ["7", "-"]}
+    assert list(tfco.quantiles(table, 0.5, columns="a")) == ["a"]
+    assert list(adapted(RobustScaling(by="id"), table)(table)) == ["a"]
+
+
+def test_text_is_judged_by_the_first_batch_that_has_any():
+    table = pa.table({"a": [1, 2, 3], "b": [None, "4", "-"]})
+    batches = table.to_batches(1)
+    for data in (batches, pyarrow.dataset.dataset(batches), pl.from_arrow(table).lazy()):
+        with pytest.raises(TypeError, match=r"data\['b'\] looks like numbers"):
+            tfco.quantiles(data, 0.5)
+
+
+@pytest.mark.parametrize("read", [pl.read_csv, pd.read_csv])
+def test_columns_that_start_empty(read):
+    texts = ("a,gust,note\n", "a,gust,note\n1,,\n", "a,gust,note\n2,30,windy\n")
+    assert tfco.quantiles((read(io.StringIO(text)) for text in texts), 1) == {"a": 2, "gust": 30}
+
+
+def test_a_column_that_the_first_batch_lacks():
+    with pytest.raises(TypeError, match=r"data\['gust'\] has numbers.*columns="):
+        tfco.quantiles([{"a": [1]}, {"a": [2], "gust": [30]}], 0.5)
+
+
+@pytest.mark.parametrize("hold", [pa.table, pl.DataFrame, pd.DataFrame, dict])
+@pytest.mark.parametrize("place", range(3))
+@pytest.mark.parametrize("blank", [[], [None]], ids=str)
+def test_a_batch_without_lists_decides_nothing(hold, place, blank):
+    batches = [hold({"x": [[1.0, 20.0]]}), hold({"x": [[3.0, 40.0]]})]
+    batches.insert(place, hold({"x": blank}))
+    assert tfco.aggregate(iter(batches), [], x=Mean("x"))["x"].tolist() == [[2, 30]]
+    assert tfco.quantiles(batches, 1, per_column=True)["x"].numpy().tolist() == [3, 40]
+    scaled = adapted(RobustScaling(), batches)({"x": [[2, 30]]})["x"]
+    assert scaled.numpy().tolist() == [[0, 0]]
+
+
+def test_lists_whose_lengths_differ_only_between_batches_are_ragged():
+    batches = [pa.table({"x": [[1, 2]]}), pa.table({"x": [[6]]})]
+    assert tfco.aggregate(batches, [], x=Mean("x"))["x"] == 3
+
+
+def test_lists_that_come_too_late_are_refused(monkeypatch):
+    monkeypatch.setattr(_tables._lookahead, "_MOST_BATCHES", 1)
+    with pytest.raises(ValueError, match=r"table\['x'\] has rows of the shape \(2,\) after"):
+        tfco.aggregate([{"x": [None]}] * 3 + [{"x": [[1, 2]]}], [], x=Mean("x"))
+
+
+def test_batches_that_are_read_ahead_may_be_refilled():
+    def refilled():
+        numbers, letters = np.zeros(1), bytearray(1)
+        buffers = [None, pa.py_buffer(np.int32([0, 1])), pa.py_buffer(letters)]
+        batch = {"x": numbers, "k": pa.Array.from_buffers(pa.string(), 1, buffers), "no": [None]}
+        for numbers[0], letters[0] in zip([1, 2, 4], b"abc", strict=True):
+            yield batch
+
+    found = tfco.aggregate(refilled(), "k", x=Sum("x"))
+    assert (found["k"].tolist(), found["x"].tolist()) == (["a", "b", "c"], [1, 2, 4])
 
 
 @pytest.mark.parametrize("order", [1, -1])
@@ -189,8 +254,9 @@ def test_a_chunk_of_gaps_that_was_read_as_text(order):
 def test_a_tuple_of_tables():
     tables = {"x": [1]}, {"x": [2]}, {"x": [4]}
     assert tfco.aggregate(tables, [], x=Sum("x"))["x"] == 7
-    with pytest.warns(UserWarning, match=r"read as \(features, labels\)"):
-        assert tfco.aggregate(tables[:2], [], x=Sum("x"))["x"] == 1
+    with pytest.raises(TypeError, match=r"same columns.*list\(table\)"):
+        tfco.aggregate(tables[:2], [], x=Sum("x"))
+    assert tfco.aggregate((tables[0], {"y": [0]}), [], x=Sum("x"))["x"] == 1
 
 
 @pytest.mark.parametrize("hold", [list, collections.deque])
@@ -199,6 +265,125 @@ def test_a_list_of_arrays_is_rows_with_a_warning(hold):
     with pytest.warns(UserWarning, match=r"iter\(data\).*np.stack"):
         layer = adapted(RobustScaling(), batches)
     assert layer([[25, 35, 45]]).numpy().tolist() == [[0, 0, 0]]
+
+
+def test_a_py_dataset_with_only_num_batches():
+    class Counted(keras.utils.PyDataset):
+        num_batches = 3
+
+        def __getitem__(self, index):
+            return np.array([index]), np.array([9])
+
+    assert tfco.quantiles(Counted(), 1) == 2
+    Counted.num_batches = None
+    with pytest.raises(ValueError, match="endless"):
+        tfco.quantiles(Counted(), 1)
+    RobustScaling().adapt(Counted(), steps=3, verbose=False)
+
+
+@pytest.mark.parametrize("library", [narwhals, nw])
+@pytest.mark.parametrize("hold", [pl.DataFrame, pd.DataFrame, pa.table])
+def test_the_frames_of_narwhals(library, hold):
+    frame = library.from_native(hold({"x": [1, 2]}))
+    for data in (frame, frame.lazy(), {"x": frame["x"]}):
+        assert tfco.quantiles(data, 1) == {"x": 2}
+
+
+@pytest.mark.parametrize("words", [["b" * 20, None, "a", "b" * 20], []])
+def test_string_views_in_pandas(words):
+    views = pd.arrays.ArrowExtensionArray(pa.array(words, pa.string_view()))
+    frame = pd.DataFrame({"k": views, "day": pd.Timestamp(NEW_YEAR, tz="UTC"), "x": 1})
+    found = tfco.aggregate(frame, ["k", "day"], x=Sum("x"))
+    assert found.dtypes.tolist() == frame.dtypes.tolist()
+    assert pa.array(found["k"].array).to_pylist() == ["a", "b" * 20, None][: len(words)]
+    assert list(tfco.quantiles(frame.assign(x=0.5).drop(columns="day"), 1)) == ["x"]
+
+
+def test_keys_that_are_no_utf8_can_be_read_again():
+    found = tfco.aggregate({"k": tf.constant([b"caf\xe9", b"a"])}, "k", n=Count())
+    frame = pd.DataFrame({"k": pd.Series(found["k"], dtype=object)})
+    for table in (found, frame, {"k": found["k"].astype(str)}, {"k": found["k"].tolist()}):
+        assert tfco.aggregate(table, "k")["k"].tolist() == ["a", "caf\udce9"]
+
+
+def extension(name, storage):
+    """As pyarrow reads a file whose extension type it may not know."""
+    field = pa.field("x", storage.type, metadata={"ARROW:extension:name": name})
+    return pa.table([storage, np.arange(len(storage))], pa.schema([field, ("y", pa.int64())]))
+
+
+def test_bool8():
+    table = extension("arrow.bool8", pa.array([0, 1, 2, -1, None], pa.int8()))
+    known = pa.ipc.read_schema(table.schema.serialize())
+    for data in (table, table.to_batches(), table.cast(known)):
+        assert np.array(tfco.aggregate(data, [], x=Sum("x"))["x"]) == 3
+        assert np.array(tfco.aggregate(data, "x", n=Count())["n"]).tolist() == [1, 3, 1]
+
+
+def test_tensors_keep_their_shape():
+    tensors = pa.FixedShapeTensorArray.from_numpy_ndarray(np.arange(12).reshape(2, 3, 2))
+    assert tfco.quantiles({"x": tensors}, 1, per_column=True)["x"].numpy().tolist() == [10, 11]
+
+
+def test_no_other_extension_type_is_read_as_its_storage(tmp_path):
+    months = pd.period_range("2013-01", periods=2, freq="M")
+    pd.DataFrame({"x": months, "y": [1, 2]}).to_parquet(path := tmp_path / "months.parquet")
+    unknown = extension("acme.cents", pa.array([1, 2]))
+    files = pyarrow.parquet.read_table(path), pyarrow.dataset.dataset(path)
+    for data in (*files, unknown, unknown.to_batches(), pyarrow.dataset.dataset(unknown)):
+        assert list(tfco.quantiles(data, 1)) == ["y"]
+        with pytest.raises(TypeError, match=r"table\['x'\].*extension type"):
+            tfco.aggregate(data, "x")
+
+
+def test_slices_of_polars_arrays_with_nulls():
+    column = pl.Series("x", [[9, 9], None, [1, 20], None, [3, 40]], pl.Array(pl.Int8, 2))[1:]
+    for data in (column.to_frame(), column.to_frame().lazy()):
+        assert tfco.aggregate(data, [], x=Mean("x"))["x"].to_list() == [[2, 30]]
+
+
+@pytest.mark.parametrize(
+    ("library", "hold"), [(pl, pl.DataFrame), (pl, pl.LazyFrame), (pa, pa.table)]
+)
+def test_a_library_that_is_too_old_is_named(library, hold, monkeypatch):
+    data = hold({"x": [1]})
+    monkeypatch.setattr(library, "__version__", "1.33.1")
+    with pytest.raises(ImportError, match=f'1.33.1: run pip install "{library.__name__}>='):
+        tfco.quantiles(data, 1)
+
+
+def in_order(data):
+    batches = _tables.Table(data).batches(["k"])
+    cells = [batch.columns["k"].read(_tables.readings.as_order) for batch in batches]
+    return _tables.to_python(_tables.Cells.concatenate(cells))
+
+
+def test_ordered_categories_are_read_as_their_ranks():
+    levels = ["low", "mid", "high"]
+    frame = pd.DataFrame({"k": pd.Categorical(["high", None, "low", "mid"] * 70_000, levels, True)})
+    table, enums = pa.table(frame), pl.DataFrame(pa.table(frame)).cast(pl.Enum(levels))
+    relation = duckdb.connect().from_df(frame)
+    for data in (frame, table, table.to_batches(99_999), enums, enums.lazy(), relation):
+        assert in_order(data) == [2, None, 0, 1] * 70_000
+    assert in_order({"k": pd.Categorical(["low"], levels)}) == ["low"]
+    assert in_order([{"k": pd.Categorical(["mid"], levels[n:], True)} for n in (0, 1)]) == [1, 1]
+    with pytest.raises(ValueError, match=r"data\['k'\] is ordered, but its batches differ"):
+        in_order([{"k": pd.Categorical(["mid"], levels[::step], True)} for step in (1, -1)])
+
+
+def test_chunks_of_text_cost_no_more_than_their_rows():
+    words = pa.array([f"a word that is long {number}" for number in range(2000)])
+    codes = pa.DictionaryArray.from_arrays(np.arange(2000)[::-1], words)
+    views = pa.concat_arrays([pa.array([word], pa.string_view()) for word in words.to_pylist()])
+    shared = pl.Series(["a" * 10_000, "b" * 10_000]).gather(np.arange(200) % 2)
+    in_chunks = [
+        pa.chunked_array(x[n : n + 20] for n in range(0, 2000, 20)) for x in (codes, views)
+    ]
+    for data in (*in_chunks, pl.concat([shared, shared], rechunk=False)):
+        column = _tables.Column(data, "x")
+        expected = [word.encode() for word in nw.from_native(data, series_only=True).to_list()]
+        assert column.cells.values.to_bytes() == column.copy().cells.values.to_bytes() == expected
+        assert column.cells.values.nbytes < 100_000
 
 
 class Batches:
@@ -220,7 +405,7 @@ def test_the_lists_of_a_data_loader_are_pairs(monkeypatch):
             yield [np.array([1, 2, 3]), np.array([70, 80, 90])]
 
     monkeypatch.setitem(sys.modules, "torch.utils.data", SimpleNamespace(DataLoader=DataLoader))
-    assert tfco.quantiles(DataLoader(), 1, weighted=False) == 3
+    assert tfco.quantiles(DataLoader(), 1) == 3
 
 
 @pytest.mark.parametrize("hold", [dict, pd.DataFrame, pl.DataFrame, pl.LazyFrame, pa.table])

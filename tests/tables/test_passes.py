@@ -12,7 +12,7 @@ import tf_custom_ops as tfco
 
 rows = tf.data.Dataset.from_tensor_slices
 PASSES = [
-    lambda data: tfco.quantiles(data, 0.5, weighted=False),
+    lambda data: tfco.quantiles(data, 0.5),
     lambda data: tfco.layers.QuantileDiscretization(2).adapt(data, verbose=False),
 ]
 
@@ -25,6 +25,52 @@ def test_endless_data_is_refused(run, tmp_path):
         with pytest.raises(ValueError, match="endless"):
             run(data)
     run(endless.take(3))
+
+
+def test_a_mixture_that_stops_with_its_shortest_part_is_not_endless():
+    def mix(*parts, stop=True):
+        return tf.data.Dataset.sample_from_datasets(parts, seed=0, stop_on_empty_dataset=stop)
+
+    short, endless = rows([5, 5, 5]), rows([5]).repeat()
+    mixed = mix(endless, short)
+    for data in (mixed, mixed.batch(2).prefetch(1), tf.data.Dataset.zip(mixed, endless)):
+        assert tfco.quantiles(data, 1) == 5
+    for data in (
+        mix(endless, endless),
+        mix(endless, short, stop=False).batch(2),
+        mixed.repeat(),
+        mixed.concatenate(endless),
+        tf.data.Dataset.zip(endless, endless),
+        tf.data.Dataset.random(0),
+    ):
+        with pytest.raises(ValueError, match="endless"):
+            tfco.quantiles(data, 1)
+
+
+def test_vectors_are_batches_only_if_they_were_batched():
+    def mean(data):
+        return tfco.aggregate(data, [], x=tfco.data.Mean("x"))["x"].tolist()
+
+    vectors, numbers = rows({"x": [[1, 100], [3, 300]]}), rows({"x": [1, 100, 3, 300]})
+    made = tf.data.Dataset.from_generator(vectors.__iter__, output_signature=vectors.element_spec)
+    for data in (
+        vectors,
+        made,
+        vectors.batch(2).unbatch(),
+        vectors.map(lambda row: row | {"k": 1}),
+    ):
+        with pytest.raises(ValueError, match=r"table\['x'\] have the shape \(2,\).*batch\(n\)"):
+            mean(data)
+    with pytest.raises(ValueError, match="may be rows or batches"):
+        tfco.layers.StandardScaling().adapt(vectors.map(lambda row: row["x"]))
+    assert mean(vectors.batch(2)) == [[2, 200]]
+    batches = numbers.batch(2, drop_remainder=True)
+    for data in (
+        batches,
+        batches.map(dict).cache(),
+        rows([0]).flat_map(lambda _: numbers.batch(2, True)),
+    ):
+        assert mean(data) == [101]
 
 
 @pytest.mark.parametrize("run", PASSES)

@@ -87,5 +87,44 @@ def test_no_rows():
         assert (found.shape, np.array(tfco.aggregate(source, [], n=Count())["n"])) == ((0, 3), 0)
 
 
+@pytest.mark.parametrize("opener", OPENERS)
+def test_lists_of_one_length_are_read_as_in_memory(opener, tmp_path):
+    table = pa.table({"k": [0, 1, 2], "x": [None, [1, 20], [3, 40]], "y": [[1], [2], [3, 6]]})
+    for number, part in enumerate([table[:0], table[:1], table[1:2], table[2:]]):
+        pyarrow.parquet.write_table(part, tmp_path / f"{number}.parquet")
+    found = tfco.aggregate(OPENERS[opener](tmp_path), [], x=Mean("x"), y=Mean("y"))
+    assert pa.table(found).to_pylist() == [{"x": [2, 30], "y": 3}]
+    found = tfco.quantiles(OPENERS[opener](tmp_path), 1, per_column=True, columns="x")
+    assert found["x"].numpy().tolist() == [3, 40]
+
+
+def test_a_filter_that_empties_the_first_batch(tmp_path):
+    table = pa.table({"k": [0, 1, 2], "x": [[9, 9], [1, 20], [3, 40]]})
+    pyarrow.parquet.write_table(table, tmp_path / "rows.parquet", row_group_size=1)
+    rows = pyarrow.dataset.dataset(tmp_path).filter(pyarrow.dataset.field("k") > 0)
+    assert tfco.aggregate(rows, [], x=Mean("x")).to_pylist() == [{"x": [2, 30]}]
+    layer = adapted(tfco.layers.StandardScaling(columns="x"), rows)
+    assert layer({"x": [[2, 30]]})["x"].numpy().tolist() == [[0, 0]]
+
+
+def test_a_query_of_a_reader_is_read_once():
+    table = pa.table({"x": np.arange(300_000), "text": pa.repeat("word", 300_000)})
+    connection = duckdb.connect()
+    assert tfco.quantiles(connection.from_arrow(table.to_reader(1000)), 0) == {"x": 0}
+
+
+def test_a_second_pass_that_finds_no_rows_is_refused():
+    batches = iter([{"x": [1]}])
+
+    class UsedUp:
+        def __iter__(self):
+            return batches
+
+    table = tfco._tables.Table(UsedUp())
+    assert len(list(table.batches(["x"]))) == 1
+    with pytest.raises(ValueError, match="can be read only once"):
+        list(table.batches(["x"]))
+
+
 def test_a_record_batch_reader_is_an_iterator_of_batches(table):
     assert isinstance(tfco.aggregate(table.to_reader(1000), "tailnum"), dict)

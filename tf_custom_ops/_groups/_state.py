@@ -103,8 +103,8 @@ class Groups:
     def read(self, table: _tables.Table, verbose: bool = False) -> None:
         """Adds all rows of `table`."""
         names = self.columns(table)
-        if not self.plan.keys:
-            table.warn_if_unbatched(names)
+        if not self.plan.keys and any(use.input.takes_vectors for use in self._uses):
+            table.refuse_unbatched(names)
         if self._may_drift or not _feeding.can_feed_dataset(table, self.plan.uses):
             for batch in table.batches(names, verbose=verbose):
                 self.add(batch)

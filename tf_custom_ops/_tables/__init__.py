@@ -4,11 +4,12 @@ A `Table` yields `Batch`es of `Column`s. Whatever held a column, it is read in o
 and from there as numbers, keys or other `readings`. docs/reference/tables.md has the rules.
 """
 
+from tf_custom_ops._tables import _conversion as conversion
 from tf_custom_ops._tables import _readings as readings
 from tf_custom_ops._tables._batch import Batch
 from tf_custom_ops._tables._cells import Cells, if_any, runs, splits_of
 from tf_custom_ops._tables._column import Column
-from tf_custom_ops._tables._datasets import first_components, refuse_endless
+from tf_custom_ops._tables._datasets import first_components, is_batched, refuse_endless
 from tf_custom_ops._tables._dense import KERNEL_DTYPES, as_numbers, to_array
 from tf_custom_ops._tables._errors import naming
 from tf_custom_ops._tables._frames import as_float_matrix, as_frame, can_take_rows
@@ -33,7 +34,6 @@ from tf_custom_ops._tables._names import (
     require,
     split_columns,
 )
-from tf_custom_ops._tables._parts import Pairs
 from tf_custom_ops._tables._skipped import SkippedColumns
 from tf_custom_ops._tables._streams import open_stream
 from tf_custom_ops._tables._table import Table
@@ -52,7 +52,9 @@ from tf_custom_ops._tables._tensors import (
 )
 from tf_custom_ops._tables._text import Text
 from tf_custom_ops._tables._types import ColumnType
-from tf_custom_ops._tables._writing import keys_to_frame, to_frame, to_numpy, to_python
+from tf_custom_ops._tables._writing import keys_to_frame, take_keys, to_frame, to_numpy, to_python
+
+Pairs = str
 
 __all__ = [
     "HALVES",
@@ -65,7 +67,6 @@ __all__ = [
     "ColumnType",
     "Keys",
     "Name",
-    "Pairs",
     "Shape",
     "SkippedColumns",
     "Table",
@@ -75,11 +76,13 @@ __all__ = [
     "as_numbers",
     "can_repeat",
     "can_take_rows",
+    "conversion",
     "dense_shape",
     "describe",
     "exact_dtype",
     "first_components",
     "if_any",
+    "is_batched",
     "is_batches",
     "is_list_of_arrays",
     "is_one_row",
@@ -102,6 +105,7 @@ __all__ = [
     "split_columns",
     "splits_of",
     "stored_values",
+    "take_keys",
     "to_array",
     "to_frame",
     "to_numpy",

@@ -1,12 +1,15 @@
 """Reads each of Arrow's layouts as `Cells`."""
 
+import dataclasses
 import decimal
+import json
 
 import numpy as np
 
 from tf_custom_ops._tables._c_stream import Chunk
 from tf_custom_ops._tables._cells import Cells, if_any, runs
 from tf_custom_ops._tables._errors import not_numbers
+from tf_custom_ops._tables._frames import EXTENSION_METADATA, EXTENSION_NAME
 from tf_custom_ops._tables._text import Text
 
 # By Arrow's format strings, up to their colon.
@@ -22,6 +25,21 @@ _OTHERS = {"+s": "structs", "+m": "maps", "tt": "times of day", "ti": "intervals
 
 
 def read_chunk(chunk: Chunk, label: str) -> Cells:
+    """An extension type may mean anything by its storage, so only those named here are read."""
+    metadata = chunk.metadata
+    extension = metadata.get(EXTENSION_NAME, b"").decode(errors="replace")
+    if extension in ("", "arrow.json", "arrow.uuid"):
+        return _read_storage(chunk, label)
+    if extension == "arrow.bool8":
+        return Cells(chunk.rows(1, "i1") != 0, chunk.missing())
+    if extension == "arrow.fixed_shape_tensor":
+        tensor = json.loads(metadata[EXTENSION_METADATA])
+        if (axes := tensor.get("permutation") or []) == sorted(axes):
+            return _read_storage(chunk, label).reshape((chunk.length, *tensor["shape"]))
+    raise not_numbers(label, f"the extension type {extension!r}: convert it to a plain type")
+
+
+def _read_storage(chunk: Chunk, label: str) -> Cells:
     kind, _, detail = chunk.format.partition(":")
     if kind == "n":
         return Cells.of_gaps((chunk.length,))
@@ -36,7 +54,8 @@ def read_chunk(chunk: Chunk, label: str) -> Cells:
         return _read_lists(chunk, missing, label)
     if kind == "+w":
         width, items = int(detail), read_chunk(chunk.child(0), label).stacked(label)
-        items = items[chunk.array.offset * width : (chunk.array.offset + chunk.length) * width]
+        if len(items) != chunk.length * width:  # Polars 1 gives an offset, but has applied it.
+            items = items[chunk.array.offset * width : (chunk.array.offset + chunk.length) * width]
         matrix = items.reshape((chunk.length, width, *items.values.shape[1:]))
         return matrix.with_missing_rows(missing)
     return Cells(_read_values(chunk, missing, label), missing)
@@ -56,9 +75,9 @@ def _read_values(chunk: Chunk, missing: np.ndarray | None, label: str) -> np.nda
         return Text("offsets", (offsets, data), (chunk.length,), kind in "zZ")
     if kind in ("vu", "vz"):
         count = chunk.array.n_buffers - 3  # The last buffer has the sizes of these.
-        sizes = chunk.buffer(count + 2, np.int64, count).tolist()
-        buffers = (chunk.buffer(2 + index, np.uint8, size) for index, size in enumerate(sizes))
-        return Text("views", (chunk.rows(1, np.uint8, 16), *buffers), (chunk.length,), kind == "vz")
+        sizes, views = chunk.buffer(count + 2, np.int64, count), chunk.rows(1, np.uint8, 16)
+        text = Text.of_views(views, count, lambda i: chunk.buffer(2 + i, np.uint8, int(sizes[i])))
+        return dataclasses.replace(text, is_bytes=kind == "vz")
     if kind == "w":
         return Text.of_records(chunk.rows(1, np.uint8, int(detail)))
     if kind == "d":

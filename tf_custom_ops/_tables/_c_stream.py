@@ -27,7 +27,8 @@ class _Array(ctypes.Structure):
 
 
 _Schema._fields_ = [
-    *((name, c_char_p) for name in ("format", "name", "metadata")),
+    *((name, c_char_p) for name in ("format", "name")),
+    ("metadata", c_void_p),
     *((name, c_int64) for name in ("flags", "n_children")),
     ("children", POINTER(POINTER(_Schema))),
     ("dictionary", POINTER(_Schema)),
@@ -84,6 +85,19 @@ class Chunk(NamedTuple):
     @property
     def length(self) -> int:
         return self.array.length
+
+    @property
+    def metadata(self) -> dict[bytes, bytes]:
+        """It lies as the number of pairs, and then each key and each value after its length."""
+        if not (address := self.schema.metadata):
+            return {}
+        strings, count = [], ctypes.c_int32.from_address(address).value
+        address += 4
+        for _ in range(2 * count):
+            length = ctypes.c_int32.from_address(address).value
+            strings.append(ctypes.string_at(address + 4, length))
+            address += 4 + length
+        return dict(zip(strings[::2], strings[1::2], strict=True))
 
     @property
     def dictionary(self) -> Chunk | None:

@@ -82,6 +82,13 @@ class Cells:
             return self.missing
         return if_any(either(np.isnan(values), self.missing))
 
+    def copy(self) -> Cells:
+        """Returns cells that do not change if the user refills the memory that these view."""
+        values = self.values
+        values = values.copy(self.missing) if isinstance(values, Text) else values.copy()
+        marks = (self.missing, self.row_splits, self.missing_rows)
+        return Cells(values, *(None if each is None else each.copy() for each in marks))
+
     def with_values(self, values: np.ndarray | Text, missing: np.ndarray | None) -> Cells:
         return Cells(values, missing, self.row_splits, self.missing_rows)
 

@@ -11,9 +11,10 @@ from typing import NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from tf_custom_ops._tables import _readings, _sources, _tensors
-from tf_custom_ops._tables._cells import Cells
+from tf_custom_ops._tables import _objects, _readings, _sources, _tensors
+from tf_custom_ops._tables._cells import Cells, if_any
 from tf_custom_ops._tables._errors import not_numbers, not_rectangular
+from tf_custom_ops._tables._frames import frame_column
 from tf_custom_ops._tables._numerals import first_non_number
 from tf_custom_ops._tables._tensors import AnyTensor, Keys
 from tf_custom_ops._tables._text import Text
@@ -27,6 +28,36 @@ class InFrame(NamedTuple):
     name: str
 
 
+class Ranks:
+    """The order of a column's categories, in which all its chunks and batches must agree."""
+
+    def __init__(self) -> None:
+        self._ranks: dict[object, int] = {}
+        self._last: tuple[Foreign, Cells] | None = None
+
+    def read(self, categories: Foreign, codes: Cells, label: str) -> Cells:
+        last = self._last
+        if not (last and type(last[0]) is type(categories) and last[0].equals(categories)):
+            last = self._last = categories, self._of(categories, label)
+        return last[1].take(np.asarray(codes.values), codes.missing)
+
+    def _of(self, categories: Foreign, label: str) -> Cells:
+        """New categories have a known place only if they follow the last of the known ones."""
+        listed = getattr(categories, "to_pylist", None) or categories.to_list
+        values, known = listed(), len(self._ranks)
+        is_null = np.array([value is None for value in values], bool)
+        present = [value for value in values if value is not None]
+        order = np.array([self._ranks.setdefault(v, len(self._ranks)) for v in present], np.int64)
+        if np.any(np.diff(order) < 0) or (0 < known < len(self._ranks) and known - 1 not in order):
+            raise ValueError(
+                f"{label} is ordered, but its batches differ in their categories, such as "
+                f"{present!r:.80}: give them all the same"
+            )
+        ranks = np.zeros(len(values), np.int64)
+        ranks[~is_null] = order
+        return Cells(ranks, if_any(is_null))
+
+
 class Column:
     """Reads its data on demand, so that what is not used costs nothing.
 
@@ -38,9 +69,12 @@ class Column:
 
     Attributes:
       is_chunk: Whether it is one batch of several. Then text that is all gaps passes for numbers.
+      ranks: What it shares with the other batches, if there are any.
     """
 
     is_chunk = False
+    ranks: Ranks | None = None
+    _first_row = 0  # Among those of `_whole`.
 
     def __init__(self, data: object, label: str, *, ragged: bool | None = None) -> None:
         self.label = label
@@ -59,6 +93,35 @@ class Column:
     def holds_objects(self) -> bool:
         """Whether its dtype leaves open what it holds."""
         return getattr(self._data, "dtype", None) is np.dtype(object)
+
+    @property
+    def holds_lists(self) -> bool:
+        """Whether its rows are lists, whose lengths may differ. False if it cannot be read."""
+        try:
+            return self.chunks[0].row_splits is not None
+        except (TypeError, ValueError):
+            return False
+
+    @property
+    def is_categorical(self) -> bool:
+        return _sources.is_categorical(self._data)
+
+    @property
+    def is_blank(self) -> bool:
+        """Whether it has no rows or only missing ones, and so does not show what it may hold."""
+        if self.num_rows is None or self.tensor is not None:
+            return self.num_rows == 0
+        return _is_blank(self.head(1).chunks[0]) and all(map(_is_blank, self.chunks))
+
+    @property
+    def row_shape(self) -> tuple[int, ...] | None:
+        """The shape of a row, or None if it is ragged. Eager only."""
+        if self.is_ragged:
+            return None
+        if self.tensor is not None:
+            return tuple(self.tensor.shape[1:])
+        length, inner = self._whole._list_length, self.chunks[0].values.shape[1:]
+        return inner if length is None else (length, *inner)
 
     @property
     def is_scalar(self) -> bool:
@@ -133,16 +196,36 @@ class Column:
             offset = self.chunk_ends[index] - len(self.chunks[index])
             parts.append(self.chunks[index][max(start - offset, 0) : stop - offset])
         part = Column(Cells.concatenate(parts), self.label, ragged=self._ragged)
-        part._whole = self._whole
+        part._whole, part._first_row = self._whole, self._first_row + start
         return part
 
     def head(self, count: int) -> Column:
         """Returns the first rows, without reading any other."""
         return Column(_sources.head(self._data, count), self.label)
 
+    def copy(self) -> Column:
+        """Returns a column that does not change if the user refills the memory of this one."""
+        if self.tensor is not None:
+            return self
+        column = Column(self.cells.copy(), self.label, ragged=self._ragged)
+        column.is_chunk, column.holds_numbers = self._whole.is_chunk, self.holds_numbers
+        if self._whole is not self:
+            column._list_length = self._whole._list_length
+        column._has_gaps = self._whole._has_gaps
+        column._has_fractional_categories = self._whole._has_fractional_categories
+        column._categories = self._whole._categories and [
+            (categories, codes.copy()) for categories, codes in self._whole._categories
+        ]
+        column._first_row = self._first_row
+        return column
+
     def as_ragged(self) -> Column:
         """Returns this column, with lists read as ragged rows even if they have one length."""
         return Column(self._data, self.label, ragged=True)
+
+    def as_text(self) -> Column:
+        """Spells out a column of Python objects."""
+        return Column([None if _objects.is_gap(x) else str(x) for x in self._data], self.label)
 
     def without_unit_axis(self) -> Column:
         """Reads the shape [n, 1], which Keras gives a column, as [n]. Eager only."""
@@ -175,13 +258,15 @@ class Column:
     def read(self, reading: _readings.Reading, *, as_lists: bool = False) -> Cells:
         """Eager only. With `as_lists`, the rows of a matrix are read as ragged ones."""
         cells, whole = self.cells, self._whole
+        if reading is _readings.as_order and whole._in_order is not None:
+            return whole._in_order[self._first_row : self._first_row + len(cells)]
         has_gaps = whole._has_gaps
         if as_lists or self._ragged:
             cells = cells.as_lists()
         elif whole._list_length is not None:
             cells = cells.as_matrix(whole._list_length)
             has_gaps |= whole.has_missing_lists
-        if reading is _readings.as_numbers and cells.is_text:
+        if reading in _readings.OF_NUMBERS and cells.is_text:
             example = first_non_number(whole.chunks)
             if example is None and whole.is_chunk:
                 return cells.with_values(np.full(cells.values.shape, np.nan), None)
@@ -244,7 +329,7 @@ class Column:
     def _data(self) -> Foreign:
         data = self._given
         if isinstance(data, InFrame):
-            return data.frame.to_native()[data.name]  # A series of narwhals is slow to make.
+            return frame_column(*data)
         is_variable = _tensors.is_tensor(data) and not isinstance(data, AnyTensor)
         if is_variable or (
             isinstance(data, list | tuple) and _tensors.holds_symbolic_tensors(data)
@@ -262,6 +347,18 @@ class Column:
         return any(chunk.missing is not None for chunk in self.chunks)
 
     @functools.cached_property
+    def _categories(self) -> list[tuple[Foreign, Cells]] | None:
+        return _sources.ordered_categories(self._data)
+
+    @functools.cached_property
+    def _in_order(self) -> Cells | None:
+        """The ranks of an ordered categorical."""
+        if self._categories is None:
+            return None
+        ranks = self.ranks or Ranks()
+        return Cells.concatenate([ranks.read(*chunk, self.label) for chunk in self._categories])
+
+    @functools.cached_property
     def _has_fractional_categories(self) -> bool:
         """Fractions are refused as keys. But if they are categories, their text is the key."""
         if self.chunks[0].values.dtype.kind != "f" or not _sources.is_categorical(self._data):
@@ -269,6 +366,13 @@ class Column:
         floats = np.asarray(_readings.as_numbers(self.cells, self.label, True).values)
         with np.errstate(invalid="ignore"):
             return bool(np.any(floats % 1 > 0) or np.any(np.abs(floats) > 2**53))
+
+
+def _is_blank(cells: Cells) -> bool:
+    if not len(cells) or cells.values.shape[1:]:
+        return not len(cells)
+    gaps = cells.gaps() if cells.row_splits is None else cells.missing_rows
+    return gaps is not None and bool(gaps.all())
 
 
 def _as_labels(floats: Cells) -> Cells:

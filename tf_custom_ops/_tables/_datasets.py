@@ -20,22 +20,46 @@ _READ_ALL_INPUT = frozenset(
         *("Restructured", "Shuffle", "Skip", "Unbatch", "Window"),
     )
 )
+# The elements of these come from the datasets that a function makes.
+_FLATTEN = frozenset(
+    f"{name}Dataset" for name in ("FlatMap", "GroupByWindow", "Interleave", "ParallelInterleave")
+)
 
 
 def is_endless(dataset: tf.data.Dataset) -> bool:
     """Whether `dataset` is known never to end. Also works while a graph is built."""
-    if (
-        tf.executing_eagerly()
-        and (count := int(dataset.cardinality())) != tf.data.UNKNOWN_CARDINALITY
-    ):
-        return count == tf.data.INFINITE_CARDINALITY
-    kind = type(dataset).__name__.lstrip("_")
-    if (
-        kind in ("RepeatDataset", "ShuffleAndRepeatDataset")
-        and tf.get_static_value(dataset._count) == -1
-    ):
+    count = int(dataset.cardinality()) if tf.executing_eagerly() else tf.data.UNKNOWN_CARDINALITY
+    if count >= 0:
+        return False
+    kind, inputs = _kind(dataset), dataset._inputs()
+    if kind in ("RepeatDataset", "ShuffleAndRepeatDataset"):
+        if tf.get_static_value(dataset._count) == -1:
+            return True
+    elif kind == "ZipDataset":
+        return all(map(is_endless, inputs))
+    elif kind == "DirectedInterleaveDataset":
+        # TensorFlow calls it infinite if any input is, even where the first to end stops it.
+        selector, *choices = map(is_endless, inputs)
+        return selector and (all if dataset._stop_on_empty_dataset else any)(choices)
+    if count == tf.data.INFINITE_CARDINALITY:
+        infinite = [each for each in inputs if each.cardinality() == count]
+        return not infinite or any(map(is_endless, infinite))
+    return kind in _READ_ALL_INPUT and any(map(is_endless, inputs))
+
+
+def is_batched(dataset: tf.data.Dataset) -> bool:
+    """Whether the first axis of an element is known to count rows, even if its size is fixed."""
+    kind = _kind(dataset)
+    if "Batch" in kind or kind in ("RebatchDataset", "TensorDataset"):
         return True
-    return kind in _READ_ALL_INPUT and any(map(is_endless, dataset._inputs()))
+    if kind in _FLATTEN:
+        graphs = (each.function.graph for each in dataset._functions())
+        return any("BatchDataset" in op.type for graph in graphs for op in graph.get_operations())
+    return kind != "UnbatchDataset" and any(map(is_batched, dataset._inputs()))
+
+
+def _kind(dataset: tf.data.Dataset) -> str:
+    return type(dataset).__name__.lstrip("_")
 
 
 def refuse_endless(dataset: tf.data.Dataset, label: str) -> None:

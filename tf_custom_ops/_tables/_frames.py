@@ -1,16 +1,22 @@
 """Recognizes the frames and series of pandas, Polars and Arrow, without importing any of them."""
 
+import functools
+import re
 from collections import Counter
 from collections.abc import Hashable, Sequence
 from types import ModuleType
-from typing import TypeGuard
+from typing import TypeGuard, cast
 
+import narwhals
 import narwhals.stable.v2 as nw
 import numpy as np
 from narwhals.dependencies import get_pandas, get_polars, get_pyarrow
 
 from tf_custom_ops._typing import Foreign, Frame
 
+EXTENSION_NAME, EXTENSION_METADATA = b"ARROW:extension:name", b"ARROW:extension:metadata"
+# requirements/oldest.txt tests these.
+_OLDEST = {"polars": (1, 34), "pyarrow": (16, 1)}
 _INTEGERS = {f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)}
 
 
@@ -20,6 +26,7 @@ def as_frame(data: object, label: str) -> Frame | None:
         return data
     if not hasattr(type(data), "columns"):
         return None
+    data = to_native(data)
     if is_instance(data, get_pandas(), "DataFrame"):
         _refuse_repeated(list(data.columns), label)
     elif is_arrow_table(data):
@@ -30,6 +37,22 @@ def as_frame(data: object, label: str) -> Frame | None:
     return frame if isinstance(frame, nw.DataFrame) else None
 
 
+def to_native(data: object) -> object:
+    """Unwraps a frame or a series of any version of narwhals' API."""
+    is_wrapped = isinstance(data, (narwhals.DataFrame, narwhals.LazyFrame, narwhals.Series))
+    return cast(Foreign, data).to_native() if is_wrapped else data
+
+
+def require_version(library: Foreign) -> None:
+    name, found = library.__name__, library.__version__
+    if tuple(map(int, re.findall(r"\d+", found)[:2])) < _OLDEST[name]:
+        oldest = ".".join(map(str, _OLDEST[name]))
+        raise ImportError(
+            f"tf_custom_ops reads the data of {name} {oldest} or later, but this is {name} "
+            f'{found}: run pip install "{name}>={oldest}"'
+        )
+
+
 def is_arrow_table(data: object) -> TypeGuard[Foreign]:
     return is_instance(data, get_pyarrow(), "Table", "RecordBatch")
 
@@ -37,17 +60,55 @@ def is_arrow_table(data: object) -> TypeGuard[Foreign]:
 def arrow_columns(table: Foreign, label: str) -> dict[Hashable, object]:
     """Narwhals would take longer over a batch than most uses of it do."""
     _refuse_repeated(names := table.schema.names, label)
-    return dict(zip(names, table.columns, strict=True))
+    return dict(zip(names, map(_with_extension, table.schema, table.columns), strict=True))
+
+
+def frame_column(frame: Frame, name: str) -> Foreign:
+    """A series of narwhals is slow to make."""
+    native = frame.to_native()
+    if is_arrow_table(native):
+        return _with_extension(native.schema.field(name), native[name])
+    return native[name]
+
+
+def _with_extension(field: Foreign, column: Foreign) -> Foreign:
+    """pyarrow leaves the name of an extension type that it does not know in the schema alone."""
+    if EXTENSION_NAME not in (metadata := field.metadata or {}):
+        return column
+    if isinstance(field.type, get_pyarrow().BaseExtensionType):
+        return column
+    kind = _extension_class(metadata[EXTENSION_NAME], metadata.get(EXTENSION_METADATA, b""))
+    return kind(field.type).wrap_array(column)
+
+
+@functools.lru_cache
+def _extension_class(name: bytes, metadata: bytes) -> type:
+    import pyarrow
+
+    class Extension(pyarrow.ExtensionType):
+        def __init__(self, storage: Foreign) -> None:
+            super().__init__(storage, name.decode())
+
+        def __arrow_ext_serialize__(self) -> bytes:
+            return metadata
+
+        @classmethod
+        def __arrow_ext_deserialize__(cls, storage: Foreign, serialized: bytes) -> Foreign:
+            return cls(storage)
+
+    return Extension
 
 
 def can_take_rows(frame: Frame | None, names: list[str]) -> bool:
     """Arrow cannot take rows of every layout, nor join every dictionary."""
-    if frame is None or not frame.implementation.is_pyarrow():
+    if frame is None or frame.implementation.is_polars():
         return frame is not None
-    try:
-        frame.to_native().select(names).take([0][: len(frame)] or get_pyarrow().nulls(0, "int8"))
-    except get_pyarrow().ArrowException:
-        return False
+    for column in (as_arrow(frame.to_native()[name]) for name in names):
+        try:
+            if column is not None:
+                column.take([0][: len(column)] or get_pyarrow().nulls(0, "int8"))
+        except get_pyarrow().ArrowException:
+            return False
     return True
 
 

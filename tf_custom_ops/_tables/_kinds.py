@@ -1,5 +1,6 @@
 """Tells what kind of data the user gave, without reading it."""
 
+import itertools
 import os
 import re
 import sys
@@ -21,7 +22,7 @@ _SUFFIX = re.compile(rf"\.({'|'.join(_FORMATS)})(\.(gz|bz2|zip|zst))?$", re.IGNO
 
 
 def is_batches(data: object) -> bool:
-    """Whether `data` is an iterable of batches. A sequence is one only if it holds tables."""
+    """Whether `data` is an iterable of batches. A sequence is one only of tables or of (x, y)."""
     if isinstance(data, Iterator | keras.utils.PyDataset):
         return True
     if isinstance(data, tuple):  # Otherwise its parts are features, labels and weights.
@@ -34,6 +35,8 @@ def is_batches(data: object) -> bool:
         return True
     first = next(iter(data), None)
     features = first[0] if isinstance(first, tuple) and first else first
+    if features is not first and is_array(features):
+        return True
     return is_table(features) or stream_kind(features) is not None
 
 
@@ -47,9 +50,20 @@ def can_repeat(data: object) -> bool:
     return kind.can_repeat if kind else not isinstance(data, Iterator)
 
 
+def is_endless(batches: object) -> bool:
+    if isinstance(batches, keras.utils.PyDataset):
+        return _count_batches(batches) is None
+    return isinstance(batches, itertools.count | itertools.cycle)
+
+
+def _count_batches(batches: keras.utils.PyDataset) -> int | None:
+    return len(batches) if hasattr(batches, "__len__") else batches.num_batches
+
+
 def iterate(batches: Foreign) -> Iterator[object]:
     if isinstance(batches, keras.utils.PyDataset):
-        return map(batches.__getitem__, range(len(batches)))
+        indices = itertools.islice(itertools.count(), _count_batches(batches))
+        return map(batches.__getitem__, indices)
     if is_instance(batches, sys.modules.get("torch.utils.data"), "DataLoader"):
         return (tuple(batch) if isinstance(batch, list) else batch for batch in batches)  # [x, y]
     return iter(batches)
@@ -79,8 +93,11 @@ def _refuse_path(path: str, label: str, *, is_one_of_several: bool) -> None:
 def is_list_of_arrays(data: object) -> bool:
     if not isinstance(data, Sequence) or isinstance(data, tuple) or not data:
         return False
-    first = data[0]
-    return is_series(first) or (isinstance(first, np.ndarray | tf.Tensor) and first.ndim > 0)
+    return is_array(data[0])
+
+
+def is_array(data: object) -> bool:
+    return is_series(data) or (isinstance(data, np.ndarray | tf.Tensor) and data.shape != ())
 
 
 def _is_path(item: object) -> bool:

@@ -10,20 +10,27 @@ _SEARCHED_AT_ONCE = 2**16
 
 _NUMBER = r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?"
 _PADDING = r"""[\s"']*"""
-_DIGITS = r"(\d+([,. '_]\d{3})*([.,]\d*)?|[.,]\d+)"
-_FORMATTED_NUMBER = rf"[-+(]?[$€£]?\s*{_DIGITS}([eE][-+]?\d+)?\s*[%)]?"
-_GAP = r"(?i:|-+|\?|\.|#?n/?a|n\.a\.|nan|null|none|missing|\\N)"
+_DASHES = "\\-\u2010-\u2015\u2212\ufe63\uff0d"  # Hyphens, dashes and minus signs.
+_DIGITS = "(\\d+([,. '_\u00a0\u2009\u202f]\\d{3})*([.,]\\d*)?|[.,]\\d+)"
+_FORMATTED_NUMBER = rf"[{_DASHES}+(]?[$€£]?\s*{_DIGITS}([eE][{_DASHES}+]?\d+)?\s*[%)]?"
+_GAP = rf"(?i:|[{_DASHES}]+|\?|\.|#?n/?a|n\.a\.|nan|null|none|missing|\\N)"
+# A few words among numbers stand for missing ones. Many are codes, like the numbers beside them.
+_MOST_PLACEHOLDERS = 5
 
 
-def is_empty(text: Cells) -> bool:
-    """Whether it has nothing but gaps, and words for a gap."""
-    return not any(len(_other_than(_GAP, strings)) for strings in _strings([text]))
+def looks_like_numbers(text: Cells) -> bool | None:
+    """Whether at least half are numbers such as "$1,400", leaving aside the words for a gap.
 
-
-def looks_like_numbers(text: Cells) -> bool:
-    """Whether at least half are numbers such as "$1,400", leaving aside the words for a gap."""
-    values = _other_than(_GAP, next(_strings([text])))
-    return 2 * len(_other_than(_FORMATTED_NUMBER, values)) <= len(values)
+    Returns None if there is nothing else.
+    """
+    strings = tf.concat([tf.constant([], tf.string), *_strings([text])], 0)
+    if not len(values := _other_than(_GAP, strings)):
+        return None
+    words = _other_than(_FORMATTED_NUMBER, values)
+    if 2 * len(words) > len(values) or len(tf.unique(words).y) > _MOST_PLACEHOLDERS:
+        return False
+    # Digits alone with zeros in front, as in postcodes, were kept as text on purpose.
+    return len(_other_than(r"\d*", strings)) > 0 or len(_other_than(r"0\d+", values)) == len(values)
 
 
 def first_non_number(chunks: Sequence[Cells]) -> str | None:
@@ -49,4 +56,7 @@ def _strings(chunks: Sequence[Cells]) -> Iterator[tf.Tensor]:
         flat = Cells(chunk.values, chunk.missing).reshape((chunk.values.size,))
         for start in range(0, len(flat), _SEARCHED_AT_ONCE):
             part = flat[start : start + _SEARCHED_AT_ONCE]
-            yield part.strings() if part.missing is None else part.strings()[~part.missing]
+            if part.missing is None:
+                yield part.strings()
+            elif not part.missing.all():
+                yield part.strings()[~part.missing]

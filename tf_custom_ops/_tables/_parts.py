@@ -1,22 +1,23 @@
 """Finds the columns and the weights in an element, which may be a tuple as in Keras."""
 
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from tf_custom_ops._tables._column import Column
+from tf_custom_ops._tables._kinds import is_array
 from tf_custom_ops._tables._names import Name, is_table, read_columns, require
 from tf_custom_ops._typing import Weights
-from tf_custom_ops._warnings import warn
-
-# What the second part of a pair is, where the caller does not say. Weights come with a warning.
-Pairs = Literal["labels", "weights", "weights_unless_table"]
 
 
 class Element(NamedTuple):
     columns: dict[Name, Column]
     weights: Column | None
     num_joined: int = 1  # The elements of a dataset that this one stands for.
+
+    @property
+    def has_rows(self) -> bool:
+        return any(column.num_rows != 0 for column in self.columns.values())
 
 
 class Parts:
@@ -33,7 +34,6 @@ class Parts:
         label: str,
         weights: Weights | None,
         weighted: bool | None,
-        pairs: Pairs,
         *,
         is_in_memory: bool,
     ) -> None:
@@ -46,7 +46,7 @@ class Parts:
             not is_in_memory or (first and (weighted or is_table(first[0])))
         ):
             self._is_tuple = True
-            self.weights_part = self._find_weights_part(first, weighted, pairs)
+            self.weights_part = self._find_weights_part(first, weighted)
         if weights is not None and not (self.weights_column or is_in_memory):
             raise ValueError(
                 f"weights given as {type(weights).__name__} cannot follow the batches of {label}: "
@@ -82,27 +82,17 @@ class Parts:
             raise TypeError(f"{self._label} began with a tuple, but goes on with {element!r:.80}")
         return element[place]
 
-    def _find_weights_part(
-        self, first: tuple[object, ...], weighted: bool | None, pairs: Pairs
-    ) -> int | None:
+    def _find_weights_part(self, first: tuple[object, ...], weighted: bool | None) -> int | None:
         label, size = self._label, len(first)
         if not 1 <= size <= 3:
             raise ValueError(
                 f"tuples in {label} must be (x, y), (x, weights) or (x, y, weights), "
                 f"got {size} parts"
             )
-        is_guess = size == 2 and weighted is None and pairs != "labels"
-        is_guess = is_guess and (pairs == "weights" or not is_table(first[0]))
-        if not (size == 3 or (size == 2 and weighted) or is_guess):
+        if not (size == 3 or (size == 2 and weighted)):
             return None
         if self._weights is not None:
-            advice = ", or say weighted=False if those are labels" if is_guess else ""
-            raise ValueError(f"{label} holds its own weights, so give no other weights{advice}")
-        if is_guess:
-            warn(
-                f"the pairs in {label} are read as (values, weights). Say weighted=True if "
-                "that is right, or weighted=False if they are (features, labels)"
-            )
+            raise ValueError(f"{label} holds its own weights, so give no other weights")
         return size - 1
 
 
@@ -114,13 +104,19 @@ def refuse_numbers_as_parts(first: object, label: str) -> None:
         )
 
 
-def warn_of_twin_tables(data: object, label: str) -> None:
-    """Labels hardly have the very columns that the features have."""
-    if not (isinstance(data, tuple) and len(data) == 2 and all(map(is_table, data))):
+def refuse_unclear_tuple(data: object, label: str) -> None:
+    """For data in memory, where a tuple may have been meant as several batches."""
+    if not (isinstance(data, tuple) and len(data) > 1):
         return
-    features, labels = (set(read_columns(part, label)) for part in data)
-    if features == labels and data[0] is not data[1]:
-        warn(
-            f"{label} is a pair of tables, and is read as (features, labels). Pass list({label}) "
-            "if they are two batches"
+    if is_array(data[0]) and not is_table(data[0]):
+        raise TypeError(
+            f"{label} is a tuple of arrays: pass x alone if it is (x, y), say weighted=True if it "
+            f"is (values, weights), or pass np.stack({label}) if they are rows"
         )
+    if len(data) == 2 and all(map(is_table, data)):
+        features, labels = (set(read_columns(part, label)) for part in data)
+        if features == labels:
+            raise TypeError(
+                f"{label} is a pair of tables with the same columns, but a pair is (features, "
+                f"labels): pass list({label}) if they are two batches, or else the first alone"
+            )

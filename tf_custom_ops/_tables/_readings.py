@@ -60,6 +60,24 @@ def as_values(cells: Cells, label: str, has_gaps: bool) -> Cells:
     return as_numbers(cells, label, has_gaps)
 
 
+def as_exact(cells: Cells, label: str, has_gaps: bool) -> Cells:
+    """Like `as_numbers`, but integers and bools stay so, with their gaps marked as missing."""
+    return cells if cells.values.dtype.kind in "biu" else as_numbers(cells, label, has_gaps)
+
+
+def as_exact_values(cells: Cells, label: str, has_gaps: bool) -> Cells:
+    """Like `as_values`, but integers and bools stay so."""
+    return cells if cells.values.dtype.kind in "biu" else as_values(cells, label, has_gaps)
+
+
+def as_order(cells: Cells, label: str, has_gaps: bool) -> Cells:
+    """Gives values to sort by. For an ordered categorical, `Column.read` passes its ranks."""
+    return as_exact_values(cells, label, has_gaps)
+
+
+OF_NUMBERS = (as_numbers, as_finite, as_exact)  # These take no text.
+
+
 def as_identities(cells: Cells, label: str, has_gaps: bool) -> Cells:
     """Gives values that are equal only if the cells are."""
     values = cells.values

@@ -1,4 +1,4 @@
-"""Warns of columns that a call leaves out by default, though the user may take them for numbers."""
+"""Refuses to leave out a column by default, if the user would take it for numbers."""
 
 from collections.abc import Iterable, Mapping
 
@@ -6,49 +6,73 @@ from tf_custom_ops._tables import _numerals
 from tf_custom_ops._tables._column import Column
 from tf_custom_ops._tables._errors import TextAndNumbersError
 from tf_custom_ops._tables._names import Name
-from tf_custom_ops._warnings import warn
 
-SAMPLE_ROWS = 1000
-_ADVICE = "Name the columns to use with columns="
+_SAMPLE_ROWS, _MOST_ROWS = 1000, 2**16
 
 
 class SkippedColumns:
-    """Judges each column once, by the first batch that has rows of it."""
+    """Judges each column once, by its first rows that are not missing."""
 
     def __init__(self, columns: Mapping[Name, Column], used: Iterable[Name]) -> None:
         self._judged = set(used)
         self._judged |= {name for name, column in columns.items() if column.holds_numbers}
-        self._first = list(columns)
+        self._first = columns
 
     @property
     def waiting(self) -> list[Name]:
-        return [name for name in self._first if name not in self._judged]
+        """The columns of a schema that are text, and have shown no value yet."""
+        return [n for n, c in self._first.items() if n not in self._judged and _is_plain_text(c)]
 
     def look_at(self, columns: Mapping[Name, Column]) -> None:
         for name, column in columns.items():
-            if name in self._judged or column.num_rows == 0:
-                continue
-            self._judged.add(name)
-            if problem := _problem(column):
-                warn(f"{problem}, so it is left out. {_ADVICE}")
+            if name not in self._judged and _is_other_than_numbers(column):
+                self._judged.add(name)
 
 
-def _problem(column: Column) -> str | None:
-    if column.holds_numbers:
-        return f"{column.label} had no numbers in the first batch"
+def _is_plain_text(column: Column) -> bool:
+    if (spec := column.declared_spec) is not None:
+        return getattr(spec, "dtype", None) == "string"
     try:
-        sample = column.head(SAMPLE_ROWS).cells
-        if not sample.is_text or not sample.values.size:
-            return None
-        if _numerals.is_empty(sample):
-            example = _numerals.first_non_number([sample])
-            but_for = "" if example is None else f" but for {example!r:.80}"
-            return f"{column.label} was read as text and is empty so far{but_for}"
-        if _numerals.looks_like_numbers(sample):
+        cells = column.head(1).cells
+    except (TypeError, ValueError):
+        return False
+    return cells.is_text and cells.row_splits is None and not column.is_categorical
+
+
+def _is_other_than_numbers(column: Column) -> bool:
+    """Returns False if it has no value to tell by, and raises if it has numbers."""
+    problem = None
+    try:
+        if column.is_categorical or column.num_rows is None:
+            return True
+        if not column.holds_numbers:
+            if (is_numeric := _looks_like_numbers(column)) is not True:
+                return is_numeric is False
             example = _numerals.first_non_number(column.chunks)
-            return f"{column.label} looks like numbers, but has text such as {example!r:.80}"
+            problem = f"{column.label} looks like numbers, but has text such as {example!r:.80}"
+        elif column.is_blank:
+            return False
     except TextAndNumbersError as error:
-        return str(error)
+        if _looks_like_numbers(column.head(_MOST_ROWS).as_text()) is False:
+            return True
+        problem = str(error)
     except (TypeError, ValueError):  # A column that is not used may hold anything.
-        pass
+        return True
+    problem = problem or f"{column.label} has numbers, but had none in the first batches"
+    raise TypeError(f"{problem}. Convert it to numbers, or name the columns to use with columns=")
+
+
+def _looks_like_numbers(column: Column) -> bool | None:
+    sample, end = column.head(_SAMPLE_ROWS).cells, _SAMPLE_ROWS
+    while len(sample):
+        if sample.row_splits is not None:
+            return False
+        if sample.is_text:
+            if (is_numeric := _numerals.looks_like_numbers(sample)) is not None:
+                return is_numeric
+        elif (gaps := sample.gaps()) is None or not gaps.all():
+            return False
+        if end >= (column.num_rows or 0):
+            break
+        sample, end = column[end : end + _MOST_ROWS].cells, end + _MOST_ROWS
     return None

@@ -5,13 +5,19 @@ import collections
 import narwhals.stable.v2 as nw
 import numpy as np
 import tensorflow as tf
-from narwhals.dependencies import get_pandas, get_polars
+from narwhals.dependencies import get_pandas, get_polars, get_pyarrow
 
 from tf_custom_ops._tables import _objects, _tensors
 from tf_custom_ops._tables._arrow import read_chunk
 from tf_custom_ops._tables._c_stream import chunks_of
 from tf_custom_ops._tables._cells import Cells, if_any
-from tf_custom_ops._tables._frames import as_arrow, as_pandas_array, is_instance
+from tf_custom_ops._tables._frames import (
+    as_arrow,
+    as_pandas_array,
+    is_instance,
+    require_version,
+    to_native,
+)
 from tf_custom_ops._tables._memory import view_of
 from tf_custom_ops._tables._text import Text
 from tf_custom_ops._typing import Foreign
@@ -32,13 +38,34 @@ def read_chunks(data: Foreign, label: str) -> list[Cells]:
         return [_read_tensor(data, label)]
     if is_instance(data, get_pandas(), "Categorical"):
         return [_read_categorical(data, label)]
+    require_version(get_polars() if is_instance(data, get_polars(), "Series") else get_pyarrow())
     return [read_chunk(chunk, label) for chunk in chunks_of(data, label)]
 
 
 def is_categorical(data: Foreign) -> bool:
-    if (arrow := as_arrow(data)) is not None:
-        return nw.from_native(arrow, series_only=True).dtype in (nw.Categorical, nw.Enum)
-    return is_instance(as_pandas_array(data), get_pandas(), "Categorical")
+    data = to_native(data)
+    if (arrow := as_arrow(data)) is None:
+        return is_instance(as_pandas_array(data), get_pandas(), "Categorical")
+    if is_instance(arrow, get_polars(), "Series"):
+        return is_instance(arrow.dtype, get_polars(), "Categorical", "Enum")
+    return get_pyarrow().types.is_dictionary(arrow.type)
+
+
+def ordered_categories(data: Foreign) -> list[tuple[Foreign, Cells]] | None:
+    """Returns the categories and the codes of each chunk, if it is an ordered categorical."""
+    if not is_categorical(data):
+        return None
+    data = _simplified(data)
+    if is_instance(data, get_pandas(), "Categorical"):
+        codes = Cells(data.codes, if_any(data.codes < 0))
+        return [(data.categories, codes)] if data.ordered else None
+    if is_instance(data, get_polars(), "Series"):
+        if not isinstance(data.dtype, get_polars().Enum):
+            return None
+        return [(data.dtype.categories, Cells.concatenate(read_chunks(data.to_physical(), "")))]
+    if not data.type.ordered:
+        return None
+    return [(chunk.dictionary, read_chunks(chunk.indices, "")[0]) for chunk in data.chunks]
 
 
 def holds_numbers(data: Foreign) -> bool:
@@ -68,8 +95,7 @@ def _simplified(data: Foreign) -> Foreign:
     is_plain = isinstance(data, np.ndarray | list | tuple | Cells | tf.TypeSpec)
     if is_plain or _tensors.is_tensor(data):
         return data
-    if isinstance(data, nw.Series):
-        data = data.to_native()
+    data = to_native(data)
     if (arrow := as_arrow(data)) is not None:
         return arrow
     if (array := as_pandas_array(data)) is not None:

@@ -4,10 +4,15 @@ import abc
 import sys
 from collections.abc import Iterator, Sequence
 
-import narwhals.stable.v2 as nw
-from narwhals.dependencies import get_duckdb, get_polars
+from narwhals.dependencies import get_duckdb, get_polars, get_pyarrow
 
-from tf_custom_ops._tables._frames import as_frame, is_instance, is_series
+from tf_custom_ops._tables._frames import (
+    as_frame,
+    is_instance,
+    is_series,
+    require_version,
+    to_native,
+)
 from tf_custom_ops._tables._names import Name
 from tf_custom_ops._typing import Foreign
 
@@ -18,6 +23,8 @@ class Stream(abc.ABC):
     """Its batches are Polars frames or Arrow's record batches, all of one schema."""
 
     can_repeat = True
+    # Whether reading some rows leaves them there. A query may draw on a reader, and use it up.
+    can_peek = False
 
     def __init__(self, source: Foreign) -> None:
         self._source = source
@@ -30,12 +37,10 @@ class Stream(abc.ABC):
     def batches(self, names: Sequence[Name]) -> Iterator[Foreign]:
         """Yields frames that have these columns, at least."""
 
-    @abc.abstractmethod
-    def head(self, names: Sequence[Name], count: int) -> Foreign | None:
-        """Returns the first rows. None means that every batch has every column anyway."""
-
 
 class _ArrowDataset(Stream):
+    can_peek = True
+
     def empty(self) -> Foreign:
         return self._source.schema.empty_table()
 
@@ -45,24 +50,17 @@ class _ArrowDataset(Stream):
             columns=list(names), batch_readahead=1, fragment_readahead=1, use_threads=False
         )
 
-    def head(self, names: Sequence[Name], count: int) -> Foreign:
-        return self._source.head(count, columns=list(names))
-
 
 class _LazyFrame(Stream):
     def empty(self) -> Foreign:
+        require_version(get_polars())
         return get_polars().DataFrame(schema=self._source.collect_schema())
 
     def batches(self, names: Sequence[Name]) -> Iterator[Foreign]:
-        return self._select(names).collect_batches(chunk_size=_BATCH_ROWS)
-
-    def head(self, names: Sequence[Name], count: int) -> Foreign:
-        return self._select(names).head(count).collect()
-
-    def _select(self, names: Sequence[Name]) -> Foreign:
-        """By place, since Polars reads some names as patterns."""
+        # By place, since Polars reads some names as patterns.
         places = {name: place for place, name in enumerate(self._source.collect_schema())}
-        return self._source.select(get_polars().nth([places[name] for name in names]))
+        selected = self._source.select(get_polars().nth([places[name] for name in names]))
+        return selected.collect_batches(chunk_size=_BATCH_ROWS)
 
 
 class _Relation(Stream):
@@ -70,14 +68,10 @@ class _Relation(Stream):
         return _reader(self._source.limit(0)).read_all()
 
     def batches(self, names: Sequence[Name]) -> Iterator[Foreign]:
-        return _reader(self._select(names))
-
-    def head(self, names: Sequence[Name], count: int) -> Foreign:
-        return _reader(self._select(names).limit(count)).read_all()
-
-    def _select(self, names: Sequence[Name]) -> Foreign:
         quoted = ('"' + str(name).replace('"', '""') + '"' for name in names)
-        return self._source.project(", ".join(quoted))
+        reader = _reader(self._source.project(", ".join(quoted)))
+        has_enums = any(map(get_pyarrow().types.is_dictionary, reader.schema.types))
+        return map(_with_ordered_enums, reader) if has_enums else reader
 
 
 class _ArrowStream(Stream):
@@ -92,13 +86,10 @@ class _ArrowStream(Stream):
     def batches(self, names: Sequence[Name]) -> Iterator[Foreign]:
         return self._source
 
-    def head(self, names: Sequence[Name], count: int) -> None:
-        return None
-
 
 def stream_kind(data: object) -> type[Stream] | None:
     """Touches nothing. A `RecordBatchReader` is no stream here, but an iterator of batches."""
-    data = _native(data)
+    data = to_native(data)
     if is_instance(data, sys.modules.get("pyarrow.dataset"), "Dataset"):
         return _ArrowDataset
     if is_instance(data, get_polars(), "LazyFrame"):
@@ -113,14 +104,21 @@ def stream_kind(data: object) -> type[Stream] | None:
 def open_stream(data: object) -> Stream | None:
     if (kind := stream_kind(data)) is None:
         return None
-    return kind(_native(data))
+    return kind(to_native(data))
 
 
-def _native(data: object) -> object:
-    return data.to_native() if isinstance(data, nw.LazyFrame) else data
+def _with_ordered_enums(batch: Foreign) -> Foreign:
+    """DuckDB sorts an ENUM by its categories, but gives it as a dictionary without an order."""
+    coded = get_pyarrow().DictionaryArray
+    columns = [
+        coded.from_arrays(c.indices, c.dictionary, ordered=True) if isinstance(c, coded) else c
+        for c in batch.columns
+    ]
+    return get_pyarrow().record_batch(columns, names=batch.schema.names)
 
 
 def _reader(source: Foreign) -> Foreign:
     import pyarrow
 
+    require_version(pyarrow)
     return pyarrow.RecordBatchReader.from_stream(source)

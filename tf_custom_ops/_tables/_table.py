@@ -9,8 +9,9 @@ import tensorflow as tf
 
 from tf_custom_ops._tables import _dataset_columns, _datasets, _kinds
 from tf_custom_ops._tables._batch import Batch
-from tf_custom_ops._tables._column import Column
+from tf_custom_ops._tables._column import Column, Ranks
 from tf_custom_ops._tables._frames import as_frame
+from tf_custom_ops._tables._lookahead import RowShape, look_ahead
 from tf_custom_ops._tables._names import (
     WHOLE,
     Name,
@@ -21,17 +22,15 @@ from tf_custom_ops._tables._names import (
 )
 from tf_custom_ops._tables._parts import (
     Element,
-    Pairs,
     Parts,
     refuse_numbers_as_parts,
-    warn_of_twin_tables,
+    refuse_unclear_tuple,
 )
-from tf_custom_ops._tables._skipped import SAMPLE_ROWS, SkippedColumns
+from tf_custom_ops._tables._skipped import SkippedColumns
 from tf_custom_ops._tables._slices import plan_slices
 from tf_custom_ops._tables._streams import open_stream
 from tf_custom_ops._tables._tensors import dense_shape
 from tf_custom_ops._typing import Data, Weights
-from tf_custom_ops._warnings import warn
 
 
 class Table:
@@ -41,11 +40,12 @@ class Table:
       data: Numbers, a dict, a frame, a dataset, a stream or an iterable of batches.
       label: What messages call `data`.
       weights: A column's name or, for data in memory, numbers.
-      weighted: Whether the second part of a pair is weights. None leaves it to `pairs`.
+      weighted: True if the second part of a pair is weights. Otherwise it is labels.
       steps: The number of batches to read, unless the data is in memory. By default all.
 
     Attributes:
-      columns: Those of the data in memory, of an iterable's first batch, or of a schema or spec.
+      columns: Those of the data in memory, or of a schema or spec. For an iterable, each is from
+        the first batch that shows what it holds.
       dataset: The data, if it is a dataset.
       frame: The data if it is a frame, or a frame without rows if it is a stream.
       stream: The data, if it is a stream.
@@ -59,7 +59,7 @@ class Table:
         *,
         weights: Weights | None = None,
         weighted: bool | None = None,
-        pairs: Pairs = "labels",
+        pairs: object = None,
         steps: int | None = None,
     ) -> None:
         if weighted not in (None, False, True):
@@ -70,18 +70,22 @@ class Table:
         self.dataset: tf.data.Dataset | None = None
         self.stream = open_stream(data)
         self.is_iterable = self.stream is None and _kinds.is_batches(data)
-        self._begun: Iterator[object] | None = None  # The pass that gave the first batch.
+        self._begun: Iterator[Element] | None = None  # A pass that was begun to look ahead.
+        self._had_rows = False
         self._has_picked_by_default = False
 
-        first = self._first_element()
+        first, others = self._first_element()
         if self.is_iterable and weighted is None:
             refuse_numbers_as_parts(first, label)
-        elif self.is_in_memory:
-            warn_of_twin_tables(first, label)
-        self._parts = Parts(first, label, weights, weighted, pairs, is_in_memory=self.is_in_memory)
+        elif self.is_in_memory and not weighted:
+            refuse_unclear_tuple(first, label)
+        self._parts = Parts(first, label, weights, weighted, is_in_memory=self.is_in_memory)
         self.frame = None if self.is_iterable else as_frame(first, label)
         features = self._parts.features(first) if self.frame is None else self.frame
         self.columns = read_columns(features, label)
+        if self.is_iterable:
+            elements = map(self._parts.split, itertools.chain([first], others))
+            self.columns, self._begun = look_ahead(elements, None, self.columns)
         self._mark_chunks(self.columns)
         self.require(self._parts.weights_column, "weights")
 
@@ -124,34 +128,41 @@ class Table:
         total = int(self.dataset.cardinality()) if verbose and self.dataset is not None else 0
         return keras.utils.Progbar(total if total > 0 else None, verbose=int(verbose))
 
-    def warn_if_unbatched(self, names: Sequence[Name]) -> None:
-        """A vector of fixed size is read as a batch, unless a scalar is read with it."""
-        if self.dataset is None or is_one_row(self.columns[name] for name in names):
+    def look_ahead(self, names: Sequence[Name]) -> None:
+        """Gives rows to those `columns` of a stream that are lists, whose schema has no length."""
+        if self.stream is None or not (lists := self._lists_without_rows(names)):
             return
-        if WHOLE not in self.columns and not is_one_row(self.columns.values()):
+        if self.stream.can_peek:
+            self.columns, _ = look_ahead(self._from_stream(lists), lists, self.columns)
+        else:
+            elements = self._begun or self._from_stream(list(self.columns))
+            self.columns, self._begun = look_ahead(elements, lists, self.columns)
+
+    def refuse_unbatched(self, names: Sequence[Name]) -> None:
+        """A dataset's vector of fixed size may be a row or a batch, unless a scalar is read too."""
+        if self.dataset is None or is_one_row(self.columns[name] for name in names):
             return
         for column in (self.columns[name] for name in names):
             shape = dense_shape(column.spec)
-            if len(shape) == 1 and (shape[0] or 0) > 1:
-                warn(
-                    f"the elements of {column.label} have the shape {shape} and are read as "
-                    "batches of one column; if they are rows, batch the dataset"
+            if len(shape) == 1 and (shape[0] or 0) > 1 and not _datasets.is_batched(self.dataset):
+                raise ValueError(
+                    f"the elements of {column.label} have the shape {shape}, and may be rows or "
+                    "batches: add .batch(n) if they are rows, or .unbatch().batch(n) if not"
                 )
 
     def batches(self, names: Sequence[Name], *, verbose: bool = False) -> Iterator[Batch]:
-        """Reads the named columns. There is always a batch, even if it has no rows.
+        """Reads the named columns. Each batch has rows, but no data gives one that has none.
 
         Eager only for a dataset. Lists that are ragged in one batch are so in all that follow.
         """
         self.require(names, "the call")
         names = list(dict.fromkeys(names))
         progress, done, first_row = self.progress(verbose), 0, 0
-        ragged: set[Name] = set()
+        ranks = {name: Ranks() for name in names} if self.may_drift else {}
         for columns, weights, count in self._read(names):
-            columns |= {name: columns[name].as_ragged() for name in ragged}
             self._mark_chunks(columns)
-            if self.may_drift:
-                ragged |= {name for name in names if columns[name].is_ragged}
+            for name, shared in ranks.items():
+                columns[name].ranks = shared
             batch = Batch(columns, weights, first_row, self.dataset is not None)
             slices = plan_slices(columns.values(), weights) if names else None
             parts = [batch] if slices is None else (_sliced(batch, rows) for rows in slices)
@@ -185,66 +196,93 @@ class Table:
 
         self.dataset.reduce(0, step)
 
-    def _first_element(self) -> object:
+    def _first_element(self) -> tuple[object, Iterator[object]]:
+        """For an iterable, it also returns the batches that follow."""
         data, steps = self._data, self._steps
         if isinstance(data, tf.data.Dataset):
             self.dataset = data if steps is None else data.take(steps)
             _datasets.refuse_endless(self.dataset, self.label)
-            return data.element_spec
+            return data.element_spec, iter(())
         if self.stream is not None:
-            return self.stream.empty()
+            return self.stream.empty(), iter(())
         if not self.is_iterable:
             if steps is not None:
                 raise ValueError(
                     f"steps applies to a dataset only, or an iterator, got {steps} for an array"
                 )
-            return data
-        if steps is None and isinstance(data, itertools.count | itertools.cycle):
+            return data, iter(())
+        if steps is None and _kinds.is_endless(data):
             raise ValueError(f"{self.label} is an endless iterator: give a part with islice")
-        batches = _kinds.iterate(data)
+        batches = itertools.islice(_kinds.iterate(data), steps)
         first = next(batches, np.empty(0))
         _kinds.refuse_paths([first], self.label)  # As `Path.glob` yields them.
-        self._begun = itertools.chain([first], batches)
-        return first
+        return first, batches
 
     def _mark_chunks(self, columns: dict[Name, Column]) -> None:
         for column in columns.values() if self.is_iterable else ():
             column.is_chunk = True
 
+    def _lists_without_rows(self, names: Sequence[Name]) -> list[Name]:
+        return [n for n in names if self.columns[n].num_rows == 0 and self.columns[n].holds_lists]
+
     def _read(self, names: list[Name]) -> Iterator[Element]:
         """Yields the named columns with an axis of rows. For no names, any that has the length."""
-        names = names or pick_numbers(self.columns, None)[:1]
+        needs_shapes = self.may_drift and bool(names)
+        if not names:
+            are_rows = self.dataset is not None and not _datasets.is_batched(self.dataset)
+            scalars = (n for n, column in self.columns.items() if are_rows and column.is_scalar)
+            names = [*scalars, *pick_numbers(self.columns, None)][:1]
         skipped = None
         if self._has_picked_by_default and tf.executing_eagerly():
             skipped = SkippedColumns(self.columns, [*names, *self._parts.weights_column])
-        element = None
-        for element in self._elements(names, skipped):
+        elements = self._elements(names, skipped)
+        shapes = {name: RowShape(self.columns[name]) for name in names if needs_shapes}
+        has_rows = False
+        for element in elements:
+            if not self.is_in_memory and not element.has_rows:
+                continue
             require(element.columns, names, "the call")
             if skipped is not None:
                 skipped.look_at(element.columns)
-            yield self._with_rows(element._replace(columns={n: element.columns[n] for n in names}))
-        if element is None:
+            has_rows, columns = True, {name: element.columns[name] for name in names}
+            if needs_shapes and not is_one_row(columns.values()):
+                columns = {name: shapes[name].apply(columns[name]) for name in names}
+            yield self._with_rows(element._replace(columns=columns))
+        if self._had_rows and not has_rows:
+            raise ValueError(
+                f"{self.label} had rows for one pass but has none for the next: it draws on "
+                "something that can be read only once, so collect it first"
+            )
+        self._had_rows = has_rows
+        if not has_rows:
             weights = Column(np.empty(0), "weights") if self.is_weighted else None
             yield Element({name: self.columns[name] for name in names}, weights, 0)
 
     def _elements(self, names: list[Name], skipped: SkippedColumns | None) -> Iterator[Element]:
-        waiting = [] if skipped is None else skipped.waiting
+        if self.is_in_memory:
+            return iter([self._parts.split(self._data, self.columns)])
+        begun, self._begun = self._begun, None
+        if self.is_iterable:
+            return begun or map(
+                self._parts.split, itertools.islice(_kinds.iterate(self._data), self._steps)
+            )
         if self.dataset is not None:
             sampled = _dataset_columns.text_that_joins(
-                {name: self.columns[name] for name in waiting},
+                {name: self.columns[name] for name in (skipped.waiting if skipped else [])},
                 is_one_row=any(self.columns[name].is_scalar for name in names[:1]),
             )
             return _dataset_columns.read(self.dataset, self._parts, names + sampled, self.label)
-        if self.is_in_memory:
-            return iter([self._parts.split(self._data, self.columns)])
-        if self.stream is None:
-            batches, self._begun = self._begun or _kinds.iterate(self._data), None
-        else:
-            if skipped and waiting and (head := self.stream.head(waiting, SAMPLE_ROWS)) is not None:
-                skipped.look_at(read_columns(head, self.label))
-            batches = self.stream.batches(
-                list(dict.fromkeys([*names, *self._parts.weights_column]))
-            )
+        assert self.stream is not None
+        if skipped and skipped.waiting and self.stream.can_peek:
+            for element in itertools.islice(self._from_stream(skipped.waiting), 1):
+                skipped.look_at(element.columns)
+        elements = begun or self._from_stream(names + (skipped.waiting if skipped else []))
+        self.columns, elements = look_ahead(elements, self._lists_without_rows(names), self.columns)
+        return elements
+
+    def _from_stream(self, names: list[Name]) -> Iterator[Element]:
+        assert self.stream is not None
+        batches = self.stream.batches(list(dict.fromkeys([*names, *self._parts.weights_column])))
         return map(self._parts.split, itertools.islice(batches, self._steps))
 
     def _with_rows(self, element: Element) -> Element:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import ClassVar, Literal
 
 import numpy as np
@@ -13,6 +13,8 @@ import tensorflow as tf
 
 from tf_custom_ops._library import ops
 from tf_custom_ops._tables._memory import lend
+
+_INLINE_BYTES = 12  # A string view holds so many itself, and points into a buffer for more.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -47,18 +49,39 @@ class Text:
         return cls("offsets", (offsets, records.ravel().view(np.uint8)), (len(records),), True)
 
     @classmethod
+    def of_views(
+        cls, views: np.ndarray, num_buffers: int, buffer: Callable[[int], np.ndarray]
+    ) -> Text:
+        """A slice has all the buffers of its whole. If they are many, only those in use are got."""
+        used: Sequence[int] = range(num_buffers)
+        if num_buffers > 8 + len(views) // 256:
+            views = views.copy()
+            indices, is_long = _buffer_indices(views)
+            is_long &= (indices >= 0) & (indices < num_buffers)  # A null's may be anything.
+            distinct, indices[is_long] = np.unique(indices[is_long], return_inverse=True)
+            used = distinct.tolist()
+        return cls("views", (views, *map(buffer, used)), (len(views),))
+
+    @classmethod
     def try_concatenate(cls, texts: Sequence[Text]) -> Text | None:
-        """Returns None unless they all are plain runs of bytes, which need only be copied."""
-        if any(text.layout != "offsets" or text.codes is not None for text in texts):
+        """Rows that share a string go on sharing it. Returns None unless all have one layout."""
+        forms = {(text.layout, text.codes is None) for text in texts}
+        if len(forms) > 1 and {layout for layout, _ in forms} != {"views"}:
             return None
-        offsets, runs, start = [np.zeros(1, np.int64)], [], 0
-        for own, data in (text.parts for text in texts):
-            runs.append(data[own[0] : own[-1]])
-            offsets.append(np.add(own[1:], start - int(own[0]), dtype=np.int64))
-            start += len(runs[-1])
-        shape = (sum(text.shape[0] for text in texts), *texts[0].shape[1:])
-        parts = np.concatenate(offsets), np.concatenate(runs)
-        return cls("offsets", parts, shape, texts[0].is_bytes)
+        first, codes = texts[0], None
+        if first.layout == "":
+            return None
+        if first.layout == "views":
+            parts = _join_views([text._decoded() for text in texts])
+        else:
+            texts = [text._with_used_entries() for text in texts]
+            parts = _join_offsets(texts)
+            if first.codes is not None:
+                starts = np.cumsum([0] + [text._num_entries for text in texts[:-1]])
+                codes = np.concatenate([text.codes for text in texts], dtype=np.int64)
+                codes += np.repeat(starts, [text.size for text in texts])
+        shape = (sum(text.shape[0] for text in texts), *first.shape[1:])
+        return cls(first.layout, parts, shape, first.is_bytes, codes)
 
     @property
     def size(self) -> int:
@@ -83,15 +106,27 @@ class Text:
             if width != 1:
                 places = (rows.astype(np.int64)[:, None] * width + np.arange(width)).ravel()
             codes = places if self.codes is None else self.codes[places]
-            return dataclasses.replace(self, shape=(len(rows), *self.shape[1:]), codes=codes)
+            return self.reshape((len(rows), *self.shape[1:]))._with_codes(codes)
         start, stop, _ = rows.indices(self.shape[0])
         part = self.reshape((stop - start, *self.shape[1:]))
         start, stop = start * width, stop * width
         if self.codes is not None:
-            return dataclasses.replace(part, codes=self.codes[start:stop])
-        first, *others = self.parts
-        first = first[start : stop + (self.layout == "offsets")]
-        return dataclasses.replace(part, parts=(first, *others))
+            return part._with_codes(self.codes[start:stop])
+        return part._with_entries(self.parts[0][start : stop + (self.layout == "offsets")])
+
+    def copy(self, missing: np.ndarray | None = None) -> Text:
+        """Returns the same strings in memory of their own."""
+        text = self._with_used_entries() if self.layout == "offsets" else self._decoded()
+        first, *others = text.parts
+        if text.layout == "offsets":
+            parts = first - first[0], others[0][first[0] : first[-1]].copy()
+            codes = None if text.codes is None else text.codes.copy()
+            return dataclasses.replace(text, parts=parts, codes=codes)
+        if others and sum(map(len, others)) > first.view(np.int32)[:, 0].sum():
+            return Text.of(text.to_tensor(missing), is_bytes=self.is_bytes)  # The smaller copy.
+        if isinstance(first, tf.Tensor):
+            return text
+        return dataclasses.replace(text, parts=tuple(part.copy() for part in text.parts))
 
     def without(self, missing: np.ndarray) -> Text:
         """Empties the missing strings, since Arrow lets their views point anywhere."""
@@ -103,7 +138,7 @@ class Text:
     def lent_parts(self) -> list[tf.Tensor]:
         """Returns `parts` as `Tfco>AggregatorUpdate` takes them."""
         if self.layout == "":
-            return [tf.convert_to_tensor(self.parts[0], tf.string)]
+            return [_encoded(self.parts[0])]
         if self.layout == "views":
             return list(map(lend, self.parts))
         offsets, data = self.parts
@@ -111,13 +146,14 @@ class Text:
 
     def to_tensor(self, missing: np.ndarray | None = None) -> tf.Tensor:
         """A missing string becomes any string."""
-        first, *others = (self if missing is None else self.without(missing)).lent_parts()
-        if self.layout == "views":
+        text = self._with_used_entries() if self.layout == "offsets" else self._decoded()
+        first, *others = (text if missing is None else text.without(missing)).lent_parts()
+        if text.layout == "views":
             first = ops.tfco_unpack_string_views(first, others, [])
-        elif self.layout == "offsets":
-            first = ops.tfco_unpack_strings(others[0], lend(self.parts[0].astype(np.int64)))
-        if self.codes is not None:
-            first = tf.gather(first, self.codes.astype(np.int64))
+        elif text.layout == "offsets":
+            first = ops.tfco_unpack_strings(others[0], lend(text.parts[0].astype(np.int64)))
+        if text.codes is not None:
+            first = tf.gather(first, text.codes.astype(np.int64))
         return first if len(self.shape) == 1 else tf.reshape(first, self.shape)
 
     def to_bytes(self, missing: np.ndarray | None = None) -> list[bytes]:
@@ -135,6 +171,72 @@ class Text:
         if not self.is_bytes:
             strings = [string.decode(errors="surrogateescape") for string in encoded]
         return np.fromiter(strings, object, len(strings)).reshape(self.shape)
+
+    # A part of a column must cost no more than its own rows, however large the dictionary is.
+
+    @property
+    def _num_entries(self) -> int:
+        return len(self.parts[0]) - (self.layout == "offsets")
+
+    def _with_codes(self, codes: np.ndarray) -> Text:
+        text = dataclasses.replace(self, codes=codes)
+        return text._decoded() if self._num_entries > 4 * len(codes) else text
+
+    def _with_entries(self, entries: np.ndarray | tf.Tensor) -> Text:
+        parts = (entries, *self.parts[1:])
+        if self.layout == "views":
+            parts = Text.of_views(entries, len(parts) - 1, parts[1:].__getitem__).parts
+        return dataclasses.replace(self, parts=parts, codes=None)
+
+    def _decoded(self) -> Text:
+        """Does without codes, where that copies no string."""
+        entries = self.parts[0]
+        if self.codes is None or self.layout == "offsets" or isinstance(entries, tf.Tensor):
+            return self
+        return self._with_entries(entries[self.codes])
+
+    def _with_used_entries(self) -> Text:
+        """For the layout "offsets"."""
+        if self.codes is None or self._num_entries <= len(self.codes):
+            return self
+        (offsets, data), (used, codes) = self.parts, np.unique(self.codes, return_inverse=True)
+        used = used.astype(np.int64)
+        starts, ends, whole = offsets[used], offsets[used + 1], memoryview(data)
+        kept = b"".join(map(whole.__getitem__, map(slice, starts.tolist(), ends.tolist())))
+        parts = np.append(0, np.cumsum(ends - starts)), np.frombuffer(kept, np.uint8)
+        return dataclasses.replace(self, parts=parts, codes=codes)
+
+
+def _join_offsets(texts: Sequence[Text]) -> tuple[np.ndarray, ...]:
+    offsets, runs, start = [np.zeros(1, np.int64)], [], 0
+    for own, data in (text.parts for text in texts):
+        runs.append(data[own[0] : own[-1]])
+        offsets.append(np.add(own[1:], start - int(own[0]), dtype=np.int64))
+        start += len(runs[-1])
+    return np.concatenate(offsets), np.concatenate(runs)
+
+
+def _join_views(texts: Sequence[Text]) -> tuple[np.ndarray, ...]:
+    views = np.concatenate([text.parts[0] for text in texts])
+    starts = np.cumsum([0] + [len(text.parts) - 1 for text in texts[:-1]], dtype=np.int32)
+    indices, is_long = _buffer_indices(views)
+    indices += np.repeat(starts, [text.size for text in texts]) * is_long
+    return views, *(buffer for text in texts for buffer in text.parts[1:])
+
+
+def _buffer_indices(views: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Returns them in place, and marks the views that have one."""
+    words = views.view(np.int32)
+    return words[:, 2], words[:, 0] > _INLINE_BYTES
+
+
+def _encoded(strings: np.ndarray | tf.Tensor) -> tf.Tensor:
+    """Surrogates stand for bytes that are no UTF-8, as `Text.to_objects` gives them."""
+    try:
+        return tf.convert_to_tensor(strings, tf.string)
+    except (ValueError, tf.errors.InternalError):
+        encoded = [s.encode(errors="surrogateescape") if isinstance(s, str) else s for s in strings]
+        return tf.convert_to_tensor(encoded, tf.string)
 
 
 def _flat(strings: tf.Tensor) -> tf.Tensor:

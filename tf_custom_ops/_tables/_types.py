@@ -56,13 +56,12 @@ class ColumnType:
         dtypes = {self.dtype, other.dtype}
         if len(dtypes) == 1:
             dtype = self.dtype
-        elif dtypes & _UNMIXABLE or any(each.form for each in with_values):
-            if len(with_values) == 1:
-                dtype = with_values[0].dtype
-            elif dtypes & _UNMIXABLE:
-                raise TypeError(conflict)
-            else:
-                dtype = tf.float64
+        elif len(with_values) == 1:
+            dtype = with_values[0].dtype
+        elif dtypes & _UNMIXABLE:
+            raise TypeError(conflict)
+        elif self.form or other.form:
+            dtype = tf.float64
         else:
             dtype = tf.float64 if any(each.is_floating for each in dtypes) else tf.int64
         largest = max(self.largest_integer, other.largest_integer)

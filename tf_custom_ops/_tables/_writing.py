@@ -2,12 +2,14 @@
 
 import itertools
 from collections.abc import Mapping
+from typing import cast
 
 import narwhals.stable.v2 as nw
 import numpy as np
 from narwhals.dependencies import get_pandas, get_polars, get_pyarrow
 
 from tf_custom_ops._tables._cells import Cells
+from tf_custom_ops._tables._frames import as_arrow, can_take_rows
 from tf_custom_ops._tables._readings import largest_integer
 from tf_custom_ops._tables._text import Text
 from tf_custom_ops._typing import Foreign, Frame
@@ -61,6 +63,20 @@ def keys_to_frame(keys: Mapping[str, Cells], like: Frame) -> Frame:
     return nw.from_dict(columns, backend=like.implementation)
 
 
+def take_keys(frame: Frame, keys: Mapping[str, Cells], rows: np.ndarray) -> Frame:
+    """Returns keys as they are in `rows` of the frame, where Arrow cannot take rows of them all."""
+    parts = []
+    for name, cells in keys.items():
+        if can_take_rows(frame, [name]):
+            parts.append(nw.maybe_reset_index(frame[[name]][rows]))
+            continue
+        column = _cast(_to_arrow(cells), cast(Foreign, as_arrow(frame.to_native()[name])).type)
+        if not frame.implementation.is_pyarrow():
+            column = get_pandas().Series(get_pandas().arrays.ArrowExtensionArray(column))
+        parts.append(nw.from_dict({name: column}, backend=frame.implementation))
+    return nw.concat(parts, how="horizontal")
+
+
 def _to_pandas(cells: Cells) -> Foreign:
     array = to_numpy(cells)
     return get_pandas().Series(array if array.ndim == 1 else _objects(list(array)), copy=False)
@@ -72,9 +88,9 @@ def _to_polars(cells: Cells) -> Foreign:
         series = polars.Series(values.to_bytes(), dtype=polars.Binary)
         series = series if values.is_bytes else series.cast(polars.String)
     else:
-        series = polars.Series(values)
+        series = polars.Series(values if cells.missing is None else values.ravel())
     if cells.missing is not None:
-        series = series.scatter(np.flatnonzero(cells.missing), None)
+        series = series.scatter(np.flatnonzero(cells.missing), None).reshape(values.shape)
     if cells.row_splits is None:
         return series
     # Polars makes lists quickly only by grouping. An empty one is no group, and is put in after.
@@ -100,7 +116,8 @@ def _to_arrow(cells: Cells) -> Foreign:
         size = "large_" * (len(values.parts[1]) >= 2**31)
         array = array.cast(size + ("binary" if values.is_bytes else "string"))
     else:
-        array = pyarrow.array(values.ravel(), mask=cells.missing)
+        mask = None if cells.missing is None else cells.missing.ravel()
+        array = pyarrow.array(values.ravel(), mask=mask)
         for axis in reversed(range(1, values.ndim)):
             kind = pyarrow.list_(array.type, values.shape[axis])
             count = np.prod(values.shape[:axis])

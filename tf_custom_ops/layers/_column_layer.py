@@ -127,7 +127,8 @@ class ColumnLayer(AdaptableLayer):
             wanted = [name for name in table.names if name in own]  # So a label stays out.
         table.require(self.by or (), "by")
         names = table.pick_numbers(wanted, self.by or ())
-        table.warn_if_unbatched([*names, *(self.by or ())])
+        if not self.by:
+            table.refuse_unbatched(names)
         return self._feature.analyzer(names, self.resumable)
 
     # Being called.

@@ -1,6 +1,8 @@
 """XGBoost itself runs what `save_xgboost` writes."""
 
 import json
+import os
+import sys
 
 import column_kinds
 import numpy as np
@@ -156,6 +158,37 @@ def test_a_failed_write_leaves_the_earlier_file(tmp_path):
     with pytest.raises(OSError, match=r"model\.json"), room_for(len(before[file]) - 1):
         trees.save_xgboost(file, rows)
     assert old.snapshot(tmp_path) == before
+
+
+def test_the_work_is_linear_in_trees_with_a_feature_each(tmp_path):
+    package = os.path.dirname(tfco.trees.__file__)
+
+    def lines_run(count):
+        def build():
+            x = placeholder(tf.float32, [None, count])
+            columns = [tf.squeeze(column, 1) for column in tf.split(x, count, 1)]
+            buckets = tf.raw_ops.BoostedTreesBucketize(
+                float_values=columns, bucket_boundaries=[tf.zeros(1)] * count
+            )
+            return {"x": x}, [tf.expand_dims(each, 1) for each in buckets]
+
+        stumps = ensemble([[split(1, 2, feature=i), leaf(1), leaf(2)] for i in range(count)])
+        folder, lines = old.save_trees(tmp_path / str(count), stumps, build), []
+
+        def trace(frame, event, _):
+            lines.append(is_ours := frame.f_code.co_filename.startswith(package))
+            return trace if is_ours else None
+
+        previous = sys.gettrace()
+        sys.settrace(trace)
+        try:
+            tfco.trees.load(folder).save_xgboost(tmp_path / "a.json", np.zeros((1, count)))
+        finally:
+            sys.settrace(previous)
+        return sum(lines)
+
+    few, more, most = map(lines_run, (10, 20, 60))
+    assert most - more <= 4.1 * (more - few)
 
 
 def test_urls(tmp_path):

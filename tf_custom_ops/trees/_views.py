@@ -1,11 +1,16 @@
 """Recognizes a tensor that holds some columns of a source, with their values unchanged."""
 
+import itertools
+import weakref
 from typing import NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
 from tf_custom_ops.trees._sources import RESHAPING, Source, Sources
+
+# Where each output of a Split begins. It can have thousands, and each is asked for.
+_SPLIT_POINTS = weakref.WeakKeyDictionary[tf.Operation, list[int]]()
 
 
 class View(NamedTuple):
@@ -99,10 +104,12 @@ def find_slice(tensor: tf.Tensor) -> tuple[tf.Tensor, slice] | None:
     if op.type == "Unpack":
         return (matrix, slice(index, index + 1)) if op.get_attr("axis") == 1 else None
     axis = tf.get_static_value(op.inputs[0 if op.type == "Split" else 2])
-    widths = [row_width(output) or 0 for output in op.outputs]
-    if axis not in (1, -1) or not all(widths):
+    if op not in _SPLIT_POINTS:
+        widths = [row_width(output) or 0 for output in op.outputs]
+        _SPLIT_POINTS[op] = [0, *itertools.accumulate(widths)] if all(widths) else []
+    if axis not in (1, -1) or not (points := _SPLIT_POINTS[op]):
         return None
-    return matrix, slice(sum(widths[:index]), sum(widths[: index + 1]))
+    return matrix, slice(points[index], points[index + 1])
 
 
 def _strided_columns(op: tf.Operation) -> slice | None:

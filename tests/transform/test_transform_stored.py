@@ -19,10 +19,10 @@ OPENERS = {
 }
 
 
-@pytest.fixture(scope="module")
-def stored(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("stored")
-    shutil.unpack_archive(FIXTURES / "transform" / "stored_v1.zip", folder)
+@pytest.fixture(scope="module", params=[1, 2])
+def stored(request, tmp_path_factory):
+    folder = tmp_path_factory.mktemp(f"v{request.param}_")
+    shutil.unpack_archive(FIXTURES / "transform" / f"stored_v{request.param}.zip", folder)
     return folder
 
 
@@ -37,15 +37,18 @@ def assert_as_recorded(layer, stored):
 
 
 @pytest.mark.parametrize("name", OPENERS)
-def test_format_1(stored, name):
+def test_each_format(stored, name):
     assert_as_recorded(OPENERS[name](stored / name), stored)
 
 
-def test_a_pickle_of_format_1_writes_the_folder_that_it_did(stored, tmp_path):
+def test_a_pickle_writes_the_folder_that_it_did(stored, tmp_path):
     layer = OPENERS["layer.pickle"](stored / "layer.pickle")
+    vocabularies = [["été".encode(), b"none", b"b"], [b"k", b"l"]]
+    if stored.name.startswith("v2"):  # Its function was given its inputs in sorted order.
+        vocabularies.reverse()
     for output in tft.TFTransformOutput(stored / "folder"), layer.write(tmp_path):
-        words = output.vocabulary_by_name("vocab_compute_and_apply_vocabulary_vocabulary")
-        assert words == ["été".encode(), b"none", b"b"]
+        names = [f"vocab_compute_and_apply_vocabulary{number}_vocabulary" for number in ("", "_1")]
+        assert list(map(output.vocabulary_by_name, names)) == vocabularies
         assert output.vocabulary_by_name("ids") == [b"4", b"6", b"5"]
         assert b"5.0,0.0 l" in output.vocabulary_by_name("moments")
         assert output.num_buckets_for_transformed_feature("ragged") == 5

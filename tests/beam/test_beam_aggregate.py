@@ -1,9 +1,14 @@
 """Aggregate in this process."""
 
+import collections
+import pickle
+
 import apache_beam as beam
 import numpy as np
 import pytest
 from apache_beam.testing.util import assert_that, equal_to
+from fixtures.make_group_fixtures import STATISTICS, TABLE, sent_by_a_worker
+from support import FIXTURES
 
 from tf_custom_ops.beam import Aggregate, _aggregate
 from tf_custom_ops.data import Count, Mean, Sum
@@ -28,6 +33,27 @@ def test_workers_may_disagree_on_dtypes(held_rows, monkeypatch):
         {"k": None, "x": 1, "v": [1, 10]},
     ]
     check(tables, Aggregate("k", x=Sum("x"), v=Mean("v")), expected)
+
+
+def merged(numbered_parts, statistics, by="k"):
+    """What the workers after the shuffle give."""
+    shuffled = collections.defaultdict(list)
+    for index, part in numbered_parts:
+        shuffled[index].append(part)
+    plan = Aggregate(by, **statistics)._plan
+    groups = [group for parts in shuffled.values() for group in _aggregate._merge(parts, plan)]
+    return sorted(groups, key=lambda group: repr(group.get("k")))
+
+
+def test_stored_parts_merge_alone_and_with_new_ones():
+    parts, statistics, expected = (
+        pickle.loads((FIXTURES / "groups" / "0.2.0" / f"{name}.pickle").read_bytes())
+        for name in ("parts", "statistics", "groups_of_parts")
+    )
+    expected.sort(key=lambda group: repr(group["k"]))
+    np.testing.assert_equal(merged(parts, statistics), expected)
+    new = sent_by_a_worker(TABLE, STATISTICS)
+    np.testing.assert_equal(merged(parts + new, STATISTICS), merged(new + new, STATISTICS))
 
 
 def test_each_window_has_its_own_groups():

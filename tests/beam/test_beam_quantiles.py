@@ -2,7 +2,7 @@ import pickle
 
 import numpy as np
 import pytest
-from support import rank_error
+from support import FIXTURES, rank_error
 
 from tf_custom_ops.beam import QuantilesCombineFn
 
@@ -32,10 +32,15 @@ def test_compaction_shrinks_what_is_sent_and_keeps_small_data_exact():
     assert fn.extract_output(small) == combine(fn, [values[:8000]])
 
 
-def test_an_accumulator_of_the_first_release_unpickles():
-    assert type(pickle.loads(b"ctf_custom_ops.beam\n_Accumulator\n)R.")) is type(
-        QuantilesCombineFn([0.5]).create_accumulator()
-    )
+@pytest.mark.parametrize("module", [b"beam._quantiles", b"beam"], ids=["0.2", "0.1"])
+def test_a_stored_accumulator_goes_on(module):
+    """Release 0.1 pickled the same fields under another module."""
+    stored = (FIXTURES / "groups" / "0.2.0" / "quantile_accumulator.pickle").read_bytes()
+    assert b"beam._quantiles\n" in stored
+    accumulator = pickle.loads(stored.replace(b"beam._quantiles\n", module + b"\n"))
+    fn = QuantilesCombineFn([0.1, 0.4, 0.5, 1], weighted=True)
+    later = fn.add_input(fn.create_accumulator(), (20, 2))
+    assert fn.extract_output(fn.merge_accumulators([accumulator, later])) == [1, 4, 9, 20]
 
 
 def test_no_elements():

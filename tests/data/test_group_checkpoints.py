@@ -1,12 +1,14 @@
 """Storing the group-by datasets and their iterators."""
 
 import functools
+import pickle
 import struct
 import zlib
 
 import numpy as np
 import pytest
 import tensorflow as tf
+from fixtures.make_group_fixtures import grouped_rows
 from support import FIXTURES
 from support.groups import (
     FIXTURE_VERSIONS,
@@ -87,6 +89,20 @@ def test_fixtures_open(name, version):
     assert steps(restored(pipeline(name), saved)) == outcomes(name)[STEPS_BEFORE_FIXTURE:]
     graph = (folder / f"{name}_v{version}.graph").read_bytes()
     assert steps(iter(from_graph(graph, pipeline(name).element_spec))) == outcomes(name)
+
+
+def test_a_stored_checkpoint_and_export_of_every_statistic():
+    folder = FIXTURES / "groups" / "0.2.0"
+    expected = pickle.loads((folder / "groups_of_rows.pickle").read_bytes())
+    iterator = iter(grouped_rows())
+    tf.train.Checkpoint(iterator=iterator).read(str(folder / "iterator")).assert_consumed()
+    assert elements(iterator) == elements(expected[1:])
+
+    loaded = tf.saved_model.load(folder / "saved_model")
+    for name, column in loaded.groups().items():
+        wanted = [group[name][-1] if name == "largest" else group[name] for group in expected]
+        np.testing.assert_array_equal(column, wanted)
+    assert loaded.bins([0, 999, np.nan]).numpy().tolist() == [0, 2, 2]
 
 
 def test_rows_are_counted_on_after_a_checkpoint():

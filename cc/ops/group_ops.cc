@@ -152,15 +152,15 @@ REGISTER_OP("Tfco>AggregatorCompact")
     .SetShapeFn(AllInputsAndOutputsAreScalars);
 
 // In ascending order of key: for each key its values and whether they are
-// missing; then for each statistic its flat results and their row splits, which
-// are empty unless results differ in length. With `packed_text`, two outputs
-// stand for each one of strings: uint8 bytes, then int64 offsets from 0.
+// missing. Then for each statistic its flat results; whether they are missing,
+// which is empty if none can be; and their row splits, which are empty unless
+// results differ in length. Strings take two outputs: uint8 bytes, then int64
+// offsets from 0.
 REGISTER_OP("Tfco>AggregatorResults")
     .Input("handle: resource")
     .Output("columns: output_types")
     .Attr("output_types: list(type)")
     .Attr("with_keys: bool = true")
-    .Attr("packed_text: bool = false")
     .SetShapeFn(AllOutputsAreVectors);
 
 }  // namespace

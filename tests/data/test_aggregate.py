@@ -210,7 +210,6 @@ def test_every_integer_type_keeps_its_extremes(dtype):
         (Min("x"), [NAN], None, NAN),
         (Max("x"), [NAN, -INF, NAN], None, -INF),
         (Quantiles("x", 0.5), [NAN], None, NAN),
-        (Quantiles("x", 0.5, weights="w"), np.uint64([5]), [0], 0),
         (Quantiles("x", [0.5, 1], weights="w"), [1, 2, 3, 1000, NAN], [1, 1, 6, 0, 9], [3, 3]),
         (Quantiles("x", [[0], [1]]), [1, 2], None, [[1], [2]]),
         (Quantiles("x", []), [1], None, []),
@@ -222,6 +221,14 @@ def test_every_integer_type_keeps_its_extremes(dtype):
         (Sum("x"), np.float32([2**24, 1, 1]), None, 2.0**24 + 2),
         (Sum("x"), np.float64([1e17, 1, -1e17]), None, 1.0),
         (Sum("x"), np.float16([2048, 1]), None, 2049.0),
+        (Mean("x"), np.float64([1e308] * 4), None, 1e308),
+        (Mean("x"), np.float64([-1.5e308] * 4096), None, -1.5e308),
+        (Mean("x"), np.float64([1e308, 1e308, NAN, -INF]), None, -INF),
+        (Mean("x", weights="w"), np.float64([1e308] * 2), [2, 2], 1e308),
+        (Sum("x"), np.float64([1e308, 1e308, -1e308, -1e308, 1]), None, 1),
+        (Sum("x"), np.float64([-1e308] * 2), None, -INF),
+        (Variance("x"), np.float64([1e308] * 4), None, 0),
+        (Variance("x"), np.float64([1e308, -1e308]), None, INF),
         (Sum("x"), [INF, 1.0], None, INF),
         (Sum("x"), [INF, -INF], None, NAN),
         (Sum("x"), [2**63 - 1, 2**63 - 1, -(2**63), -2], None, 2**63 - 4),
@@ -256,6 +263,7 @@ def test_edges(statistic, x, w, expected):
         (Sum("x"), [2**62, 2**62], None, "'x' in the group k=0: the sum.*overflows int64"),
         (Sum("x"), [-(2**63), -1], None, "overflows int64"),
         (Sum("x"), np.uint64([2**64 - 1, 1]), None, "overflows uint64"),
+        (Quantiles("x", 0.5, weights="w"), np.uint64([5]), [0], "no values for its quantiles"),
         (Mean("x", weights="w"), [1, 2], [1, -2], "column 'w'.* -2"),
         (Mean("x", weights="w"), [1], [NAN], "column 'w'.*nan"),
         (Quantiles("x", 1, weights="w"), [1], [INF], "column 'w'.*inf"),
@@ -330,7 +338,11 @@ def test_no_keys_make_one_group_even_of_no_rows():
     assert elements(rows.apply(aggregate([], n=Count()))) == [{"n": 3}]
     transform = aggregate([], n=Count(), top=Max("x"), all=List("x"))
     assert elements(rows.repeat(2).apply(transform)) == [{"n": 6, "top": 6, "all": [1, 2, 6] * 2}]
-    assert elements(rows.take(0).apply(transform)) == [{"n": 0, "top": 0, "all": []}]
+    assert elements(rows.take(0).apply(aggregate([], n=Count(), all=List("x")))) == [
+        {"n": 0, "all": []}
+    ]
+    with pytest.raises(INVALID, match="'x' has no values for its max, and int32 has no NaN"):
+        elements(rows.take(0).apply(transform))
 
 
 RAGGED = tf.ragged.constant([[1, 2], [], [4], [2, 8, 2]])
@@ -349,13 +361,16 @@ RAGGED = tf.ragged.constant([[1, 2], [], [4], [2, 8, 2]])
 @pytest.mark.parametrize("size", [None, 3])
 def test_stored_values_have_the_key_and_weight_of_their_row(x, size):
     rows = tf.data.Dataset.from_tensor_slices({"k": [7, 8, 9, 7], "w": [1, -1, 1, 3], "x": x})
-    results = {"rows": Count(), "n": Count("x", weights="w"), "min": Min("x"), "all": List("x")}
-    groups = (rows if size is None else rows.batch(size)).apply(aggregate("k", **results))
+    results = {"rows": Count(), "n": Count("x", weights="w"), "sum": Sum("x"), "all": List("x")}
+    rows = rows if size is None else rows.batch(size)
+    groups = rows.apply(aggregate("k", **results))
     assert [[g[name].numpy().tolist() for name in results] for g in groups] == [
-        [2, 11, 1, [1, 2, 2, 8, 2]],
+        [2, 11, 15, [1, 2, 2, 8, 2]],
         [1, 0, 0, []],
         [1, 1, 4, [4]],
     ]
+    least = steps(iter(rows.apply(aggregate("k", min=Min("x")))))
+    assert least == [{"k": 7, "min": 1}, INVALID, {"k": 9, "min": 4}]
 
 
 def test_vectors_need_a_known_width_and_no_batch():

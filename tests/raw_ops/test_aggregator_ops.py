@@ -94,17 +94,21 @@ class Aggregator:
         ops.tfco_aggregator_merge(self.handle, other.state(self.types))
         return self
 
-    def results(self, with_keys=True, packed_text=False):
-        pairs = [(self.types[key], tf.bool) for key in self.keys if with_keys]
-        pairs += [(dtype, tf.int64) for dtype in self.result_types]
+    def results(self, with_keys=True):
+        """For each key its values and whether they are missing; then values and row splits."""
+        columns = [(self.types[key], [tf.bool]) for key in self.keys if with_keys]
+        columns += [(dtype, [tf.bool, tf.int64]) for dtype in self.result_types]
         types = []
-        for dtype, second in pairs:
-            types += [tf.uint8, tf.int64] if packed_text and dtype == tf.string else [dtype]
-            types.append(second)
-        outputs = ops.tfco_aggregator_results(
-            self.handle, types, with_keys=with_keys, packed_text=packed_text
-        )
-        return [output.numpy().tolist() for output in outputs]
+        for dtype, others in columns:
+            types += ([tf.uint8, tf.int64] if dtype == tf.string else [dtype]) + others
+        outputs = iter(ops.tfco_aggregator_results(self.handle, types, with_keys=with_keys))
+        results = []
+        for dtype, others in columns:
+            values = next(outputs)
+            if dtype == tf.string:
+                values = ops.tfco_unpack_strings(values, next(outputs))
+            results += [values, [next(outputs) for _ in others][-1]]
+        return [result.numpy().tolist() for result in results]
 
     def result(self):
         return self.results(with_keys=False)[0]
@@ -218,16 +222,29 @@ def test_a_dictionary_may_be_empty_if_all_rows_are_missing(layout):
     assert groups.add(column, [1, 2]).results() == [[b""], [True], [1, 2], [0, 2]]
 
 
-def test_results_may_pack_text_and_leave_out_keys():
+def test_results_may_leave_out_keys():
     groups = Aggregator([tf.string, tf.int32, tf.string], [0, 1], ("list", {"value": 2}))
-    assert groups.results(packed_text=True) == [[], [0], [], [], [], [], [0], [0]]
+    assert groups.results() == [[], [], [], [], [], [0]]
     keys = {"tensors": [["bc", "a", "?", "a"]], "missing": [False, False, True, False]}
     groups.add(keys, [1, 2, 3, 2], ["w", "xx", "", "z"])
-    lists = [list(b"xxzw"), [0, 2, 3, 4, 4], [0, 2, 3, 4]]
-    keys = [list(b"abc"), [0, 1, 3, 3], [False, False, True], [2, 1, 3], [False] * 3]
-    assert groups.results(packed_text=True) == keys + lists
-    assert groups.results(packed_text=True, with_keys=False) == lists
-    assert groups.results(with_keys=False) == [[b"xx", b"z", b"w", b""], [0, 2, 3, 4]]
+    lists = [[b"xx", b"z", b"w", b""], [0, 2, 3, 4]]
+    keys = [[b"a", b"bc", b""], [False, False, True], [2, 1, 3], [False] * 3]
+    assert groups.results() == keys + lists
+    assert groups.results(with_keys=False) == lists
+
+
+def test_rows_that_share_long_strings_are_told_apart_by_content():
+    buffer = as_bytes(b"a" * 10_000 + b"b")
+    # Two equal strings in different places, a shorter one in the first place, and another.
+    views = np.concatenate(
+        [view(5000, 0, 0), view(5000, 0, 7), view(4999, 0, 0), view(5000, 0, 5001)]
+    )
+    picks = np.random.default_rng(0).integers(4, size=3000)
+    groups = count_by_text().add({"tensors": [views[picks], buffer], "layout": "views"})
+    first, second, shorter, other = np.bincount(picks)
+    keys, _, counts, _ = groups.results()
+    assert keys == [b"a" * 4999, b"a" * 5000, b"a" * 4999 + b"b"]
+    assert counts == [shorter, first + second, other]
 
 
 def test_first_row_is_the_least_in_any_order_of_batches_and_merges():
@@ -278,6 +295,33 @@ def test_correlation_is_stable(offset, x_scale, y_scale, weight):
     expected = pytest.approx([exact_correlation(x, y, weights)], rel=1e-13)
     assert of(slice(60)).result() == expected
     assert of(slice(20)).merge(of(slice(20, 60))).result() == expected
+
+
+@pytest.mark.parametrize("weighted", [False, True])
+def test_values_near_the_largest_float_give_what_exact_arithmetic_does(weighted):
+    random = np.random.default_rng(0)
+    uses = {"value": 0, "weight": 2 if weighted else -1}
+    statistics = [("mean", uses), ("sum", uses), ("correlation", uses | {"partner": 1})]
+    statistics += [("variance", uses | {"parameters": [0]})]
+
+    def rounded(number):
+        return float(number) if abs(number) < 2**1024 else math.inf * (1 if number > 0 else -1)
+
+    for least in [-1, -1, -1, 0.5] * 5:
+        size = random.integers(3, 40)
+        x, y = random.uniform(least, 1, [2, size]) * np.finfo(float).max
+        w = random.lognormal(size=size) if weighted else np.ones(size)
+        pairs = [(Fraction(a), Fraction(b)) for a, b in zip(x, w, strict=True)]
+        total, weight = sum(a * b for a, b in pairs), sum(b for _, b in pairs)
+        expected = [float(total / weight), rounded(total), exact_correlation(x, y, w), math.inf]
+        for cut in (0, random.integers(size)):
+            first, second = (
+                Aggregator([tf.float64] * 3, [], *statistics).add(x[rows], y[rows], w[rows])
+                for rows in (slice(cut), slice(cut, None))
+            )
+            found = np.ravel(first.merge(second).results()[::2])
+            np.testing.assert_allclose(found[2:], expected[2:], rtol=0, atol=1e-14)
+            np.testing.assert_allclose(found[:2], expected[:2], rtol=1e-12 if weighted else 3e-16)
 
 
 def test_correlation_skips_gaps_of_either_column_whatever_their_weight():

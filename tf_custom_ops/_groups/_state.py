@@ -137,12 +137,16 @@ class Groups:
             ops.tfco_aggregator_compact(self._handle, keep_exact=keep_exact)
 
     def split(self, count: int) -> dict[int, Part]:
-        """Returns those of `count` parts that have groups. A key always goes to the same part."""
+        """Returns those of `count` parts that have groups. A key always goes to the same part.
+
+        Keys of types that do not mix, such as 1 and "1", go to different ones. So part 0 is always
+        there, and merging it finds any conflict of types. Without keys, that is the only part.
+        """
         if not self._types:
             return {}
         types, states = list(self._types.values()), self._serialize(self._types, count)
         parts = (Part(types, self.plan.is_weighted, state) for state in states)
-        return {index: part for index, part in enumerate(parts) if part.state}
+        return {index: part for index, part in enumerate(parts) if part.state or index == 0}
 
     def whole(self) -> Part | None:
         """Returns all groups as one part, or None before the first batch."""
@@ -173,21 +177,17 @@ class Groups:
         if self._handle is None:
             raise ValueError("there are no groups, as no table was read")
         keys = {name: self._types[key] for name, key in self.plan.keys.items() if with_keys}
-        # Each result is its values, as bytes and offsets if they are text, and one more array.
-        kinds = [(key.dtype, tf.bool) for key in keys.values()]
-        kinds += [(spec.dtype, tf.int64) for spec in self._specs]
-        dtypes = []
-        for dtype, last in kinds:
-            dtypes += [tf.uint8, tf.int64, last] if dtype == tf.string else [dtype, last]
-        outputs = ops.tfco_aggregator_results(
-            self._handle, dtypes, with_keys=with_keys, packed_text=True
-        )
+        # Each result is its values, as bytes and offsets if they are text, and marks for those that
+        # are missing. A statistic's row splits follow.
+        dtypes = [dtype for key in keys.values() for dtype in _outputs_for(key.dtype)]
+        for spec in self._specs:
+            dtypes += [*_outputs_for(spec.dtype), tf.int64]
+        outputs = ops.tfco_aggregator_results(self._handle, dtypes, with_keys=with_keys)
         arrays = (output.numpy() for output in outputs)
         key_cells = {
-            name: key.restore(Cells(_next_values(arrays, key.dtype), _tables.if_any(next(arrays))))
-            for name, key in keys.items()
+            name: key.restore(_next_cells(arrays, key.dtype)) for name, key in keys.items()
         }
-        flat = [(_next_values(arrays, spec.dtype), next(arrays)) for spec in self._specs]
+        flat = [(_next_cells(arrays, spec.dtype), next(arrays)) for spec in self._specs]
         count = len(next(iter(key_cells.values()))) if keys else -1 if self.plan.keys else 1
         return Results(key_cells, self._finished(flat, count))
 
@@ -197,18 +197,16 @@ class Groups:
     def __setstate__(self, part: Part) -> None:
         self.merge(part)
 
-    def _finished(
-        self, flat: list[tuple[np.ndarray | Text, np.ndarray]], count: int
-    ) -> dict[str, object]:
+    def _finished(self, flat: list[tuple[Cells, np.ndarray]], count: int) -> dict[str, object]:
         """A `count` of -1 stands for as many groups as the first result of a fixed size has."""
-        for spec, (values, _) in zip(self._specs, flat, strict=True):
+        for spec, (cells, _) in zip(self._specs, flat, strict=True):
             if count < 0 and spec.shape.num_elements():
-                count = values.size // spec.shape.num_elements()
+                count = cells.values.size // spec.shape.num_elements()
         results = (
-            Cells(values.reshape((count, *spec.shape)))
+            cells.reshape((count, *spec.shape))
             if spec.shape.is_fully_defined()
-            else Cells(values, row_splits=row_splits)
-            for spec, (values, row_splits) in zip(self._specs, flat, strict=True)
+            else Cells(cells.values, row_splits=row_splits)
+            for spec, (cells, row_splits) in zip(self._specs, flat, strict=True)
         )
         finished = {}
         for name, requests in self.plan.requests.items():
@@ -267,8 +265,15 @@ def _spec_of(cells: Cells, of: ColumnType) -> tf.TypeSpec:
     return tf.RaggedTensorSpec([len(cells), None, *of.shape], of.dtype, ragged_rank=1)
 
 
-def _next_values(arrays: Iterator[np.ndarray], dtype: tf.DType) -> np.ndarray | Text:
-    if dtype != tf.string:
-        return next(arrays)
-    data, offsets = next(arrays), next(arrays)
-    return Text("offsets", (offsets, data), (len(offsets) - 1,))
+def _outputs_for(dtype: tf.DType) -> list[tf.DType]:
+    return [tf.uint8, tf.int64, tf.bool] if dtype == tf.string else [dtype, tf.bool]
+
+
+def _next_cells(arrays: Iterator[np.ndarray], dtype: tf.DType) -> Cells:
+    values: np.ndarray | Text
+    if dtype == tf.string:
+        data, offsets = next(arrays), next(arrays)
+        values = Text("offsets", (offsets, data), (len(offsets) - 1,))
+    else:
+        values = next(arrays)
+    return Cells(values, _tables.if_any(next(arrays)))

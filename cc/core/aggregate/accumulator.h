@@ -40,6 +40,8 @@ struct Entries {
 struct ResultKind {
   ColumnType type;
   std::optional<size_t> size;  // In elements. Not set if cells differ.
+  // Integers have no NaN. If they stand for no value, only IsMissing tells.
+  bool may_be_missing = false;
 };
 
 // Threads may call the const methods together. Once a method has failed or
@@ -67,6 +69,9 @@ class Accumulator {
   // Stores the results of `cells` one after another, strings as views of the
   // state. Fails if one does not fit its type.
   virtual Status Results(Span<const Cell> cells, void* out) const = 0;
+
+  // Whether the cell's results mean nothing. Needs `may_be_missing`.
+  virtual bool IsMissing(Cell) const { return false; }
 
   // Frees what it can of a cell that will not be used again.
   virtual void Release(Cell) {}

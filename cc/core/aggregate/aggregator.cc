@@ -291,6 +291,21 @@ Status Aggregator::Results(size_t statistic, Span<const GroupId> groups,
   return accumulators_[statistic]->Results(cells, out);
 }
 
+bool Aggregator::FindMissing(size_t statistic, Span<const GroupId> groups,
+                             bool* missing) const {
+  const Accumulator& accumulator = *accumulators_[statistic];
+  const size_t width = Width(statistic), size = *accumulator.kind().size;
+  bool any = false;
+  for (const GroupId group : groups) {
+    for (size_t j = 0; size > 0 && j < width; ++j) {
+      const bool is_missing = accumulator.IsMissing(group * width + j);
+      missing = std::fill_n(missing, size, is_missing);
+      any |= is_missing;
+    }
+  }
+  return any;
+}
+
 void Aggregator::Release(GroupId group) {
   for (size_t i = 0; i < accumulators_.size(); ++i) {
     for (size_t j = 0, width = Width(i); j < width; ++j) {

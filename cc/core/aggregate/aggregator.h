@@ -40,6 +40,10 @@ class Aggregator {
   size_t ResultSize(size_t statistic, GroupId group) const;
   // As Accumulator::Results.
   Status Results(size_t statistic, Span<const GroupId> groups, void* out) const;
+  // Marks those of the results that mean nothing, and returns whether any does.
+  // The statistic's kind must have `may_be_missing`.
+  bool FindMissing(size_t statistic, Span<const GroupId> groups,
+                   bool* missing) const;
 
   // Frees what it can of a group that will not be used again.
   void Release(GroupId group);

@@ -33,6 +33,10 @@ class CellSketches : public Accumulator {
 
   void Grow(size_t cells, size_t lanes) final;
   void Add(const Entries& entries, size_t lane) final;
+  bool IsMissing(Cell cell) const final {
+    return values_[cell].size() == 0 &&
+           !(large_[cell] && large_[cell]->weight > 0);
+  }
   void Release(Cell cell) final { large_[cell].reset(); }
   void Compact(Cell cell, bool keep_exact) final;
   void Write(Cell cell, Conversions conversions,

@@ -16,13 +16,22 @@ struct CoMoments {
 };
 
 struct Correlation : Basics<CoMoments> {
+  using Distance = RunningMean::Distance;
+
   static void Add(State& state, double x, double y, double weight) {
     if (weight != 1 || state.weight < 1) {
       return Join(state, RunningMean::Of(x), RunningMean::Of(y), weight);
     }
     const double dx = state.x.DistanceTo(x), dy = state.y.DistanceTo(y);
     const double share = 1 / (state.weight + 1);
-    AddProducts(state, dx, dy, state.weight++ * share);
+    const double factor = state.weight * share;
+    if (!TryAddProducts(state, dx, dy, factor)) {
+      if (std::isinf(dx) || std::isinf(dy)) {
+        return Join(state, RunningMean::Of(x), RunningMean::Of(y), weight);
+      }
+      AddProducts(state, {dx, 0}, {dy, 0}, factor);
+    }
+    ++state.weight;
     state.x.Nudge(dx * share);
     state.y.Nudge(dy * share);
   }
@@ -54,13 +63,18 @@ struct Correlation : Basics<CoMoments> {
     }
     const double heavier = state.weight;
     state.weight += weight;
-    const double dx = state.x.DistanceTo(x), dy = state.y.DistanceTo(y);
-    AddProducts(state, dx, dy, weight * (heavier / state.weight));
-    state.x.Move(dx * (weight / state.weight));
-    state.y.Move(dy * (weight / state.weight));
+    const Distance dx = state.x.MoveToward(x, weight / state.weight);
+    const Distance dy = state.y.MoveToward(y, weight / state.weight);
+    const double factor = weight * (heavier / state.weight);
+    if (dx.power || dy.power ||
+        !TryAddProducts(state, dx.size, dy.size, factor)) {
+      AddProducts(state, dx, dy, factor);
+    }
   }
 
-  static void AddProducts(State& state, double dx, double dy, double factor) {
+  // Adds them only if they and their sums are of ordinary size.
+  static bool TryAddProducts(State& state, double dx, double dy,
+                             double factor) {
     // One test serves all three, as the third term lies between the others.
     const double xx = dx * dx * factor, yy = dy * dy * factor;
     if ((state.xx.exponent | state.yy.exponent | state.xy.exponent) == 0 &&
@@ -69,16 +83,17 @@ struct Correlation : Basics<CoMoments> {
       state.xx.scaled.Add(xx);
       state.yy.scaled.Add(yy);
       state.xy.scaled.Add(dx * dy * factor);
-      return;
+      return true;
     }
-    AddAnyProducts(state, dx, dy, factor);
+    return false;
   }
 
-  [[gnu::noinline]] static void AddAnyProducts(State& state, double dx,
-                                               double dy, double factor) {
-    state.xx.Add(dx, dx, factor);
-    state.yy.Add(dy, dy, factor);
-    if (dy != 0) state.xy.Add(dx, dy, factor);
+  [[gnu::noinline]] static void AddProducts(State& state, Distance dx,
+                                            Distance dy, double factor) {
+    state.xx.Add(dx.size, dx.size, factor, 2 * dx.power);
+    state.yy.Add(dy.size, dy.size, factor, 2 * dy.power);
+    if (dy.size == 0) return;
+    state.xy.Add(dx.size, dy.size, factor, dx.power + dy.power);
   }
 };
 

@@ -1,6 +1,7 @@
 // The least and the greatest value, which keep their type.
 
 #include <algorithm>
+#include <type_traits>
 
 #include "cc/core/aggregate/per_cell.h"
 
@@ -35,12 +36,14 @@ struct Extreme : Basics<Best<Number>, Number> {
     return {};
   }
 
+  static bool IsMissing(const State& best) { return !best.found; }
   static Best<double> OfDoubles(const State& best) {
     return {static_cast<double>(best.value), best.found};
   }
   static State Upgrade(Number first) { return {first, !std::isnan(first)}; }
 
   ColumnType type;
+  static constexpr bool may_be_missing = std::is_integral_v<Number>;
 };
 
 template <bool kLargest>

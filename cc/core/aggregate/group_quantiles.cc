@@ -14,7 +14,8 @@ template <typename Value>
 class GroupQuantiles : public CellSketches<Value> {
  public:
   GroupQuantiles(const CellSketchOptions& options, Span<const double> fractions)
-      : CellSketches<Value>(options, {options.type, fractions.size()}),
+      : CellSketches<Value>(
+            options, {options.type, fractions.size(), IsInteger(options.type)}),
         fractions_(fractions.begin(), fractions.end()) {}
 
   Status Results(Span<const Cell> cells, void* out) const override {

@@ -7,7 +7,7 @@ namespace tfco::statistics {
 namespace {
 
 struct SumAndCount {
-  CompensatedSum sum;
+  UnboundedSum sum;
   double count;
 };
 
@@ -21,7 +21,7 @@ struct Mean : Basics<SumAndCount> {
     state.count += other.count;
   }
   static Status Result(const State& state, void* out, size_t index) {
-    return Store(state.count > 0 ? state.sum.total() / state.count : kNaN, out,
+    return Store(state.count > 0 ? state.sum.DividedBy(state.count) : kNaN, out,
                  index);
   }
 };
@@ -29,9 +29,9 @@ struct Mean : Basics<SumAndCount> {
 // The same bits, sooner: below 2^53 a sum of integers has no rounding error.
 struct MeanOfIntegers : Mean {
   static void Add(State& state, Value value, double weight) {
-    const double next = state.sum.sum + value;
+    const double next = state.sum.parts.sum + value;
     if (!(std::abs(next) < 0x1p53)) return Mean::Add(state, value, weight);
-    state.sum.sum = next;
+    state.sum.parts.sum = next;
     ++state.count;
   }
 };
@@ -56,7 +56,7 @@ struct WeightedMean : Basics<SumAndWeight, SumAndCount> {
                  index);
   }
   static State Upgrade(const FirstState& first) {
-    return {{first.sum, 0}, {{first.count, 0}, 0}};
+    return {{first.sum.parts, 0}, {{first.count, 0}, 0}};
   }
 };
 

@@ -6,6 +6,7 @@
 //   Add(state, value, weight)   for a value that is not NaN and a weight > 0
 //   Merge(state, other)
 //   Result(state, out, index)   stores one element of `type`
+//   IsMissing(state)            as in Accumulator, if `may_be_missing`
 //   OfDoubles(state)            the state had the values been doubles
 //   FirstState, Upgrade(first)  the state as Layout::kFirst has it
 //
@@ -40,10 +41,12 @@ struct Basics {
   using State = Held;
   using FirstState = First;
 
+  static bool IsMissing(const State&) { return false; }
   static State OfDoubles(const State& state) { return state; }
   static State Upgrade(const State& first) { return first; }
 
   static constexpr ColumnType type = ColumnType::kDouble;
+  static constexpr bool may_be_missing = false;
 };
 
 template <typename State>
@@ -69,7 +72,8 @@ template <typename Statistic>
 class CellStates : public Accumulator {
  public:
   explicit CellStates(Statistic statistic)
-      : Accumulator({statistic.type, 1}), statistic_(statistic) {}
+      : Accumulator({statistic.type, 1, statistic.may_be_missing}),
+        statistic_(statistic) {}
 
   void Grow(size_t cells, size_t) override { states_.resize(cells); }
 
@@ -81,6 +85,10 @@ class CellStates : public Accumulator {
       TFCO_RETURN_IF_ERROR(statistic_.Result(states_[cells[i]], out, i));
     }
     return {};
+  }
+
+  bool IsMissing(Cell cell) const override {
+    return Statistic::IsMissing(states_[cell]);
   }
 
   void Write(Cell cell, Conversions conversions,

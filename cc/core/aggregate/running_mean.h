@@ -27,12 +27,35 @@ struct RunningMean {
     return (other.parts.sum - parts.sum) + (other.parts.error - parts.error);
   }
 
-  void Move(double step) { parts.Add(std::exchange(parts.error, 0) + step); }
+  // A distance of size * 2^power, since it may be more than a double holds.
+  struct Distance {
+    double size;
+    int power;
+  };
+
+  // Goes `share` of the way, and returns the whole way.
+  Distance MoveToward(RunningMean other, double share) {
+    const RunningMean start = *this;
+    double distance = DistanceTo(other);
+    Move(distance * share);
+    if (!std::isnan(parts.error)) return {distance, 0};
+    *this = start.Times(0.25);
+    distance = DistanceTo(other.Times(0.25));
+    Move(distance * share);
+    *this = Times(4);
+    return {distance, 2};
+  }
+
   // For the usual row, of weight 1. The step goes to the second part alone,
   // which so holds the small distance from the first values.
   void Nudge(double step) { parts.error += step; }
 
   bool is_finite() const { return std::isfinite(parts.sum + parts.error); }
+
+  RunningMean Times(double factor) const {
+    return {{parts.sum * factor, parts.error * factor}};
+  }
+  void Move(double step) { parts.Add(std::exchange(parts.error, 0) + step); }
 
   CompensatedSum parts;
 };

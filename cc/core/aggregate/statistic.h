@@ -2,8 +2,8 @@
 // StatisticKind, and a line in TFCO_FOR_EACH_STATISTIC. If its state is a few
 // numbers, per_cell.h has the rest; if it asks about ranks, cell_sketches.h.
 //
-// For a cell without values, counts and sums are 0, and other results are NaN,
-// or 0 for integers.
+// For a cell without values, counts and sums are 0, and other results are NaN.
+// Integers have no NaN, so they are marked: see Accumulator::IsMissing.
 
 #ifndef TFCO_CC_CORE_AGGREGATE_STATISTIC_H_
 #define TFCO_CC_CORE_AGGREGATE_STATISTIC_H_

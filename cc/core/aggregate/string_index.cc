@@ -1,6 +1,8 @@
 #include "cc/core/aggregate/string_index.h"
 
 #include <algorithm>
+#include <map>
+#include <utility>
 
 #include "cc/core/aggregate/arg_sort.h"
 
@@ -9,6 +11,9 @@ namespace {
 
 // The most bytes that fit in a word beside their number.
 constexpr size_t kPrefixBytes = 7;
+
+// From here on, reading a string costs more than asking if it was just read.
+constexpr size_t kLongString = 4096;
 
 // An integer that orders strings as their first seven bytes do, and then by
 // length. Distinct strings can tie only if both are longer.
@@ -49,7 +54,9 @@ class StringIndex::Chunk {
     bool has_hashes = false;
     for (size_t i = 0; i < selection.size; ++i) {
       if (Fingerprint::TryWhole(texts_[i], &fingerprints_[i])) continue;
-      fingerprints_[i] = Fingerprint::Hashed(texts_[i], salts);
+      const size_t first = FirstAlike(i);
+      fingerprints_[i] = first < i ? fingerprints_[first]
+                                   : Fingerprint::Hashed(texts_[i], salts);
       has_hashes = true;
     }
     has_hashes_ = has_hashes;
@@ -65,7 +72,19 @@ class StringIndex::Chunk {
     has_texts_ = true;
   }
 
+  // The first place that views the same long string, or else `i`. Arrow's views
+  // let any number of rows share one. Needs the texts.
+  size_t FirstAlike(size_t i) const {
+    return texts_[i].size() < kLongString ? i : FirstPlaceOfView(i);
+  }
+
  private:
+  [[gnu::noinline]] size_t FirstPlaceOfView(size_t i) const {
+    const std::pair view(texts_[i].data(), texts_[i].size());
+    return first_places_.try_emplace(view, i).first->second;
+  }
+
+  mutable std::map<std::pair<const char*, size_t>, size_t> first_places_;
   const Column column_;
   const Selection selection_;
   bool has_hashes_ = false, has_texts_ = false;
@@ -87,8 +106,10 @@ void StringIndex::FindChunk(const Chunk& chunk, Span<KeyId> ids) const {
   slots_.FindEach(fingerprints, ids);
   if (!chunk.has_hashes()) return;
   for (size_t i = 0; i < ids.size(); ++i) {
-    if (fingerprints[i].is_hash() && ids[i] != kNoKey &&
-        !AreEqual(key(ids[i]), chunk.text(i))) {
+    if (!fingerprints[i].is_hash() || ids[i] == kNoKey) continue;
+    if (const size_t first = chunk.FirstAlike(i); first < i) {
+      ids[i] = ids[first];
+    } else if (!AreEqual(key(ids[i]), chunk.text(i))) {
       ids[i] = FindOne(chunk.text(i), fingerprints[i]);
     }
   }
@@ -113,6 +134,10 @@ void StringIndex::Assign(Column column, Selection selection, KeyId* ids) {
   FindChunk(chunk, {ids, selection.size});
   ForEachUnknown({ids, selection.size}, [&](size_t i) {
     chunk.ViewTexts();
+    if (const size_t first = chunk.FirstAlike(i); first < i) {
+      ids[i] = ids[first];
+      return;
+    }
     const Fingerprint fingerprint = chunk.fingerprints()[i];
     ids[i] = FindOne(chunk.text(i), fingerprint);
     if (ids[i] == kNoKey) ids[i] = Add(chunk.text(i), fingerprint);

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "cc/core/bytes.h"
+
 namespace tfco {
 namespace {
 
@@ -37,10 +39,38 @@ CompensatedSum ScaledTo(int exponent, const WideSum& sum) {
           std::ldexp(sum.scaled.error, shift)};
 }
 
+// Of an UnboundedSum.
+constexpr double kScale = 0x1p1000;
+constexpr uint64_t kQuietNaN = 0x7FF8'0000'0000'0000;
+
+CompensatedSum ScaledDown(CompensatedSum parts) {
+  if (std::isnan(parts.sum) && std::isfinite(parts.error)) {
+    const auto low_bits = static_cast<uint32_t>(BitCast<uint64_t>(parts.sum));
+    return {parts.error, BitCast<float>(low_bits)};
+  }
+  return {parts.sum / kScale, parts.error / kScale};
+}
+
 }  // namespace
 
-WideSum WideSum::Product(double a, double b, double c) {
-  int exponent = 0;
+CompensatedSum UnboundedSum::AddScaled(CompensatedSum a, CompensatedSum b) {
+  CompensatedSum both = ScaledDown(a);
+  both.Merge(ScaledDown(b));
+  if (!std::isfinite(both.error)) return both;  // A term was infinite.
+  CompensatedSum rounded = {both.sum, 0};
+  rounded.Add(both.error);
+  if (std::isfinite(rounded.sum * kScale)) {
+    return {rounded.sum * kScale, rounded.error * kScale};
+  }
+  const auto low_bits = BitCast<uint32_t>(static_cast<float>(rounded.error));
+  return {BitCast<double>(kQuietNaN | low_bits), rounded.sum};
+}
+
+double UnboundedSum::DivideScaled(double divisor) const {
+  return ScaledDown(parts).total() / divisor * kScale;
+}
+
+WideSum WideSum::Product(double a, double b, double c, int exponent) {
   double product = 1;
   for (const double factor : {a, b, c}) product *= Mantissa(factor, &exponent);
   return {{product, 0}, exponent};

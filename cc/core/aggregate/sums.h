@@ -31,6 +31,41 @@ struct CompensatedSum {
   double error;
 };
 
+// A CompensatedSum that may pass the largest double and come back, in the same
+// two numbers. While it is out there, they hold it times 2^-1000:
+//
+//   sum     a NaN, whose low 32 bits are the rounding error as a float
+//   error   the sum
+//
+// No CompensatedSum looks like that, since a NaN sum makes its error NaN.
+struct UnboundedSum {
+  void Add(double term) {
+    CompensatedSum next = parts;
+    next.Add(term);
+    if (__builtin_expect(std::isnan(next.error), false)) {
+      next = AddScaled(parts, {term, 0});
+    }
+    parts = next;
+  }
+
+  void Merge(const UnboundedSum& other) {
+    CompensatedSum next = parts;
+    next.Merge(other.parts);
+    parts = std::isnan(next.error) ? AddScaled(parts, other.parts) : next;
+  }
+
+  double DividedBy(double divisor) const {
+    const double total = parts.total();
+    return std::isfinite(total) ? total / divisor : DivideScaled(divisor);
+  }
+
+  [[gnu::cold]] static CompensatedSum AddScaled(CompensatedSum a,
+                                                CompensatedSum b);
+  [[gnu::cold]] double DivideScaled(double divisor) const;
+
+  CompensatedSum parts;
+};
+
 // A sum of products that neither overflows nor underflows on the way: it stands
 // for `scaled` times 2^exponent. While terms are of any ordinary size, the
 // exponent stays 0 and this costs what a CompensatedSum does.
@@ -38,14 +73,21 @@ struct WideSum {
   // Leaves room for 2^63 terms above, and for their rounding errors below.
   static constexpr double kOrdinary = 0x1p900;
 
-  // Adds value * factor * further.
-  void Add(double value, double factor = 1, double further = 1) {
+  // Adds value * factor * further * 2^power.
+  void Add(double value, double factor = 1, double further = 1, int power = 0) {
+    if (power == 0 && TryAdd(value, factor, further)) return;
+    Merge(Product(value, factor, further, power));
+  }
+
+  // Adds the product only if it and the sum are of ordinary size.
+  bool TryAdd(double value, double factor, double further) {
     const double term = value * factor * further;
     const double size = std::abs(term);
     const bool is_ordinary =
         size < kOrdinary && (size > 1 / kOrdinary || value == 0);
-    if (exponent == 0 && is_ordinary) return scaled.Add(term);
-    Merge(Product(value, factor, further));
+    if (exponent != 0 || !is_ordinary) return false;
+    scaled.Add(term);
+    return true;
   }
 
   void Merge(WideSum other);
@@ -53,7 +95,7 @@ struct WideSum {
   double total() const;
   double DividedBy(const WideSum& divisor) const;
 
-  static WideSum Product(double a, double b, double c);
+  static WideSum Product(double a, double b, double c, int exponent);
   // The square root of the product.
   static WideSum GeometricMean(const WideSum& a, const WideSum& b);
 

@@ -20,13 +20,13 @@ struct Count : Basics<uint64_t> {
 
 // The sum of the values or, without `kOfValues`, of the weights.
 template <bool kOfValues>
-struct FloatSum : Basics<CompensatedSum> {
+struct FloatSum : Basics<UnboundedSum> {
   static void Add(State& sum, Value value, double weight) {
     sum.Add(kOfValues ? value : weight);
   }
   static void Merge(State& sum, const State& other) { sum.Merge(other); }
   static Status Result(const State& sum, void* out, size_t index) {
-    return Store(sum.total(), out, index);
+    return Store(sum.DividedBy(1), out, index);
   }
 };
 

@@ -20,14 +20,16 @@ struct Variance : Basics<Moments<WideSum>, Moments<double>> {
   explicit Variance(double ddof) : ddof(ddof) {}
 
   static void Add(State& state, Value value, double weight) {
-    if (weight != 1 || state.weight < 1) {
-      return Join(state, RunningMean::Of(value), weight);
+    if (weight == 1 && state.weight >= 1) {
+      // Welford's update.
+      const double deviation = state.mean.DistanceTo(value);
+      const double step = deviation / (state.weight + 1);
+      if (state.squared_deviations.TryAdd(deviation, state.weight, step)) {
+        ++state.weight;
+        return state.mean.Nudge(step);
+      }
     }
-    // Welford's update.
-    const double deviation = state.mean.DistanceTo(value);
-    const double step = deviation / (state.weight + 1);
-    state.squared_deviations.Add(deviation, state.weight++, step);
-    state.mean.Nudge(step);
+    Join(state, RunningMean::Of(value), weight);
   }
 
   static void Merge(State& state, const State& other) {
@@ -56,10 +58,9 @@ struct Variance : Basics<Moments<WideSum>, Moments<double>> {
     }
     const double heavier = state.weight;
     state.weight += weight;
-    const double deviation = state.mean.DistanceTo(mean);
-    const double step = deviation * (weight / state.weight);
-    state.squared_deviations.Add(deviation, heavier, step);
-    state.mean.Move(step);
+    const double share = weight / state.weight;
+    const auto [size, power] = state.mean.MoveToward(mean, share);
+    state.squared_deviations.Add(size, heavier, size * share, 2 * power);
   }
 
   double ddof;

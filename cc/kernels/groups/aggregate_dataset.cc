@@ -161,6 +161,7 @@ class AggregatingGrouper : public Grouper {
         StoreKeyPart(core.table().Key(group, index),
                      plan.columns[plan.keys[index]].type, tensor);
       } else {
+        TF_RETURN_IF_ERROR(aggregator_.CheckNoneMissing(index, group));
         TF_RETURN_IF_ERROR(
             aggregator_.StoreResults(index, {&group, 1}, tensor));
       }

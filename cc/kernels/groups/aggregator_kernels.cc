@@ -1,7 +1,5 @@
 // The ops on an AggregatorResource.
 
-#include <algorithm>
-
 #include "cc/core/aggregate/stored_groups.h"
 #include "cc/kernels/groups/aggregator_resource.h"
 #include "cc/kernels/groups/result_writer.h"
@@ -113,7 +111,7 @@ class SerializeKernel : public AggregatorKernel {
     Span<tf::tstring> out;
     TF_RETURN_IF_ERROR(AllocateOutput(context, 0, {parts}, &out));
     const auto states = SerializeGroups(*aggregator.core(), reader, parts);
-    std::copy(states.begin(), states.end(), out.begin());
+    for (int64_t i = 0; i < parts; ++i) StoreString(states[i], &out[i]);
     return absl::OkStatus();
   }
 
@@ -153,18 +151,16 @@ class ResultsKernel : public AggregatorKernel {
  public:
   explicit ResultsKernel(tf::OpKernelConstruction* context)
       : AggregatorKernel(context) {
-    OP_REQUIRES_OK(context, context->GetAttr("with_keys", &options_.with_keys));
-    OP_REQUIRES_OK(context,
-                   context->GetAttr("packed_text", &options_.packed_text));
+    OP_REQUIRES_OK(context, context->GetAttr("with_keys", &with_keys_));
   }
 
  private:
   absl::Status RunOn(tf::OpKernelContext* context,
                      TensorAggregator& aggregator) override {
-    return WriteResults(context, aggregator, options_);
+    return WriteResults(context, aggregator, with_keys_);
   }
 
-  ResultOptions options_;
+  bool with_keys_ = true;
 };
 
 TFCO_REGISTER_KERNEL("AggregatorCreate", CreateKernel);

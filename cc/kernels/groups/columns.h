@@ -4,6 +4,7 @@
 #define TFCO_CC_KERNELS_GROUPS_COLUMNS_H_
 
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "cc/core/aggregate/dictionary.h"
@@ -20,6 +21,9 @@ tf::DataType ToDataType(ColumnType type);
 
 // The view lasts as long as the elements of `tensor`, which have `type`.
 Column ViewColumn(const tf::Tensor& tensor, ColumnType type);
+
+// Throws std::bad_alloc where assigning to a tstring would crash.
+void StoreString(std::string_view text, tf::tstring* out);
 
 // Stores `part` as element `index`. A missing one becomes 0 or "".
 void StoreKeyPart(const KeyPart& part, ColumnType type, tf::Tensor* tensor,

@@ -15,12 +15,10 @@ constexpr size_t kSlices = 64;
 // Writes whole columns, a slice of the sorted groups at a time.
 class ResultWriter {
  public:
-  ResultWriter(tf::OpKernelContext* context, const TensorAggregator& aggregator,
-               bool packed_text)
+  ResultWriter(tf::OpKernelContext* context, const TensorAggregator& aggregator)
       : context_(context),
         aggregator_(aggregator),
         core_(aggregator.core()),
-        packed_text_(packed_text),
         groups_(core_.table().Sorted()) {}
 
   absl::Status WriteKey(size_t part) {
@@ -31,7 +29,7 @@ class ResultWriter {
     tf::Tensor *numbers = nullptr, *missing;
     if (!is_text)
       TF_RETURN_IF_ERROR(Allocate(0, ToDataType(type), size, &numbers));
-    const int values = is_text && packed_text_ ? 2 : 1;
+    const int values = is_text ? 2 : 1;
     TF_RETURN_IF_ERROR(Allocate(values, tf::DT_BOOL, size, &missing));
     const Span<bool> is_missing = MutableElements<bool>(missing);
     const auto write = [&](size_t start, size_t end) {
@@ -61,15 +59,17 @@ class ResultWriter {
     const ResultKind kind = core_.KindOf(statistic);
     const bool is_text = kind.type == ColumnType::kString;
     const size_t size = groups_.size();
-    const int values = is_text && packed_text_ ? 2 : 1;
-    tf::Tensor *numbers = nullptr, *row_splits;
-    TF_RETURN_IF_ERROR(
-        Allocate(values, tf::DT_INT64, kind.size ? 0 : size + 1, &row_splits));
+    const int values = is_text ? 2 : 1;
+    tf::Tensor *numbers = nullptr, *missing, *row_splits;
+    TF_RETURN_IF_ERROR(Allocate(values + 1, tf::DT_INT64,
+                                kind.size ? 0 : size + 1, &row_splits));
     const Span<int64_t> splits = MutableElements<int64_t>(row_splits);
     if (!kind.size) TF_RETURN_IF_ERROR(FindSplits(statistic, splits));
     const auto offset = [&](size_t i) {
       return kind.size ? i * *kind.size : splits[i];
     };
+    TF_RETURN_IF_ERROR(Allocate(
+        values, tf::DT_BOOL, kind.may_be_missing ? offset(size) : 0, &missing));
     texts_.resize(is_text ? offset(size) : 0);
     if (!is_text) {
       TF_RETURN_IF_ERROR(
@@ -77,6 +77,11 @@ class ResultWriter {
     }
     const auto write = [&](size_t start, size_t end) {
       const Span<const GroupId> groups(&groups_[start], end - start);
+      if (kind.may_be_missing) {
+        core_.FindMissing(
+            statistic, groups,
+            MutableElements<bool>(missing).data() + offset(start));
+      }
       return is_text ? FromCore(core_.Results(statistic, groups,
                                               texts_.data() + offset(start)))
                      : aggregator_.StoreResults(statistic, groups, numbers,
@@ -84,7 +89,7 @@ class ResultWriter {
     };
     TF_RETURN_IF_ERROR(ForEachSlice(size, kNanosecondsPerResult, write));
     if (is_text) TF_RETURN_IF_ERROR(WriteTexts());
-    first_output_ += values + 1;
+    first_output_ += values + 2;
     return absl::OkStatus();
   }
 
@@ -104,14 +109,6 @@ class ResultWriter {
   absl::Status WriteTexts() {
     const size_t size = texts_.size();
     tf::Tensor *values, *ends;
-    if (!packed_text_) {
-      TF_RETURN_IF_ERROR(Allocate(0, tf::DT_STRING, size, &values));
-      tf::tstring* const strings = MutableElements<tf::tstring>(values).data();
-      return ForEachSlice(size, kNanosecondsPerKey, [&](size_t i, size_t end) {
-        for (; i < end; ++i) strings[i] = texts_[i];
-        return absl::OkStatus();
-      });
-    }
     TF_RETURN_IF_ERROR(Allocate(1, tf::DT_INT64, size + 1, &ends));
     const Span<int64_t> offsets = MutableElements<int64_t>(ends);
     offsets[0] = 0;
@@ -154,7 +151,6 @@ class ResultWriter {
   tf::OpKernelContext* const context_;
   const TensorAggregator& aggregator_;
   const Aggregator& core_;
-  const bool packed_text_;
   const std::vector<GroupId> groups_;
   // Of the column that is being written.
   int first_output_ = 0;
@@ -164,21 +160,20 @@ class ResultWriter {
 }  // namespace
 
 absl::Status WriteResults(tf::OpKernelContext* context,
-                          const TensorAggregator& aggregator,
-                          ResultOptions options) {
+                          const TensorAggregator& aggregator, bool with_keys) {
   const Aggregator& core = aggregator.core();
   const AggregatePlan& plan = core.plan();
-  const size_t keys = options.with_keys ? plan.keys.size() : 0;
+  const size_t keys = with_keys ? plan.keys.size() : 0;
   size_t outputs = 0;
-  const auto count = [&](ColumnType type) {
-    outputs += options.packed_text && type == ColumnType::kString ? 3 : 2;
-  };
-  for (size_t i = 0; i < keys; ++i) count(plan.columns[plan.keys[i]].type);
-  for (size_t i = 0; i < plan.statistics.size(); ++i)
-    count(core.KindOf(i).type);
+  for (size_t i = 0; i < keys; ++i) {
+    outputs += 2 + (plan.columns[plan.keys[i]].type == ColumnType::kString);
+  }
+  for (size_t i = 0; i < plan.statistics.size(); ++i) {
+    outputs += 3 + (core.KindOf(i).type == ColumnType::kString);
+  }
   TF_RETURN_IF_ERROR(CheckOneForEach("output_types", context->num_outputs(),
                                      outputs, "outputs"));
-  ResultWriter writer(context, aggregator, options.packed_text);
+  ResultWriter writer(context, aggregator);
   for (size_t i = 0; i < keys; ++i) TF_RETURN_IF_ERROR(writer.WriteKey(i));
   for (size_t i = 0; i < plan.statistics.size(); ++i) {
     TF_RETURN_IF_ERROR(writer.WriteStatistic(i));

@@ -7,14 +7,8 @@
 
 namespace tfco {
 
-struct ResultOptions {
-  bool with_keys;
-  bool packed_text;
-};
-
 absl::Status WriteResults(tf::OpKernelContext* context,
-                          const TensorAggregator& aggregator,
-                          ResultOptions options);
+                          const TensorAggregator& aggregator, bool with_keys);
 
 }  // namespace tfco
 

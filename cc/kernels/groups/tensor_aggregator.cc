@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "absl/container/fixed_array.h"
 #include "absl/strings/str_join.h"
 #include "cc/kernels/borrowed.h"
 #include "tensorflow/core/platform/denormal.h"
@@ -102,23 +103,43 @@ absl::Status TensorAggregator::StoreResults(size_t statistic,
     std::vector<std::string_view> views(size);
     TF_RETURN_IF_ERROR(
         FromCore(core_->Results(statistic, groups, views.data())));
-    std::copy(views.begin(), views.end(),
-              MutableElements<tf::tstring>(out).begin() + start);
+    const Span<tf::tstring> strings = MutableElements<tf::tstring>(out);
+    for (size_t i = 0; i < size; ++i)
+      StoreString(views[i], &strings[start + i]);
     return absl::OkStatus();
   }
   void* const numbers =
       static_cast<char*>(out->data()) + start * tf::DataTypeSize(out->dtype());
   if (core_->Results(statistic, groups, numbers).ok()) return absl::OkStatus();
 
-  const AggregatePlan& plan = core_->plan();
-  const std::string& column =
-      plan.columns[plan.statistics[statistic].values.value_or(0)].name;
   for (const GroupId& group : groups) {
     const Status status = core_->Results(statistic, {&group, 1}, numbers);
     if (status.ok()) continue;
-    return FromCore(status, "column '", column, "'", DescribeKey(group), ": ");
+    return FromCore(status, DescribeResult(statistic, group), ": ");
   }
   return absl::InternalError("a result failed only among others");
+}
+
+absl::Status TensorAggregator::CheckNoneMissing(size_t statistic,
+                                                GroupId group) const {
+  const ResultKind kind = core_->KindOf(statistic);
+  if (!kind.may_be_missing) return absl::OkStatus();
+  absl::FixedArray<bool> missing(*kind.size);
+  if (!core_->FindMissing(statistic, {&group, 1}, missing.data())) {
+    return absl::OkStatus();
+  }
+  return InvalidArgument(
+      DescribeResult(statistic, group), " has no values for its ",
+      core_->plan().statistics[statistic].name, ", and ", Name(kind.type),
+      " has no NaN: cast the column to floats, or use tfco.aggregate");
+}
+
+std::string TensorAggregator::DescribeResult(size_t statistic,
+                                             GroupId group) const {
+  const AggregatePlan& plan = core_->plan();
+  const size_t column = plan.statistics[statistic].values.value_or(0);
+  return absl::StrCat("column '", plan.columns[column].name, "'",
+                      DescribeKey(group));
 }
 
 std::string TensorAggregator::DescribeKey(GroupId group) const {

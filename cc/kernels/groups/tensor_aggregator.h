@@ -37,9 +37,13 @@ class TensorAggregator {
   absl::Status StoreResults(size_t statistic, Span<const GroupId> groups,
                             tf::Tensor* out, size_t start = 0) const;
 
+  // Fails if one of the group's results is missing, which no tensor can say.
+  absl::Status CheckNoneMissing(size_t statistic, GroupId group) const;
+
  private:
   absl::Status Check(const ComponentAttributes& components,
                      const Tensors& element, Batch* batch, Tensors* viewed);
+  std::string DescribeResult(size_t statistic, GroupId group) const;
   std::string DescribeKey(GroupId group) const;
 
   std::unique_ptr<Aggregator> core_;

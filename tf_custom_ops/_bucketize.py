@@ -6,9 +6,8 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tf_custom_ops import _arguments, _library, _search, _tables
+from tf_custom_ops import _arguments, _library, _search, _tables, _tf_private
 from tf_custom_ops._tables import AnyTensor
-from tf_custom_ops._tf_private import is_compiled_by_xla
 from tf_custom_ops._typing import Data
 
 
@@ -18,8 +17,11 @@ def bucketize(
 ) -> Any:
     """Returns each value's bin, as `np.searchsorted(boundaries, values, side)` does.
 
-    >>> tfco.bucketize([0, 1, 5], [1, 2]).numpy().tolist()
-    [0, 1, 2]
+    A missing value gets a bin of its own. A function that calls this exports with TensorFlow's own
+    ops alone, so it serves without this package.
+
+    >>> tfco.bucketize([0, 1, 5, None], [1, 2]).numpy().tolist()
+    [0, 1, 2, 3]
 
     Args:
       values: Numbers of any shape, ragged or sparse too, or a table. One that is not in memory, or
@@ -27,7 +29,7 @@ def bucketize(
       boundaries: An ascending vector without NaN; duplicates are fine. Or one for each column, as
         `tfco.quantiles` gives them: a matrix for the last axis of `values`, or a dict for a table.
       side: Which bin gets a value that equals a boundary: the one on its right or on its left.
-      nan_bin: The bin of a gap. By default the last one, `len(boundaries)`, as in NumPy.
+      nan_bin: The bin of a missing value. By default `len(boundaries) + 1`, which no number gets.
 
     Returns:
       int32 bins of the shape of `values`. They are in a dict if `values` or `boundaries` is one.
@@ -107,8 +109,14 @@ def _bin_column(
             f"boundaries has {boundaries.shape[0]} rows, one for each column, "
             f"but {label or 'values'} has shape {values.shape}"
         )
-    search = _compiled_search if is_compiled_by_xla() else search_kernel
-    return _tables.with_stored_values(column, search(values, boundaries, side, nan_bin))
+    width = boundaries.shape[-1:].num_elements()
+    if nan_bin is None and width is not None:
+        nan_bin = width + 1
+    # Any other graph may be exported or compiled, also long after it was traced.
+    is_local = tf.executing_eagerly() or _tf_private.is_in_input_pipeline()
+    if is_local and nan_bin is not None:
+        return _tables.with_stored_values(column, search_kernel(values, boundaries, side, nan_bin))
+    return _tables.with_stored_values(column, _search_in_graph(values, boundaries, side, nan_bin))
 
 
 def search_kernel(
@@ -118,24 +126,23 @@ def search_kernel(
     nan_bin: int | None,
     dtype: tf.DType = tf.int32,
 ) -> tf.Tensor:
+    """Without `nan_bin`, NaN goes in the last bin, as in NumPy."""
     nan_bucket = [] if nan_bin is None else [nan_bin]
     return _library.ops.tfco_search_buckets(
         values, boundaries, side=side, nan_bucket=nan_bucket, out_type=dtype
     )
 
 
-def _compiled_search(
+def _search_in_graph(
     values: tf.Tensor, boundaries: tf.Tensor, side: _search.Side, nan_bin: int | None
 ) -> tf.Tensor:
-    """The same in stock ops. XLA cannot raise, so boundaries that it finds unsorted give bin -1."""
+    """The same in TensorFlow's own ops. XLA cannot raise, so there bad boundaries give bin -1."""
+    if boundaries.shape.rank not in (None, 1, 2):
+        raise ValueError(f"boundaries must be a vector or a matrix, got shape {boundaries.shape}")
     if (known := tf.get_static_value(boundaries)) is not None:
-        with tf.init_scope():
+        with _tf_private.eager_mode():
             search_kernel(np.zeros([0, *known.shape[:-1]], known.dtype), known, side, None)
-    is_number = boundaries == boundaries
-    if boundaries.shape.rank == 1:
-        is_number = tf.ones_like(is_number)
-    in_order = (boundaries[..., :-1] <= boundaries[..., 1:]) | ~is_number[..., 1:]
-    is_valid = tf.reduce_all(in_order) & tf.reduce_all(is_number == (boundaries == boundaries))
+    is_number = tf.equal(boundaries, boundaries)
     width = tf.shape(boundaries)[-1]
     table = tf.concat([tf.reshape(boundaries, [-1]), tf.zeros([1], boundaries.dtype)], 0)
     lengths = tf.reduce_sum(tf.cast(is_number, tf.int32), axis=-1)
@@ -145,5 +152,17 @@ def _compiled_search(
     wide = tf.cast(values, boundaries.dtype)
     max_length = 2**30 if boundaries.shape[-1] is None else boundaries.shape[-1]
     bins = _search.count_passed(wide, table, starts, lengths, max_length, side)
-    bins = tf.where(wide == wide, bins, width if nan_bin is None else nan_bin)
+    bins = tf.where(tf.equal(wide, wide), bins, width + 1 if nan_bin is None else nan_bin)
+
+    # Only the rows of a matrix may end in NaN.
+    is_valid = (
+        tf.reduce_all((boundaries[..., :-1] <= boundaries[..., 1:]) | ~is_number[..., 1:])
+        & (tf.reduce_all(is_number) | tf.equal(tf.rank(boundaries), 2))
+        & tf.equal(tf.size(bins, tf.int64), tf.size(values, tf.int64))
+    )
+    if not _tf_private.is_compiled_by_xla():
+        demand = "boundaries must ascend, hold no NaN and fit the columns of the values, got"
+        check = tf.raw_ops.Assert(condition=is_valid, data=[demand, boundaries], summarize=20)
+        with tf.control_dependencies([check]):
+            is_valid = tf.identity(is_valid)
     return tf.where(is_valid, bins, -1)

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import collections
 import uuid
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, MutableMapping, Sequence
 from typing import TypeVar
 
 import numpy as np
@@ -16,6 +17,8 @@ from tf_custom_ops._summaries import Summaries
 
 MAX_BINS = 2**24
 _MAX_COLUMNS = 2**20
+# Packages whose objects hold no sketch of the user's. Functions and modules are among "builtins".
+_OPAQUE = ("builtins", "keras", "tensorflow", "tf_custom_ops")
 
 Values = TypeVar("Values")
 
@@ -71,8 +74,8 @@ class QuantileSketch(tf.Module, _tf_private.KerasSaveable):
     `4 / epsilon` distinct values.
 
     A sketch works eagerly, in `tf.function` and from parallel `Dataset.map` calls. It can be
-    checkpointed, saved as part of a SavedModel and pickled. It cannot go into a `.keras` file or
-    a dataset's `snapshot`. A refused call changes nothing.
+    checkpointed, pickled, and saved as part of a SavedModel or of a layer in a `.keras` file. It
+    cannot go into a dataset's `snapshot`. A refused call changes nothing.
 
     >>> sketch = tfco.QuantileSketch()
     >>> for batch in ([4, 1], [3, None, 2]):
@@ -103,9 +106,7 @@ class QuantileSketch(tf.Module, _tf_private.KerasSaveable):
         if not tf.executing_eagerly() and not tf.inside_function():
             raise RuntimeError("a QuantileSketch keeps no state between runs of a v1 Session")
         self._state = _State(self._epsilon, self._dtype, num_columns)  # The name is in checkpoints.
-        # For `save_own_variables`: the bytes that were last handed out, and when.
-        self._hash_of_last_bytes: int | None = None
-        self._gave_bytes_during_save = False
+        _tf_private.extend_keras_files(_sketches_of)
 
     @property
     def epsilon(self) -> float:
@@ -197,10 +198,9 @@ class QuantileSketch(tf.Module, _tf_private.KerasSaveable):
 
     def to_bytes(self) -> bytes:
         """Returns the whole state, for `from_bytes` of this or any later release. Eager only."""
-        data = self._serialize()
-        self._hash_of_last_bytes = hash(data)
-        self._gave_bytes_during_save = _tf_private.is_keras_saving()
-        return data
+        if not tf.executing_eagerly():
+            raise RuntimeError("to_bytes returns Python bytes, so it works only eagerly")
+        return ops.tfco_sketch_serialize(self._handle).numpy()
 
     @classmethod
     def from_bytes(cls, data: bytes | bytearray | memoryview) -> QuantileSketch:
@@ -224,28 +224,17 @@ class QuantileSketch(tf.Module, _tf_private.KerasSaveable):
             f"num_columns={self._num_columns})"
         )
 
-    def save_own_variables(self, store: object) -> None:
-        """Keras calls this after it has saved the layer that holds the sketch, but not the values.
+    def save_own_variables(self, store: MutableMapping[str, np.ndarray]) -> None:
+        """Keras calls this when it saves a layer that holds the sketch."""
+        store["bytes"] = np.frombuffer(self.to_bytes(), np.uint8)
 
-        The layer has stored them itself if it asked for their bytes during this save, or if bytes
-        that it asked for earlier are in the file.
-        """
-        data, was_asked = self._serialize(), self._gave_bytes_during_save
-        self._gave_bytes_during_save = False
-        is_current = self._hash_of_last_bytes == hash(data)
-        if not (is_current and (was_asked or _tf_private.keras_file_holds(store, data))):
-            raise ValueError(
-                f"{self!r} cannot be stored in a .keras or weights file. Use tf.train.Checkpoint "
-                "or tf.saved_model.save, or store to_bytes() in its layer's save_own_variables"
-            )
+    def load_own_variables(self, store: Mapping[str, np.ndarray]) -> None:
+        """A file of release 0.2 has no entry here, as its layers stored their sketches."""
+        if len(store):
+            ops.tfco_sketch_restore(self._handle, np.asarray(store["bytes"]).tobytes())
 
     def _obj_type(self) -> str:
         return "Layer"  # Keras visits only the kinds of object that it knows.
-
-    def _serialize(self) -> bytes:
-        if not tf.executing_eagerly():
-            raise RuntimeError("to_bytes returns Python bytes, so it works only eagerly")
-        return ops.tfco_sketch_serialize(self._handle).numpy()
 
     @property
     def _handle(self) -> tf.Tensor:
@@ -295,6 +284,42 @@ class QuantileSketch(tf.Module, _tf_private.KerasSaveable):
         columns = tf.TensorShape([self._num_columns] if self._num_columns else [])
         result.set_shape(columns.concatenate(shape_of_a_column))
         return result
+
+
+def _sketches_of(layer: object) -> Iterator[tuple[str, QuantileSketch]]:
+    """Yields the sketches in a layer's attributes at any depth, but not those of other layers.
+
+    Each comes with its path, such as "monitor.sketches.0", which is its name in Keras's files.
+    """
+    pending = collections.deque(_attributes(layer))
+    seen: dict[int, object] = {}  # Holds the objects, so that no id is used again.
+    while pending:
+        path, value = pending.popleft()
+        if isinstance(value, str | bytes | int | float) or id(value) in seen:
+            continue
+        seen[id(value)] = value
+        if isinstance(value, QuantileSketch):
+            yield path, value
+        else:
+            pending += ((f"{path}.{name}", part) for name, part in _parts(value))
+
+
+def _parts(value: object) -> Iterable[tuple[object, object]]:
+    if isinstance(value, dict):
+        items = enumerate(value.items())
+        return ((key if isinstance(key, str | int) else i, part) for i, (key, part) in items)
+    if isinstance(value, list | tuple | collections.deque):
+        return enumerate(value)
+    if isinstance(value, _tf_private.KerasSaveable | type):
+        return ()
+    package = str(type(value).__module__).partition(".")[0]
+    return _attributes(value) if isinstance(value, tf.Module) or package not in _OPAQUE else ()
+
+
+def _attributes(value: object) -> list[tuple[str, object]]:
+    """Leaves out TensorFlow's own record of them."""
+    attributes = getattr(value, "__dict__", {})
+    return [(name, attributes[name]) for name in sorted(attributes) if name[:6] != "_self_"]
 
 
 QuantileSketch.__module__ = "tf_custom_ops"  # Pickles name the class by its public path.

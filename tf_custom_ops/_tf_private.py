@@ -4,11 +4,10 @@ Importing the package runs all of these. What only the estimator needs is in its
 """
 
 import contextlib
-import traceback
-from collections.abc import Callable, Iterator
-from typing import Any
+import functools
+import itertools
+from collections.abc import Callable, Iterable, Iterator
 
-import numpy as np
 import tensorflow as tf
 from keras.src.backend.common import global_state
 from keras.src.backend.common.stateless_scope import in_stateless_scope
@@ -42,6 +41,7 @@ __all__ = [
     "UnaryDataset",
     "data_nest",
     "eager_mode",
+    "extend_keras_files",
     "forget_initializer",
     "get_asset_tensors",
     "has_kernel",
@@ -49,9 +49,8 @@ __all__ = [
     "in_stateless_scope",
     "in_symbolic_scope",
     "is_compiled_by_xla",
+    "is_in_input_pipeline",
     "is_inside_a_layer",
-    "is_keras_saving",
-    "keras_file_holds",
     "layers_in_their_first_call",
     "load_v1_in_v2",
     "op_def",
@@ -80,23 +79,23 @@ def is_inside_a_layer() -> bool:
     return global_state.get_global_attribute("current_call_ctx") is not None
 
 
-def is_keras_saving() -> bool:
-    """Whether the caller runs while Keras saves a model or its weights, or pickles it."""
-    return any(
-        frame.f_globals is vars(saving_lib) and frame.f_code.co_name.lstrip("_").startswith("save")
-        for frame, _ in traceback.walk_stack(None)
+def is_in_input_pipeline() -> bool:
+    """Whether the graph that is being built is a dataset's function, and part of no other graph."""
+    graph = tf.compat.v1.get_default_graph()
+    return getattr(graph, "name", "").startswith("Dataset_") and (
+        not graph.outer_graph.building_function
+        and tf.compat.v1.executing_eagerly_outside_functions()
     )
 
 
-def keras_file_holds(store: Any, data: bytes) -> bool:
-    """Whether `data` is in an array of the file behind the `store` of `save_own_variables`."""
+@functools.cache
+def extend_keras_files(find: Callable[[object], Iterable[tuple[str, KerasSaveable]]]) -> None:
+    """Makes Keras also save and load the named objects that `find` gives for a layer.
 
-    def holds(_: str, entry: Any) -> bool | None:
-        """Any other result than None ends the visit."""
-        is_array = hasattr(entry, "dtype")
-        return (is_array and data in np.asarray(entry[()]).tobytes()) or None
-
-    return bool(store.h5_file.visititems(holds))
+    By itself it passes over a `tf.Module` and any other foreign object, and has no hook for them.
+    """
+    walk = saving_lib._walk_saveable
+    saving_lib._walk_saveable = lambda layer: itertools.chain(find(layer), walk(layer))
 
 
 def layers_in_their_first_call() -> list[object]:

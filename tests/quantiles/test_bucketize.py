@@ -1,8 +1,10 @@
+import keras
 import numpy as np
 import pandas as pd
 import pytest
 import tensorflow as tf
-from support import run_capped
+from support import run_capped, session_of
+from support.groups import to_graph
 
 import tf_custom_ops as tfco
 from tf_custom_ops._bucketize import search_kernel
@@ -27,7 +29,7 @@ def test_equals_searchsorted(dtype, boundary_dtype, side):
 @pytest.mark.parametrize("side", ["left", "right"])
 def test_float64_boundaries_beyond_the_range_of_float32(side):
     boundaries = [-np.inf, -1e300, -1e-40, -1e-300, 0, 1e-300, 1e-40, 1e300, np.inf]
-    values = np.float32([-np.inf, -3e38, -2e-38, -0.0, 0, 2e-38, 3e38, np.inf, np.nan] * 5)
+    values = np.float32([-np.inf, -3e38, -2e-38, -0.0, 0, 2e-38, 3e38, np.inf] * 5)
     expected = np.searchsorted(boundaries, values, side)
     np.testing.assert_array_equal(tfco.bucketize(values, boundaries, side=side), expected)
 
@@ -38,7 +40,7 @@ def test_large_integers(base):
     assert bins.numpy().tolist() == [0, 1, 2]
 
 
-@pytest.mark.parametrize(("nan_bin", "expected"), [(None, 2), (0, 0), (-1, -1), (7, 7)])
+@pytest.mark.parametrize(("nan_bin", "expected"), [(None, 3), (0, 0), (-1, -1), (7, 7)])
 def test_nan(nan_bin, expected):
     for repeats in (1, 100):
         bins = tfco.bucketize([np.nan, 1.5] * repeats, [1, 2], nan_bin=nan_bin)
@@ -114,6 +116,53 @@ def test_a_frame_that_becomes_one_matrix_keeps_its_integers():
         tfco.bucketize(frame, [2**60 + 2])
 
 
+def test_missing_values_have_their_own_bin_in_every_form():
+    assert tfco.bucketize([999, np.nan], [10, 20]).numpy().tolist() == [2, 3]
+    assert tfco.bucketize(pd.Series([999, None], dtype="Int64"), [10]).numpy().tolist() == [1, 2]
+    assert tfco.bucketize([[5, np.nan]], [[1, np.nan], [1, 2]]).numpy().tolist() == [[1, 3]]
+    assert tfco.bucketize({"a": [5, None]}, {"a": 1.0})["a"].numpy().tolist() == [1, 2]
+    rows = tf.data.Dataset.from_tensors(([999, np.nan], [10.0, 20, -1]))
+    for pick in (lambda cuts: cuts[:2], lambda cuts: cuts[cuts > 0]):
+        binned = rows.map(lambda values, cuts, pick=pick: tfco.bucketize(values, pick(cuts)))
+        assert binned.get_single_element().numpy().tolist() == [2, 3]
+
+
+class Binning(keras.layers.Layer):
+    def call(self, values):
+        return tfco.bucketize(values, [10, 20])
+
+
+@pytest.mark.parametrize("way", ["keras", "traced before", "in a dataset"])
+def test_an_export_serves_without_the_plugin(way, tmp_path):
+    def in_a_dataset(values):
+        rows = tf.data.Dataset.from_tensors(values)
+        return rows.map(lambda x: tfco.bucketize(x, [10, 20])).get_single_element()
+
+    if way == "keras":
+        keras.Sequential([keras.Input([]), Binning()]).export(tmp_path, verbose=False)
+    else:
+        function = tf.function(in_a_dataset if way == "in a dataset" else Binning().call)
+        traced = function.get_concrete_function(tf.TensorSpec([None]))
+        tf.saved_model.save(tf.Module(), tmp_path, signatures=traced)
+    assert b"Tfco>" not in (tmp_path / "saved_model.pb").read_bytes()
+    with session_of(tmp_path) as (session, graph):
+        signature = graph.signature_def["serving_default"]
+        [values], [bins] = signature.inputs.values(), signature.outputs.values()
+        assert session.run(bins.name, {values.name: [0, 10, 999, np.nan]}).tolist() == [0, 1, 2, 3]
+
+
+def test_an_input_pipeline_uses_the_kernel():
+    binned = tf.data.Dataset.range(3).map(lambda x: tfco.bucketize(x, [1]))
+    assert b"Tfco>SearchBuckets" in to_graph(binned)
+
+
+@pytest.mark.parametrize("boundaries", [[2.0, 1], [1, np.nan], [[1.0], [2]]])
+def test_a_graph_refuses_bad_boundaries_when_it_runs(boundaries):
+    specs = [tf.TensorSpec([None]), tf.TensorSpec([None] * np.ndim(boundaries))]
+    with pytest.raises(tf.errors.InvalidArgumentError, match="boundaries must ascend"):
+        tf.function(lambda x, cuts: tfco.bucketize(x, cuts), specs)([0.0], boundaries)
+
+
 class TestUnderXla:
     def test_constants(self):
         compiled = tf.function(lambda: tfco.bucketize([0.0, 1, 5], [1.0, 2]), jit_compile=True)
@@ -133,9 +182,10 @@ class TestUnderXla:
         ],
     )
     def test_equals_the_kernel(self, values, boundaries, side):
-        compiled = tf.function(lambda *args: tfco.bucketize(*args, side=side), jit_compile=True)
         expected = tfco.bucketize(values, boundaries, side=side)
-        np.testing.assert_array_equal(compiled(values, boundaries), expected, strict=True)
+        for jit in (True, False):
+            traced = tf.function(lambda *args: tfco.bucketize(*args, side=side), jit_compile=jit)
+            np.testing.assert_array_equal(traced(values, boundaries), expected, strict=True)
 
     def test_unsorted_boundaries(self):
         compiled = tf.function(tfco.bucketize, jit_compile=True)

@@ -1,95 +1,76 @@
-"""A Keras file either holds a layer's sketch, or is refused."""
+"""A Keras file keeps a layer's sketches."""
 
-import copy
 import pickle
-import zlib
+import types
 
 import keras
 import numpy as np
 import pytest
+import tensorflow as tf
+from fixtures.make_group_fixtures import StoringItsSketch
+from support import FIXTURES
 
 import tf_custom_ops as tfco
 
-REFUSAL = r"QuantileSketch.* cannot be stored in a \.keras"
-SAVES = {
-    "keras": lambda model, folder: model.save(folder / "model.keras"),
-    "weights": lambda model, folder: model.save_weights(folder / "model.weights.h5"),
-    "pickle": lambda model, folder: pickle.dumps(model),
-}
+
+class Monitor(tf.Module):
+    def __init__(self):
+        self.sketches = {"x": tfco.QuantileSketch()}
+        self.itself = self
 
 
+@keras.saving.register_keras_serializable(package="tests")
 class Counting(keras.layers.Layer):
     def __init__(self, **options):
         super().__init__(**options)
-        self.sketches = {"x": tfco.QuantileSketch()}
+        self.plain = tfco.QuantileSketch()
+        self.nested = {"x": [[tfco.QuantileSketch()]]}
+        self.module = Monitor()
+        self.others = [types.SimpleNamespace(module=Monitor())]
+
+    def each(self):
+        modules = self.module, self.others[0].module
+        return self.plain, self.nested["x"][0][0], *(each.sketches["x"] for each in modules)
 
     def call(self, values):
-        return self.sketches["x"].update(values)
-
-
-class Storing(Counting):
-    def encode(self):
-        return self.sketches["x"].to_bytes()
-
-    def decode(self, data):
-        return tfco.QuantileSketch.from_bytes(data)
-
-    def save_own_variables(self, store):
-        store["x"] = np.frombuffer(self.encode(), np.uint8)
-
-    def load_own_variables(self, store):
-        self.sketches["x"] = self.decode(np.asarray(store["x"]).tobytes())
-
-
-class StoringAZippedPickle(Storing):
-    def encode(self):
-        return zlib.compress(pickle.dumps(self.sketches["x"]))
-
-    def decode(self, data):
-        return pickle.loads(zlib.decompress(data))
-
-
-class StoringEarlierBytes(Storing):
-    def encode(self):
-        return self.earlier
+        for shift, sketch in enumerate(self.each()):
+            sketch.update(values + shift)
+        return values + 10
 
 
 def model_of(*layers):
-    model = keras.Sequential([keras.Input([]), *layers])
+    return keras.Sequential([keras.Input([]), *layers])
+
+
+def through_a_file(model, folder):
+    model.save(folder / "model.keras")
+    return keras.saving.load_model(folder / "model.keras")
+
+
+def through_weights(model, folder):
+    model.save_weights(folder / "model.weights.h5")
+    other = model_of(Counting(), Counting())
+    other(np.array([99.0]))
+    other.load_weights(folder / "model.weights.h5")
+    return other
+
+
+def through_a_pickle(model, folder):
+    return pickle.loads(pickle.dumps(model))
+
+
+@pytest.mark.parametrize("copy", [through_a_file, through_weights, through_a_pickle])
+def test_a_sketch_is_kept_wherever_its_layer_holds_it(copy, tmp_path):
+    model = model_of(Counting(), Counting())
     model(np.arange(5.0))
-    return model
+    layers = copy(model, tmp_path).layers
+    largest = [[float(sketch.quantiles(1)) for sketch in layer.each()] for layer in layers]
+    assert largest == [[4, 5, 6, 7], [14, 15, 16, 17]]
 
 
-@pytest.mark.parametrize("save", SAVES)
-@pytest.mark.parametrize("before", [repr, tfco.QuantileSketch.to_bytes, copy.deepcopy])
-def test_a_sketch_that_would_be_lost_is_refused(before, save, tmp_path):
-    model = model_of(Counting())
-    before(model.layers[0].sketches["x"])
-    with pytest.raises(ValueError, match=REFUSAL):
-        SAVES[save](model, tmp_path)
-
-
-@pytest.mark.parametrize("kind", [Storing, StoringAZippedPickle, StoringEarlierBytes])
-def test_a_layer_may_store_its_sketch_itself(kind, tmp_path):
-    model = model_of(layer := kind())
-    layer.earlier = layer.sketches["x"].to_bytes()
-    for save in SAVES.values():
-        save(model, tmp_path)
-    loaded = keras.saving.load_model(tmp_path / "model.keras", {kind.__name__: kind})
-    assert loaded.layers[0].sketches["x"].quantiles(0.5) == 2
-
-
-def test_other_bytes_do_not_vouch_for_a_sketch(tmp_path):
-    stale = StoringEarlierBytes()
-    stale.earlier = stale.sketches["x"].to_bytes()
-    for model in (model_of(stale), model_of(Storing(), Counting())):
-        with pytest.raises(ValueError, match=REFUSAL):
-            SAVES["keras"](model, tmp_path)
-
-
-def test_an_earlier_save_does_not_vouch_for_a_sketch(tmp_path):
-    first, second = model_of(Storing()), model_of(Counting())
-    SAVES["keras"](first, tmp_path)
-    second.layers[0].sketches["x"] = first.layers[0].sketches["x"]
-    with pytest.raises(ValueError, match=REFUSAL):
-        SAVES["keras"](second, tmp_path)
+def test_a_layer_may_store_its_sketch_itself(tmp_path):
+    with keras.saving.custom_object_scope({"StoringItsSketch": StoringItsSketch}):
+        stored = keras.saving.load_model(FIXTURES / "groups" / "0.2.0" / "sketch.keras")
+        for model in (stored, through_a_file(stored, tmp_path)):
+            sketch = model.layers[0].sketch
+            assert (sketch.quantiles(0.5), sketch.total_weight()) == (2, 5)

@@ -86,13 +86,13 @@ def test_a_killed_write_is_undone_by_the_next_reader(moves, small, large, tmp_pa
 
     def move_and_copy(source, destination):
         replace(source, destination)
-        if ".tfco-writing" in source + destination and not source.endswith(".pbtxt"):
+        if not str(destination).endswith(".pbtxt"):
             if len(done) == moves:
                 shutil.copytree(tmp_path / "live", tmp_path / "killed")
             done.append(source)
 
     with monkeypatch.context() as patch:
-        patch.setattr(os, "replace", lambda *paths: move_and_copy(*map(str, paths)))
+        patch.setattr(os, "replace", move_and_copy)
         large.write(tmp_path / "live")
     shutil.rmtree(tmp_path / "live")
     output = tft.TFTransformOutput((tmp_path / "killed").rename(tmp_path / "live"))
@@ -128,6 +128,18 @@ def test_a_damaged_file_is_named(name, damage, small, tmp_path):
     file, output = tmp_path / name, tft.TFTransformOutput(tmp_path)
     file.write_bytes(damage(file.read_bytes())) if damage else file.unlink()
     for read in output.transform_features_layer, lambda: output.vocabulary_size_by_name("words"):
+        with pytest.raises(ValueError, match=re.escape(f"{file} is damaged")):
+            read()
+
+
+def test_a_damaged_schema_or_graph_is_named(small, tmp_path):
+    output = small.write(tmp_path)
+    for name, read in [
+        ("transformed_metadata/schema.pbtxt", output.transformed_feature_spec),
+        ("transform_fn/saved_model.pb", output.transform_features_layer),
+    ]:
+        file = tmp_path / name
+        file.write_bytes(half(file.read_bytes()))
         with pytest.raises(ValueError, match=re.escape(f"{file} is damaged")):
             read()
 

@@ -4,10 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-import tensorflow as tf
 from google.protobuf import text_format
 
-from tf_custom_ops.saved_model import _folders
+from tf_custom_ops import _files
 from tf_custom_ops.transform import schema_utils
 from tf_custom_ops.transform._feature import Features, Parser
 from tf_custom_ops.transform._notes import Notes
@@ -64,17 +63,18 @@ def require_known_shapes(outputs: Features) -> None:
             )
 
 
-def read_metadata(path: _folders.AnyPath) -> DatasetMetadata:
+def read_metadata(path: _files.AnyPath) -> DatasetMetadata:
     """Reads the folder that `write_metadata` has written."""
-    text = _folders.read(_folders.join(_folders.locate(path), _FILE))
-    return DatasetMetadata(
-        text_format.Parse(text, schema_pb2.Schema(), allow_unknown_extension=True)
-    )
+    text = _files.read(file := _files.join(_files.locate(path), _FILE))
+    try:
+        schema = text_format.Parse(text, schema_pb2.Schema(), allow_unknown_extension=True)
+    except (text_format.ParseError, UnicodeError) as error:
+        raise ValueError(f"{file} is damaged: {error}") from None
+    return DatasetMetadata(schema)
 
 
-def write_metadata(metadata: DatasetMetadata, path: _folders.AnyPath) -> None:
+def write_metadata(metadata: DatasetMetadata, path: _files.AnyPath) -> None:
     """Writes the schema into a folder, which it makes if need be."""
-    text, folder = text_format.MessageToString(metadata.schema), _folders.locate(path)
-    with _folders.os_errors():
-        tf.io.gfile.makedirs(folder)
-    _folders.write(_folders.join(folder, _FILE), text.encode())
+    text, folder = text_format.MessageToString(metadata.schema), _files.locate(path)
+    _files.make_folder(folder)
+    _files.write(_files.join(folder, _FILE), text.encode())

@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from tf_custom_ops import _files
-from tf_custom_ops._typing import Json
+from tf_custom_ops._typing import Untyped
 from tf_custom_ops.transform._feature import Feature, Features
 
 _FORMAT = 2
@@ -73,7 +73,7 @@ class Notes:
                 raise _damaged(file, f"its {found[0]:,} bytes are not those that were written")
 
 
-def read_json(file: str) -> Json:
+def read_json(file: str) -> dict[str, Untyped]:
     """Returns the JSON object in a file."""
     try:
         fields = json.loads(_files.read(file))

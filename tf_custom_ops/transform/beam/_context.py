@@ -9,8 +9,7 @@ from typing import NamedTuple
 
 import tensorflow as tf
 
-from tf_custom_ops import _arguments
-from tf_custom_ops.saved_model import _folders
+from tf_custom_ops import _arguments, _files
 from tf_custom_ops.transform import _left_out
 
 
@@ -37,7 +36,7 @@ class Context:
 
     def __init__(
         self,
-        temp_dir: _folders.AnyPath | None = None,
+        temp_dir: _files.AnyPath | None = None,
         desired_batch_size: int | None = None,
         passthrough_keys: Iterable[str] | None = None,
         use_deep_copy_optimization: bool | None = None,
@@ -47,7 +46,7 @@ class Context:
         _left_out.refuse_v1(force_tf_compat_v1)
         self._given: dict[str, object] = {}
         if temp_dir is not None:
-            self._given["temp_dir"] = _folders.locate(temp_dir)
+            self._given["temp_dir"] = _files.locate(temp_dir)
         if (size := desired_batch_size) is not None:
             self._given["batch_size"] = _arguments.check_integer(
                 size, "desired_batch_size", 1, 2**31
@@ -65,7 +64,7 @@ class Context:
     def create_base_temp_dir(cls) -> str:
         if (parent := _options().temp_dir) is None:
             raise ValueError("AnalyzeDataset must be applied inside `with Context(temp_dir=...)`")
-        tf.io.gfile.makedirs(folder := _folders.join(parent, "tftransform_tmp"))
+        _files.make_folder(folder := _files.join(parent, "tftransform_tmp"))
         return folder
 
     @classmethod
@@ -78,7 +77,7 @@ class Context:
 
 
 def new_temp_dir() -> str:
-    return _folders.join(Context.create_base_temp_dir(), uuid.uuid4().hex)
+    return _files.join(Context.create_base_temp_dir(), uuid.uuid4().hex)
 
 
 def _options() -> _Options:

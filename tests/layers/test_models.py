@@ -258,3 +258,160 @@ def test_mistakes(change, error, message):
     table = {name: part for name, part in (ROWS | change).items() if part is not None}
     with pytest.raises(error, match=message):
         tfco.layers.adapt(deep_model(), table)
+
+
+def lookup_of(kind, **options):
+    """Returns a layer, a model of it, and a function that makes data of letters."""
+    layer = getattr(keras.layers, kind)(**options)
+    dtype = "int64" if kind == "IntegerLookup" else "string"
+    model = keras.Sequential([keras.Input([1], dtype=dtype), layer])
+    return layer, model, lambda text: [[ord(c) if dtype == "int64" else c] for c in text]
+
+
+def letters_of(layer):
+    tokens = layer.get_vocabulary(include_special_tokens=False)
+    return "".join(each if isinstance(each, str) else chr(each) for each in tokens)
+
+
+@pytest.mark.parametrize("kind", ["StringLookup", "IntegerLookup", "TextVectorization"])
+def test_no_token_loses_its_id(kind, tmp_path):
+    layer, model, data = lookup_of(kind)
+    tfco.layers.adapt(model, data("aab"))
+    tfco.layers.adapt(model, data("aabbbc"))
+    assert letters_of(layer) == "abc"
+    model.save(tmp_path / "model.keras")
+    loaded = keras.saving.load_model(tmp_path / "model.keras")
+    tfco.layers.adapt(loaded, data("cdde"), reset_state=False)
+    assert letters_of(loaded.layers[0]) == "abcde"
+    layer.set_vocabulary(np.ravel(data("zy")))
+    tfco.layers.adapt({"x": layer}, {"x": data("yyx")})
+    assert letters_of(layer) == "zyx"
+
+
+@pytest.mark.parametrize(
+    ("options", "expected"),
+    [
+        ({"max_tokens": 4}, "abd"),
+        ({"output_mode": "one_hot"}, "ab"),
+        ({"output_mode": "tf_idf"}, "ab"),
+        ({"output_mode": "count", "max_tokens": 4, "pad_to_max_tokens": True}, "abd"),
+    ],
+)
+def test_tokens_are_appended_where_there_is_room(options, expected):
+    layer = keras.layers.StringLookup(**options)
+    layer.adapt(list("aab"))
+    model = keras.Sequential([keras.Input([1], dtype="string"), layer, StandardScaling()])
+    tfco.layers.adapt(model, [[c] for c in "bcdd"])
+    assert letters_of(layer) == expected
+    assert abs(np.mean(model(tf.constant([[c] for c in "bcdd"])))) < 1e-6
+
+
+@pytest.mark.parametrize("kind", ["StringLookup", "TextVectorization"])
+@pytest.mark.parametrize(
+    "make", [lambda n: keras.layers.Embedding(n, 2), keras.layers.CategoryEncoding]
+)
+def test_no_id_is_appended_that_the_next_layer_cannot_take(kind, make):
+    layer, inner, data = lookup_of(kind)
+    tfco.layers.adapt(inner, data("aab"))
+    after = keras.Sequential([keras.layers.Identity(), make(layer.vocabulary_size() + 1)])
+    model = keras.Sequential([keras.Input([1], dtype="string"), inner, after])
+    tfco.layers.adapt(model, data("bccd"))
+    assert letters_of(layer) == "abc"
+
+
+@pytest.mark.parametrize("words", [["a", "a", None], ["a\nb", "a\nb", "c"]])
+@pytest.mark.parametrize("mode", ["int", "tf_idf"])
+def test_tokens_that_keras_cannot_write_as_lines_keep_their_ids(words, mode, tmp_path):
+    _, model, _ = lookup_of("StringLookup", output_mode=mode)
+    tfco.layers.adapt(model, words)
+    model.save(tmp_path / "model.keras")
+    served = tf.constant([[word or ""] for word in words])
+    assert_same(keras.saving.load_model(tmp_path / "model.keras")(served), model(served))
+
+
+def test_a_lookup_that_cannot_be_filled_changes_no_layer():
+    old = keras.layers.StringLookup(output_mode="one_hot")
+    old.adapt(list("abcd"))
+    clone, scaling = old.from_config(old.get_config()), keras.layers.Normalization()
+    with pytest.raises(ValueError, match="room for exactly 4 tokens, but data holds 2"):
+        tfco.layers.adapt({"x": scaling, "k": clone}, {"x": [1, 2], "k": ["a", "b"]})
+    assert not scaling.built and not letters_of(clone)
+
+
+class Median(keras.layers.Normalization):
+    def adapt(self, data):
+        super().adapt(np.median(data, 0, keepdims=True) + np.float32([[-1], [1]]))
+
+
+class Words(keras.layers.TextVectorization):
+    def update_state(self, data):
+        super().update_state(tf.strings.substr(data, 0, 3))
+
+
+class Clipped(StandardScaling):
+    def adapt(self, data):
+        super().adapt(np.clip(data, 0, 1))
+
+
+class Shift(keras.Layer):
+    def adapt(self, data):
+        self.shift = np.min(data)
+
+    def call(self, inputs):
+        return inputs
+
+
+@pytest.mark.parametrize("kind", [Median, Words, Clipped, Shift])
+def test_a_layer_that_adapts_in_its_own_way_is_refused(kind):
+    inputs = keras.Input([1], dtype="string" if kind is Words else None)
+    for layers in keras.Sequential([inputs, kind()]), {"x": kind()}:
+        with pytest.raises(TypeError, match=f"is a {kind.__name__}, whose own"):
+            tfco.layers.adapt(layers, {"x": [1.0, 2.0]})
+
+
+def test_such_a_layer_can_be_left_alone():
+    model = keras.Sequential([keras.Input([1]), first := Median(), last := StandardScaling()])
+    first.adapt(values := np.float32([[0], [1], [8]]))
+    first.adapt = None
+    tfco.layers.adapt(model, values)
+    assert last.to_table()["mean"] == 2
+
+
+def test_keras_layers_skip_nan():
+    matrix = np.float32([[np.nan, 1], [0, np.nan], [500, 3], [1000, np.nan]])
+    model = keras.Sequential([keras.Input([2]), keras.layers.Normalization()])
+    tfco.layers.adapt(model, iter([matrix[:1], matrix[1:]]))
+    assert_same(model(matrix), (matrix - np.nanmean(matrix, 0)) / np.nanstd(matrix, 0), rtol=1e-6)
+
+    bins, own = (keras.layers.Discretization(num_bins=2) for _ in range(2))
+    tfco.layers.adapt({"x": bins}, {"x": [*matrix[:, 0], np.nan, np.nan]})
+    own.adapt(matrix[1:, 0])
+    assert bins.bin_boundaries == own.bin_boundaries
+    tfco.layers.adapt({"x": bins}, {"x": [-np.inf, 1, 2, 3, np.inf]})
+    assert 1 < bins.bin_boundaries[0] <= 2
+
+
+@pytest.mark.parametrize(
+    ("values", "message"),
+    [
+        ([1, 2, 3, np.inf], "an infinity"),
+        ([1e160, 2e160], "too large for float32"),
+        ([-1e30, 1e30], "too large for float32"),
+        ([np.nan], "only NaN"),
+        (1.7e9 + np.arange(4) * 10, "too close for float32"),
+    ],
+)
+def test_what_keras_normalization_cannot_hold_is_refused(values, message):
+    inputs, layer = keras.Input([1], dtype="float64", name="x"), keras.layers.Normalization()
+    for layers in keras.Model({"x": inputs}, layer(inputs)), {"x": layer}:
+        with pytest.raises(ValueError, match=rf"columns \['x'\] holds .*{message}"):
+            tfco.layers.adapt(layers, {"x": values})
+    assert layer.adapt_mean.numpy() == 0
+
+
+def test_too_many_levels_are_refused_at_once():
+    layers = [keras.layers.Normalization() for _ in range(30)]
+    data = Counted()
+    with pytest.raises(ValueError, match=r"last of 30 levels.* the limit is 16"):
+        tfco.layers.adapt(keras.Sequential([keras.Input([1], name="miles"), *layers]), data)
+    assert data.passes == 0

@@ -38,6 +38,12 @@ _READERS = frozenset(
 _OBSERVERS = _READERS | {"Assert", "CheckNumerics", "CheckNumericsV2", "PrintV2"}
 # These do what their bodies do.
 _CALLERS = frozenset({"If", "Case", "While", "StatefulPartitionedCall"})
+# Ops that only move, pad or cast values, with the inputs that those come from.
+_MOVERS = {
+    **dict.fromkeys(["Identity", "EnsureShape", "Cast", "Pad", "StridedSlice"], slice(1)),
+    **dict.fromkeys(["Reshape", "Squeeze", "ExpandDims", "Transpose", "GatherV2"], slice(1)),
+    **{"ConcatV2": slice(-1), "Pack": slice(None), "RaggedTensorToTensor": slice(1, 2)},
+}
 # Attributes that differ between two tracings of one function.
 _INCIDENTAL = frozenset({"shared_name", "seed", "seed2", "token", "config_proto", "metadata"})
 
@@ -83,6 +89,11 @@ class Dataflow:
         """Returns the column that `tensor` is the whole of, if there is one."""
         name = self._columns.get(tensor.op)
         return name if name is not None and len(self._inputs[name]) == 1 else None
+
+    def columns_in(self, tensor: tf.Tensor) -> list[Name]:
+        """Returns the columns whose values `tensor` holds unchanged, or none if it holds others."""
+        ops = origins(tensor)
+        return [self._columns[op] for op in ops] if all(op in self._columns for op in ops) else []
 
     def effects(self) -> list[tf.Operation]:
         """Returns the ops that are run for more than their results, such as assertions."""
@@ -175,6 +186,15 @@ def ancestors(tensors: Parts) -> set[tf.Operation]:
     """Takes a structure of tensors or ops, whose own ops are among the result."""
     ops = (each if isinstance(each, tf.Operation) else each.op for each in flatten(tensors))
     return set(_reachable(ops, parents))
+
+
+def origins(tensor: tf.Tensor) -> list[tf.Operation]:
+    """Returns the ops that made the values of `tensor`, looking past those that only move them."""
+
+    def moved(op: tf.Operation) -> list[tf.Operation]:
+        return [each.op for each in op.inputs[_MOVERS.get(op.type, slice(0))]]
+
+    return [op for op in _reachable([tensor.op], moved) if op.type not in _MOVERS]
 
 
 def parents(op: tf.Operation) -> list[tf.Operation]:

@@ -22,6 +22,7 @@ from tf_custom_ops._features._dataflow import (
     Parts,
     ancestors,
     flatten,
+    origins,
     parents,
 )
 from tf_custom_ops._tables import AnyTensor, Name
@@ -106,6 +107,10 @@ class Trace(Dataflow, Generic[Key]):
     def needs(self, tensors: Parts) -> set[Key]:
         """Returns the analyzers whose stand-ins are among the ancestors of `tensors`."""
         return {key for op in ancestors(tensors) for key in self._stand_ins.get(op, ())}
+
+    def results_in(self, tensor: tf.Tensor) -> set[Key]:
+        """Returns the analyzers whose stand-ins `tensor` holds unchanged."""
+        return {key for op in origins(tensor) for key in self._stand_ins.get(op, ())}
 
     def passes(self) -> list[list[Key]]:
         """Returns the analyzers of each pass. Those of the first are ready."""

@@ -26,7 +26,7 @@ from tf_custom_ops._tables._text import Text
 Values: TypeAlias = AnyTensor | Cells
 
 # Each float dtype holds every integer up to this.
-_EXACT_UP_TO = {"bfloat16": 2**8, "float16": 2**11, "float32": 2**24, "float64": 2**53}
+EXACT_UP_TO = {"bfloat16": 2**8, "float16": 2**11, "float32": 2**24, "float64": 2**53}
 _IF_ROUNDED = "read it as int64 or float64, or cast the column yourself if it may be rounded"
 
 
@@ -130,7 +130,7 @@ def merges(values: np.ndarray, dtype: tf.DType) -> bool:
     Numbers that spread over a thousand steps of `dtype` lose only detail, and do not count.
     """
     least, greatest = _finite_range(values)
-    magnitude, limit = max(-least, greatest), _EXACT_UP_TO[dtype.name]
+    magnitude, limit = max(-least, greatest), EXACT_UP_TO[dtype.name]
     if magnitude <= limit or greatest - least > 1000 * magnitude / limit:
         return False
     distinct = np.unique(values[np.isfinite(values)])
@@ -181,7 +181,7 @@ def _to_integers(values: np.ndarray, dtype: tf.DType, label: str) -> np.ndarray:
     for end in np.array([values.min(), values.max()], values.dtype).tolist():
         if not low <= end <= high:
             raise _changed(label, dtype, end, "read it as a wider dtype")
-        if abs(end) > _EXACT_UP_TO.get(values.dtype.name, math.inf):
+        if abs(end) > EXACT_UP_TO.get(values.dtype.name, math.inf):
             advice = f"{values.dtype} may have rounded it, so keep such a column as integers"
             raise _changed(label, dtype, end, advice)
     integers = values.astype(dtype.as_numpy_dtype)
@@ -193,7 +193,7 @@ def _to_integers(values: np.ndarray, dtype: tf.DType, label: str) -> np.ndarray:
 def _integers_to_floats(values: np.ndarray, dtype: tf.DType, label: str) -> np.ndarray:
     with np.errstate(over="ignore", invalid="ignore"):
         floats = values.astype(dtype.as_numpy_dtype)
-        if _readings.largest_integer(Cells(values)) > _EXACT_UP_TO[dtype.name]:
+        if _readings.largest_integer(Cells(values)) > EXACT_UP_TO[dtype.name]:
             wide = floats.astype(np.float64)
             is_past_the_end = wide >= float(np.iinfo(values.dtype).max + 1)
             if (changed := values[is_past_the_end | (wide.astype(values.dtype) != values)]).size:
@@ -209,7 +209,7 @@ def _round(values: np.ndarray, dtype: tf.DType, label: str, may_merge: bool) -> 
     with np.errstate(over="ignore"):
         if np.isinf(np.array(farthest).astype(dtype.as_numpy_dtype)):
             raise _changed(label, dtype, farthest, "read it as float64")
-    if not may_merge and abs(farthest) > _EXACT_UP_TO[dtype.name] and merges(values, dtype):
+    if not may_merge and abs(farthest) > EXACT_UP_TO[dtype.name] and merges(values, dtype):
         raise _changed(label, dtype, f"numbers near {farthest} that would be equal", _IF_ROUNDED)
     return values.astype(dtype.as_numpy_dtype)
 

@@ -13,7 +13,7 @@ from tf_custom_ops._tables import Name
 from tf_custom_ops._typing import Data, Weights
 from tf_custom_ops.layers import _model
 from tf_custom_ops.layers._base import AdaptableLayer
-from tf_custom_ops.layers._lessons import Lesson, OurLesson, Teach, lesson_for
+from tf_custom_ops.layers._lessons import Lesson, OurLesson, Teach, lesson_for, refuse_own_adapt
 
 
 class _KerasColumn(NamedTuple):
@@ -39,7 +39,8 @@ def adapt(
     In a model, it adapts our layers and Keras's `Normalization`, `Discretization`, `StringLookup`,
     `IntegerLookup` and `TextVectorization`, each to what the model would give it. The data is read
     once for each level of layers that depend on others. A layer that was made with its vocabulary,
-    statistics or boundaries is left alone.
+    statistics or boundaries is left alone, and a lookup keeps the id of every token that it
+    knows.
 
     >>> import keras
     >>> miles = keras.Input([], name="miles")
@@ -86,12 +87,14 @@ def _lessons_of(layers: object, reset_state: bool) -> tuple[list[OurLesson], lis
     ours, of_keras = [], []
     lessons: dict[int, Lesson | None] = {}  # One layer may stand under several names.
     for name, layer in layers.items() if isinstance(layers, Mapping) else ():
+        refuse_own_adapt(layer)
         is_text = isinstance(layer, keras.layers.TextVectorization)
         new = lesson_for(layer._lookup_layer if is_text else layer, reset_state)
         lesson = lessons.setdefault(id(layer), new)
         if lesson is None or isinstance(lesson, OurLesson):
             ours.append(layer)
         elif not lesson.is_given:
+            lesson.columns.append(name)
             of_keras.append(_KerasColumn(name, layer, lesson))
     if lessons and not ours:
         return [], of_keras

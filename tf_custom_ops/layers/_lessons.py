@@ -4,7 +4,8 @@ import abc
 import contextlib
 import dataclasses
 import functools
-from collections.abc import Callable, Iterator
+import inspect
+from collections.abc import Callable, Iterator, Mapping
 
 import keras
 import numpy as np
@@ -14,7 +15,7 @@ from tf_custom_ops import _tables
 from tf_custom_ops._features._feature import FeatureAnalyzer
 from tf_custom_ops._features._folds import Sums
 from tf_custom_ops._features._inputs import Inputs
-from tf_custom_ops._tables import AnyTensor, Name
+from tf_custom_ops._tables import AnyTensor, Name, _conversion
 from tf_custom_ops.layers._base import AdaptableLayer
 
 # Given a layer, it does all that can fail, and returns the function that then changes the layer.
@@ -22,8 +23,13 @@ Teach = Callable[[keras.Layer], Callable[[], None]]
 
 
 class Lesson(abc.ABC):
+    """Attributes:
+    columns: Those of the data that the layer's input is made from, for messages.
+    """
+
     def __init__(self, layer: keras.Layer) -> None:
         self.layer = layer
+        self.columns: list[Name] = []
 
     def __str__(self) -> str:
         return self.layer.name
@@ -32,6 +38,10 @@ class Lesson(abc.ABC):
     @abc.abstractmethod
     def is_given(self) -> bool:
         """Whether the layer was made with what it would learn."""
+
+    def to_see(self, inputs: Inputs) -> Inputs:
+        """Returns the tensors of a trace to learn from, given those of the layer's `call`."""
+        return dict(inputs) if isinstance(inputs, Mapping) else inputs
 
     @abc.abstractmethod
     def see(self, inputs: Inputs, batch: _tables.Batch) -> None:
@@ -53,14 +63,21 @@ class Lesson(abc.ABC):
     def copy(self) -> keras.Layer:
         return type(self.layer).from_config(self.layer.get_config())
 
-    @contextlib.contextmanager
-    def calling(self, call: Callable[..., Inputs]) -> Iterator[None]:
-        """Makes the layer run `call` in place of its own."""
-        vars(self.layer)["call"] = call
-        try:
-            yield
-        finally:
-            del vars(self.layer)["call"]
+    def calling(self, call: Callable[..., Inputs]) -> contextlib.AbstractContextManager[None]:
+        return calling(self.layer, call)
+
+
+@contextlib.contextmanager
+def calling(layer: keras.Layer, call: Callable[..., Inputs]) -> Iterator[None]:
+    """Makes the layer run `call` in place of its own."""
+    own = vars(layer).get("call")
+    vars(layer)["call"] = call
+    try:
+        yield
+    finally:
+        del vars(layer)["call"]
+        if own is not None:
+            vars(layer)["call"] = own
 
 
 class OurLesson(Lesson):
@@ -68,6 +85,7 @@ class OurLesson(Lesson):
 
     def __init__(self, layer: AdaptableLayer, reset_state: bool) -> None:
         super().__init__(layer)
+        refuse_own_adapt(layer)
         self.analyzer: FeatureAnalyzer | None = layer._resumed(reset_state)
 
     @property
@@ -109,9 +127,41 @@ class OurLesson(Lesson):
         return call
 
 
-class _NormalizationLesson(Lesson):
-    """As in Keras, a gap makes the mean NaN."""
+class _NumbersLesson(Lesson):
+    """For Keras's layers of numbers. It skips NaN, and refuses what their dtype cannot hold."""
 
+    def __init__(self, layer: keras.Layer) -> None:
+        super().__init__(layer)
+        self._least, self._greatest = np.array(np.nan), np.array(np.nan)
+
+    def to_see(self, inputs: Inputs) -> Inputs:
+        """Keras has cast them to the layer's dtype, which hides what that loses."""
+        is_cast = tf.is_symbolic_tensor(inputs) and inputs.op.type == "Cast"
+        return inputs.op.inputs[0] if is_cast and inputs.dtype.is_floating else inputs
+
+    def _update_range(self, values: np.ndarray, axes: tuple[int, ...] | None) -> None:
+        self._least = np.fmin(self._least, np.fmin.reduce(values, axes))
+        self._greatest = np.fmax(self._greatest, np.fmax.reduce(values, axes))
+
+    def _check_precision(self, dtype: str) -> None:
+        """Large numbers, such as times, must spread over a hundred steps of `dtype`."""
+        with np.errstate(invalid="ignore", over="ignore"):
+            step = np.maximum(-self._least, self._greatest) / _conversion.EXACT_UP_TO[dtype]
+            spread = self._greatest - self._least
+            is_coarse = (step > 1) & (spread >= 1) & (spread < 100 * step)
+        problem = f"numbers that are too close for {dtype} to tell apart: subtract an offset"
+        self._refuse(is_coarse, problem)
+
+    def _refuse(self, is_at_fault: np.ndarray, problem: str) -> None:
+        if np.any(is_at_fault):
+            index = np.argwhere(is_at_fault)[0].tolist()
+            place = f", at the index {index}," if np.size(is_at_fault) > 1 else ""
+            names = [name for name in self.columns if name is not _tables.WHOLE]
+            source = f" from the columns {names}" if names else ""
+            raise ValueError(f"the input of {self}{source}{place} holds {problem}")
+
+
+class _NormalizationLesson(_NumbersLesson):
     _sums: Sums | None = None
     _shape: _tables.Shape
 
@@ -125,21 +175,31 @@ class _NormalizationLesson(Lesson):
         values = np.asarray(inputs, np.float64)
         if not values.size:
             return
+        if not all(-values.ndim <= axis < values.ndim for axis in self.layer.axis):
+            raise ValueError(f"{self} has axis={self.layer.axis}, got the shape {values.shape}")
         kept = [axis % values.ndim for axis in self.layer.axis]
         if 0 in kept:
             raise ValueError(f"{self} keeps the axis of the rows: give it axis=None or a matrix")
         axes = tuple(axis for axis in range(values.ndim) if axis not in kept)
-        mean = values.mean(axes)[None]
-        count = np.full_like(mean, values.size / mean.size)
-        sums = Sums(count, mean * count, mean, values.var(axes)[None] * count)
-        if self._sums is not None:
-            sums = Sums(*map(np.concatenate, zip(self._sums, sums, strict=True))).combined(0)
+        self._update_range(values, axes)
+        is_infinite = np.isinf(self._least) | np.isinf(self._greatest)
+        self._refuse(is_infinite, "an infinity: replace it with NaN, or clip it")
+        with np.errstate(over="ignore", invalid="ignore"):  # `finish` refuses what overflows.
+            sums = _sums_of(values, axes)
+            if self._sums is not None:
+                sums = Sums(*map(np.concatenate, zip(self._sums, sums, strict=True))).combined(0)
         self._sums, self._shape = sums, (None, *values.shape[1:])
 
     def finish(self) -> Teach:
         if self._sums is None:
             raise _no_values(self)
         [count], _, [mean], [squares] = self._sums
+        self._refuse(count == 0, "no values to adapt to, only NaN")
+        dtype = self.layer.compute_dtype
+        is_finite = tf.math.is_finite(tf.cast(np.stack([mean, squares / count]), dtype))
+        problem = f"numbers whose mean or variance is too large for {dtype}: scale them down"
+        self._refuse(~is_finite.numpy().all(0), problem)
+        self._check_precision(dtype)
 
         def teach(layer: keras.layers.Normalization) -> Callable[[], None]:
             if layer.built and tuple(layer.adapt_mean.shape) != mean.shape:
@@ -162,7 +222,17 @@ class _NormalizationLesson(Lesson):
         return functools.partial(tf.cast, dtype=self.layer.compute_dtype)
 
 
-class _DiscretizationLesson(Lesson):
+def _sums_of(values: np.ndarray, axes: tuple[int, ...]) -> Sums:
+    """Skips NaN. Each result has a first axis of size 1."""
+    is_missing = np.isnan(values)
+    count = np.sum(~is_missing, axes, np.float64, keepdims=True)
+    total = np.where(is_missing, 0, values).sum(axes, keepdims=True)
+    mean = total / np.maximum(count, 1)
+    squares = np.square(np.where(is_missing, 0, values - mean)).sum(axes, keepdims=True)
+    return Sums(*(each.squeeze(axes)[None] for each in (count, total, mean, squares)))
+
+
+class _DiscretizationLesson(_NumbersLesson):
     _copy: keras.layers.Discretization | None = None
 
     @property
@@ -170,14 +240,18 @@ class _DiscretizationLesson(Lesson):
         return self.layer.num_bins is None
 
     def see(self, inputs: AnyTensor, batch: _tables.Batch) -> None:
-        values = _tables.stored_values(inputs)[0].numpy()
-        if values.size:
+        values = np.asarray(_tables.stored_values(inputs)[0], np.float64)
+        if (values := values[~np.isnan(values)]).size:
+            self._update_range(values, None)
+            # Keras interpolates in float32, so an infinity would make boundaries NaN.
+            values = values.clip(tf.float32.min, tf.float32.max)
             self._copy = self._copy or self._new(num_bins=self.layer.num_bins)
             self._copy.update_state(values)
 
     def finish(self) -> Teach:
         if self._copy is None:
             raise _no_values(self)
+        self._check_precision("float32")
         summary = self._copy.summary
 
         def commit(layer: keras.layers.Discretization) -> None:
@@ -204,68 +278,143 @@ class _DiscretizationLesson(Lesson):
         return keras.layers.Discretization(**config | options)
 
 
-class _LookupLesson(Lesson):
-    """A copy of the layer counts the tokens, so that ties and `max_tokens` go as in Keras."""
+class LookupLesson(Lesson):
+    """Keeps the id of each token that the layer knows, and appends others in Keras's order."""
 
-    _copy: keras.layers.StringLookup | keras.layers.IntegerLookup | None = None
+    def __init__(self, layer: keras.Layer) -> None:
+        super().__init__(layer)
+        self._counter: keras.Layer | None = None  # A copy of the layer, which counts the tokens.
+        self._first_id = layer._token_start_index()
+        self._max_ids = layer.max_tokens or tf.int64.max
+        # Unless the output is padded, Keras fixes its width along with the first vocabulary.
+        is_fixed = layer.output_mode != "int" and not layer.pad_to_max_tokens
+        self._width = layer._frozen_vocab_size if is_fixed else None
 
     @property
     def is_given(self) -> bool:
         return self.layer._has_input_vocabulary or self.layer.invert
 
+    @functools.cached_property
+    def known(self) -> np.ndarray:
+        """The layer's tokens, in the order of their ids."""
+        table = self.layer.lookup_table
+        with tf.init_scope():
+            if not table.size():
+                return np.empty(0, table.key_dtype.as_numpy_dtype)
+            tokens, ids = table.export()
+            return tokens.numpy()[np.argsort(ids)]
+
+    def limit_ids(self, count: int) -> None:
+        """Appends no token that the next layer has no room for."""
+        if self.known.size and self.layer.output_mode == "int":
+            self._max_ids = min(self._max_ids, count)
+
     def see(self, inputs: AnyTensor, batch: _tables.Batch) -> None:
         if isinstance(inputs, tf.Tensor) and inputs.shape.rank == 1:
             inputs = inputs[:, None]  # Each row is a document.
         if tf.size(_tables.stored_values(inputs)[0]):
-            self._copy = self._copy or self.copy()
-            self._copy.update_state(inputs)
+            self._counter = self._counter or self.copy()
+            self._counter.update_state(inputs)
 
     def finish(self) -> Teach:
-        if (counted := self._copy) is None:
+        if (counter := self._counter) is None:
             raise _no_values(self)
-        tokens, counts = counted.token_counts.export()
-        # Keras fails on an empty vocabulary, which would leave the layers before it changed.
-        reserved = [token for token in (counted.mask_token, counted.oov_token) if token is not None]
-        if set(tokens[:3].numpy()) <= set(tf.constant(reserved, tokens.dtype).numpy()):
-            raise ValueError(f"data holds no tokens to adapt {self} to, other than {reserved}")
+        tokens, weights = self._vocabulary(counter), None
+        if counter.output_mode == "tf_idf":
+            documents = counter.token_document_counts.lookup(tf.constant(tokens))
+            weights = counter._inverse_document_frequency(documents, counter.num_documents).numpy()
+        # Keras saves a token on each line of a file, unless the config holds the vocabulary.
+        texts = [each.decode(errors="replace") for each in tokens if isinstance(each, bytes)]
+        needs_config = any(text and text.splitlines() != [text] for text in texts)
 
         def commit(layer: keras.Layer) -> None:
-            layer.reset_state()
-            layer.token_counts.insert(tokens, counts)
-            if layer.output_mode == "tf_idf":
-                layer.token_document_counts.insert(*counted.token_document_counts.export())
-                layer.num_documents.assign(counted.num_documents)
-            layer.finalize_state()
+            layer.set_vocabulary(tokens, weights)
+            if needs_config:
+                layer.input_vocabulary = np.array(texts, object)
+                layer.input_idf_weights = weights
 
         return lambda layer: lambda: commit(layer)
 
+    def _vocabulary(self, counter: keras.Layer) -> np.ndarray:
+        table, known = counter.token_counts, self.known
+        reserved = [token for token in (counter.mask_token, counter.oov_token) if token is not None]
+        for skipped in reserved, known:
+            table.remove(tf.constant(skipped, table.key_dtype))
+        found, counts = (each.numpy() for each in table.export())
+        room = max((self._width or self._max_ids) - self._first_id - len(known), 0)
+        new = found[np.lexsort((found, counts))[::-1][:room]]
+        if len(known) + len(new) > 1 and new[-1:].tolist() == [b""]:
+            # Keras drops an empty last line when it loads, so "" comes earlier or stays unknown.
+            new = new[[*range(len(new) - 2), -1, -2]] if len(new) > 1 else new[:0]
+        tokens = np.concatenate([known, new])
+        if self._width not in (None, self._first_id + len(tokens)) or not (room or known.size):
+            raise ValueError(
+                f"{self} has room for exactly {room} tokens, but data holds {len(found)}: make a "
+                "new layer, with pad_to_max_tokens=True if its width must be fixed"
+            )
+        if not tokens.size:
+            raise ValueError(f"data holds no tokens to adapt {self} to, other than {reserved}")
+        return tokens
+
     def stand_in(self) -> Callable[..., Inputs]:
-        """Of three tokens, at least one is neither the mask nor that for unknown ones."""
+        if self.known.size:
+            return self.layer.call
         copy = self.copy()
-        copy.update_state([list("abc") if copy.vocabulary_dtype == "string" else [1, 2, 3]])
-        copy.finalize_state()
+        count = max((self._width or 0) - self._first_id, 1)
+        numbers = [n for n in range(count + 2) if n not in (copy.mask_token, copy.oov_token)]
+        tokens = [f"token {n}" for n in numbers] if copy.vocabulary_dtype == "string" else numbers
+        copy.set_vocabulary(tokens[:count], [1] * count if copy.output_mode == "tf_idf" else None)
         return copy.call
+
+    def copy(self) -> keras.Layer:
+        """Returns a layer that knows no token."""
+        blank = dict.fromkeys(["vocabulary", "idf_weights", "vocabulary_size"])
+        return type(self.layer).from_config(self.layer.get_config() | blank)
 
 
 _OF_KERAS: dict[type[keras.Layer], type[Lesson]] = {
     keras.layers.Normalization: _NormalizationLesson,
     keras.layers.Discretization: _DiscretizationLesson,
-    keras.layers.StringLookup: _LookupLesson,
-    keras.layers.IntegerLookup: _LookupLesson,
+    keras.layers.StringLookup: LookupLesson,
+    keras.layers.IntegerLookup: LookupLesson,
 }
 
 
 def lesson_for(layer: object, reset_state: bool) -> Lesson | None:
     """A `TextVectorization` has none of its own: it learns through the lookup inside it."""
+    if getattr(layer, "adapt", None) is None:
+        return None
     if isinstance(layer, AdaptableLayer):
         return OurLesson(layer, reset_state or layer._is_given)
     lesson = next(
         (kind(layer) for base, kind in _OF_KERAS.items() if isinstance(layer, base)), None
     )
-    if lesson is not None and not (reset_state or lesson.is_given):
-        raise ValueError(f"reset_state=False needs resumable layers, but {lesson} is Keras's own")
-    return lesson
+    if lesson.is_given if lesson else getattr(layer, "_has_input_vocabulary", False):
+        return lesson
+    refuse_own_adapt(layer)
+    if lesson is None or reset_state:
+        return lesson
+    if isinstance(lesson, LookupLesson) and lesson.layer.output_mode != "tf_idf":
+        return lesson
+    raise ValueError(
+        f"reset_state=False needs resumable layers, but {lesson} is Keras's own and keeps no counts"
+    )
+
+
+def refuse_own_adapt(layer: object) -> None:
+    """Learning in a shared pass would bypass the methods of a user's subclass."""
+    if not isinstance(layer, keras.Layer):
+        return
+    for name in "adapt", "update_state", "finalize_state":
+        method = getattr(layer, name, None)
+        is_method = inspect.ismethod(method) or inspect.isfunction(method)
+        if is_method and method.__module__.partition(".")[0] not in ("keras", "tf_custom_ops"):
+            raise TypeError(
+                f"{layer.name} is a {type(layer).__name__}, whose own {name} this call would "
+                "bypass: adapt that layer yourself. In a model, then set its adapt to None to have "
+                "it left alone"
+            )
 
 
 def _no_values(lesson: Lesson) -> ValueError:
-    return ValueError(f"data holds no values to adapt {lesson} to: it is empty")
+    return ValueError(f"data holds no values to adapt {lesson} to: it is empty, or all NaN")

@@ -4,6 +4,7 @@ import contextlib
 from collections.abc import Callable, Iterator, Mapping
 
 import keras
+import numpy as np
 import tensorflow as tf
 
 from tf_custom_ops import _tables
@@ -13,7 +14,17 @@ from tf_custom_ops._features._planner import Trace, refuse_second_pass
 from tf_custom_ops._tables import AnyTensor, Name
 from tf_custom_ops._typing import Data, Nested
 from tf_custom_ops.layers import _backends, _model_inputs
-from tf_custom_ops.layers._lessons import Lesson, Teach, lesson_for
+from tf_custom_ops.layers._lessons import (
+    Lesson,
+    LookupLesson,
+    OurLesson,
+    Teach,
+    calling,
+    lesson_for,
+)
+
+# The layers that take ids, and the attribute that says how many.
+_TAKES_IDS = {keras.layers.Embedding: "input_dim", keras.layers.CategoryEncoding: "num_tokens"}
 
 
 def learn_model(
@@ -29,9 +40,7 @@ def learn_model(
             f"a whole model is adapted only under the TensorFlow backend, but the backend is "
             f"{keras.backend.backend()!r}: pass a dict of its layers"
         )
-    # One of Keras's that inverts is given what it is to undo, and not what it should learn from.
-    layers = (each for each in model._flatten_layers() if not getattr(each, "invert", False))
-    found = (lesson_for(layer, reset_state) for layer in layers)
+    found = (lesson_for(layer, reset_state) for layer in _layers_in(model))
     lessons = [lesson for lesson in found if lesson is not None and not lesson.is_given]
     table = None
     if (declared := _model_inputs.declared_inputs(model)) is None:
@@ -58,6 +67,22 @@ def learn_model(
             taught[lesson](forward.copies.setdefault(lesson, lesson.copy()))()
 
 
+def _layers_in(model: keras.Model) -> list[keras.Layer]:
+    """Returns the nested layers that may learn.
+
+    One of Keras's that inverts is given what it is to undo, and not what it should learn from.
+    One whose `adapt` was set to None is left alone, with all that is inside it.
+    """
+    layers = model._flatten_layers(include_self=False)
+    left_alone = {
+        id(inner)
+        for layer in layers
+        if hasattr(type(layer), "adapt") and layer.adapt is None
+        for inner in layer._flatten_layers()
+    }
+    return [x for x in layers if id(x) not in left_alone and not getattr(x, "invert", False)]
+
+
 def _run_pass(
     trace: Trace[Lesson],
     lessons: list[Lesson],
@@ -73,16 +98,41 @@ def _run_pass(
         needed = [name for name in lesson.other_columns if name not in given]
         table.require(needed, str(lesson))
         others += needed
+        used = trace.columns_for(trace.asked[lesson])
+        lesson.columns = [name for each in used for name in sources[each]]
     names = [name for each in evaluator.columns for name in sources[each]]
     table.require(names, "the model")
+    # For each tensor that one of our layers is given, the columns that it holds unchanged.
+    unchanged = {
+        tensor.ref(): [name for each in trace.columns_in(tensor) for name in sources[each]]
+        for lesson in lessons
+        for tensor in tf.nest.flatten(trace.asked[lesson])
+        if isinstance(lesson, OurLesson) and isinstance(tensor, tf.Tensor)
+    }
     for batch in table.batches([*names, *others], verbose=verbose):
         inputs = {
             each: _signatures.read_input([batch.columns[n] for n in sources[each]], specs[each])
             for each in evaluator.columns
         }
         for lesson, calls in zip(lessons, evaluator.run(inputs), strict=True):
-            for given in calls:
+            traced = tf.nest.flatten(trace.asked[lesson])
+            parts = [
+                _as_times(values, [batch.columns[name] for name in unchanged[tensor.ref()]])
+                if isinstance(tensor, tf.Tensor) and isinstance(lesson, OurLesson)
+                else values
+                for tensor, values in zip(traced, tf.nest.flatten(calls), strict=True)
+            ]
+            for given in tf.nest.pack_sequence_as(calls, parts):
                 lesson.see(given, batch)
+
+
+def _as_times(values: tf.Tensor, columns: list[_tables.Column]) -> tf.Tensor | np.ndarray:
+    """Makes times of microseconds again, so that a layer knows what it has learned about."""
+    if not columns or any(
+        each.tensor is not None or not each.chunks[0].is_time for each in columns
+    ):
+        return values
+    return values.numpy().astype(f"{columns[0].chunks[0].values.dtype.kind}8[us]")
 
 
 class _Forward:
@@ -145,6 +195,11 @@ class _Forward:
         with contextlib.ExitStack() as stack:
             for lesson in self._stand_ins:
                 stack.enter_context(lesson.calling(self._interceptor(trace, lesson)))
+            for layer in self._model._flatten_layers():
+                for kind, size in _TAKES_IDS.items():
+                    if isinstance(layer, kind):
+                        call = _limiting_ids(trace, layer.call, getattr(layer, size))
+                        stack.enter_context(calling(layer, call))
             yield
 
     def _interceptor(self, trace: Trace[Lesson], lesson: Lesson) -> Callable[..., Inputs]:
@@ -155,7 +210,25 @@ class _Forward:
             if options.get("invert"):
                 self._inverted.add(lesson)
             else:
-                trace.ask(lesson, dict(inputs) if isinstance(inputs, Mapping) else inputs)
+                trace.ask(lesson, lesson.to_see(inputs))
             return trace.stand_in(lesson, self._stand_ins[lesson](inputs, **options))
 
         return call
+
+
+def _limiting_ids(
+    trace: Trace[Lesson], own_call: Callable[..., AnyTensor], num_ids: int
+) -> Callable[..., AnyTensor]:
+    """Returns a `call` that tells each lookup whose ids it is given how many it can take."""
+
+    @tf.autograph.experimental.do_not_convert
+    def call(inputs: AnyTensor, *args: object, **options: object) -> AnyTensor:
+        if isinstance(inputs, AnyTensor) and tf.is_symbolic_tensor(
+            ids := _tables.stored_values(inputs)[0]
+        ):
+            for lesson in trace.results_in(ids):
+                if isinstance(lesson, LookupLesson):
+                    lesson.limit_ids(num_ids)
+        return own_call(inputs, *args, **options)
+
+    return call

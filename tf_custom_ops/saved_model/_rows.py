@@ -9,9 +9,9 @@ import numpy as np
 import tensorflow as tf
 from tensorflow.core.protobuf.meta_graph_pb2 import SignatureDef, TensorInfo
 
-from tf_custom_ops import _tables, _tf_private
+from tf_custom_ops import _files, _tables, _tf_private
 from tf_custom_ops._tables import _conversion
-from tf_custom_ops.saved_model import _errors, _folders, _signatures
+from tf_custom_ops.saved_model import _errors, _signatures
 
 Feeds = dict[str, np.ndarray]  # By the name of a tensor.
 
@@ -67,9 +67,9 @@ class Rows:
         return self._names.get(_signatures.tensor_names(info)[0], [])
 
 
-def _read_npz(path: _folders.AnyPath) -> dict[str, np.ndarray]:
-    file = _folders.locate(path)
-    content = io.BytesIO(_folders.read(file))
+def _read_npz(path: _files.AnyPath) -> dict[str, np.ndarray]:
+    file = _files.locate(path)
+    content = io.BytesIO(_files.read(file))
     try:
         with np.lib.npyio.NpzFile(content) as arrays:
             return dict(arrays)

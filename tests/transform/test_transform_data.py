@@ -165,6 +165,17 @@ def test_the_inputs_are_sorted(spec):
     assert tft.analyze(stacked, frame, feature_spec=spec)(frame)["all"].numpy().tolist() == [[1, 2]]
 
 
+def test_vectors_in_files_and_datasets():
+    def centered(inputs):
+        return {"c": inputs["c"] - tft.min(inputs["c"], reduce_instance_dims=False)}
+
+    table = {"c": [[1, 20], [3, 40]]}
+    layer = tft.analyze(centered, pyarrow.dataset.dataset(pa.table(table)))
+    assert layer(table)["c"].numpy().tolist() == [[0, 0], [2, 20]]
+    with pytest.raises(ValueError, match="may be rows or batches"):
+        tft.analyze(centered, tf.data.Dataset.from_tensor_slices({"c": np.array(table["c"])}))
+
+
 def refilling_a_dict():
     row = {}
     for word in "aab":

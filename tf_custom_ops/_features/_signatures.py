@@ -5,12 +5,14 @@ from collections.abc import Iterator, Mapping, Sequence
 import tensorflow as tf
 
 from tf_custom_ops import _tables
-from tf_custom_ops._tables import WHOLE, AnyTensor, Name, _conversion
+from tf_custom_ops._tables import WHOLE, AnyTensor, Name, conversion
 from tf_custom_ops._typing import Data, Foreign
 
 
 def specs_from_data(table: _tables.Table) -> dict[Name, tf.TypeSpec]:
     """For a model that does not say what it takes. A frame of numbers is one matrix."""
+    table.refuse_unbatched(table.feature_names)
+    table.look_ahead(table.feature_names)
     columns = {name: table.columns[name] for name in table.feature_names}
     if table.frame is not None and all(column.holds_numbers for column in columns.values()):
         return {WHOLE: tf.TensorSpec([None, len(columns)], tf.float64)}
@@ -74,14 +76,14 @@ def sources(
 def read_input(columns: Sequence[_tables.Column], spec: tf.TypeSpec) -> AnyTensor:
     """Several columns are put side by side."""
     if len(columns) == 1:
-        return _conversion.convert(columns[0], spec)
+        return conversion.convert(columns[0], spec)
     matrix = tf.stack([read_as(column, spec.dtype) for column in columns], axis=1)
-    return _conversion.conform(matrix, spec, ", ".join(column.label for column in columns))
+    return conversion.conform(matrix, spec, ", ".join(column.label for column in columns))
 
 
 def read_as(column: _tables.Column, dtype: tf.DType) -> AnyTensor:
     """Returns the column in its own shape."""
-    return _conversion.convert(column, _spec_of(column, dtype))
+    return conversion.convert(column, _spec_of(column, dtype))
 
 
 def _spec_of(column: _tables.Column, dtype: tf.DType) -> tf.TypeSpec:
@@ -90,7 +92,7 @@ def _spec_of(column: _tables.Column, dtype: tf.DType) -> tf.TypeSpec:
         splits = tensor.row_splits.dtype
         return tf.RaggedTensorSpec(tensor.shape, dtype, tensor.ragged_rank, splits)
     if tensor is not None:
-        return type(_conversion.type_of(tensor))(tensor.shape, dtype)
-    if column.is_ragged:
+        return type(conversion.type_of(tensor))(tensor.shape, dtype)
+    if (row := column.row_shape) is None:
         return tf.RaggedTensorSpec([None, None, *column.cells.values.shape[1:]], dtype, 1)
-    return tf.TensorSpec(column.cells.stacked(column.label).values.shape, dtype)
+    return tf.TensorSpec([None, *row], dtype)

@@ -62,16 +62,17 @@ def convert_lazily(
         cells = _reshaped(cells, spec.shape, label)
     else:
         cells = _as_lists(cells, flatten=spec.shape.rank == 2)
-    values = _cast(cells, spec.dtype, label, may_merge)
-    if is_dense and default is None and spec.dtype.is_floating:
-        return _filled(values, None, spec.dtype, None, label)  # They are NaN already.
-    missing = cells.gaps() if nan_is_missing or not spec.dtype.is_floating else cells.missing
+    dtype = spec.dtype
+    values = _cast(cells, dtype, label, may_merge)
+    if is_dense and default is None and dtype.is_floating:
+        return _filled(values, None, dtype, None, label)  # Missing values are NaN already.
+    missing = cells.gaps() if nan_is_missing or not dtype.is_floating else cells.missing
     if is_dense:
-        return _filled(values, missing, spec.dtype, default, label)
+        return _filled(values, missing, dtype, default, label)
 
     splits = cells.row_splits
     if splits is not None and len(values.shape) > 1:  # A vector in a list cannot lose a value.
-        stored = as_tensor(_filled(values, missing, spec.dtype, None, label))
+        stored = as_tensor(_filled(values, missing, dtype, None, label))
     else:
         stored = values.to_tensor(missing) if isinstance(values, Text) else tf.constant(values)
         if splits is None:
@@ -145,6 +146,8 @@ def merges(values: np.ndarray, dtype: tf.DType) -> bool:
 def _cast(cells: Cells, dtype: tf.DType, label: str, may_merge: bool) -> np.ndarray | Text:
     """A missing float becomes NaN. Any other missing value may become anything."""
     values = cells.values
+    if cells.missing is None and values.dtype.kind != "O" and values.dtype == dtype.as_numpy_dtype:
+        return values
     if cells.is_text != (dtype == tf.string):
         missing = cells.gaps()
         is_present = np.ones(values.shape, bool) if missing is None else ~missing
@@ -267,7 +270,7 @@ def _filled(
             f"{label} has missing values, which {dtype.name} cannot hold: fill them, or read it as "
             "floats, as a sparse input such as a VarLenFeature, or with a default_value"
         )
-    return tf.constant(values) if dtype in HALVES else Cells(values)
+    return tf.constant(values) if values.itemsize == 2 else Cells(values)  # Cells hold no halves.
 
 
 def _changed(label: str, dtype: tf.DType, value: object, advice: str) -> TypeError:
@@ -301,6 +304,8 @@ def _fitted(found: tuple[int, ...], shape: tf.TensorShape, label: str) -> tuple[
     if shape.rank is None:
         return found
     wanted = shape.as_list()
+    if found and wanted == [None, *found[1:]]:
+        return found
     options = [found, (*found, 1), *[found[:-1]] * (found[-1:] == (1,))]
     if found[:1] == (0,):
         options.append(tuple(size or 0 for size in wanted))

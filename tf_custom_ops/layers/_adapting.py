@@ -109,6 +109,7 @@ def _learn_side_by_side(
     names = [name for analyzer in analyzers for name in analyzer.columns(table)]
     for name, layer, _ in of_keras:
         table.require([name], layer.name)
+        table.refuse_unbatched([name])
         names.append(name)
     for batch in table.batches(names, verbose=verbose):
         for analyzer in analyzers:

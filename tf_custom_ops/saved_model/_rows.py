@@ -10,7 +10,7 @@ import tensorflow as tf
 from tensorflow.core.protobuf.meta_graph_pb2 import SignatureDef, TensorInfo
 
 from tf_custom_ops import _files, _tables, _tf_private
-from tf_custom_ops._tables import _conversion
+from tf_custom_ops._tables import conversion
 from tf_custom_ops.saved_model import _errors, _signatures
 
 Feeds = dict[str, np.ndarray]  # By the name of a tensor.
@@ -51,7 +51,7 @@ class Rows:
                 parts = _sparse(column, tf.as_dtype(info.dtype))
             else:
                 spec = tf.TensorSpec(tf.TensorShape(info.tensor_shape), info.dtype)
-                parts = [_conversion.convert(column, spec, may_merge=True)]
+                parts = [conversion.convert(column, spec, may_merge=True)]
             feeds.update(zip(_signatures.tensor_names(info), map(np.array, parts), strict=True))
         return feeds
 
@@ -82,12 +82,12 @@ def _read_npz(path: _files.AnyPath) -> dict[str, np.ndarray]:
 
 def _sparse(column: _tables.Column, dtype: tf.DType) -> list[tf.Tensor]:
     """Returns the indices, the values and the dense shape."""
-    if column.is_ragged:
-        rank = 2 if column.tensor is None else column.tensor.shape.rank
-        shape = [None] * rank
+    row = column.row_shape
+    if row is None:
+        shape = [None] * (2 if column.tensor is None else column.tensor.shape.rank)
     else:
-        shape = [None, *(column.cells.stacked(column.label).values.shape[1:] or [1])]
-    sparse = _conversion.convert(column, tf.SparseTensorSpec(shape, dtype), may_merge=True)
-    if dtype == tf.string and not column.is_ragged:  # As feature columns read dense text.
+        shape = [None, *(row or [1])]
+    sparse = conversion.convert(column, tf.SparseTensorSpec(shape, dtype), may_merge=True)
+    if dtype == tf.string and row is not None:  # As feature columns read dense text.
         sparse = tf.sparse.retain(sparse, sparse.values != "")
     return [sparse.indices, sparse.values, sparse.dense_shape]

@@ -102,6 +102,9 @@ class _Source:
         self._table = _tables.Table(data)
         if _tables.WHOLE in self._table.columns:
             raise TypeError(f"data must be a table, with a name for each column, got {data!r:.80}")
+        self._declared = declared
+        self._may_refill = self._table.may_drift and not isinstance(data, list | tuple)
+        self._table.look_ahead([name for name in self._table.names if name not in declared])
         inferred, unreadable = {}, {}
         for name, column in self._table.columns.items():
             if isinstance(name, str) and name not in declared:
@@ -120,12 +123,14 @@ class _Source:
     def batches(self, features: Features) -> Iterator[_joining.Batch]:
         if self._instances is not None:
             return (_instances.read(chunk, features) for chunk in _chunks(self._instances))
-        return _joining.joined(self._pieces(features))
+        return _joining.joined(self._pieces(features), copy=self._may_refill)
 
     def _pieces(self, features: Features) -> Iterator[tuple[int, _joining.Batch]]:
         known = self._table.columns
         names = [each for pair in features.items() for each in _reading.sources(*pair, known)]
         self._table.require(names, "preprocessing_fn")
+        if self._declared.keys().isdisjoint(features):
+            self._table.refuse_unbatched(names)
         for batch in self._table.batches(names):
             batch.require_equal_lengths(names)
             num_rows = batch.num_rows

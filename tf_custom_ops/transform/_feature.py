@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import math
 from collections.abc import Mapping
 from typing import Literal, TypeAlias
@@ -10,8 +11,7 @@ from typing import Literal, TypeAlias
 import numpy as np
 import tensorflow as tf
 
-from tf_custom_ops._tables import AnyTensor
-from tf_custom_ops._tables._conversion import type_of
+from tf_custom_ops._tables import AnyTensor, conversion
 
 Parser: TypeAlias = (
     tf.io.FixedLenFeature | tf.io.VarLenFeature | tf.io.SparseFeature | tf.io.RaggedFeature
@@ -97,7 +97,7 @@ class Feature:
 
     @classmethod
     def of_output(cls, name: str, tensor: AnyTensor) -> Feature:
-        feature = cls.of(name, type_of(tensor))
+        feature = cls.of(name, conversion.type_of(tensor))
         if feature.kind == "ragged":
             feature.values = f"{name}$ragged_values"
         return feature
@@ -128,10 +128,8 @@ class Feature:
 
     @property
     def spec(self) -> tf.TypeSpec:
-        shape = [None, *self.shape]
-        if self.kind == "ragged":
-            return tf.RaggedTensorSpec(shape, self.dtype, self.ragged_rank, self.splits_dtype_name)
-        return (tf.TensorSpec if self.kind == "dense" else tf.SparseTensorSpec)(shape, self.dtype)
+        shape = (None, *self.shape)
+        return _spec(self.kind, shape, self.dtype_name, self.ragged_rank, self.splits_dtype_name)
 
     @property
     def default_values(self) -> np.ndarray:
@@ -167,6 +165,15 @@ def features_of(specs: Mapping[str, Parser | tf.TypeSpec], argument: str) -> dic
     if not isinstance(specs, Mapping) or not all(isinstance(name, str) for name in specs):
         raise TypeError(f"{argument} must be a dict from names to features, got {specs!r:.80}")
     return {name: Feature.of(name, spec) for name, spec in specs.items()}
+
+
+@functools.lru_cache(maxsize=256)  # Each batch asks, and a spec is slow to make.
+def _spec(
+    kind: str, shape: tuple[int | None, ...], dtype: str, ragged_rank: int, splits_dtype: str
+) -> tf.TypeSpec:
+    if kind == "ragged":
+        return tf.RaggedTensorSpec(shape, dtype, ragged_rank, splits_dtype)
+    return (tf.TensorSpec if kind == "dense" else tf.SparseTensorSpec)(shape, dtype)
 
 
 def _default(

@@ -19,8 +19,12 @@ _MOST_BATCHES = 32
 _ENOUGH_BYTES = 8 << 20
 
 
-def joined(batches: Iterable[tuple[int, Batch]]) -> Iterator[Batch]:
-    """Takes each batch with its number of rows. The rows keep their order."""
+def joined(batches: Iterable[tuple[int, Batch]], *, copy: bool) -> Iterator[Batch]:
+    """Takes each batch with its number of rows. The rows keep their order.
+
+    Args:
+      copy: Whether a batch's memory may be refilled for the next, as by a generator.
+    """
     waiting: list[Batch] = []
     rows = size = 0
     for count, batch in batches:
@@ -33,17 +37,12 @@ def joined(batches: Iterable[tuple[int, Batch]]) -> Iterator[Batch]:
         if is_large:
             yield batch
         else:
-            waiting.append({name: _kept(values) for name, values in batch.items()})
+            if copy:
+                batch = {n: x.copy() if isinstance(x, Cells) else x for n, x in batch.items()}
+            waiting.append(batch)
             rows, size = rows + count, size + num_bytes
     if waiting:
         yield _join(waiting)
-
-
-def _kept(values: Values) -> Values:
-    """A generator may fill one buffer again and again."""
-    if not isinstance(values, Cells):
-        return values
-    return values.strings() if values.is_text else Cells(values.values.copy())
 
 
 def _are_alike(first: Batch, second: Batch) -> bool:

@@ -6,12 +6,12 @@ from collections.abc import Mapping
 import numpy as np
 import tensorflow as tf
 
-from tf_custom_ops._tables import AnyTensor, Cells, Column, Name, _conversion
+from tf_custom_ops._tables import AnyTensor, Cells, Column, Name, conversion
 from tf_custom_ops.transform._feature import Feature
 
 Columns = Mapping[Name, Column]
-Values = _conversion.Values
-as_tensor = _conversion.as_tensor
+Values = conversion.Values
+as_tensor = conversion.as_tensor
 
 _SAMPLE_ROWS = 100
 
@@ -19,7 +19,7 @@ _SAMPLE_ROWS = 100
 def infer(name: str, column: Column) -> Feature:
     """Tensors stay as they are. Anything else is floats, int64 or strings."""
     if column.tensor is not None or column.declared_spec is not None:
-        return Feature.of(name, column.declared_spec or _conversion.type_of(column.tensor))
+        return Feature.of(name, column.declared_spec or conversion.type_of(column.tensor))
     cells = column.head(_SAMPLE_ROWS).cells
     if cells.row_splits is not None or not cells.is_text:  # Later rows may change the type.
         cells = column.cells
@@ -77,12 +77,12 @@ def _lost_in_float32(floats: np.ndarray) -> str | None:
         is_changed |= (rounded != finite) & (np.abs(finite) <= 2.0**64)
     if is_changed.any():
         return f"change {finite[is_changed][0]}"
-    return f"merge the numbers near {finite[0]}" if _conversion.merges(finite, tf.float32) else None
+    return f"merge the numbers near {finite[0]}" if conversion.merges(finite, tf.float32) else None
 
 
 def check_inferred(column: Column, feature: Feature) -> None:
     """Raises if float32 was inferred for a column, and would damage its values."""
-    if feature.is_inferred and feature.dtype == tf.float32 and column.tensor is None:
+    if feature.is_inferred and feature.dtype_name == "float32" and column.tensor is None:
         large = _large_floats(column.cells)
         if large is not None and (loss := _lost_in_float32(large)):
             raise TypeError(
@@ -113,7 +113,7 @@ def read_in_place(
 
     def convert(column: Column, spec: tf.TypeSpec) -> Values:
         default = None if feature.default is None else feature.default_values
-        return _conversion.convert_lazily(
+        return conversion.convert_lazily(
             column, spec, may_merge=True, default=default, nan_is_missing=nan_is_missing
         )
 
@@ -123,7 +123,7 @@ def read_in_place(
     if len(parts) < len(feature.parts):
         raise ValueError(f"{values.label} must be a tensor, or the columns {feature.columns}")
     lists = convert(values, _lists_of(feature.dtype))
-    indices = [_conversion.convert(part, _lists_of(tf.int64)) for part in parts]
+    indices = [conversion.convert(part, _lists_of(tf.int64)) for part in parts]
     if feature.kind == "ragged":
         return _ragged(lists, indices, feature, values.label)
     return _indexed(lists, dict(zip(parts, indices, strict=True)), feature)
@@ -131,7 +131,7 @@ def read_in_place(
 
 def conform(tensor: AnyTensor, feature: Feature, label: str) -> AnyTensor:
     """Casts and reshapes a tensor. Also works in a graph."""
-    return _conversion.conform(tensor, feature.spec, label, may_merge=not feature.is_inferred)
+    return conversion.conform(tensor, feature.spec, label, may_merge=not feature.is_inferred)
 
 
 def _lists_of(dtype: tf.DType) -> tf.RaggedTensorSpec:

@@ -8,10 +8,12 @@ import functools
 import itertools
 from collections.abc import Callable, Iterable, Iterator
 
+import keras
 import tensorflow as tf
 from keras.src.backend.common import global_state
 from keras.src.backend.common.stateless_scope import in_stateless_scope
 from keras.src.backend.common.symbolic_scope import in_symbolic_scope
+from keras.src.legacy.saving import legacy_h5_format
 from keras.src.saving import saving_lib
 from keras.src.saving.keras_saveable import KerasSaveable
 from tensorflow.core.function.polymorphism.function_type import sanitize_arg_name
@@ -93,8 +95,20 @@ def extend_keras_files(find: Callable[[object], Iterable[tuple[str, KerasSaveabl
     """Makes Keras also save and load the named objects that `find` gives for a layer.
 
     By itself it passes over a `tf.Module` and any other foreign object, and has no hook for them.
+    A legacy .h5 file holds nothing but weights, so it is refused if there are any such objects.
     """
-    walk = saving_lib._walk_saveable
+    walk, save_h5 = saving_lib._walk_saveable, legacy_h5_format.save_model_to_hdf5
+
+    def save_h5_or_refuse(model: keras.Model, *args: object, **kwargs: object) -> None:
+        for layer in model._flatten_layers():
+            for name, found in find(layer):
+                raise ValueError(
+                    f"a legacy .h5 file cannot hold {layer.name}.{name}, which is {found!r}: "
+                    "save to a .keras or .weights.h5 file"
+                )
+        save_h5(model, *args, **kwargs)
+
+    legacy_h5_format.save_model_to_hdf5 = save_h5_or_refuse
     saving_lib._walk_saveable = lambda layer: itertools.chain(find(layer), walk(layer))
 
 

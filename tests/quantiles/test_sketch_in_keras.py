@@ -68,6 +68,14 @@ def test_a_sketch_is_kept_wherever_its_layer_holds_it(copy, tmp_path):
     assert largest == [[4, 5, 6, 7], [14, 15, 16, 17]]
 
 
+def test_a_legacy_file_is_refused_only_if_it_would_lose_a_sketch(tmp_path):
+    with pytest.raises(ValueError, match=r"\.h5 file cannot hold .*plain, which is QuantileSketch"):
+        model_of(Counting()).save(tmp_path / "model.h5")
+    assert not list(tmp_path.iterdir())
+    model_of(keras.layers.ReLU()).save(tmp_path / "model.h5")
+    assert (tmp_path / "model.h5").exists()
+
+
 def test_a_layer_may_store_its_sketch_itself(tmp_path):
     with keras.saving.custom_object_scope({"StoringItsSketch": StoringItsSketch}):
         stored = keras.saving.load_model(FIXTURES / "groups" / "0.2.0" / "sketch.keras")

@@ -345,6 +345,15 @@ def test_no_keys_make_one_group_even_of_no_rows():
         elements(rows.take(0).apply(transform))
 
 
+def test_vectors_that_may_be_rows_or_batches_are_refused():
+    rows = tf.data.Dataset.from_tensor_slices({"x": [[1, 100], [3, 300]]})
+    transform = aggregate([], x=Sum("x"))
+    with pytest.raises(ValueError, match="may be rows or batches"):
+        rows.apply(transform)
+    assert elements(rows.batch(2).apply(transform)) == [{"x": [4, 400]}]
+    assert elements(rows.unbatch().batch(2, drop_remainder=True).apply(transform)) == [{"x": 404}]
+
+
 RAGGED = tf.ragged.constant([[1, 2], [], [4], [2, 8, 2]])
 
 

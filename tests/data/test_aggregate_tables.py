@@ -239,6 +239,70 @@ def test_a_categorical_of_numbers_orders_by_value():
     assert_same(tfco.aggregate(table, [], x=List("x", order_by="time")), {"x": [["early", "late"]]})
 
 
+@pytest.mark.parametrize("kind", ["pandas", "polars", "arrow"])
+def test_an_ordered_categorical_orders_by_its_categories(kind):
+    levels = ["low", "mid", "high"]
+    level = pd.Categorical(["high", None, "low", "mid"], levels, ordered=True)
+    table = pd.DataFrame({"x": [3, 4, 1, 2], "level": level})
+    if kind == "polars":
+        table = pl.from_pandas(table).cast({"level": pl.Enum(levels)})
+    elif kind == "arrow":
+        table = pa.Table.from_pandas(table)
+    found = tfco.aggregate(
+        table, [], x=List("x", order_by="level"), top=List("level", order_by="level", last=2)
+    )
+    assert lists(nw.from_native(found).to_dict(as_series=False)) == {
+        "x": [[1, 2, 3, 4]],
+        "top": [["mid", "high"]],
+    }
+
+
+@pytest.mark.parametrize("kind", [dict, pl.DataFrame, pa.table])
+def test_integers_with_nulls_stay_exact(kind):
+    table = kind({"k": [1, 1, 1, 2, 2], "x": [2**53 - 1, 2, None, 2**60 + 1, None]})
+    results = {"sum": Sum("x"), "max": Max("x"), "median": Quantiles("x", 0.5), "all": List("x")}
+    results |= {"n": Count("x"), "mean": Mean("x")}
+    found = tfco.aggregate(table, "k", **results)
+    assert lists(found if kind is dict else nw.from_native(found).to_dict(as_series=False)) == {
+        "k": [1, 2],
+        "sum": [2**53 + 1, 2**60 + 1],
+        "max": [2**53 - 1, 2**60 + 1],
+        "median": [2, 2**60 + 1],
+        "all": [[2**53 - 1, 2], [2**60 + 1]],
+        "n": [2, 1],
+        "mean": [2.0**52, 2.0**60],
+    }
+
+
+@pytest.mark.parametrize("step", [1, -1])
+def test_a_batch_of_nulls_leaves_a_sum_of_integers_exact(step):
+    batches = [{"x": [2**53 - 1, 2]}, {"x": [None]}][::step]
+    assert tfco.aggregate(iter(batches), [], x=Sum("x"))["x"].tolist() == [2**53 + 1]
+
+
+@pytest.mark.parametrize("kind", [dict, pd.DataFrame, pl.DataFrame, pa.table])
+def test_a_group_without_integers_has_missing_results(kind):
+    table = kind({"k": [1, 1, 2], "x": [[5, 3], [7], []], "b": [[True], [], []]})
+    results = {"min": Min("x"), "max": Max("b"), "ends": Quantiles("x", [0, 1]), "sum": Sum("x")}
+    found = tfco.aggregate(table, "k", **results)
+    found = lists(found if kind is dict else nw.from_native(found).to_dict(as_series=False))
+    null = None if kind in (pl.DataFrame, pa.table) else np.nan
+    expected = {"min": [3, null], "max": [True, None], "ends": [[3, 7], [null] * 2], "sum": [15, 0]}
+    np.testing.assert_equal(found, {"k": [1, 2], **expected})
+
+
+def test_chunks_whose_rows_share_long_strings():
+    words = ["a" * 100_000, "b" * 100_000]
+    chunk = pl.DataFrame({"k": words})[np.arange(10_000) % 2]
+    found = tfco.aggregate(pl.concat([chunk, chunk], rechunk=False), "k", n=Count())
+    assert found.rows() == [(word, 10_000) for word in words]
+
+
+def test_each_element_of_a_vector_may_be_missing():
+    table = pa.table({"v": pa.array([[1, None], [0, None]], pa.list_(pa.int8(), 2))})
+    assert tfco.aggregate(table, [], v=Min("v")).to_pydict() == {"v": [[0, None]]}
+
+
 def test_pipelines_that_ask_for_autotuning_run():
     tuned = {"num_parallel_calls": tf.data.AUTOTUNE}
     rows = (
@@ -369,7 +433,7 @@ def test_the_state_is_pickled_split_and_merged():
     merged = pickle.loads(pickle.dumps(Groups(groups.plan)))
     for part in parts.values():
         merged.merge(part)
-    assert len(parts) == 2 and results_of(merged) == expected
+    assert sum(bool(part.state) for part in parts.values()) == 2 and results_of(merged) == expected
     merged.merge(groups)
     assert results_of(merged)["n"] == [2 * n for n in expected["n"]]
 

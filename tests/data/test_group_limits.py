@@ -136,3 +136,14 @@ def test_in_a_capped_process():
                 check()
     """
     run_capped(code, ROOT / "tests", __file__, seconds=200)
+
+
+@pytest.mark.lengthy
+def test_strings_of_a_result_that_memory_cannot_hold_raise():
+    code = """
+        rows = tf.data.Dataset.from_tensors({"x": "x" * 100_000}).repeat(1200)
+        iterator = iter(rows.apply(tfco.data.aggregate([], x=tfco.data.List("x"))))
+        with pytest.raises(tf.errors.ResourceExhaustedError):
+            next(iterator)
+    """
+    run_capped(code, megabytes=200)  # The list fits once, but not twice.

@@ -42,7 +42,7 @@ class Use(NamedTuple):
         fits = isinstance(spec, tf.TensorSpec) or (is_ragged and self.takes_ragged)
         if self.input.reading is readings.as_keys:
             wanted, fits = "integers, bools or strings", fits and is_key_dtype(spec.dtype)
-        elif self.input.reading is readings.as_numbers:
+        elif self.input.reading in readings.OF_NUMBERS:
             wanted, fits = "real numbers", fits and _is_number(spec.dtype)
         else:
             wanted = "real numbers or strings"

@@ -15,7 +15,7 @@ from tf_custom_ops._groups import _feeding
 from tf_custom_ops._groups._plan import Plan, Types, Use, type_of_spec
 from tf_custom_ops._groups._statistic import Input
 from tf_custom_ops._library import ops
-from tf_custom_ops._tables import Cells, ColumnType, Name, Text
+from tf_custom_ops._tables import Cells, ColumnType, Name, Text, readings
 
 
 class Unnamed(str, enum.Enum):
@@ -159,10 +159,7 @@ class Groups:
         """Adds groups of the same plan, as if their rows came now."""
         self.expect_weights((other if isinstance(other, Part) else other.plan).is_weighted)
         if isinstance(other, Part):
-            inputs = dict.fromkeys(use.input for use in self._uses)
-            if len(other.types) != len(inputs):
-                raise ValueError(f"groups of {len(other.types)} columns cannot join {len(inputs)}")
-            types = dict(zip(inputs, other.types, strict=True))
+            types = _types_of(other, list(dict.fromkeys(use.input for use in self._uses)))
             if types == self._joined(types):
                 self._widen(types)
                 ops.tfco_aggregator_merge(self._handle, other.state)
@@ -243,6 +240,22 @@ class Groups:
 
 def _uses_of(plan: Plan) -> list[Use]:
     return plan.uses or [Use("the count of rows", Input(Unnamed.ROWS))]
+
+
+def _types_of(part: Part, inputs: list[Input]) -> Types:
+    stored = inputs
+    if len(part.types) < len(inputs):  # Release 0.2 had one input for a list's values and order.
+        stored = [
+            each._replace(reading=readings.as_exact_values)
+            if each.reading is readings.as_order
+            else each
+            for each in inputs
+        ]
+    distinct = list(dict.fromkeys(stored))
+    if len(part.types) != len(distinct):
+        raise ValueError(f"groups of {len(part.types)} columns cannot join {len(inputs)}")
+    types = dict(zip(distinct, part.types, strict=True))
+    return {each: types[name] for each, name in zip(inputs, stored, strict=True)}
 
 
 def _column_for(column: Input, batch: _tables.Batch) -> _tables.Column:

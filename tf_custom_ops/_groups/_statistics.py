@@ -1,6 +1,7 @@
 """The statistics of `tfco.data`. The kernels say which dtype each result has.
 
-All skip gaps and rows of weight 0. A weight counts as that many copies of its row.
+All skip gaps and rows of weight 0. A weight counts as that many copies of its row. A missing result
+of integers has no place in a tensor, so `tfco.data.aggregate` raises in place of that group.
 """
 
 from __future__ import annotations
@@ -19,7 +20,7 @@ from tf_custom_ops._tables import Cells, ColumnType, readings
 
 
 def _numbers(column: str) -> dict[Role, Input]:
-    return {"value": Input(column, takes_vectors=True)}
+    return {"value": Input(column, readings.as_exact, takes_vectors=True)}
 
 
 @dataclass(eq=False)
@@ -39,7 +40,7 @@ class Count(Statistic):
     _is_total: ClassVar = True
 
     def _requests(self) -> list[Request]:
-        values = Input(self.column, readings.as_values, takes_vectors=True)
+        values = Input(self.column, readings.as_exact_values, takes_vectors=True)
         count = Request("count", {} if self.column is None else {"value": values})
         return [count.weighted_by(self.weights)]
 
@@ -68,7 +69,8 @@ class List(Statistic):
 
     Args:
       column: The values.
-      order_by: A column to sort them by, stably and with its gaps last. By default, input order.
+      order_by: A column to sort them by, stably and with its gaps last. An ordered categorical
+        sorts by its categories. By default, input order.
       last: If given, only so many are kept from the end, and a group's memory is bounded.
 
     >>> clicks = {"item": ["c", "a", "b"], "time": [3, 1, 2]}
@@ -88,9 +90,9 @@ class List(Statistic):
             self.last = _arguments.check_integer(self.last, "last", 1, 2**63 - 1)
 
     def _requests(self) -> list[Request]:
-        inputs: dict[Role, Input] = {"value": Input(self.column, readings.as_values)}
+        inputs: dict[Role, Input] = {"value": Input(self.column, readings.as_exact_values)}
         if self.order_by is not None:
-            inputs["order"] = Input(self.order_by, readings.as_values)
+            inputs["order"] = Input(self.order_by, readings.as_order)
         kept = [] if self.last is None else [self.last]
         return [Request("list", inputs, kept, (None,), takes_weights=False)]
 
@@ -180,10 +182,10 @@ class Correlation(Statistic):
 
 @dataclass(eq=False)
 class Min(Statistic):
-    """The smallest value, in the column's dtype. No values give NaN, or 0 for integers.
+    """The smallest value, in the column's dtype. Missing for no values.
 
     >>> tfco.aggregate({"x": [4, None, 1]}, [], x=tfco.data.Min("x"))["x"].tolist()
-    [1.0]
+    [1]
     """
 
     column: str
@@ -194,10 +196,10 @@ class Min(Statistic):
 
 @dataclass(eq=False)
 class Max(Statistic):
-    """The largest value, in the column's dtype. No values give NaN, or 0 for integers.
+    """The largest value, in the column's dtype. Missing for no values.
 
     >>> tfco.aggregate({"x": [4, None, 1]}, [], x=tfco.data.Max("x"))["x"].tolist()
-    [4.0]
+    [4]
     """
 
     column: str
@@ -210,8 +212,8 @@ class Max(Statistic):
 class Quantiles(Statistic):
     """The quantiles at `fractions`, within a rank error of `epsilon`, as `QuantileSketch` has them.
 
-    The result has the shape of `fractions` and the column's dtype. No values give NaN, or 0 for
-    integers. A quantile is a value of the column, so this median is not 2.5:
+    The result has the shape of `fractions` and the column's dtype, and is missing for no values.
+    A quantile is a value of the column, so this median is not 2.5:
 
     >>> tfco.aggregate({"x": [1, 2, 3, 4]}, [], x=tfco.data.Quantiles("x", 0.5))["x"].tolist()
     [2]

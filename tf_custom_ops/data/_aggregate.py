@@ -43,6 +43,8 @@ class _AggregateDataset(UnaryDataset):
         specs = dataset.element_spec
         types = {each: _groups.type_of_spec(specs[each.name]) for each in _inputs(specs, plan)}
         _tables.refuse_endless(dataset, "the input of aggregate")
+        if not plan.keys and plan.uses:
+            _tables.Table(dataset, "the input").refuse_unbatched([each.name for each in types])
         self._element_spec = {key: tf.TensorSpec([], specs[key].dtype) for key in plan.keys}
         self._element_spec |= dict(zip(plan.statistics, plan.start(types)[1], strict=True))
         outputs = {name: Request("key", {"value": key}) for name, key in plan.keys.items()}

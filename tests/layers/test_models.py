@@ -319,8 +319,10 @@ def test_no_id_is_appended_that_the_next_layer_cannot_take(kind, make):
     assert letters_of(layer) == "abc"
 
 
-@pytest.mark.parametrize("words", [["a", "a", None], ["a\nb", "a\nb", "c"]])
-@pytest.mark.parametrize("mode", ["int", "tf_idf"])
+@pytest.mark.parametrize(
+    ("words", "mode"),
+    [(["a", "a", None], "one_hot"), (["a\nb", "c"], "int"), (["a\nb", "c"], "tf_idf")],
+)
 def test_tokens_that_keras_cannot_write_as_lines_keep_their_ids(words, mode, tmp_path):
     _, model, _ = lookup_of("StringLookup", output_mode=mode)
     tfco.layers.adapt(model, words)

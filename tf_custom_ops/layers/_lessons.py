@@ -134,7 +134,7 @@ class _NumbersLesson(Lesson):
         super().__init__(layer)
         self._least, self._greatest = np.array(np.nan), np.array(np.nan)
 
-    def to_see(self, inputs: Inputs) -> Inputs:
+    def to_see(self, inputs: tf.Tensor) -> tf.Tensor:
         """Keras has cast them to the layer's dtype, which hides what that loses."""
         is_cast = tf.is_symbolic_tensor(inputs) and inputs.op.type == "Cast"
         return inputs.op.inputs[0] if is_cast and inputs.dtype.is_floating else inputs
@@ -229,7 +229,9 @@ def _sums_of(values: np.ndarray, axes: tuple[int, ...]) -> Sums:
     total = np.where(is_missing, 0, values).sum(axes, keepdims=True)
     mean = total / np.maximum(count, 1)
     squares = np.square(np.where(is_missing, 0, values - mean)).sum(axes, keepdims=True)
-    return Sums(*(each.squeeze(axes)[None] for each in (count, total, mean, squares)))
+    return Sums(
+        *(np.squeeze(np.asarray(each), axes)[None] for each in (count, total, mean, squares))
+    )
 
 
 class _DiscretizationLesson(_NumbersLesson):

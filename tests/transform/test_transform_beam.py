@@ -21,7 +21,6 @@ X = tft.DatasetMetadata.from_feature_spec({"x": tf.io.FixedLenFeature([], tf.flo
 
 
 @pytest.mark.parametrize("name", ["levels", "scaling_of_nothing"])
-@pytest.mark.filterwarnings("ignore:.*holds NaN")
 def test_recorded(name, tmp_path):
     function, rows = CASES[name]
     with beam.Pipeline("FnApiRunner") as pipeline, tft_beam.Context(tmp_path, 50):

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import tensorflow as tf
 
 import tf_custom_ops.transform as tft
 
@@ -21,7 +22,17 @@ def test_a_key_is_not_swayed_by_the_key_before_it(num_buckets):
 
     buckets = tft.analyze(preprocessing_fn, rows)(rows)["bucket"].numpy().reshape(values.shape)
     boundaries = np.sort(values)[:, None, np.arange(1, num_buckets) * size // num_buckets]
-    # The float32 line of 1,024 keys resolves about a ten-thousandth of a key's range.
-    slack = 2e-4 * np.maximum(np.ptp(boundaries, axis=2, keepdims=True), 1)
-    assert np.all(buckets >= np.sum(values[..., None] > boundaries + slack, axis=2))
-    assert np.all(buckets <= np.sum(values[..., None] >= boundaries - slack, axis=2))
+    assert np.all(buckets >= np.sum(values[..., None] > boundaries, axis=2))
+    assert np.all(buckets <= np.sum(values[..., None] >= boundaries, axis=2))
+
+
+@pytest.mark.parametrize(
+    ("noun", "function"),
+    [
+        ("keys", lambda x: tft.bucketize_per_key(x, x, 2**24)),
+        ("elements", lambda x: tft.bucketize(tf.one_hot(x, 200), 2**24, elementwise=True)),
+    ],
+)
+def test_too_many_boundaries_are_refused(noun, function):
+    with pytest.raises(ValueError, match=f"num_buckets.* must be at most 335545 for 200 {noun}"):
+        tft.analyze(lambda inputs: {"x": function(inputs["x"])}, {"x": np.arange(200)})

@@ -1,5 +1,7 @@
 """Which analyzers share a pass, and what is refused."""
 
+import collections
+import functools
 import itertools
 
 import numpy as np
@@ -155,8 +157,23 @@ def test_input_columns():
     assert tft.get_transform_input_columns(preprocessing_fn, specs) == ["x", "word"]
 
 
+def transforms_mean(x):
+    """Does to the graph what `tensorflow_transform.mean` does."""
+    tf.compat.v1.add_to_collection("tft_analyzer_use", collections.Counter(["mean"]))
+    placeholder = tf.raw_ops.PlaceholderWithDefault(input=tf.zeros([], x.dtype), shape=[])
+    tf.compat.v1.add_to_collection("tft_tensor_replacements", (placeholder, None, False))
+    return placeholder
+
+
 _names = itertools.cycle(["x", "label"])
 REFUSED = {
+    "tensorflow_transform's own mean, .* `import tf_custom_ops.transform as tft`": (
+        lambda t: t["x"] - transforms_mean(t["x"])
+    ),
+    "own mean, which only Transform can run": lambda t: t["x"][: int(transforms_mean(t["x"]))],
+    "the last of 40 levels .* the limit is 16": (
+        lambda t: functools.reduce(lambda x, _: x - tft.mean(x), range(40), t["x"])
+    ),
     "inside a branch, a loop or a nested": lambda t: tf.function(tft.scale_to_0_1)(t["x"]),
     "must do the same in every call": lambda t: tft.scale_to_0_1(t[next(_names)]),
     "calls Python": lambda t: tf.ensure_shape(tf.numpy_function(abs, [t["x"]], tf.float32), [None]),
@@ -174,6 +191,9 @@ REFUSED = {
     ),
     r"top_k of compute_and_apply_vocabulary 'mine' \(from the column 'word'\) .* got -2": (
         lambda t: tft.compute_and_apply_vocabulary(t["word"], top_k=-2, name="mine")
+    ),
+    "has store_frequency=True, so no token would match": (
+        lambda t: tft.apply_vocabulary(t["word"], tft.vocabulary(t["word"], store_frequency=True))
     ),
     "two vocabularies have the file name 'same'": lambda t: sum(
         tft.compute_and_apply_vocabulary(t[name], vocab_filename="same")

@@ -17,7 +17,6 @@ from transform_reference.data import FEATURE_SPEC
 
 import tf_custom_ops.transform as tft
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*holds NaN")
 NUMBER = re.compile(r"^-?\d+\.\d+(e-?\d+)?$")
 
 

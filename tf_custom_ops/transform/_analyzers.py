@@ -3,7 +3,6 @@
 import builtins
 import functools
 import numbers
-from collections.abc import Callable
 
 import numpy as np
 import tensorflow as tf
@@ -21,26 +20,28 @@ _WIDEST_COVARIANCE = 2**14
 
 
 def min(x: AnyTensor, reduce_instance_dims: bool = True, name: str | None = None) -> tf.Tensor:
-    """Returns the smallest value, or that of each element of a row. NaN if a value is NaN."""
+    """Returns the smallest value, or that of each element of a row. NaN is skipped."""
     with scope(name, "min"):
         return min_and_max(x, not reduce_instance_dims)[0]
 
 
 def max(x: AnyTensor, reduce_instance_dims: bool = True, name: str | None = None) -> tf.Tensor:
-    """Returns the largest value, or that of each element of a row. NaN if a value is NaN."""
+    """Returns the largest value, or that of each element of a row. NaN is skipped."""
     with scope(name, "max"):
         return min_and_max(x, not reduce_instance_dims)[1]
 
 
-def min_and_max(x: AnyTensor, elementwise: bool) -> tuple[tf.Tensor, tf.Tensor]:
+def min_and_max(
+    x: AnyTensor, elementwise: bool, for_scaling: bool = False
+) -> tuple[tf.Tensor, tf.Tensor]:
     x = _values.numbers(x)
-    measure = _reductions.extremes(x, skips_nan=elementwise and isinstance(x, tf.SparseTensor))
-    part = _reductions.reduce(x, measure, elementwise)
+    blank = np.nan if elementwise and isinstance(x, tf.SparseTensor) else np.inf
+    part = _reductions.reduce(x, _reductions.extremes(x.dtype, blank, for_scaling), elementwise)
     return part("min", x.dtype), part("max", x.dtype)
 
 
 def sum(x: AnyTensor, reduce_instance_dims: bool = True, name: str | None = None) -> tf.Tensor:
-    """Returns the total, as float32, float64, int64 or uint64. NaN if a value is NaN."""
+    """Returns the total, as float32, float64, int64 or uint64. NaN is skipped."""
     with scope(name, "sum"):
         x = _values.numbers(x)
         if x.dtype.is_floating:
@@ -72,7 +73,7 @@ def mean(
     An element of a sparse tensor's rows that has no value gets NaN.
     """
     with scope(name, "mean"):
-        return moments(x, not reduce_instance_dims, output_dtype)("mean")
+        return _moment("mean", x, not reduce_instance_dims, output_dtype)
 
 
 def var(
@@ -83,15 +84,20 @@ def var(
 ) -> tf.Tensor:
     """Returns the population variance of the finite values, or 0, in the dtype of `mean`."""
     with scope(name, "var"):
-        return moments(x, not reduce_instance_dims, output_dtype)("variance")
+        return _moment("variance", x, not reduce_instance_dims, output_dtype)
 
 
-def moments(x: AnyTensor, elementwise: bool, dtype: tf.DType | None) -> Callable[[str], tf.Tensor]:
-    """Returns a function that gives each part of `_reductions.moments`."""
+def _moment(name: str, x: AnyTensor, elementwise: bool, dtype: tf.DType | None) -> tf.Tensor:
     dtype = float_dtype(x := _values.as_tensor(x), dtype)
     blank = np.nan if elementwise and isinstance(x, tf.SparseTensor) else 0
-    part = _reductions.reduce(*_reductions.moments(x, dtype, blank), elementwise)
-    return functools.partial(part, dtype=dtype)
+    return _reductions.reduce(widened(x), _reductions.moments(blank), elementwise)(name, dtype)
+
+
+def widened(x: AnyTensor) -> AnyTensor:
+    """Casts bools and the other dtypes below 32 bits to float32, which holds them exactly."""
+    if x.dtype.size >= 4:
+        return x
+    return _tables.with_stored_values(x, tf.cast(_values.stored(x), tf.float32))
 
 
 def float_dtype(x: AnyTensor, output_dtype: tf.DType | None) -> tf.DType:
@@ -136,33 +142,89 @@ def histogram(
 
     `boundaries` is a vector, or the number of even ones from the minimum to the maximum. By
     default they are 0, 0.1, ... 1. The outer bins take what lies beyond them. With `categorical`
-    the bins are the distinct values, which are returned as a vector.
+    the bins are the distinct values, which are returned as a vector. NaN is in no bin.
+
+    The boundaries are float32, or float64 if they lie too close together for that.
     """
     with scope(name, "histogram"):
         if categorical:
             values, counts = count_per_key(_values.tokens(x))
             return counts, values if values.dtype == tf.string else tf.cast(values, tf.int64)
         x = _values.flat(_values.numbers(x))
-        if boundaries is None:
-            boundaries = np.arange(11, dtype=np.float32) / np.float32(10)
-        elif isinstance(boundaries, numbers.Integral) or getattr(boundaries, "shape", None) == ():
-            ends = (tf.cast(end, tf.float32) for end in min_and_max(x, False))
-            boundaries = tf.linspace(*ends, tf.cast(boundaries, tf.int64))
-        edges = tf.reshape(tf.cast(boundaries, tf.float32), [1, -1]) - _HISTOGRAM_SHIFT
-        if edges.shape[1] in (0, 1):
-            raise ValueError(
-                f"{describe('boundaries', x)} must be at least 2, got {edges.shape[1]}"
-            )
+        edges = _histogram_edges(x, boundaries)
         bins, counts = count_per_key(histogram_bins(x, edges))
         return tf.math.unsorted_segment_sum(counts, bins, tf.size(edges) - 1), edges
 
 
+def _histogram_edges(x: tf.Tensor, boundaries: TensorLike | None) -> tf.Tensor:
+    if boundaries is None:
+        boundaries = np.arange(11, dtype=np.float32) / np.float32(10)
+    if isinstance(boundaries, numbers.Integral) or getattr(boundaries, "shape", None) == ():
+        ends = tf.stack(min_and_max(x, False, for_scaling=True))
+        ends = tf.cast(ends, _edge_dtype(x, ends))
+        edges = tf.linspace(ends[0], ends[1], tf.cast(boundaries, tf.int64))
+    else:
+        given = _values.boundaries_for(x, boundaries, "boundaries")
+        edges = tf.cast(given, _edge_dtype(x, given))
+    edges = tf.reshape(edges, [1, -1])
+    if edges.shape[1] in (0, 1):
+        raise ValueError(f"{describe('boundaries', x)} must be at least 2, got {edges.shape[1]}")
+    widths = edges[0, 1:] - edges[0, :-1]
+    narrowest = tf.reduce_min(tf.boolean_mask(widths, widths > 0))
+    return edges - tf.minimum(narrowest / 100, _HISTOGRAM_SHIFT)
+
+
+def _edge_dtype(x: tf.Tensor, edges: tf.Tensor) -> tf.DType:
+    """float32, unless that would round the edges by more than a 10,000th of their range."""
+    if (known := tf.get_static_value(edges)) is None or _values.fits_float32(x.dtype):
+        return tf.float32
+    if len(finite := np.unique(known[np.isfinite(known)])) < 2:
+        return tf.float32
+    _values.refuse_rounded_integers(finite[:1], finite[-1:], describe("x", x))
+    least, greatest = float(finite[0]), float(finite[-1])
+    largest = builtins.max(-least, greatest)
+    is_enough = 1e-30 < largest < builtins.min(1e30, 2000 * (greatest - least))
+    return tf.float32 if is_enough else tf.float64
+
+
 def histogram_bins(values: tf.Tensor, edges: tf.Tensor) -> tf.Tensor:
-    return tf.searchsorted(edges[0, 1:-1], tf.cast(values, tf.float32), "left", tf.int64)
+    """NaN gets -1."""
+    values = tf.cast(values, edges.dtype)
+    bins = tf.searchsorted(edges[0, 1:-1], values, "right", tf.int64)
+    return tf.where(tf.math.is_nan(values), tf.constant(-1, tf.int64), bins)
+
+
+class _CovarianceWithoutNan(Covariance):
+    """Skips the rows of the matrix "x" that hold NaN."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__("x", width)
+        self._has_rows = False
+
+    def update(self, batch: _tables.Batch) -> None:
+        rows = np.asarray(batch.columns["x"].numbers())
+        self._has_rows |= len(rows) > 0
+        if (has_nan := np.isnan(rows)).any():
+            batch = _tables.Batch({"x": _tables.Column(rows[~has_nan.any(axis=1)], "x")})
+        super().update(batch)
+
+    def merge(self, other: Covariance) -> None:
+        assert isinstance(other, _CovarianceWithoutNan)
+        self._has_rows |= other._has_rows
+        super().merge(other)
+
+    def finish(self) -> np.ndarray | None:
+        matrix = super().finish()
+        if matrix is None and self._has_rows:
+            raise ValueError("every row of x holds NaN: fill it in, or drop such columns")
+        if matrix is not None and not np.isfinite(matrix).all():
+            column = np.argmin(np.isfinite(matrix.diagonal()))
+            raise ValueError(f"x[:, {column}] holds infinity or huge values: clip them")
+        return matrix
 
 
 def covariance(x: tf.Tensor, dtype: tf.DType, name: str | None = None) -> tf.Tensor:
-    """Returns the population covariance between the columns of a matrix."""
+    """Returns the population covariance between a matrix's columns, over the rows without NaN."""
     with scope(name, "covariance"):
         width = _width_of_matrix(x)
 
@@ -170,13 +232,13 @@ def covariance(x: tf.Tensor, dtype: tf.DType, name: str | None = None) -> tf.Ten
             return {"matrix": np.zeros([width, width]) if matrix is None else matrix}
 
         reply = _tracing.ask(
-            Question({"x": x}, functools.partial(Covariance, "x", width), conclude)
+            Question({"x": x}, functools.partial(_CovarianceWithoutNan, width), conclude)
         )
         return reply.tensor("matrix", tf.as_dtype(dtype), [width, width])
 
 
 def pca(x: tf.Tensor, output_dim: int, dtype: tf.DType, name: str | None = None) -> tf.Tensor:
-    """Returns the first principal axes of a matrix's rows, as the columns of a matrix."""
+    """Returns the first principal axes of the rows without NaN, as the columns of a matrix."""
     with scope(name, "pca"):
         width, dtype = _width_of_matrix(x), tf.as_dtype(dtype)
         if output_dim is not None and not output_dim >= 1:
@@ -186,14 +248,11 @@ def pca(x: tf.Tensor, output_dim: int, dtype: tf.DType, name: str | None = None)
         def conclude(matrix: np.ndarray | None) -> Arrays:
             if matrix is None:
                 return {"axes": np.eye(width, kept)}
-            if not np.isfinite(matrix).all():
-                column = np.argmin(np.isfinite(matrix.diagonal()))
-                raise ValueError(f"x[:, {column}] holds NaN or infinity")
-            variances, axes = np.linalg.eigh(matrix.astype(dtype.as_numpy_dtype))
+            variances, axes = np.linalg.eigh(matrix)
             return {"axes": axes[:, np.argsort(variances)[::-1][:kept]]}
 
-        start = functools.partial(Covariance, "x", width)
-        reply = _tracing.ask(Question({"x": x}, start, conclude, (kept, dtype.name)))
+        start = functools.partial(_CovarianceWithoutNan, width)
+        reply = _tracing.ask(Question({"x": x}, start, conclude, kept))
         return reply.tensor("axes", dtype, [width, kept])
 
 

@@ -22,7 +22,7 @@ def bucketize(
     with scope(name, "bucketize"):
         x = _values.numbers(x)
         epsilon = _epsilon(x, num_buckets, epsilon)
-        boundaries = _quantiles.quantiles(x, num_buckets, epsilon, weights, not elementwise)
+        boundaries = _quantiles.exact_quantiles(x, num_buckets, epsilon, weights, elementwise)
         if not elementwise:
             return apply_buckets(x, boundaries)
         width = x.shape[1:].num_elements()
@@ -43,15 +43,14 @@ def bucketize_per_key(
     with scope(name, "bucketize_per_key"):
         x = _values.numbers(x)
         epsilon, keys = _epsilon(x, num_buckets, epsilon), _values.keys_for(x, key)
-        reply = _quantiles.quantiles_by_key(x, keys, num_buckets, epsilon, weights)
+        reply, boundaries = _quantiles.quantiles_by_key(x, keys, num_buckets, epsilon, weights)
         rows, last = reply.find(keys) + 1, int(num_buckets) - 1
-        scale, shift = (reply.tensor(part, tf.float32, [None]) for part in ("scale", "shift"))
-        table = tf.reshape(reply.tensor("boundaries", tf.float32, [None, last]), [-1])
-        values = tf.cast(_values.stored(x), tf.float32)
-        moved = values * tf.gather(scale, rows) + tf.gather(shift, rows)
+        values, table = tf.cast(_values.stored(x), boundaries.dtype), tf.reshape(boundaries, [-1])
         length = tf.constant(last, tf.int64)
-        buckets = _search.count_passed(moved, table, rows * last, length, last)
-        buckets = tf.where(rows > 0, tf.where(tf.math.is_nan(values), length, buckets), -1)
+        buckets = _search.count_passed(values, table, rows * last, length, last)
+        if values.dtype.is_floating:
+            buckets = tf.where(tf.math.is_nan(values), length, buckets)
+        buckets = tf.where(rows > 0, buckets, -1)
         buckets.set_shape(values.shape)
         _tracing.note_range(buckets, 0, last)
         return _tables.with_stored_values(x, buckets)
@@ -85,13 +84,17 @@ def apply_buckets_with_interpolation(
         with tf.control_dependencies([tf.debugging.Assert(last >= 0, [message])]):
             buckets = _search_row(tf.expand_dims(boundaries, 0), _values.stored(x))
         dtype = tf.float64 if x.dtype == tf.float64 else tf.float32
-        values, edges = tf.cast(_values.stored(x), dtype), tf.cast(boundaries, dtype)
+        values, edges = _comparable(_values.stored(x), boundaries)
         below, above = tf.maximum(buckets - 1, 0), tf.minimum(buckets, last)
-        start, width = tf.gather(edges, below), tf.gather(edges, above) - tf.gather(edges, below)
+        start = tf.gather(edges, below)
+        width = _values.difference(tf.gather(edges, above), start)
         half = tf.constant(0.5, dtype)
-        inside = tf.where(tf.equal(width, 0), half, (values - start) / width)
+        inside = tf.cast(_values.difference(values, start) / width, dtype)
+        inside = tf.where(tf.equal(width, 0), half, inside)
         place = tf.cast(below, dtype) + tf.where(below < above, inside, tf.zeros_like(half))
-        shares = tf.where(tf.math.is_nan(values), half, place / tf.cast(tf.maximum(last, 1), dtype))
+        shares = place / tf.cast(tf.maximum(last, 1), dtype)
+        if values.dtype.is_floating:
+            shares = tf.where(tf.math.is_nan(values), half, shares)
         return _tables.with_stored_values(x, tf.where(last > 0, shares, tf.cast(buckets, dtype)))
 
 
@@ -101,7 +104,10 @@ def estimated_probability_density(
     categorical: bool = False,
     name: str | None = None,
 ) -> tf.Tensor:
-    """Returns the float32 density of each value's bin in a `histogram`, or its category's share."""
+    """Returns the float32 density of each value's bin in a `histogram`, or its category's share.
+
+    NaN stays NaN.
+    """
     with scope(name, "estimated_probability_density"):
         x = _values.as_tensor(x)
         if not isinstance(x, tf.Tensor) or x.shape[1:].num_elements() != 1:
@@ -113,9 +119,10 @@ def estimated_probability_density(
             shares = _shares(reply.tensor("counts", tf.int64, [None]))
             return tf.gather(tf.pad(shares, [[1, 0]]), reply.find(_values.as_text(x)) + 1)
         counts, edges = _analyzers.histogram(x, boundaries)
-        width = (edges[0, -1] - edges[0, 0]) / tf.cast(tf.size(counts), tf.float32)
+        widths = tf.cast(edges[0, 1:] - edges[0, :-1], tf.float32)
         densities = tf.gather(
-            _shares(counts) / width, _analyzers.histogram_bins(_values.flat(x), edges)
+            tf.pad(_shares(counts) / widths, [[1, 0]], constant_values=np.nan),
+            _analyzers.histogram_bins(_values.flat(x), edges) + 1,
         )
         return tf.reshape(densities, tf.shape(x))
 
@@ -130,7 +137,7 @@ def _epsilon(x: AnyTensor, num_buckets: int, epsilon: float | None) -> float:
 
 
 def _one_row(x: AnyTensor, boundaries: TensorLike) -> tf.Tensor:
-    matrix = _values.numbers(boundaries, "bucket_boundaries")
+    matrix = _values.boundaries_for(x, boundaries, "bucket_boundaries")
     if not matrix.shape.is_compatible_with([1, None]):
         raise ValueError(
             f"{describe('bucket_boundaries', x)} must be a matrix of one row, "
@@ -151,8 +158,15 @@ def _search_row(boundaries: tf.Tensor, values: tf.Tensor) -> tf.Tensor:
 
 
 def _search_rows(boundaries: tf.Tensor, values: tf.Tensor) -> tf.Tensor:
-    """Compares in the dtype of the wider range, so int64 values meet float32 ones as float32."""
-    dtype = max(boundaries.dtype, values.dtype, key=lambda each: float(each.max))
-    return tf.raw_ops.UpperBound(
-        sorted_inputs=tf.cast(boundaries, dtype), values=tf.cast(values, dtype), out_type=tf.int64
-    )
+    values, boundaries = _comparable(values, boundaries)
+    return tf.raw_ops.UpperBound(sorted_inputs=boundaries, values=values, out_type=tf.int64)
+
+
+def _comparable(a: tf.Tensor, b: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    """Casts both to a dtype that holds both, or else to float64."""
+    dtypes = {a.dtype, b.dtype}
+    if all(each.is_integer and each != tf.uint64 for each in dtypes):
+        dtype = tf.int64
+    else:
+        dtype = tf.float32 if all(map(_values.fits_float32, dtypes)) else tf.float64
+    return tf.cast(a, dtype), tf.cast(b, dtype)

@@ -45,8 +45,7 @@ class Ranking:
             inputs, plans = _count_by_label(x, weights, labels)
         elif weights is not None:
             inputs["weights"] = weights
-            statistics = {"weight": Sum("weights"), "numbers": Count("weights"), "values": Count()}
-            plans = {"tokens": Plan("x", statistics)}
+            plans = {"tokens": Plan("x", {"weight": Sum("weights")})}
         else:
             plans = {"tokens": Plan("x", {"weight": Count()})}
         start = functools.partial(Tallies, plans)
@@ -125,39 +124,40 @@ def _count_by_label(
     labels = _values.as_tensor(labels)
     if not labels.dtype.is_integer:
         raise ValueError(f"{describe('labels', labels)} must be integers, got {labels.dtype.name}")
-    labels = tf.cast(labels, tf.int64)
+    labels = tf.sparse.reorder(labels) if isinstance(labels, tf.SparseTensor) else labels
+    flat_labels = tf.cast(_values.flat(labels), tf.int64)
     if isinstance(labels, tf.Tensor):
-        matrix = tf.reshape(labels, [-1, 1])
-    elif isinstance(labels, tf.SparseTensor):
-        matrix = tf.sparse.to_dense(tf.sparse.reorder(labels), _NO_LABEL)
+        label_rows = row_of_label = tf.range(tf.size(labels, tf.int64))
     else:
-        matrix = labels.to_tensor(_NO_LABEL)
+        label_rows = tf.range(_values.num_rows(labels))
+        row_of_label = _values.spread(labels, _values.by_row(labels, label_rows))
     rows = tf.range(_values.num_rows(x))
     weights = tf.ones_like(rows, tf.float64) if weights is None else tf.cast(weights, tf.float64)
-    # Tokens are joined to their rows by clipped indices, and the analyzer reports unequal lengths.
+    weights = tf.where(tf.math.is_nan(weights), tf.zeros_like(weights), weights)
+
+    def weights_at(places: tf.Tensor) -> tf.Tensor:
+        """The places are clipped, and the analyzer reports unequal lengths."""
+        return tf.gather(tf.pad(weights, [[0, 1]]), tf.minimum(places, tf.size(weights, tf.int64)))
+
     row_of_token = _values.spread(x, _values.by_row(x, rows))
-    token_labels, token_weights = (
-        tf.gather(
-            tf.pad(each, [[0, 1]] + [[0, 0]] * (each.shape.rank - 1)),
-            tf.minimum(row_of_token, _values.num_rows(each)),
-        )
-        for each in (matrix, weights)
+    starts, ends = (
+        tf.gather(tf.searchsorted(row_of_label, rows, side, tf.int64), row_of_token)
+        for side in ("left", "right")
     )
-
-    def for_each_label(column: tf.Tensor) -> tf.Tensor:
-        return tf.reshape(tf.tile(column[:, None], [1, tf.shape(matrix)[1]]), [-1])
-
+    labels_of_token = tf.ragged.range(starts, ends)
+    token_of_pair = labels_of_token.value_rowids()
+    token_weights = weights_at(row_of_token)
     inputs = {
         "rows of x": rows,
-        "rows of labels": tf.range(_values.num_rows(matrix)),
+        "rows of labels": label_rows,
         "weights": weights,
         "x": _values.flat(x),
         "token weights": token_weights,
-        "labels": _values.flat(matrix),
-        "label weights": for_each_label(weights),
-        "pair tokens": for_each_label(_values.flat(x)),
-        "pair labels": _values.flat(token_labels),
-        "pair weights": for_each_label(token_weights),
+        "labels": flat_labels,
+        "label weights": weights_at(row_of_label),
+        "pair tokens": tf.gather(_values.flat(x), token_of_pair),
+        "pair labels": tf.gather(flat_labels, labels_of_token.values),
+        "pair weights": tf.gather(token_weights, token_of_pair),
     }
     lengths = {name: Count(name) for name in ("rows of x", "rows of labels")}
     return inputs, {
@@ -175,23 +175,19 @@ def _weights(results: Results) -> np.ndarray:
 def _scores(results: dict[str, Results], ranking: Ranking) -> np.ndarray:
     """Returns that of each token, in the order of the tally."""
     tokens = results["tokens"]
-    if "numbers" in tokens.statistics:
-        has_nan = tokens.statistics["numbers"].values < tokens.statistics["values"].values
-        if np.any(is_bad := has_nan | np.isnan(_weights(tokens))):
-            token = _as_tensor(tokens.keys["x"])[int(np.argmax(is_bad))].numpy()
-            raise ValueError(f"weights must be numbers, but the token {token!r} has nan")
+    if np.any(is_bad := np.isnan(_weights(tokens))):
+        token = _as_tensor(tokens.keys["x"])[int(np.argmax(is_bad))].numpy()
+        raise ValueError(f"weights must be finite, but the token {token!r} has both infinities")
     if "pairs" not in results:
         return _weights(tokens)
     labels = np.asarray(results["labels"].keys["labels"].values)
     if labels.min(initial=0) < _NO_LABEL:
         raise ValueError(f"labels must be at least 0, or -1 for none, got {labels.min()}")
-    label_weights = dict(zip(labels.tolist(), _weights(results["labels"]).tolist(), strict=True))
-    label_weights.pop(_NO_LABEL, None)
+    label_weights = np.where(labels == _NO_LABEL, 0, _weights(results["labels"]))
     known, paired = _as_tensor(tokens.keys["x"]), results["pairs"].keys
     places = tf.unique(tf.concat([known, _as_tensor(paired["pair tokens"])], 0)).idx[len(known) :]
-    pairs = _information.Pairs(
-        places.numpy(), np.asarray(paired["pair labels"].values), _weights(results["pairs"])
-    )
+    label_places = np.searchsorted(labels, np.asarray(paired["pair labels"].values))
+    pairs = _information.Pairs(places.numpy(), label_places, _weights(results["pairs"]))
     total = float(_weights(results["rows"])[0])
     return _information.mutual_information(
         _weights(tokens),

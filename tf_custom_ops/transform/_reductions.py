@@ -32,15 +32,18 @@ from tf_custom_ops._groups import (
     Variance,
 )
 from tf_custom_ops._tables import AnyTensor, Cells, readings
-from tf_custom_ops._warnings import warn
 from tf_custom_ops.transform import _files, _tracing, _values
 from tf_custom_ops.transform._tracing import Question, Reply
 
 MAX_ELEMENTS = 2**28  # Of a result that has a number for each element of a row.
+_LARGEST_SCALED = 1e150  # Its square fits float64.
 
 
 class Measure(NamedTuple):
-    """Statistics of the column "x". An element that is never stored has zeros, and "is_absent"."""
+    """Statistics of the column "x". They skip NaN.
+
+    An element that is never stored has zeros, and "is_absent".
+    """
 
     statistics: Mapping[str, Statistic]
     conclude: Callable[[Arrays], Arrays]
@@ -49,7 +52,7 @@ class Measure(NamedTuple):
 
 @dataclasses.dataclass(eq=False)
 class _OfFinite(Statistic):
-    """A statistic of "x" that skips infinities as it does gaps."""
+    """A statistic of "x" that skips infinities as it does NaN."""
 
     statistic: Statistic
 
@@ -58,50 +61,77 @@ class _OfFinite(Statistic):
         return [request._replace(inputs=inputs) for request in self.statistic._requests()]
 
 
-def moments(x: AnyTensor, dtype: tf.DType, blank: float = 0) -> tuple[AnyTensor, Measure]:
-    """The parts "mean" and "variance" of the finite values, or `blank`, and the `x` to measure.
-
-    The part "scale" is the standard deviation in `dtype`, or 1 where that is 0.
-    """
+def moments(blank: float) -> Measure:
+    """The parts "mean" and "variance" of the finite values, or `blank`."""
     statistics = {"mean": _OfFinite(Mean("x")), "variance": _OfFinite(Variance("x", ddof=0))}
 
-    @np.errstate(over="ignore", invalid="ignore")
     def conclude(found: Arrays) -> Arrays:
         is_blank = np.isnan(found["mean"]) | found.get("is_absent", False)
-        parts = {name: np.where(is_blank, blank, found[name]) for name in statistics}
-        deviation = np.sqrt(parts["variance"].astype(dtype.as_numpy_dtype)).astype(np.float64)
-        return parts | {"scale": np.where(deviation == 0, 1, deviation)}
+        return {name: np.where(is_blank, blank, found[name]) for name in statistics}
 
-    values = _tables.with_stored_values(x, tf.cast(_values.stored(x), dtype))
-    return values, Measure(statistics, conclude, {"scale": 1})
+    return Measure(statistics, conclude)
+
+
+def standardization(dtype: tf.DType, by_key: bool = False) -> Measure:
+    """The parts "mean" and "variance", which are 0 without values, and the "scale" to divide by.
+
+    The scale is the standard deviation. If that is 0, it is that of all keys together, or else 1.
+    """
+    statistics = {"mean": Mean("x"), "variance": Variance("x", ddof=0), "numbers": Count("x")}
+    if dtype in (tf.int64, tf.uint64):
+        statistics |= {"min": Min("x"), "max": Max("x")}
+
+    def conclude(found: Arrays) -> Arrays:
+        counts = found["numbers"]
+        mean, variance = (np.where(counts, found[name], 0) for name in ("mean", "variance"))
+        _refuse_huge(mean, scale := np.sqrt(variance))
+        if "min" in found:
+            _values.refuse_rounded_integers(found["min"], found["max"], "x")
+        if by_key and len(mean):
+            scale = np.where(scale == 0, _overall_deviation(counts, mean, variance), scale)
+        return {"mean": mean, "variance": variance, "scale": np.where(scale == 0, 1, scale)}
+
+    return Measure(statistics, conclude, {"scale": 1})
+
+
+def _overall_deviation(counts: np.ndarray, means: np.ndarray, variances: np.ndarray) -> np.ndarray:
+    """Takes the moments of each key, and returns the standard deviation of all their values."""
+    shares = counts / np.maximum(counts.sum(axis=0), 1)
+    offsets = means - np.take_along_axis(means, counts.argmax(axis=0, keepdims=True), 0)
+    offsets -= np.sum(shares * offsets, axis=0)
+    deviation = np.sqrt(np.sum(shares * (variances + offsets**2), axis=0))
+    # The means of equal values may differ by rounding.
+    return np.where(deviation > np.spacing(np.abs(means).max(axis=0)), deviation, 0)
 
 
 def total() -> Measure:
-    """The part "sum", which is NaN if a value is."""
+    """The part "sum"."""
+    return Measure({"sum": Sum("x")}, dict)
+
+
+def extremes(dtype: tf.DType, blank: float = np.inf, for_scaling: bool = False) -> Measure:
+    """The parts "min" and "max". Without values they are `blank` and `-blank`, if floats."""
+    blanks = {"min": dtype.max if dtype.is_integer else blank}
+    blanks["max"] = 0 if dtype.is_unsigned else -blanks["min"]
 
     def conclude(found: Arrays) -> Arrays:
-        has_nan = found["numbers"] < found["values"]
-        return {"sum": np.where(has_nan, np.nan, found["sum"]) if has_nan.any() else found["sum"]}
+        is_present = found["numbers"] > 0
+        if for_scaling:
+            _refuse_huge(found["min"][is_present], found["max"][is_present])
+        return {
+            name: np.where(is_present, found[name], np.array(blanks[name], found[name].dtype))
+            for name in blanks
+        }
 
-    return Measure({"sum": Sum("x"), "numbers": Count("x"), "values": Count()}, conclude)
+    return Measure({"min": Min("x"), "max": Max("x"), "numbers": Count("x")}, conclude)
 
 
-def extremes(x: AnyTensor, skips_nan: bool) -> Measure:
-    """The parts "min" and "max". Without values, the first is above the second or both are NaN."""
-    dtype, described = x.dtype, _tracing.describe("x", x)
-    largest = dtype.max if dtype.is_integer else np.nan if skips_nan else np.inf
-
-    def conclude(found: Arrays) -> Arrays:
-        ends = {"min": found["min"], "max": found["max"]}
-        for name, blank in ("min", largest), ("max", 0 if dtype.is_unsigned else -largest):
-            ends[name] = np.where(found["numbers"], ends[name], np.array(blank, ends[name].dtype))
-        if not skips_nan and np.any(has_nan := found["numbers"] < found["values"]):
-            warn(f"{described} holds NaN, so its min and max are NaN, as in Transform: fill gaps")
-            return {name: np.where(has_nan, np.nan, end) for name, end in ends.items()}
-        return ends
-
-    statistics = {"min": Min("x"), "max": Max("x"), "numbers": Count("x"), "values": Count()}
-    return Measure(statistics, conclude)
+def _refuse_huge(*statistics: np.ndarray) -> None:
+    if not all(np.all(np.abs(each.astype(np.float64)) <= _LARGEST_SCALED) for each in statistics):
+        raise ValueError(
+            f"x holds infinity or values beyond {_LARGEST_SCALED:g}, which cannot be scaled: clip "
+            "them, or replace them with NaN"
+        )
 
 
 def reduce(x: AnyTensor, measure: Measure, elementwise: bool) -> Callable[..., tf.Tensor]:
@@ -160,7 +190,7 @@ def reduce_by_key(
         if filename is not None:
             answer["file"] = file_by_key(texts, for_file(found))
         for name, part in found.items():
-            unseen = np.full([1, *shape], measure.unseen.get(name, 0), np.float64)
+            unseen = np.full([1, *shape], measure.unseen.get(name, 0), part.dtype)
             answer[name] = np.concatenate([unseen, part.reshape([-1, *shape])])
         return answer
 
@@ -180,6 +210,11 @@ def count_keys(keys: tf.Tensor, with_file: bool = False) -> Reply:
         answer = _keys.to_arrays(texts) | {"counts": counts}
         return answer | {"file": file_by_key(texts, [counts])} if with_file else answer
 
+    if keys.dtype.is_floating:  # Six decimals, as in Transform, unless they lose something.
+        keys = tf.boolean_mask(keys, ~tf.math.is_nan(keys))
+        short, full = tf.as_string(keys), tf.as_string(keys, precision=16, scientific=True)
+        is_exact = tf.cast(tf.strings.to_number(short, tf.float64), keys.dtype) == keys
+        keys = tf.where(is_exact, short, full)
     keys = keys if keys.dtype.is_integer else _values.as_text(keys)
     return _ask({"key": keys}, {"keys": Plan("key", {"count": Count()})}, conclude)
 
@@ -254,7 +289,7 @@ def _reduce_by_index(x: tf.Tensor | tf.SparseTensor, measure: Measure) -> Reply:
         "elements": Plan(list(indices), measure.statistics),
         "shape": Plan([], {"shape": Max("shape")}),
     }
-    shape = tf.ensure_shape(x.dense_shape[None, 1:], [1, len(declared)])
+    shape = tf.reshape(x.dense_shape[1:], [1, len(declared)])
     return _ask({"x": x.values, "shape": shape, **indices}, plans, conclude)
 
 

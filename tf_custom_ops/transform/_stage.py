@@ -27,6 +27,9 @@ PreprocessingFn = Callable[[dict[str, AnyTensor]], Mapping[str, AnyTensor]]
 Analyzers = dict[str, Analyzer[object]]
 
 _PYTHON_OPS = {"PyFunc", "PyFuncStateless", "EagerPyFunc"}
+# Where Transform's own analyzers and annotations leave work for its Beam pipeline.
+_TRANSFORMS_COLLECTIONS = {"tft_tensor_replacements", "tft_asset_key_collection"}
+_TRANSFORMS_COLLECTIONS |= {"annotated_sparse_shape_tensors", "annotated_truely_sparse_tensors"}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -220,7 +223,7 @@ class Stage:
         self._tracing = Tracing(trace, self.answers, self._resources)
         # Annotations change a sparse tensor in place.
         copies = {n: x if isinstance(x, tf.Tensor) else copy.copy(x) for n, x in columns.items()}
-        with self._tracing.as_current():
+        with self._tracing.as_current(), _refusing_transforms_own(trace.graph):
             outputs = self._function(_InputDict(self._inputs, copies, self._wanted))
         if not isinstance(outputs, Mapping):  # The kind of error is Transform's.
             raise ValueError(f"preprocessing_fn must return a dict of tensors, got {outputs!r:.80}")
@@ -250,4 +253,20 @@ class Stage:
             raise RuntimeError(
                 f"preprocessing_fn must do the same in every call, but {name} differs between two "
                 "of them. Does it loop over a set, or draw random numbers in Python?"
+            )
+
+
+@contextlib.contextmanager
+def _refusing_transforms_own(graph: tf.Graph) -> Iterator[None]:
+    """Its analyzers return placeholders, which pass for results or make later code fail."""
+    try:
+        yield
+    finally:
+        if any(map(graph.get_collection, _TRANSFORMS_COLLECTIONS)):
+            counters = map(graph.get_collection, ["tft_analyzer_use", "tft_mapper_use"])
+            names = sorted({name for each in counters for counter in each for name in counter})
+            raise ValueError(
+                f"preprocessing_fn calls tensorflow_transform's own {', '.join(names) or 'code'}, "
+                "which only Transform can run: change `import tensorflow_transform as tft` to "
+                "`import tf_custom_ops.transform as tft` in every module that it calls"
             )

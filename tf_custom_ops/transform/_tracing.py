@@ -70,6 +70,7 @@ class Tracing:
     ranges: The least and the greatest id of each tensor of ids.
     sparse_shapes: For the values of each output that is truly sparse, a row's shape if given.
     asset_names: The file of each key that `TFTransformOutput` can be asked for.
+    files_with_counts: The paths of the vocabularies whose entries are "count token".
     """
 
     def __init__(
@@ -84,6 +85,7 @@ class Tracing:
         self.sparse_shapes: dict[object, tf.Tensor | None] = {}
         self.asset_names: dict[str, str] = {}
         self.vocabulary_sizes: dict[str, tf.Tensor] = {}
+        self.files_with_counts: set[object] = set()
         self.calls: list[str] = []  # The function that the user called, and those that it did.
         self._uses = collections.Counter[str]()
 
@@ -116,8 +118,20 @@ class Reply:
     def tensor(self, part: str, dtype: tf.DType, shape: Sequence[int | None] = ()) -> tf.Tensor:
         if self._arrays is None:
             return self._tracing.trace.unknown(self._name, tf.TensorSpec(shape, dtype))
+        exact = self._arrays[part]
         with np.errstate(over="ignore"):
-            return tf.constant(self._arrays[part].astype(dtype.as_numpy_dtype))
+            cast = exact.astype(dtype.as_numpy_dtype)
+        if dtype.is_floating and (too_large := exact[np.isinf(cast) & np.isfinite(exact)]).size:
+            columns = self._tracing.trace.columns_for(self._tracing.questions[self._name].inputs)
+            raise ValueError(
+                f"{self._name}{from_columns(columns)}: the result {too_large[0]:g} does not fit "
+                f"{dtype.name}: compute it in float64"
+            )
+        return tf.constant(cast)
+
+    def array(self, part: str) -> np.ndarray | None:
+        """Returns None until a pass has computed it."""
+        return None if self._arrays is None else self._arrays[part]
 
     def file(self, filename: str) -> tf.Tensor:
         """Returns the path of a file that holds the part "file"."""

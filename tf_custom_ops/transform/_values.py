@@ -2,6 +2,7 @@
 
 from typing import TypeAlias
 
+import numpy as np
 import tensorflow as tf
 from numpy.typing import ArrayLike
 
@@ -21,6 +22,13 @@ def numbers(x: TensorLike, argument: str = "x") -> AnyTensor:
     if not (x.dtype.is_floating or x.dtype.is_integer):
         raise TypeError(f"{describe(argument, x)} must hold numbers, got {x.dtype.name}")
     return x
+
+
+def boundaries_for(x: AnyTensor, boundaries: TensorLike, argument: str) -> tf.Tensor:
+    """TensorFlow alone would round Python's floats to float32, even if `x` is wider."""
+    if not (fits_float32(x.dtype) or any(map(tf.is_tensor, tf.nest.flatten(boundaries)))):
+        boundaries = np.asarray(boundaries)
+    return numbers(boundaries, argument)
 
 
 def tokens(x: TensorLike, argument: str = "x") -> AnyTensor:
@@ -57,6 +65,34 @@ def flat(x: AnyTensor) -> tf.Tensor:
 
 def as_text(keys: tf.Tensor) -> tf.Tensor:
     return keys if keys.dtype == tf.string else tf.strings.as_string(keys)
+
+
+def fits_float32(dtype: tf.DType) -> bool:
+    """Whether float32 holds every value of `dtype`."""
+    return dtype == tf.float32 or dtype.size < 4
+
+
+def difference(a: tf.Tensor, b: tf.Tensor) -> tf.Tensor:
+    """Returns `a - b` as float64. Integers neither overflow nor are rounded beforehand."""
+    if a.dtype not in (tf.int64, tf.uint64):
+        return tf.cast(a, tf.float64) - tf.cast(b, tf.float64)
+    # float64 holds the upper 53 bits, and the lower 11.
+    upper = [tf.cast(tf.bitwise.right_shift(each, 11), tf.float64) for each in (a, b)]
+    lower = [tf.cast(tf.bitwise.bitwise_and(each, 2047), tf.float64) for each in (a, b)]
+    return (upper[0] - upper[1]) * 2048 + (lower[0] - lower[1])
+
+
+def refuse_rounded_integers(least: np.ndarray, greatest: np.ndarray, label: str) -> None:
+    """Raises if float64 would round integers by more than a 100,000th of their range."""
+    if least.dtype.kind == "f":
+        return
+    step = np.spacing(np.maximum(np.abs(least * 1.0), np.abs(greatest * 1.0)))
+    is_close = (least < greatest) & (step > 1) & (greatest * 1.0 - least < 1e5 * step)
+    if is_close.any():
+        raise ValueError(
+            f"{label} holds integers from {least[is_close][0]} to {greatest[is_close][0]}, which "
+            "float64 cannot tell apart: subtract an offset first, such as tft.min(x)"
+        )
 
 
 def num_rows(x: AnyTensor) -> tf.Tensor:

@@ -49,6 +49,7 @@ def vocabulary(
       store_frequency: Whether an entry is "score token".
       reserved_tokens: Entries that come first, in any case.
       weights: One for each value, or for each row if there are labels. A score is their sum.
+        NaN counts as 0.
       labels: An integer for each row, or a sparse list. A score is then the mutual information.
       use_adjusted_mutual_info: Whether to subtract the information that chance would give.
       min_diff_from_avg: A token's count with a label is ignored if it is nearer than this to what
@@ -145,6 +146,12 @@ def apply_vocabulary(
         x, path = _values.tokens(x), _as_path(x, deferred_vocab_filename_tensor)
         _files.check_format(file_format)
         if lookup_fn is None:
+            tracing = _tracing.current()
+            if tracing and isinstance(path, tf.Tensor) and path.ref() in tracing.files_with_counts:
+                raise ValueError(
+                    f"{describe('the file', x)} has store_frequency=True, so no token would match: "
+                    "use compute_and_apply_vocabulary, or a lookup_fn"
+                )
             return look_up(x, path, default_value, num_oov_buckets, file_format, False)
         with _readable(path, x.dtype, file_format) as readable:
             ids, size = lookup_fn(x, readable)
@@ -172,7 +179,10 @@ def learn(
         tracing.asset_names.setdefault(os.path.basename(key), filename)
     else:
         tracing.asset_names[key] = filename
-    return reply.file(filename)
+    path = reply.file(filename)
+    if ranking.store_frequency:
+        tracing.files_with_counts.add(path.ref())
+    return path
 
 
 def look_up(

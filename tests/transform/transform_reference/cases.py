@@ -6,6 +6,7 @@ from transform_reference.data import TRAINING_ROWS
 
 NUMBERS = ["x", "gappy", "wild", "same", "n", "vector", "grid", "list", "sparse", "sparse_ints"]
 NUMBERS += ["ragged", "nested"]
+WITH_NAN = ["gappy", "wild"]
 REDUCTIONS = ["min", "max", "sum", "size", "mean", "var"]
 SHAPED = ["x", "vector", "grid", "sparse", "sparse_ints"]
 KEYED = [("x", "key"), ("gappy", "key"), ("n", "key"), ("list", "list_keys"), ("list", "key")]
@@ -28,7 +29,11 @@ def shown(results):
 
 
 def reductions(tft, inputs):
-    return shown({f"{f} {x}": getattr(tft, f)(inputs[x]) for f in REDUCTIONS for x in NUMBERS})
+    # One NaN spoils Transform's min, max and sum.
+    pairs = [
+        (f, x) for f in REDUCTIONS for x in NUMBERS if f in REDUCTIONS[3:] or x not in WITH_NAN
+    ]
+    return shown({f"{f} {x}": getattr(tft, f)(inputs[x]) for f, x in pairs})
 
 
 def reductions_by_element(tft, inputs):
@@ -80,8 +85,10 @@ def counts(tft, inputs):
 def scaling(tft, inputs):
     outputs = {}
     for name in NUMBERS:
-        outputs[f"unit {name}"] = tft.scale_to_0_1(inputs[name])
-        outputs[f"z {name}"] = tft.scale_to_z_score(inputs[name])
+        if name not in WITH_NAN:
+            outputs[f"unit {name}"] = tft.scale_to_0_1(inputs[name])
+        if name != "wild":  # We refuse to scale infinity.
+            outputs[f"z {name}"] = tft.scale_to_z_score(inputs[name])
     as_double = tft.scale_to_z_score(inputs["n"], output_dtype=tf.float64)
     return outputs | {"z as": tf.cast(as_double, tf.float32)}
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import tensorflow as tf
-from estimator_cases import CASES, RECORDED, Script, arguments_of_arithmetic
+from estimator_cases import CASES, RECORDED, Script, arguments_of_arithmetic, categories
 from support import old_models as old
 
 import tf_custom_ops as tfco
@@ -18,7 +18,6 @@ from tf_custom_ops.estimator._exact import _STAND_INS
 HERE = Path(__file__).parent
 LIVE_SEED = 100
 TREES = "checkpoint/boosted_trees:0_serialized"
-pytestmark = pytest.mark.filterwarnings("ignore:As in TensorFlow 2.8")
 
 
 def train_and_compare(folder, name, seed, model_dir):
@@ -30,6 +29,10 @@ def train_and_compare(folder, name, seed, model_dir):
     with np.load(folder / f"{name}.npz") as stored:
         expected = dict(stored)
     assert results.keys() == expected.keys()
+    if script.case.columns is categories:  # 2.8.4 credits every split to the first column.
+        keys = [key for key in expected if key.startswith("contributions/")]
+        totals = [sum(each.pop(key) for key in keys) for each in (dict(results), expected)]
+        np.testing.assert_allclose(*totals, atol=1e-12)
     for key, value in expected.items():
         if value.dtype.kind == "f" and not comes_from_the_trees(key, script.case):
             np.testing.assert_allclose(results[key], value, rtol=1e-5, atol=1e-6, err_msg=key)

@@ -1,12 +1,14 @@
 """What old scripts use beside the estimators themselves."""
 
 import doctest
+import types
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
 import tensorflow as tf
+from google.protobuf import text_format
 from support import old_models as old
 
 import tf_custom_ops as tfco
@@ -24,6 +26,11 @@ def rows():
 
 def endless_rows():
     return rows().repeat()
+
+
+def receiver():
+    inputs = {"x": tf.compat.v1.placeholder(tf.float32, [None])}
+    return estimator.export.ServingInputReceiver(inputs, inputs)
 
 
 def regressor(model_dir, columns=COLUMNS, **options):
@@ -125,10 +132,117 @@ def test_added_metrics(trained):
         estimator.add_metrics(trained, lambda: {"idle": tf.keras.metrics.Mean()}).evaluate(rows)
 
 
-def test_contributions_of_categorical_columns_come_with_a_warning(tmp_path):
-    columns = [tf.feature_column.categorical_column_with_identity("day", 7), *COLUMNS]
-    with pytest.warns(UserWarning, match="credited to 'day'"):
-        regressor(tmp_path, columns, center_bias=True).experimental_predict_with_explanations(rows)
+def test_splits_on_a_categorical_column_are_credited_to_it(tmp_path):
+    """The label is a sum of one term for each column, on a full grid, so each share is known."""
+    grid = np.stack(np.meshgrid([0, 1], [0, 1, 2], [0, 1])).reshape(3, -1)
+    features = dict(zip(["a", "day", "shift"], grid, strict=True))
+    terms = {"a": 2.0 * grid[0], "day": 9.0 * (grid[1] == 2), "shift": 4.0 * grid[2]}
+
+    def rows():
+        return tf.data.Dataset.from_tensors((features, np.float32(sum(terms.values()))))
+
+    fc = tf.feature_column
+    columns = [
+        fc.bucketized_column(fc.numeric_column("a"), [0.5]),
+        fc.categorical_column_with_identity("day", 3),
+        fc.categorical_column_with_identity("shift", 2),
+    ]
+    model = regressor(tmp_path, columns, center_bias=True, max_depth=3, learning_rate=1.0)
+    model.train(lambda: rows().repeat())
+    explained = list(model.experimental_predict_with_explanations(lambda: rows().rebatch(5)))
+    importances = model.experimental_feature_importances(normalize=True)
+    for column, term in zip(columns, terms.values(), strict=True):
+        found = [row["dfc"][column.name] for row in explained]
+        np.testing.assert_allclose(found, term - term.mean(), atol=1e-4)
+        share = term.var() / sum(map(np.var, terms.values()))
+        assert importances[column.name] == pytest.approx(share, abs=1e-4)
+
+
+def weighted_rows():
+    """Two rows that differ only in their labels, 0 and 1, and in their weights."""
+    return {"x": tf.zeros([2]), "w": tf.constant([1.0, 3.0])}, tf.constant([0, 1])
+
+
+def test_estimator_applies_its_weight_column(tmp_path):
+    head = estimator.BinaryClassHead()
+    model = estimator.BoostedTreesEstimator(
+        COLUMNS, 1, head, tmp_path, "w", n_trees=1, max_depth=1, center_bias=True
+    )
+    row = next(model.train(weighted_rows).experimental_predict_with_explanations(weighted_rows))
+    assert [row["bias"], row["logistic"][0]] == pytest.approx([0.75, 0.75], abs=1e-3)
+    assert head._weight_column is None
+
+    head = estimator.BinaryClassHead(tf.feature_column.numeric_column("w"))
+    estimator.BoostedTreesEstimator(COLUMNS, 1, head, weight_column="w")
+    with pytest.raises(ValueError, match="weight_column is 'v', but the head has"):
+        estimator.BoostedTreesEstimator(COLUMNS, 1, head, weight_column="v")
+    with pytest.raises(ValueError, match="weight_column must be None"):
+        estimator.BoostedTreesEstimator(COLUMNS, 1, object(), weight_column="w")
+
+
+def test_three_classes_take_weights(tmp_path):
+    def rows():
+        features = {"x": np.float32([0, 0, 1]), "w": np.float32([1, 3, 1])}
+        return features, np.arange(3)
+
+    model = estimator.BoostedTreesClassifier(
+        COLUMNS, 1, tmp_path, 3, "w", n_trees=1, max_depth=1, l2_regularization=0.01
+    )
+    logits = next(model.train(rows).predict(rows))["logits"]
+    assert logits[1] > logits[0] + 0.1
+
+
+def test_model_dir_without_a_checkpoint_is_refused(tmp_path):
+    def model_fn(features, mode):
+        return estimator.EstimatorSpec(mode, features["x"] * tf.compat.v1.get_variable("slope", []))
+
+    model = regressor(tmp_path / "mistyped", center_bias=True)
+    for call in [
+        lambda: next(model.predict(rows)),
+        lambda: model.evaluate(rows),
+        lambda: next(model.experimental_predict_with_explanations(rows)),
+        lambda: estimator.add_metrics(model, lambda: {}).evaluate(rows),
+        lambda: model.export_saved_model(str(tmp_path / "export"), receiver),
+        lambda: next(estimator.Estimator(model_fn, model.model_dir).predict(rows)),
+    ]:
+        with pytest.raises(ValueError, match="mistyped"):
+            call()
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("form", ["from_tensors", "in a function", "arrays"])
+def test_no_row_is_in_the_model_dir(tmp_path, form):
+    x, y = -X, Y + np.float32(1.2345)  # The learned boundaries are x in ascending order.
+    features = {"x": x, "name": np.array(["Ada Lovelace"] * len(X))}
+
+    def rows():
+        if form == "in a function":
+            return tf.data.Dataset.range(9).map(lambda _: (features, y))
+        return (
+            (features, y)
+            if form == "arrays"
+            else tf.data.Dataset.from_tensors((features, y)).repeat()
+        )
+
+    assert regressor(tmp_path).train(rows).evaluate(rows, steps=1)["average_loss"] < 1
+    tf.compat.v1.summary.FileWriterCache.clear()
+    files = [file for file in tmp_path.rglob("*") if file.is_file()]
+    for pattern in ("graph.pbtxt", "*.meta", "events.*", "eval/events.*"):
+        assert any(file.match(pattern) for file in files)
+    graph = text_format.Parse((tmp_path / "graph.pbtxt").read_text(), tf.compat.v1.GraphDef())
+    for content in [graph.SerializeToString(), *map(Path.read_bytes, files)]:
+        assert not any(data in content for data in (b"Lovelace", x.tobytes(), y.tobytes()))
+    with tf.Graph().as_default():
+        assert tf.compat.v1.train.import_meta_graph(str(next(tmp_path.glob("*.meta"))))
+
+
+def test_export_keeps_the_constants_of_its_receiver(trained, tmp_path):
+    def fixed():
+        unused = tf.compat.v1.placeholder(tf.float32, [None])
+        return types.SimpleNamespace(features={"x": np.float32([1])}, receiver_tensors=unused)
+
+    export = trained.export_saved_model(str(tmp_path), fixed).decode()
+    assert old.run_in_session(export, {})["predictions"].tolist() == [[3]]
 
 
 def test_distribution_strategies_are_refused():
@@ -137,12 +251,37 @@ def test_distribution_strategies_are_refused():
 
 
 def test_input_that_ends_too_soon(tmp_path):
-    with pytest.warns(UserWarning, match=r"1 batch.* 0 new layer.*\.repeat\(\)"):
-        regressor(tmp_path / "none", train_in_memory=True).train(rows)
+    model = regressor(tmp_path / "none", train_in_memory=True)
+    with pytest.raises(ValueError, match=r"1 batch.* 0 new layer.*\.repeat\(\)"):
+        model.train(rows)
+    for call in [
+        lambda: next(model.predict(rows)),
+        lambda: model.evaluate(rows),
+        lambda: model.export_saved_model(str(tmp_path / "export"), receiver),
+        model.experimental_feature_importances,
+    ]:
+        with pytest.raises(ValueError, match="has no trees"):
+            call()
     with pytest.warns(UserWarning, match=r"1 new layer.*\.repeat\(\)"):
         regressor(tmp_path / "one", max_depth=3).train(lambda: rows().repeat(2))
     with pytest.warns(UserWarning, match="more steps"):
         regressor(tmp_path / "bias", center_bias=True).train(endless_rows, steps=1)
+
+
+def test_training_in_memory_refuses_batches_that_differ(tmp_path):
+    def shuffled():
+        return rows().unbatch().shuffle(32, seed=0).batch(32, drop_remainder=True).repeat()
+
+    with pytest.raises(ValueError, match="same rows in the same order"):
+        regressor(tmp_path, train_in_memory=True).train(shuffled)
+
+
+def test_training_evaluates_checkpoints_before_the_first_layer(tmp_path):
+    config = estimator.RunConfig(tmp_path, save_checkpoints_steps=1)
+    model = estimator.BoostedTreesRegressor(COLUMNS, 2, config=config, n_trees=1, max_depth=1)
+    specs = estimator.TrainSpec(endless_rows), estimator.EvalSpec(rows, throttle_secs=0)
+    metrics, _ = estimator.train_and_evaluate(model, *specs)
+    assert metrics["average_loss"] < 8
 
 
 @pytest.mark.filterwarnings("error:Training")

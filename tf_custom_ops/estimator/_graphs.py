@@ -1,24 +1,36 @@
 """Wraps the functions that build the estimators' graphs, to add our ops, checks and hooks."""
 
 import contextlib
+import copy
 import functools
+import inspect
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 import tensorflow as tf
-from tensorflow_estimator.python.estimator.canned import boosted_trees
+from tensorflow_estimator.python.estimator.canned import boosted_trees, boosted_trees_utils
 from tensorflow_estimator.python.estimator.head.base_head import Head
+from tensorflow_estimator.python.estimator.head.binary_class_head import BinaryClassHead
 from tensorflow_estimator.python.estimator.model_fn import EstimatorSpec
 from tensorflow_estimator.python.estimator.run_config import RunConfig
 
 from tf_custom_ops._bucketize import search_kernel
-from tf_custom_ops.estimator import _exact, _tf_private, _trained_columns, _warnings
+from tf_custom_ops.estimator import (
+    _exact,
+    _explanations,
+    _input_data,
+    _tf_private,
+    _trained_columns,
+    _warnings,
+)
 from tf_custom_ops.estimator._saver import Saver
 from tf_custom_ops.estimator._settings import Column
 
 _SAVERS = tf.compat.v1.GraphKeys.SAVERS
 _build_model = boosted_trees._bt_model_fn
 _build_explanations = boosted_trees._bt_explanations_fn
+_init_estimator = boosted_trees.BoostedTreesEstimator.__init__
+_softmax_loss = boosted_trees.per_example_maxent_loss
 
 
 @functools.wraps(_build_model)
@@ -35,10 +47,11 @@ def _model(
     **kwargs: object,
 ) -> EstimatorSpec:
     columns = sorted(feature_columns, key=lambda column: column.name)
+    features, labels = _input_data.as_tensors(features, labels)
     arguments = (features, labels, mode, head, columns, tree_hparams, n_batches_per_layer, config)
     build = functools.partial(_build_model, *arguments, *args, **kwargs)
     if mode != boosted_trees.ModeKeys.TRAIN:
-        return _with_saver(build(), Saver(columns))
+        return _with_saver(build(), Saver(columns, needs_trees=True))
     # `train` fills this collection. An export of the training graph does not.
     if not tf.compat.v1.get_collection(_tf_private.GLOBAL_STEP_READ_KEY):
         with _replacing_ops(_exact.round_as_before):
@@ -55,12 +68,14 @@ def _model(
     )
     if not (spec.scaffold.saver or tf.compat.v1.get_collection(_SAVERS)):
         tf.compat.v1.add_to_collection(_SAVERS, saver)
-    warning = _warnings.EarlyEndWarning(spec.training_hooks[-1])
-    return spec._replace(training_chief_hooks=(*spec.training_chief_hooks, warning))
+    checks = [_warnings.EarlyEndCheck(spec.training_hooks[-1])]
+    if kwargs.get("train_in_memory"):
+        checks.append(_warnings.SameBatchCheck(features, labels))
+    return spec._replace(training_chief_hooks=(*spec.training_chief_hooks, *checks))
 
 
 @functools.wraps(_build_explanations)
-def _explanations(
+def _explaining_model(
     features: Mapping[str, tf.Tensor],
     head: Head,
     columns: Sequence[Column],
@@ -68,7 +83,48 @@ def _explanations(
     **kwargs: object,
 ) -> EstimatorSpec:
     spec = _build_explanations(features, head, columns, *args, **kwargs)
-    return _with_saver(spec, Saver(columns))
+    *_, split_types = boosted_trees._group_features_by_num_buckets_and_split_type(columns, 2)
+    if any(boosted_trees._EQUALITY_SPLIT in types for types in split_types):
+        key = boosted_trees_utils._DEBUG_PROTO_KEY
+        spec.predictions[key] = _explanations.with_categorical_features(spec.predictions[key])
+    return _with_saver(spec, Saver(columns, needs_trees=True))
+
+
+@functools.wraps(_init_estimator)
+def _init_with_weights(
+    self: boosted_trees.BoostedTreesEstimator, *args: object, **kwargs: object
+) -> None:
+    """2.8.4 ignores `weight_column`, and takes a BinaryClassHead for one of regression."""
+    call = inspect.signature(_init_estimator).bind(self, *args, **kwargs)
+    if (weight_column := call.arguments.get("weight_column")) is not None:
+        call.arguments["head"] = _weighted(call.arguments["head"], weight_column)
+    _init_estimator(*call.args, **call.kwargs)
+    self._is_classification |= isinstance(self._head, BinaryClassHead)
+
+
+def _weighted(head: Head, weight_column: str | Column) -> Head:
+    def as_column(column: str | Column) -> Column:
+        return tf.feature_column.numeric_column(column) if isinstance(column, str) else column
+
+    if not hasattr(head, "_weight_column"):
+        raise ValueError(
+            f"weight_column must be None for a {type(head).__name__}, got {weight_column!r}. "
+            "Apply the weights in that head"
+        )
+    if head._weight_column is None:
+        head = copy.copy(head)
+        head._weight_column = weight_column
+    elif as_column(head._weight_column) != as_column(weight_column):
+        raise ValueError(
+            f"weight_column is {weight_column!r}, but the head has {head._weight_column!r}. "
+            "Give only one of them"
+        )
+    return head
+
+
+def _unweighted_softmax_loss(weights: object, **arguments: object) -> object:
+    """The head applies the weights. 2.8.4 also passes their column's name here, and fails."""
+    return _softmax_loss(weights=None, **arguments)
 
 
 def _with_saver(spec: EstimatorSpec, saver: Saver) -> EstimatorSpec:
@@ -117,4 +173,6 @@ def _search_buckets(op: tf.Operation) -> tf.Tensor | None:
 
 
 boosted_trees._bt_model_fn = _model
-boosted_trees._bt_explanations_fn = _explanations
+boosted_trees._bt_explanations_fn = _explaining_model
+boosted_trees.BoostedTreesEstimator.__init__ = _init_with_weights
+boosted_trees.per_example_maxent_loss = _unweighted_softmax_loss

@@ -26,9 +26,10 @@ def add_metrics(estimator: Estimator, metric_fn: Callable[..., dict[str, _Metric
     ...     metric = tf.keras.metrics.MeanAbsoluteError()
     ...     metric.update_state(labels, predictions["predictions"])
     ...     return {"mae": metric}
-    >>> untrained = tfco.estimator.BoostedTreesRegressor([tf.feature_column.numeric_column("x")], 1)
-    >>> float(tfco.estimator.add_metrics(untrained, errors).evaluate(rows, steps=1)["mae"])
-    3.0
+    >>> columns = [tf.feature_column.numeric_column("x")]
+    >>> model = tfco.estimator.BoostedTreesRegressor(columns, 1, n_trees=1, learning_rate=0.5)
+    >>> float(tfco.estimator.add_metrics(model.train(rows), errors).evaluate(rows, steps=1)["mae"])
+    1.5
     """
     extenders._verify_metric_fn_args(metric_fn)
 

@@ -1,19 +1,17 @@
-"""Takes a warning that no longer holds from the old estimator, and gives it those that it lacks."""
+"""Checks the input of training, and takes an outdated warning from the estimators."""
 
-import functools
-from collections.abc import Iterator
-
+import numpy as np
 import tensorflow as tf
 from tensorflow_estimator.python.estimator.canned import boosted_trees
 
 from tf_custom_ops._warnings import warn
 
-_Base = boosted_trees._BoostedTreesBase
-_explain = _Base.experimental_predict_with_explanations
 
+class EarlyEndCheck(tf.compat.v1.train.SessionRunHook):
+    """Raises ValueError if the input ran out before `train` grew a layer.
 
-class EarlyEndWarning(tf.compat.v1.train.SessionRunHook):
-    """Warns if `train` grew no layer, or if its input ran out within the first tree."""
+    Warns if it ran out later in the first tree, or if the steps were too few for a layer.
+    """
 
     def __init__(self, stop: boosted_trees._StopAtAttemptsHook) -> None:
         self._progress = stop._num_finalized_trees_tensor, stop._num_attempted_layers_tensor
@@ -35,31 +33,42 @@ class EarlyEndWarning(tf.compat.v1.train.SessionRunHook):
         if trees >= self._n_trees or (grown and (trees or not ran_out)):
             return
         remedy = "Add .repeat() to the dataset, or give num_epochs=None"
-        warn(
+        message = (
             f"Training {'ran out of input' if ran_out else 'was stopped'} after {self._steps_done} "
             f"batch(es) and {grown} new layer(s), with {trees} of {self._n_trees} trees finished. "
             "Each layer takes n_batches_per_layer batches, and the boundaries of numeric columns "
             f"and center_bias take theirs first. {remedy if ran_out else 'Allow more steps'}."
         )
+        if ran_out and not grown:
+            raise ValueError(message)
+        warn(message)
 
 
-@functools.wraps(_explain)
-def _explain_with_warning(
-    self: boosted_trees._BoostedTreesBase, *args: object, **kwargs: object
-) -> Iterator[dict[str, object]]:
-    group = boosted_trees._group_features_by_num_buckets_and_split_type
-    *_, split_types = group(self._sorted_feature_columns, num_quantiles=2)
-    if any(boosted_trees._EQUALITY_SPLIT in types for types in split_types):
-        warn(
-            "As in TensorFlow 2.8, every split on a categorical column is credited to "
-            f"{self._feature_col_names[0]!r}. For contributions by column, wrap categorical "
-            "columns in indicator_column and train again."
-        )
-    return _explain(self, *args, **kwargs)
+class SameBatchCheck(tf.compat.v1.train.SessionRunHook):
+    """Raises ValueError if the second batch is not the first, whose logits training has cached."""
 
+    def __init__(self, features: dict[str, object], labels: object) -> None:
+        parts = tf.nest.flatten([features, labels], expand_composites=True)
+        self._tensors = [x for x in parts if tf.is_tensor(x)]
+        self._first: list[np.ndarray] | None = None
 
-_Base.experimental_predict_with_explanations = _explain_with_warning
+    def before_run(self, _context: object) -> tf.compat.v1.train.SessionRunArgs:
+        return tf.compat.v1.train.SessionRunArgs(self._tensors)
+
+    def after_run(self, _context: object, values: tf.compat.v1.train.SessionRunValues) -> None:
+        if self._first is None:
+            self._first = values.results
+            return
+        for a, b in zip(self._first, values.results, strict=True):
+            if not np.array_equal(a, b, equal_nan=np.asarray(a).dtype.kind == "f"):
+                raise ValueError(
+                    "train_in_memory=True needs the same rows in the same order at every step, but "
+                    "the first two batches differ. Give Dataset.from_tensors(rows).repeat(), or "
+                    "train_in_memory=False."
+                )
+        self._tensors, self._first = [], []
+
 
 # Each constructor says that its kernels will be removed, and names a successor.
-for _estimator in _Base.__subclasses__():
+for _estimator in boosted_trees._BoostedTreesBase.__subclasses__():
     _estimator.__init__ = _estimator.__init__.__wrapped__

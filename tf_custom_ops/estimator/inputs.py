@@ -1,12 +1,14 @@
 """`tf.compat.v1.estimator.inputs`: input functions over arrays and frames.
 
 They take the arguments that they always did, and also pandas' text, categorical and nullable
-columns. A gap in text becomes "", which feature columns read as missing, and one in numbers NaN.
+columns. Missing text becomes "", which feature columns read as missing, and a missing number NaN.
 
->>> rows = tfco.estimator.inputs.numpy_input_fn({"x": np.arange(5.0)}, shuffle=False)
->>> untrained = tfco.estimator.BoostedTreesRegressor([tf.feature_column.numeric_column("x")], 1)
->>> len(list(untrained.predict(rows)))
-5
+>>> x = np.arange(5.0)
+>>> rows = tfco.estimator.inputs.numpy_input_fn({"x": x}, x, 5, num_epochs=4, shuffle=False)
+>>> columns = [tf.feature_column.numeric_column("x")]
+>>> model = tfco.estimator.BoostedTreesRegressor(columns, 1, max_depth=1)
+>>> len(list(model.train(rows).predict(rows)))
+20
 """
 
 import functools

@@ -104,23 +104,6 @@ def test_tags_select_a_graph(tmp_path):
             tfco.saved_model.load(folder, tags)
 
 
-@pytest.mark.parametrize("name", ["x", "class"])
-def test_saving_again_is_refused(tmp_path, name):
-    edit = old.with_inputs("class", "z") if name == "class" else old.with_stale_collection
-    loaded = tfco.saved_model.load(old.edited(tmp_path / "model", edit))
-    predict = loaded.signatures["predict"]
-    spec = [tf.TensorSpec([None])]
-    caller, pruner = tf.Module(), tf.Module()
-    caller.serve = tf.function(
-        lambda x: predict(**dict.fromkeys(predict.structured_input_signature[1], x)), spec
-    )
-    pruner.serve = loaded.prune(["x:0", "y:0"], "boosted_trees/BoostedTreesPredict:0")
-    for root, signatures in [(loaded, None), (tf.Module(), predict), (caller, None), (pruner, {})]:
-        with pytest.raises(ValueError, match=r"saved_model\.convert"):
-            tf.saved_model.save(root, str(tmp_path / "again"), signatures)
-    assert not (tmp_path / "again" / "saved_model.pb").exists()
-
-
 def check(folder, capsys):
     status = _run(["check", str(folder)])
     return status, *capsys.readouterr()

@@ -1,13 +1,13 @@
 """Says what a SavedModel needs, and whether it loads."""
 
 import dataclasses
-import warnings
 
 import tensorflow as tf
 from tensorflow.core.protobuf.meta_graph_pb2 import MetaGraphDef
 
-from tf_custom_ops import _tf_private
-from tf_custom_ops.saved_model import _errors, _files, _folders, _graph, _ops, _repair, _resources
+from tf_custom_ops import _files, _tf_private
+from tf_custom_ops.saved_model import _errors, _graph, _ops, _repair, _resources
+from tf_custom_ops.saved_model import _files as model_files
 from tf_custom_ops.saved_model._load import load
 
 
@@ -49,16 +49,16 @@ class Report:
             _list("tf_custom_ops supplies these:", self.supplied_ops),
             _list("tf_custom_ops does not supply these, which cannot run:", self.missing_ops),
             *(graph.describe(bool(self.supplied_ops)) for graph in self.graphs),
-            _files.advice_on_tags([graph.tags for graph in self.graphs]),
+            model_files.advice_on_tags([graph.tags for graph in self.graphs]),
         ]
         return "\n".join(filter(None, parts))
 
 
-def check(path: _folders.AnyPath, tags: _files.Tags = None) -> Report:
+def check(path: _files.AnyPath, tags: model_files.Tags = None) -> Report:
     """Raises OSError or ValueError if files are missing or damaged, or `tags` select no graph."""
-    folder = _folders.locate(path)
-    model = _files.read_model(folder, tags)
-    _files.verify_checkpoint(model, folder)
+    folder = _files.locate(path)
+    model = model_files.read_model(folder, tags)
+    model_files.verify_checkpoint(model, folder)
     ops = set().union(*(_graph.op_names(graph.graph_def) for graph in model.meta_graphs))
     lacking = set(filter(_ops.tensorflow_lacks, ops))
     supplied = set(filter(_tf_private.has_kernel, lacking))
@@ -73,11 +73,10 @@ def _list(heading: str, items: list[str]) -> str:
 
 def _check_graph(folder: str, meta_graph: MetaGraphDef) -> GraphReport:
     tags = list(meta_graph.meta_info_def.tags)
+    if lost := _resources.find_lost(meta_graph):
+        return GraphReport(tags, None, [], lost)
     try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            load(folder, tags)
+        load(folder, tags)
     except Exception as error:  # The loader may raise any type, and the report is to say why.
         return GraphReport(tags, _errors.summarize(error), [], [])
-    lost = _resources.find_lost(meta_graph)
-    return GraphReport(tags, None, _repair.repair(meta_graph).faults(), lost)
+    return GraphReport(tags, None, _repair.repair(meta_graph).faults(), [])

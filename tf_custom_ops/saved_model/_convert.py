@@ -8,22 +8,16 @@ from pathlib import Path
 from tensorflow.core.protobuf.meta_graph_pb2 import MetaGraphDef
 from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
-from tf_custom_ops import _warnings
-from tf_custom_ops.saved_model import (
-    _files,
-    _folders,
-    _repair,
-    _resources,
-    _rewrite,
-    _signatures,
-)
+from tf_custom_ops import _files, _warnings
+from tf_custom_ops.saved_model import _files as model_files
+from tf_custom_ops.saved_model import _repair, _resources, _rewrite, _signatures
 from tf_custom_ops.saved_model._compare import Comparison, NotComparable
 from tf_custom_ops.saved_model._rows import Feeds, Rows
 from tf_custom_ops.saved_model._samples import Sampler
 from tf_custom_ops.saved_model._session import open_session
 
 # These files describe the graph of the source.
-_NOT_COPIED = (_files.BINARY_FILE, _files.TEXT_FILE, "fingerprint.pb")
+_NOT_COPIED = (model_files.BINARY_FILE, model_files.TEXT_FILE, "fingerprint.pb")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -54,9 +48,9 @@ class Conversion:
 
 
 def convert(
-    src: _folders.AnyPath,
-    dst: _folders.AnyPath,
-    tags: _files.Tags = None,
+    src: _files.AnyPath,
+    dst: _files.AnyPath,
+    tags: model_files.Tags = None,
     *,
     inputs: object = None,
 ) -> Conversion:
@@ -86,13 +80,12 @@ def convert(
     >>> predict(x=tf.constant([0.5]), y=tf.constant([2.0]))["probabilities"].shape
     TensorShape([1, 2])
     """
-    source, destination = _folders.locate(src), _folders.locate(dst)
-    model = _files.read_model(source, tags)
-    if _folders.exists(destination):
-        raise FileExistsError(f"{destination} exists already")
-    if _folders.lies_in(destination, source):
+    source, destination = _files.locate(src), _files.locate(dst)
+    model = model_files.read_model(source, tags)
+    _files.require_absent(destination)
+    if _files.lies_in(destination, source):
         raise ValueError(f"dst must lie outside src, got {destination}")
-    _files.verify_checkpoint(model, source)
+    model_files.verify_checkpoint(model, source)
     feeds = _feeds_by_signature(inputs, model)
     conversion = Conversion()
     for meta_graph in model.meta_graphs:
@@ -100,12 +93,15 @@ def convert(
             _rewrite.require_rewritable(meta_graph)
             _resources.require_nothing_lost(meta_graph)
             conversion.renamed_inputs.update(_repair.repair(meta_graph).renamed_inputs)
-    with _folders.staged(destination, last=_files.BINARY_FILE) as folder:
-        _folders.copy(source, str(folder), leave_out=_NOT_COPIED)
+
+    def fill(folder: Path) -> None:
+        _files.copy(source, str(folder), leave_out=_NOT_COPIED)
         for meta_graph, given in zip(model.meta_graphs, feeds, strict=True):
             with _naming_the_graph(model, meta_graph) as prefix:
                 _convert_graph(meta_graph, folder, given, conversion, prefix)
-        _files.write_model(model, folder)
+        model_files.write_model(model, folder)
+
+    _files.create_folder(destination, fill)
     for old, new in conversion.renamed_inputs.items():
         _warnings.warn(_renaming(old, new))
     return conversion
@@ -119,7 +115,7 @@ def _renaming(old: str, new: str) -> str:
 def _naming_the_graph(model: SavedModel, meta_graph: MetaGraphDef) -> Iterator[str]:
     """If there are several graphs, a failure says in which. Yields the prefix of its signatures."""
     tags = ",".join(meta_graph.meta_info_def.tags)
-    if not (advice := _files.advice_on_tags(_files.tags_of(model))):
+    if not (advice := model_files.advice_on_tags(model_files.tags_of(model))):
         yield ""
         return
     try:

@@ -3,7 +3,6 @@
 import atexit
 import shutil
 import tempfile
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -11,34 +10,21 @@ import tensorflow as tf
 from tensorflow.core.protobuf.meta_graph_pb2 import AssetFileDef, MetaGraphDef
 from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
-from tf_custom_ops import _warnings
-from tf_custom_ops.saved_model import (
-    _files,
-    _folders,
-    _graph,
-    _ops,
-    _repair,
-    _resources,
-    _signatures,
-)
+from tf_custom_ops import _files, _tf_private
+from tf_custom_ops.saved_model import _files as model_files
+from tf_custom_ops.saved_model import _graph, _ops, _repair, _resources, _saving_again, _signatures
 from tf_custom_ops.saved_model._graph import Function
 
 # What tf.saved_model.load returns. Its attributes depend on the model.
 LoadedModel = Any
-_CANNOT_BE_SAVED = (
-    "It reads the trees or bucket boundaries of a TensorFlow 1 model, which tf.saved_model.save "
-    "would leave out. Convert that model with tf_custom_ops.saved_model.convert, then load and "
-    "save the result."
-)
 
 
-def load(path: _folders.AnyPath, tags: _files.Tags = None) -> LoadedModel:
+def load(path: _files.AnyPath, tags: model_files.Tags = None) -> LoadedModel:
     """Loads a SavedModel from a folder, to which it never writes.
 
     Unlike `tf.saved_model.load`, it accepts inputs whose names cannot be Python parameters, such
     as `class`, one tensor under several input names, and collections that name missing nodes.
-    Saving the result, or a function that calls it, raises ValueError if trees or boundaries would
-    be lost. It warns if they have been lost already.
+    The result can be saved again, or exported in a Keras layer, with its trees and tables.
 
     Args:
         path: The folder that holds saved_model.pb, as a path or a URL of `tf.io.gfile`.
@@ -49,7 +35,8 @@ def load(path: _folders.AnyPath, tags: _files.Tags = None) -> LoadedModel:
 
     Raises:
         FileNotFoundError: `path` holds no model.
-        ValueError: The model is damaged or of tf.contrib.boosted_trees, or `tags` selects no graph.
+        ValueError: The model is damaged, has lost its trees or is of tf.contrib.boosted_trees, or
+            `tags` selects no graph.
 
     Here the folder `old_model` holds a BoostedTreesClassifier with the features `x` and `y`:
 
@@ -58,20 +45,24 @@ def load(path: _folders.AnyPath, tags: _files.Tags = None) -> LoadedModel:
     >>> outputs["probabilities"].shape
     TensorShape([3, 2])
     """
-    folder = _folders.locate(path)
-    model = _files.read_model(folder, tags)
+    folder = _files.locate(path)
+    model = model_files.read_model(folder, tags)
     if len(model.meta_graphs) > 1:
-        raise ValueError(f"tags must be one of {_files.tags_of(model)}, got None")
+        raise ValueError(f"tags must be one of {model_files.tags_of(model)}, got None")
     (meta_graph,) = model.meta_graphs
     _ops.refuse_contrib_trees(_graph.op_names(meta_graph.graph_def))
+    _resources.require_nothing_lost(meta_graph)
     repairs = _repair.repair(meta_graph)
     try:
-        if repairs.faults():
-            loaded = _load_repaired(folder, meta_graph)
-        else:
-            loaded = tf.saved_model.load(folder, list(meta_graph.meta_info_def.tags))
+        with _saving_again.for_any_graph():
+            if repairs.faults():
+                loaded = _load_repaired(folder, meta_graph)
+            else:
+                loaded = tf.saved_model.load(folder, list(meta_graph.meta_info_def.tags))
     except Exception:
-        _files.verify_checkpoint(model, folder)  # If that is the cause, its message is clearer.
+        model_files.verify_checkpoint(
+            model, folder
+        )  # If that is the cause, its message is clearer.
         raise
     for key, signature in _signatures.of(meta_graph).items():
         renames = {
@@ -82,18 +73,13 @@ def load(path: _folders.AnyPath, tags: _files.Tags = None) -> LoadedModel:
         }
         if renames or key in repairs.aliases:
             _accept_original_names(loaded.signatures[key], renames, repairs.aliases.get(key, []))
-    if lost := _resources.find_lost(meta_graph):
-        _warnings.warn(f"{folder} cannot predict: {_resources.explain_loss(lost)}")
-    # In a TensorFlow 2 model, objects own the resources and save them.
-    if _graph.has_handles(meta_graph.graph_def) and not meta_graph.HasField("object_graph_def"):
-        _refuse_saving(loaded)
     return loaded
 
 
 def _load_repaired(folder: str, meta_graph: MetaGraphDef) -> LoadedModel:
     """Loads `meta_graph` with the variables and assets in `folder`."""
     # Assets may be read after the scratch folder is gone, so they get absolute paths.
-    assets = _lasting_local_path(_folders.join(folder, "assets"))
+    assets = _lasting_local_path(_files.join(folder, "assets"))
     for asset in meta_graph.asset_file_def:
         asset.filename = str(assets / asset.filename)
     if "saved_model_assets" in meta_graph.collection_def:
@@ -101,22 +87,22 @@ def _load_repaired(folder: str, meta_graph: MetaGraphDef) -> LoadedModel:
             asset = AssetFileDef.FromString(packed.value)
             asset.filename = str(assets / asset.filename)
             packed.Pack(asset)
-    variables = _folders.join(folder, "variables")
+    variables = _files.join(folder, "variables")
     with tempfile.TemporaryDirectory() as scratch:
-        _files.write_model(SavedModel(meta_graphs=[meta_graph]), Path(scratch))
-        if _folders.is_local(folder):
+        model_files.write_model(SavedModel(meta_graphs=[meta_graph]), Path(scratch))
+        if _files.is_local(folder):
             Path(scratch, "variables").symlink_to(Path(variables).absolute())
-        elif _folders.is_folder(variables):
-            _folders.copy(variables, _folders.join(scratch, "variables"))
+        elif _files.is_folder(variables):
+            _files.copy(variables, _files.join(scratch, "variables"))
         return tf.saved_model.load(scratch)
 
 
 def _lasting_local_path(folder: str) -> Path:
     """The loader takes no URL for an asset's absolute path, so a remote folder is copied."""
-    if not _folders.is_local(folder) and _folders.is_folder(folder):
+    if not _files.is_local(folder) and _files.is_folder(folder):
         copy = tempfile.mkdtemp(prefix="tfco-assets-")
         atexit.register(shutil.rmtree, copy, ignore_errors=True)
-        _folders.copy(folder, copy)
+        _files.copy(folder, copy)
         return Path(copy)
     return Path(folder).absolute()
 
@@ -138,6 +124,8 @@ def _accept_original_names(
             self,
         ) -> tuple[tuple[tf.TypeSpec, ...], dict[str, tf.TypeSpec]]:
             args, inputs = super().structured_input_signature
+            if _tf_private.in_save_context():  # The saved model must load without a repair.
+                return args, inputs
             return args, {originals.get(name, name): spec for name, spec in inputs.items()}
 
     function.__class__ = RenamedSignature
@@ -153,18 +141,3 @@ def _one_value_for_all(names: list[str], inputs: dict[str, tf.Tensor]) -> dict[s
             fault = f"the inputs {given[0]!r} and {name!r} are one tensor, but their values differ"
             tf.debugging.Assert(tf.reduce_all(same), [fault])
     return dict.fromkeys(names, inputs[given[0]]) if given else {}
-
-
-def _refuse_saving(loaded: LoadedModel) -> None:
-    """Marks all functions as unsaveable. TensorFlow passes the mark on to those that call them."""
-
-    def marked(function: Function) -> Function:
-        function.graph.mark_as_unsaveable(_CANNOT_BE_SAVED)
-        return function
-
-    for function in loaded.signatures.values():
-        marked(function)
-    # Saving `loaded` skips its signatures by default, but always includes its attributes.
-    loaded._unsaveable = marked(tf.function(lambda: (), autograph=False).get_concrete_function())
-    prune: Callable[..., Function] = loaded.prune
-    loaded.prune = lambda *args, **kwargs: marked(prune(*args, **kwargs))

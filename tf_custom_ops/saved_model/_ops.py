@@ -32,10 +32,13 @@ def is_handle(node: NodeDef) -> bool:
     return old_name(node.op) in (ENSEMBLE_HANDLE, QUANTILE_HANDLE)
 
 
+def is_ours(op: str) -> bool:
+    return op.startswith(_PREFIX) or "BoostedTrees" in op or op == CONTRIB_BUCKETIZE
+
+
 def tensorflow_lacks(op: str) -> bool:
     """Whether this TensorFlow could not run `op` without the plugin."""
-    is_ours = op.startswith(_PREFIX) or "BoostedTrees" in op or op == CONTRIB_BUCKETIZE
-    return is_ours or not _tf_private.has_kernel(op)
+    return is_ours(op) or not _tf_private.has_kernel(op)
 
 
 def refuse_contrib_trees(ops: set[str]) -> None:

@@ -4,11 +4,19 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 import tensorflow as tf
+from tensorflow.core.framework.graph_pb2 import GraphDef
 
 from tf_custom_ops.saved_model import _builtin_buckets, _builtin_trees
 from tf_custom_ops.saved_model._builtin_trees import NodeTables
 from tf_custom_ops.saved_model._bypass import Boundaries
 from tf_custom_ops.saved_model._graph import Function
+
+_PREFIX = "converted_"
+
+
+def is_converted(graph: GraphDef) -> bool:
+    """Whether `graph` has one of these functions. TensorFlow adds to both ends of their names."""
+    return any(f"_{_PREFIX}" in function.signature.name for function in graph.library.function)
 
 
 def constants(values: Sequence[np.ndarray]) -> Function:
@@ -54,5 +62,5 @@ def _trace(name: str, function: Callable[..., object], specs: list[tf.TensorSpec
     def named(*inputs: tf.Tensor) -> object:
         return function(*inputs)
 
-    named.__name__ = f"converted_{name}"
+    named.__name__ = _PREFIX + name
     return tf.function(named, autograph=False).get_concrete_function(*specs)

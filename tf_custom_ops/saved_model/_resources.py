@@ -123,7 +123,6 @@ def _creates_empty_ensemble(body: _graph.Body, node: NodeDef) -> bool:
 
 def explain_loss(lost: list[str]) -> str:
     return (
-        f"its {' and '.join(lost)} were lost when it was loaded and saved again, as through "
-        "TFSMLayer or tf.saved_model.save. Convert the original export first, with "
-        "`python -m tf_custom_ops convert`, and wrap or save the result."
+        f"its {' and '.join(lost)} were lost when it was loaded and saved again. Go back to the "
+        "original export: with tf_custom_ops imported, tf.saved_model.load and TFSMLayer keep them."
     )

@@ -108,6 +108,13 @@ def test_a_classifier_predicts_probabilities(name, tmp_path):
     np.testing.assert_array_equal(classifier.predict(matrix), outputs["class_ids"].ravel())
 
 
+def test_a_classifier_that_was_saved_again(tmp_path, in_xgboost):
+    loaded = tfco.saved_model.load(old.BINARY)
+    tf.saved_model.save(loaded, tmp_path / "again", {"predict": loaded.signatures["predict"]})
+    inputs, outputs = old.arrays("binary", "inputs"), old.arrays("binary", "outputs")
+    in_xgboost(tmp_path / "again", inputs, outputs=outputs)
+
+
 def with_head(folder, key, link, logits):
     """Saves a stump, whose signature has `link` of the logits, and passes an input on."""
     nodes = [split(1, 2), leaf(np.linspace(-2, 1, logits)), leaf(np.linspace(3, 0.5, logits))]

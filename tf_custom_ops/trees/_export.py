@@ -9,6 +9,7 @@ from tensorflow.core.protobuf.meta_graph_pb2 import MetaGraphDef, TensorInfo
 from tf_custom_ops import _files, _tree_messages, raw_ops
 from tf_custom_ops.saved_model import _errors, _graph, _ops, _resources, _signatures
 from tf_custom_ops.saved_model import _files as model_files
+from tf_custom_ops.saved_model._inlining import inline_trees
 from tf_custom_ops.saved_model._rows import Rows
 from tf_custom_ops.saved_model._session import open_session
 from tf_custom_ops.saved_model._stale_entries import drop_stale_entries
@@ -30,6 +31,7 @@ class Export:
         self.meta_graph = _read_graph(folder, tags)
         _ops.refuse_contrib_trees(_graph.op_names(self.meta_graph.graph_def))
         _resources.require_nothing_lost(self.meta_graph)
+        inline_trees(self.meta_graph)
         self.signature, name = _find_predict(self.meta_graph, folder)
         self.inputs = _inputs_needed_for(name, self.meta_graph, self.signature)
 
@@ -109,7 +111,8 @@ def _find_predict(meta_graph: MetaGraphDef, folder: str) -> tuple[str, str]:
         for scope, name in found:
             if bodies[scope].function is not None:
                 raise ValueError(
-                    f"{folder} runs its trees inside a function. Open the estimator's own export"
+                    f"{folder} runs its trees inside a loop or a conditional. Open the "
+                    "estimator's own export"
                 )
             return key, name
     raise ValueError(

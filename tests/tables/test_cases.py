@@ -260,11 +260,10 @@ def test_a_tuple_of_tables():
 
 
 @pytest.mark.parametrize("hold", [list, collections.deque])
-def test_a_list_of_arrays_is_rows_with_a_warning(hold):
+def test_a_list_of_arrays_is_refused(hold):
     batches = hold([np.array([10, 20, 30]), np.array([40, 50, 60])])
-    with pytest.warns(UserWarning, match=r"iter\(data\).*np.stack"):
-        layer = adapted(RobustScaling(), batches)
-    assert layer([[25, 35, 45]]).numpy().tolist() == [[0, 0, 0]]
+    with pytest.raises(TypeError, match=r"iter\(data\).*np.stack"):
+        adapted(RobustScaling(), batches)
 
 
 def test_a_py_dataset_with_only_num_batches():

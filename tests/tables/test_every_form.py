@@ -71,7 +71,8 @@ def column_forms(kind, cells, random):
     if kind == "integers":
         forms["int128"] = pl.Series(cells, dtype=pl.Int128)
     if kind == "text":
-        forms["large"], forms["views"] = arrow.cast(pa.large_string()), arrow.cast(pa.string_view())
+        forms["large"] = arrow.cast(pa.large_string())
+        forms["views"] = pa.array([make(6), None, make(2), *cells], pa.string_view())[3:]
         forms["polars categorical"] = pl.Series(cells, dtype=pl.Categorical)
         forms["polars enum"] = pl.Series(cells, dtype=pl.Enum(WORDS[::-1]))
         del forms["categorical"]  # pandas itself compares strings only up to a NUL.

@@ -12,6 +12,7 @@ import pytest
 from support.layers import adapted, assert_same
 
 import tf_custom_ops as tfco
+import tf_custom_ops.transform as tft
 from tf_custom_ops.data import Count, List, Max, Mean, Quantiles
 
 
@@ -105,6 +106,16 @@ def test_a_filter_that_empties_the_first_batch(tmp_path):
     assert tfco.aggregate(rows, [], x=Mean("x")).to_pylist() == [{"x": [2, 30]}]
     layer = adapted(tfco.layers.StandardScaling(columns="x"), rows)
     assert layer({"x": [[2, 30]]})["x"].numpy().tolist() == [[0, 0]]
+
+
+def test_a_preprocessing_fn_gets_lists_of_one_length_as_a_matrix():
+    def preprocessing_fn(inputs):
+        return {"x": tft.scale_to_0_1(inputs["x"], elementwise=True)}
+
+    table = pa.table({"x": [[1.0, 20], [3, 40]]})
+    for source in (pyarrow.dataset.dataset(table), OnlyAStream(table)):
+        layer = tft.analyze(preprocessing_fn, source)
+        assert layer({"x": [[2.0, 30]]})["x"].numpy().tolist() == [[0.5, 0.5]]
 
 
 def test_a_query_of_a_reader_is_read_once():

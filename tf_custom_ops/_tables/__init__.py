@@ -54,8 +54,6 @@ from tf_custom_ops._tables._text import Text
 from tf_custom_ops._tables._types import ColumnType
 from tf_custom_ops._tables._writing import keys_to_frame, take_keys, to_frame, to_numpy, to_python
 
-Pairs = str
-
 __all__ = [
     "HALVES",
     "KERNEL_DTYPES",

@@ -102,7 +102,7 @@ class Column:
         except (TypeError, ValueError):
             return False
 
-    @property
+    @functools.cached_property
     def is_categorical(self) -> bool:
         return _sources.is_categorical(self._data)
 
@@ -211,6 +211,7 @@ class Column:
         column.is_chunk, column.holds_numbers = self._whole.is_chunk, self.holds_numbers
         if self._whole is not self:
             column._list_length = self._whole._list_length
+        column.is_categorical = self._whole.is_categorical
         column._has_gaps = self._whole._has_gaps
         column._has_fractional_categories = self._whole._has_fractional_categories
         column._categories = self._whole._categories and [
@@ -361,7 +362,7 @@ class Column:
     @functools.cached_property
     def _has_fractional_categories(self) -> bool:
         """Fractions are refused as keys. But if they are categories, their text is the key."""
-        if self.chunks[0].values.dtype.kind != "f" or not _sources.is_categorical(self._data):
+        if self.chunks[0].values.dtype.kind != "f" or not self.is_categorical:
             return False
         floats = np.asarray(_readings.as_numbers(self.cells, self.label, True).values)
         with np.errstate(invalid="ignore"):

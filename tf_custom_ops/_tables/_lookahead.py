@@ -46,15 +46,16 @@ def look_ahead(
             for name in names
             if name in element.columns and not _settles(element.columns[name], name, shown)
         ]
-        sizes = [(element.columns[name].num_rows or 0, element.columns[name]) for name in names]
-        num_rows += max((rows for rows, _ in sizes), default=0)
-        num_values += sum(rows * column.width for rows, column in sizes)
-        if not names or len(held) >= _MOST_BATCHES or num_rows >= _MOST_ROWS:
+        if not names:
+            held.append(element)
+            break
+        rows = max(element.columns[name].num_rows or 0 for name in names)
+        num_rows += rows
+        num_values += rows * sum(map(_width, element.columns.values()))
+        if len(held) >= _MOST_BATCHES or num_rows >= _MOST_ROWS or num_values >= _MOST_VALUES:
             held.append(element)
             break
         held.append(_copy(element))  # A generator may refill its arrays for the next batch.
-        if num_values >= _MOST_VALUES:
-            break
     return columns | shown, itertools.chain(held, elements)
 
 
@@ -81,6 +82,13 @@ def _settles(column: Column, name: Name, shown: dict[Name, Column]) -> bool:
 
 def _is_flat(column: Column, kinds: str) -> bool:
     return column.row_shape == () and column.chunks[0].values.dtype.kind in kinds
+
+
+def _width(column: Column) -> int:
+    try:
+        return column.width
+    except (TypeError, ValueError):
+        return 1
 
 
 def _copy(element: Element) -> Element:

@@ -120,13 +120,16 @@ def _from_pandas(array: Foreign) -> np.ndarray:
 
 
 def _read_categorical(categorical: Foreign, label: str) -> Cells:
-    if len(categorical.categories) > len(categorical):
-        categorical = categorical.remove_unused_categories()
+    values, codes = categorical.categories, categorical.codes
+    missing = if_any(codes < 0)
+    if len(values) > len(codes):  # A batch must cost no more than its rows.
+        used = np.unique(codes[codes >= 0])
+        values, codes = values.take(used), np.searchsorted(used, codes)
     try:
-        categories = Cells.concatenate(read_chunks(categorical.categories, label))
+        categories = Cells.concatenate(read_chunks(values, label))
     except TypeError:  # They are intervals, say, or of several kinds.
-        categories = Cells(Text.of(np.array(list(map(label_of, categorical.categories)), object)))
-    return categories.take(categorical.codes, if_any(categorical.codes < 0))
+        categories = Cells(Text.of(np.array(list(map(label_of, values)), object)))
+    return categories.take(codes, missing)
 
 
 def label_of(category: object) -> str | bytes:

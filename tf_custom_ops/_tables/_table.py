@@ -59,7 +59,6 @@ class Table:
         *,
         weights: Weights | None = None,
         weighted: bool | None = None,
-        pairs: object = None,
         steps: int | None = None,
     ) -> None:
         if weighted not in (None, False, True):

@@ -133,7 +133,10 @@ def _cast(array: Foreign, kind: Foreign) -> Foreign:
     pyarrow = get_pyarrow()
     if pyarrow.types.is_run_end_encoded(kind):
         ends = pyarrow.array(np.arange(1, len(array) + 1), kind.run_end_type)
-        return pyarrow.RunEndEncodedArray.from_arrays(ends, _cast(array, kind.value_type))
+        children = [ends, _cast(array, kind.value_type)]
+        return pyarrow.Array.from_buffers(kind, len(array), [None], children=children)
+    if kind in (pyarrow.string_view(), pyarrow.binary_view()):  # It has a cast since version 18.
+        return pyarrow.array(array.to_pylist(), kind)
     if pyarrow.types.is_dictionary(kind):
         encoded = array.dictionary_encode()
         # The codes may have been wide enough only for the dictionary of each batch.

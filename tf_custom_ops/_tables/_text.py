@@ -78,7 +78,7 @@ class Text:
             parts = _join_offsets(texts)
             if first.codes is not None:
                 starts = np.cumsum([0] + [text._num_entries for text in texts[:-1]])
-                codes = np.concatenate([text.codes for text in texts], dtype=np.int64)
+                codes = np.concatenate([np.asarray(text.codes, np.int64) for text in texts])
                 codes += np.repeat(starts, [text.size for text in texts])
         shape = (sum(text.shape[0] for text in texts), *first.shape[1:])
         return cls(first.layout, parts, shape, first.is_bytes, codes)
@@ -201,7 +201,7 @@ class Text:
             return self
         (offsets, data), (used, codes) = self.parts, np.unique(self.codes, return_inverse=True)
         used = used.astype(np.int64)
-        starts, ends, whole = offsets[used], offsets[used + 1], memoryview(data)
+        starts, ends, whole = offsets[used], offsets[used + 1], data.data
         kept = b"".join(map(whole.__getitem__, map(slice, starts.tolist(), ends.tolist())))
         parts = np.append(0, np.cumsum(ends - starts)), np.frombuffer(kept, np.uint8)
         return dataclasses.replace(self, parts=parts, codes=codes)

@@ -1,9 +1,9 @@
 // UnpackStrings and UnpackStringViews, which cc/ops/support_ops.cc describes.
 
 #include <algorithm>
-#include <new>
 #include <vector>
 
+#include "cc/kernels/groups/columns.h"
 #include "cc/kernels/groups/text_components.h"
 
 namespace tfco {
@@ -24,14 +24,7 @@ absl::Status WriteStrings(tf::OpKernelContext* context, const Text& text,
     text.View(run, views);
     for (size_t i = 0; i < run.size; ++i) {
       if (views[i].empty() || (missing && missing[start + i])) continue;
-      // A tstring does not check that it got its memory.
-      tf::tstring& string = strings[start + i];
-      string.resize_uninitialized(views[i].size());
-      if (string.data() == nullptr) {
-        new (&string) tf::tstring();
-        return OutOfMemory();
-      }
-      std::copy(views[i].begin(), views[i].end(), string.mdata());
+      StoreString(views[i], &strings[start + i]);
     }
     return absl::OkStatus();
   };

@@ -364,6 +364,7 @@ def test_ordered_categories_are_read_as_their_ranks():
     relation = duckdb.connect().from_df(frame)
     for data in (frame, table, table.to_batches(99_999), enums, enums.lazy(), relation):
         assert in_order(data) == [2, None, 0, 1] * 70_000
+    assert _tables.Column(frame["k"], "k")[:1].ranked_categories == levels
     assert in_order({"k": pd.Categorical(["low"], levels)}) == ["low"]
     assert in_order([{"k": pd.Categorical(["mid"], levels[n:], True)} for n in (0, 1)]) == [1, 1]
     with pytest.raises(ValueError, match=r"data\['k'\] is ordered, but its batches differ"):

@@ -35,6 +35,10 @@ class Ranks:
         self._ranks: dict[object, int] = {}
         self._last: tuple[Foreign, Cells] | None = None
 
+    @property
+    def categories(self) -> list[object]:
+        return list(self._ranks)
+
     def read(self, categories: Foreign, codes: Cells, label: str) -> Cells:
         last = self._last
         if not (last and type(last[0]) is type(categories) and last[0].equals(categories)):
@@ -105,6 +109,12 @@ class Column:
     @functools.cached_property
     def is_categorical(self) -> bool:
         return _sources.is_categorical(self._data)
+
+    @property
+    def ranked_categories(self) -> list[object]:
+        """What the ranks of `as_order` stand for, lowest first. Empty for any other column."""
+        whole = self._whole
+        return whole.ranks.categories if whole._in_order is not None and whole.ranks else []
 
     @property
     def is_blank(self) -> bool:
@@ -356,7 +366,7 @@ class Column:
         """The ranks of an ordered categorical."""
         if self._categories is None:
             return None
-        ranks = self.ranks or Ranks()
+        ranks = self.ranks = self.ranks or Ranks()
         return Cells.concatenate([ranks.read(*chunk, self.label) for chunk in self._categories])
 
     @functools.cached_property

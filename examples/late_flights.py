@@ -33,9 +33,9 @@ def write_parquet_files(folder: Path, num_rows: int | None) -> None:
 def build_model() -> keras.Model:
     inputs = {name: keras.Input([1], dtype="string", name=name) for name in KEYS}
     inputs |= {name: keras.Input([1], name=name) for name in NUMBERS}
-    # Without folds, a plane's rate would hold each training row's own label.
+    # A training row gets the rate of the other folds, which does not hold its own label.
     rate = {"rate": tfco.data.Mean("late")}
-    folds = {"smoothing": 50, "folds": 5, "fold_by": ["flight", "day"]}
+    folds = {"smoothing": 50, "fold_by": ["flight", "day"]}
     layers = [
         tfco.layers.QuantileDiscretization(
             8, output_mode="one_hot", columns=["precip", "wind_gust"]

@@ -42,9 +42,10 @@ def learn_ranks(ours: bool) -> Callable[[], object]:
 
 
 def learn_target_encoding(ours: bool) -> Callable[[], object]:
+    """Neither makes folds: scikit-learn does that only in `fit_transform`."""
     frame, statistics = _flights(), {"rate": tfco.data.Mean("late")}
     if ours:
-        layer = partial(tfco.layers.GroupStatistics, "tailnum", statistics, smoothing=20)
+        layer = partial(tfco.layers.GroupStatistics, "tailnum", statistics, 20, folds=False)
         return lambda: layer().adapt(frame, verbose=False)
     return lambda: preprocessing.TargetEncoder(smooth=20.0).fit(frame[["tailnum"]], frame["late"])
 
@@ -95,7 +96,7 @@ def learn_by_key(num_keys: int) -> Callable[[], object]:
     table = {"key": np.arange(len(values)) % num_keys * 7919, "value": values}
     layers = [
         tfco.layers.QuantileNormalization(by="key"),
-        tfco.layers.GroupStatistics("key", {"mean": tfco.data.Mean("value")}),
+        tfco.layers.GroupStatistics("key", {"mean": tfco.data.Mean("value")}, folds=False),
     ]
     return partial(tfco.layers.adapt, layers, table)
 

@@ -78,7 +78,7 @@ def from_floats(engine: Callable[[tree_peers.Task], tree_peers.Call], rows: int)
         tfco.trees.load(flight_model.FOLDER / "model"),
         _inputs(flight_model.FOLDER, rows),
     )
-    trees.save_xgboost(file := flight_model.FOLDER / "xgboost.json", inputs)
+    trees.save_xgboost(file := flight_model.FOLDER / "xgboost.json", inputs, output_margin=True)
     for_peers = file.read_bytes(), trees.feature_matrix(inputs)
     return engine(tree_peers.Task(serialized, list(boundaries), list(columns), *for_peers))
 

@@ -66,7 +66,7 @@ with beam.Pipeline(FnApiRunner(), options) as pipeline:
     layers = [
         QuantileDiscretization(8, epsilon=0.001, columns="dep_delay"),
         RobustScaling(columns="dep_delay", by="carrier"),
-        GroupStatistics("tailnum", {"delay": Mean("dep_delay")}, smoothing=5),
+        GroupStatistics("tailnum", {"delay": Mean("dep_delay")}, smoothing=5, folds=False),
     ]
     adapted = tables | Adapt(layers, sample_weight="distance")
     adapted | beam.Map(lambda found: write(pickle.dumps([found, layers]).hex(), "layers"))

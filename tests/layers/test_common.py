@@ -84,14 +84,9 @@ def test_one_pass_serves_many_layers_and_a_failure_changes_none():
 
 def test_a_layer_that_has_learned_nothing(make):
     model = model_of(make())
-    is_released = isinstance(model.layers[-1], QuantileDiscretization)
     for call in (model, lambda x: model.predict(x, verbose=0)):
-        with (
-            pytest.warns(UserWarning, match="adapt")
-            if is_released
-            else pytest.raises((RuntimeError, tf.errors.InvalidArgumentError), match="adapt")
-        ):
-            assert not np.any(call(FEATURES)["b"])
+        with pytest.raises((RuntimeError, tf.errors.InvalidArgumentError), match="adapt"):
+            call(FEATURES)
     # The model gets no label, so the layer learns about none.
     assert_same(adapted(model.layers[-1], TABLE)(TABLE), model.predict(FEATURES, verbose=0))
     assert "y" not in model(FEATURES)

@@ -45,7 +45,9 @@ LAYERS["statistics"] = (
     ROWS,
 )
 LAYERS["statistics of vectors"] = (
-    functools.partial(layers.GroupStatistics, "k", {"mean": data.Mean("v"), "rows": data.Count()}),
+    functools.partial(
+        layers.GroupStatistics, "k", {"mean": data.Mean("v"), "rows": data.Count()}, folds=False
+    ),
     {"k": ROWS["k"], "v": MATRIX},
 )
 
@@ -190,6 +192,8 @@ WAYS = {
     "clone": through_clone,
     "export": through_export,
 }
+# Keras counts the weights, of which an adapted layer with keys has one: its checksum.
+REFUSALS = "learned nothing|expecting|mismatch|must match|zip|Unknown variable|must be a list"
 SHAPES = ["functional", "sequential", "subclassed", "nested"]
 
 
@@ -210,7 +214,7 @@ def test_a_copy_gives_the_same_or_refuses(kind, shape, tmp_path):
     model = build(shape, kind)
     model.tested_kind, learner = kind, learner_in(model)
     learner.adapt(rows) if kind == "control" else learner.adapt(rows, verbose=False)
-    expected = model(rows)
+    expected = model(rows, training=False)
     assert [id(each) for each in learner.weights] == [id(each) for each in learner.variables]
 
     for way, copy_by in WAYS.items():
@@ -219,17 +223,16 @@ def test_a_copy_gives_the_same_or_refuses(kind, shape, tmp_path):
             continue  # Keras refuses.
         if kind == "control" and way == "stateless call":
             continue  # It goes by constants, which it makes from its weights when it is told to.
-        copy = copy_by(model, functools.partial(build, shape, kind), folder)
+        make_copy = functools.partial(copy_by, model, functools.partial(build, shape, kind), folder)
+        if getattr(learner, "by", None) and not carries_keys(way, shape):
+            with pytest.raises((ValueError, RuntimeError), match=REFUSALS):
+                make_copy()(rows)
+            continue
+        copy = make_copy()
         if kind == "control" and way != "export":
             learner_in(copy).finalize_state()
-        if not getattr(learner, "by", None) or carries_keys(way, shape):
-            assert_same(copy(rows), expected, rtol=1e-5, message=way)
-        elif kind.startswith("bins"):
-            with pytest.warns(UserWarning, match="until adapt is called"):
-                copy(rows)
-        else:
-            with pytest.raises(RuntimeError, match=r"learned nothing.*get_weights"):
-                copy(rows)
+        options = {"training": False} if isinstance(copy, keras.Model) else {}
+        assert_same(copy(rows, **options), expected, rtol=1e-5, message=way)
 
 
 @pytest.mark.parametrize(
@@ -255,7 +258,7 @@ def test_a_sparse_column_is_lists_and_no_vectors():
         "k": keras.Input([], dtype="int64", name="k"),
         "v": keras.Input([3], sparse=True, name="v"),
     }
-    layer = layers.GroupStatistics("k", {"mean": data.Mean("v")})
+    layer = layers.GroupStatistics("k", {"mean": data.Mean("v")}, folds=False)
     assert layer(inputs)["mean"].shape == (None,)
     rows = {"k": [1, 2], "v": tf.sparse.from_dense([[1.0, 0, 3], [0, 5, 0]])}
     layer.adapt(rows, verbose=False)

@@ -95,7 +95,6 @@ def test_output_modes_are_those_of_discretization(mode, shape):
     assert (symbolic.shape, symbolic.dtype) == (layer(values).shape, layer(values).dtype)
 
 
-@pytest.mark.filterwarnings("ignore:.*until adapt is called")
 @pytest.mark.parametrize("adapt_first", [False, True])
 def test_saving(adapt_first, tmp_path):
     data, probe = np.repeat([0.0, 1.0], 50)[:, None], np.float32([[-1], [0], [1], [np.nan]])
@@ -106,7 +105,11 @@ def test_saving(adapt_first, tmp_path):
     loaded = keras.saving.load_model(tmp_path / "model.keras")
     calls = [loaded, tf.function(loaded), lambda x: loaded.predict(x, verbose=0)]
     for call in calls:
-        np.testing.assert_array_equal(call(probe), model(probe))
+        if adapt_first:
+            np.testing.assert_array_equal(call(probe), model(probe))
+            continue
+        with pytest.raises((RuntimeError, tf.errors.InvalidArgumentError), match="adapt"):
+            call(probe)
     loaded.layers[0].adapt(data)
     for call in calls:
         np.testing.assert_array_equal(call(probe), [[0], [0], [1], [5]])
@@ -134,10 +137,10 @@ def test_in_a_dataset_and_in_training():
     assert losses[-1] < losses[0]
 
 
-def test_an_unbatched_dataset_warns():
-    with pytest.warns(UserWarning, match="if they are rows, batch the dataset"):
+def test_an_unbatched_dataset_is_refused():
+    with pytest.raises(ValueError, match="may be rows or batches"):
         adapted(rows(TWO_COLUMNS))
-    with pytest.warns(UserWarning, match=r"data\['x'\] have the shape \(2,\)"):
+    with pytest.raises(ValueError, match=r"data\['x'\]"):
         adapted(rows({"x": TWO_COLUMNS, "label": TWO_COLUMNS[:, 0]}), columns="x")
 
 
@@ -146,12 +149,12 @@ def test_an_integer_dtype_is_that_of_the_bins():
 
 
 def test_a_pair_of_arrays_is_not_taken_for_two_rows():
-    with pytest.raises(TypeError, match="weights as sample_weight"):
+    with pytest.raises(TypeError, match="pass x alone"):
         adapted((np.ones(5), np.ones(5)))
 
 
-def test_calling_before_adapt_warns():
-    with pytest.warns(UserWarning, match="until adapt is called"):
+def test_calling_before_adapt_is_refused():
+    with pytest.raises(RuntimeError, match="call its adapt"):
         Layer(3)(PROBE)
 
 

@@ -10,10 +10,10 @@ import pandas as pd
 import pytest
 import tensorflow as tf
 from support import FIXTURES, stored_layers
-from support.layers import KINDS, TABLE, adapted, assert_same, model_of
+from support.layers import KINDS, TABLE, adapted, assert_same, model_of, unfolded
 
 from tf_custom_ops.data import Max, Mean
-from tf_custom_ops.layers import GroupStatistics, QuantileDiscretization, RobustScaling
+from tf_custom_ops.layers import QuantileDiscretization, RobustScaling
 
 FEATURES = {name: TABLE[name] for name in "abk"}
 
@@ -50,6 +50,8 @@ def test_every_way_of_every_format(archive, name, tmp_path):
     copies["list"].set_weights(list(np.load(folder / "weights.npz").values()))
     if layer.by:
         del copies["list"]
+    if name == "never_adapted":  # These two ways hold no sign of the format.
+        del copies["list"], copies["checkpoint"]
 
     for way, copy in copies.items():
         assert_stored(copy(case.inputs), folder / "outputs.npz", way)
@@ -80,7 +82,7 @@ def test_categories_that_format_2_has_as_words():
     keys = {"flag": [True, False], "day": pd.to_datetime(["2013-01-01", "2014-05-06"])}
     entries = {}
     words = {"flag": ["True", "False"], "day": list(map(str, keys["day"])), "x": [1, 2]}
-    layers = [GroupStatistics(list(keys), {"x": Max("x")}) for _ in range(2)]
+    layers = [unfolded(list(keys), {"x": Max("x")}) for _ in range(2)]
     adapted(layers[0], words).save_own_variables(entries)
     entries["header"] = np.frombuffer(b'{"format": 2, "layout": [["x", null]]}', np.uint8)
     layers[1].load_own_variables(entries)
@@ -99,12 +101,12 @@ MEANS = {"a": Mean("a"), "b": Mean("b")}
 MISFITS = {
     "bins": (lambda: QuantileDiscretization(10, by="k"), lambda: QuantileDiscretization(4, by="k")),
     "order": (
-        lambda: GroupStatistics("k", MEANS),
-        lambda: GroupStatistics("k", dict(reversed(MEANS.items()))),
+        lambda: unfolded("k", MEANS),
+        lambda: unfolded("k", dict(reversed(MEANS.items()))),
     ),
     "kind": (
-        lambda: GroupStatistics("k", MEANS),
-        lambda: GroupStatistics("k", MEANS | {"a": Max("a")}),
+        lambda: unfolded("k", MEANS),
+        lambda: unfolded("k", MEANS | {"a": Max("a")}),
     ),
     "columns": (lambda: RobustScaling(columns="a"), lambda: RobustScaling(columns="b")),
     "keys": (lambda: RobustScaling(by="k"), RobustScaling),

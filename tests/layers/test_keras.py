@@ -2,6 +2,7 @@
 
 import json
 import os
+import threading
 import warnings
 
 import keras
@@ -10,7 +11,7 @@ import pandas as pd
 import pytest
 import tensorflow as tf
 from support import ROOT, run_python
-from support.layers import KINDS, TABLE, UNKEYED, adapted, assert_same, model_of
+from support.layers import KINDS, TABLE, UNKEYED, adapted, assert_same, model_of, unfolded
 
 import tf_custom_ops as tfco
 from tf_custom_ops.data import Correlation, CountDistinct, Mean
@@ -116,9 +117,8 @@ def test_nothing_learned_is_traced_but_not_run_or_exported(make, tmp_path):
         traced = tf.function(layer).get_concrete_function(FEATURES)
         with pytest.raises(RuntimeError, match="adapt"):
             model.export(str(tmp_path / "export"), verbose=False)
-    if not isinstance(layer, QuantileDiscretization):
-        with pytest.raises(tf.errors.InvalidArgumentError, match="adapt"):
-            traced(FEATURES)
+    with pytest.raises(tf.errors.InvalidArgumentError, match="adapt"):
+        traced(FEATURES)
     adapted(layer, TABLE)
     assert_same(traced(FEATURES), layer(FEATURES))
 
@@ -143,11 +143,81 @@ def test_the_noise_of_a_sum(last, expected):
     assert_same(adapted(RobustScaling(), tiny)(tiny), [-1, -0.5, 0, 0.5, 1])
 
 
-@pytest.mark.parametrize("kind", [RobustScaling, StandardScaling])
-def test_an_infinite_spread_is_named(kind):
-    with pytest.warns(UserWarning, match=r"data\['x'\] has an infinite"):
-        layer = adapted(kind(), {"fine": FIVE, "x": [1, 2, 3, np.inf, np.inf]})
-    assert pd.DataFrame(layer.to_table())["scale"][1] == np.inf
+@pytest.mark.parametrize("kind", [RobustScaling, StandardScaling, QuantileNormalization])
+def test_an_infinite_spread_is_refused(kind):
+    with pytest.raises(ValueError, match=r"data\['x'\] has values that are infinite"):
+        adapted(kind(), {"fine": FIVE[:4], "x": [1, 2, 3, np.inf]})
+    with pytest.raises(ValueError, match=r"data\['x'\] has values that are infinite"):
+        adapted(kind(by="k"), {"k": [1] * 20 + [2, 2], "x": [*range(21), -np.inf]})
+
+
+def test_huge_values_are_scaled_or_refused():
+    values = np.array(FIVE) * 1e160
+    assert_same(adapted(RobustScaling(), values)(values), [-1, -0.5, 0, 0.5, 1])
+    assert_same(adapted(QuantileNormalization(), values)(values), [0, 0.25, 0.5, 0.75, 1])
+    with pytest.raises(ValueError, match=r"data\['x'\].*so large"):
+        adapted(StandardScaling(), {"x": values})
+
+
+def test_bins_of_infinite_values_count_as_learned():
+    assert adapted(QuantileDiscretization(2), [1, np.inf])([1, np.inf]).numpy().tolist() == [0, 1]
+    assert QuantileDiscretization(bin_boundaries=[np.inf])([1]) == 0
+
+
+@pytest.mark.parametrize(
+    ("kind", "wrap"), [("ranks", None), ("ranks_by_key", None), ("statistics", tf.function)]
+)
+def test_a_call_beside_adapt_gives_the_old_state_or_the_new(kind, wrap):
+    other = {name: TABLE[name][7:40] for name in reversed(TABLE)} | {
+        "k": np.array(["x", "w", "v"] * 11)
+    }
+    tables, layer = [pd.DataFrame(TABLE), pd.DataFrame(other)], KINDS[kind]()
+    call, probe = (wrap(layer), TABLE) if wrap else (layer, tables[0])
+
+    def results():
+        return np.concatenate([np.ravel(part) for part in tf.nest.flatten(call(probe))]).tobytes()
+
+    allowed = {adapted(layer, table) and results() for table in tables}
+    thread = threading.Thread(target=lambda: [adapted(layer, table) for table in tables * 15])
+    thread.start()
+    found = {results()}
+    while thread.is_alive():
+        found.add(results())
+    assert len(allowed) == 2 and found <= allowed
+
+
+def test_an_iterator_over_a_mapped_layer_is_checkpointed(make, tmp_path):
+    layer = adapted(make(), TABLE)
+    dataset = tf.data.Dataset.from_tensor_slices(TABLE).batch(30).map(layer)
+    next(iterator := iter(dataset))
+    path = tf.train.Checkpoint(iterator).write(str(tmp_path / "iterator"))
+    tf.train.Checkpoint(restored := iter(dataset)).read(path)
+    rest = {name: part[30:] for name, part in TABLE.items()}
+    assert_same(next(restored), layer(rest))
+    assert_same(list(dataset)[1], layer(rest))
+    adapted(layer, rest)
+    assert_same(list(dataset)[1], layer(rest))
+
+
+@pytest.mark.parametrize("kind", ["scaled_by_key", "statistics"])
+def test_weights_that_go_with_other_keyed_state_are_refused(kind, tmp_path):
+    other = {name: part[:30] for name, part in TABLE.items()}
+    source, same, target = (model_of(KINDS[kind]()) for _ in range(3))
+    for model, table in ((source, TABLE), (same, TABLE), (target, other)):
+        adapted(model.layers[-1], table)
+    source.save(tmp_path / "model.h5")
+    same.set_weights(source.get_weights())
+    same.load_weights(tmp_path / "model.h5")
+    with pytest.raises(ValueError, match=r"other data.*\.keras"):
+        target.set_weights(source.get_weights())
+    with pytest.raises(ValueError, match=r"other data.*\.keras"):
+        target.load_weights(tmp_path / "model.h5")
+    with pytest.raises(ValueError, match=r"\.keras"):
+        KINDS[kind]().set_weights(source.get_weights())
+    path = tf.train.Checkpoint(source).write(str(tmp_path / "checkpoint"))
+    tf.train.Checkpoint(target).read(path).assert_consumed()
+    target.set_weights(source.get_weights())
+    assert_same(target(FEATURES), source(FEATURES))
 
 
 def test_learning_in_a_graph_is_refused():
@@ -155,33 +225,18 @@ def test_learning_in_a_graph_is_refused():
         tf.function(RobustScaling().update_state)(tf.ones([2]))
 
 
-def test_a_cast_to_16_bits_is_reported():
-    values = np.arange(1000, 1008, dtype=np.float32)[:, None]
-    keras.config.set_dtype_policy("mixed_bfloat16")
-    try:
-        layer = adapted(QuantileDiscretization(8), values)
-        with pytest.warns(UserWarning, match="bfloat16.*keras.Input"):
-            keras.Sequential([layer])(values)
-        with warnings.catch_warnings():
-            warnings.simplefilter("error")
-            bins = keras.Sequential([keras.Input([1], dtype="float32"), layer])(values)
-    finally:
-        keras.config.set_dtype_policy("float32")
-    assert bins.numpy().ravel().tolist() == list(range(8))
-
-
 def test_statistics_of_matrices_and_of_lists_of_one_length():
     table = {"k": [1, 1, 2], "m": np.arange(12.0).reshape(3, 2, 2), "ids": [[1, 2], [2, 1], [3, 4]]}
     statistics = {"m": Mean("m"), "ids": CountDistinct("ids")}
     expected = tfco.aggregate(table, "k", **statistics)
-    layer = adapted(GroupStatistics("k", statistics), table)
+    layer = adapted(unfolded("k", statistics), table)
     for copy in (layer, GroupStatistics.from_config(layer.get_config())):
         assert_same(copy({"k": [1, 2]}), {"m": expected["m"], "ids": np.array([2, 2])})
 
 
 def test_a_key_without_pairs_gets_the_correlation_of_all_rows():
     table = {"k": [1, 1, 2], "x": [1, 2, 3], "y": [4, 2, None]}
-    layer = adapted(GroupStatistics("k", {"r": Correlation("x", "y")}), table)
+    layer = adapted(unfolded("k", {"r": Correlation("x", "y")}), table)
     assert_same(layer({"k": [1, 2]})["r"], [-1, -1])
 
 

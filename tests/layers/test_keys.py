@@ -5,17 +5,23 @@ import pandas as pd
 import polars as pl
 import pytest
 import tensorflow as tf
-from support.layers import adapted, assert_same
+from support.layers import adapted, assert_same, unfolded
 
 import tf_custom_ops as tfco
 from tf_custom_ops.data import Count, CountDistinct, List, Max, Mean, Quantiles, Sum, Variance
-from tf_custom_ops.layers import GroupStatistics, QuantileDiscretization
+from tf_custom_ops.layers import (
+    GroupStatistics,
+    QuantileDiscretization,
+    QuantileNormalization,
+    RobustScaling,
+    StandardScaling,
+)
 
 NAN = np.nan
 
 
 def test_target_encoding():
-    layer = GroupStatistics("k", {"rate": Mean("y")}, smoothing=1)
+    layer = unfolded("k", {"rate": Mean("y")}, smoothing=1)
     adapted(layer, {"k": ["a", "a", "b"], "y": [1, 0, 1]})
     assert_same(layer({"k": ["a", "b", "new", None]})["rate"], [5 / 9, 5 / 6, 2 / 3, 2 / 3])
 
@@ -32,7 +38,7 @@ def test_flights_agree_with_pandas(flights, by, hold):
         "count": Count("arr_delay"),
         "nunique": CountDistinct("arr_delay"),
     }
-    layer = adapted(GroupStatistics(by, statistics, dtype="float64"), hold(seen))
+    layer = adapted(unfolded(by, statistics, dtype="float64"), hold(seen))
     found = pd.DataFrame(layer(hold(later[by])))
 
     by_key = seen.groupby(by)["arr_delay"].agg(list(statistics))
@@ -44,15 +50,40 @@ def test_flights_agree_with_pandas(flights, by, hold):
 
 
 def test_a_key_that_had_no_values_and_a_missing_one():
-    layer = GroupStatistics("k", {"max": Max("x"), "rows": Count()})
+    layer = unfolded("k", {"max": Max("x"), "rows": Count()})
     adapted(layer, {"k": ["a", "", None, "b"], "x": [1, 2, 9, None]})
     assert_same(
-        layer({"k": ["", None, "b"]}), {"max": np.array([2, 9, 9]), "rows": np.array([1, 0, 1])}
+        layer({"k": ["", None, "b"]}), {"max": np.array([9, 9, 9]), "rows": np.array([0, 0, 1])}
     )
 
 
+@pytest.mark.parametrize("keys", [[None, None], ["", ""], ["", None]])
+@pytest.mark.parametrize("hold", [dict, pl.DataFrame])
+def test_the_empty_string_is_the_missing_key(keys, hold):
+    data = hold({"k": ["a", "a", *keys], "x": [1, 3, 10, 30]})
+    means = adapted(unfolded("k", {"x": Mean("x")}, missing_is_key=True), data)
+    scaled = adapted(StandardScaling(by="k", missing_is_key=True), data)
+    probe = {"k": ["", None, "new"], "x": [30, 30, 11]}
+    assert_same(means(probe)["x"], [20, 20, 11])
+    assert_same(scaled(probe)["x"], [1, 1, 0])
+    assert tf.function(means)({"k": tf.constant([""])})["x"] == 20
+
+
+def test_a_key_without_spread_takes_that_of_all_rows():
+    data = {"k": list("abb"), "x": [1000, 500, 2500], "z": [5, 1, 1]}
+    probe = {"k": ["a", "b"], "x": [2000, 2500], "z": [7, 3]}
+    for kind, x, z in (
+        (StandardScaling, np.std(data["x"]), np.std(data["z"])),
+        (RobustScaling, 1000, 2),
+    ):
+        expected = {"x": np.array([1000 / x, 1]), "z": np.array([2 / z, 2 / z])}
+        assert_same(adapted(kind(by="k"), data)(probe), expected)
+    ranks = adapted(QuantileNormalization(by="k"), data)
+    assert_same(ranks({"k": ["a", "b"], "x": [1000, 1000], "z": [3, 3]})["x"], [0.5, 0.25])
+
+
 def test_vectors_and_the_shapes_of_keras():
-    layer = GroupStatistics("k", {"e": Mean("e"), "q": Quantiles("e", [0, 0.5, 1]), "x": Sum("x")})
+    layer = unfolded("k", {"e": Mean("e"), "q": Quantiles("e", [0, 0.5, 1]), "x": Sum("x")})
     adapted(layer, {"k": [[7], [7]], "e": [[1, 10], [3, 30]], "x": [[1], [2]]})
     expected = {"e": np.array([[2, 20]]), "q": np.array([[[1, 1, 3], [10, 10, 30]]])}
     assert_same(layer({"k": [7]}), expected | {"x": np.array([3])})
@@ -66,7 +97,7 @@ def test_vectors_and_the_shapes_of_keras():
 def test_weights():
     data = {"k": [1, 1, 2], "y": [1, 0, 0], "w": [3, 1, 4]}
     for weights in ("w", data["w"]):
-        layer = adapted(GroupStatistics("k", {"y": Mean("y")}, smoothing=4), data, weights)
+        layer = adapted(unfolded("k", {"y": Mean("y")}, smoothing=4), data, weights)
         assert_same(layer({"k": [1, 3]})["y"], [(3 + 4 * 3 / 8) / 8, 3 / 8])
 
 
@@ -76,19 +107,19 @@ def test_weights_are_like_repeated_rows():
     statistics = {kind.__name__: kind("x") for kind in (Max, CountDistinct, Variance, Sum, Count)}
     repeated = {name: np.repeat(column, weights) for name, column in data.items()}
     assert_same(
-        adapted(GroupStatistics("k", statistics), data, weights)(probe),
-        adapted(GroupStatistics("k", statistics), repeated)(probe),
+        adapted(unfolded("k", statistics), data, weights)(probe),
+        adapted(unfolded("k", statistics), repeated)(probe),
     )
 
 
 def test_a_statistic_may_have_the_name_of_its_key_and_be_infinite():
-    layer = adapted(GroupStatistics("k", {"k": Mean("y")}, 1), {"k": [1, 2], "y": [0, np.inf]})
+    layer = adapted(unfolded("k", {"k": Mean("y")}, 1), {"k": [1, 2], "y": [0, np.inf]})
     assert_same(layer({"k": [1, 2, 3]})["k"], [np.inf] * 3)
 
 
 def test_a_dataset_of_rows_that_have_vectors():
     data = {"k": [1, 1, 2], "v": [[1.0, 10], [3, 30], [5, 50]]}
-    for make in (QuantileDiscretization, lambda _, by: GroupStatistics(by, {"v": Mean("v")})):
+    for make in (QuantileDiscretization, lambda _, by: unfolded(by, {"v": Mean("v")})):
         layer = adapted(make(2, by="k"), tf.data.Dataset.from_tensor_slices(data))
         assert_same(layer(data), adapted(make(2, by="k"), data)(data))
 
@@ -99,7 +130,7 @@ def test_hashes_of_64_bits_go_by_their_text():
 
 
 def test_keys_are_found_whatever_form_they_take():
-    layer = adapted(GroupStatistics("k", {"x": Sum("x")}), {"k": [7, 2**62 + 1], "x": [1, 2]})
+    layer = adapted(unfolded("k", {"x": Sum("x")}), {"k": [7, 2**62 + 1], "x": [1, 2]})
     for keys in ([7, 8], np.int8([7, 8]), [7.0, NAN], ["7", "07"], pd.Categorical([7, None])):
         assert_same(layer({"k": keys})["x"], [1, 0])
     assert_same(layer({"k": [2**62 + 1, 2**62]})["x"], [2, 0])
@@ -109,8 +140,8 @@ def test_keys_are_found_whatever_form_they_take():
 
 
 def test_parts_of_keys_never_run_together():
-    data = {"a": ["x:", "x", ""], "b": ["y", ":y", "x::y"], "v": [1, 2, 3]}
-    assert_same(adapted(GroupStatistics(["a", "b"], {"v": Sum("v")}), data)(data)["v"], [1, 2, 3])
+    data = {"a": ["x:", "x", "2"], "b": ["y", ":y", "x::y"], "v": [1, 2, 3]}
+    assert_same(adapted(unfolded(["a", "b"], {"v": Sum("v")}), data)(data)["v"], [1, 2, 3])
 
 
 def test_bins_for_each_key():
@@ -165,13 +196,13 @@ def test_many_keys_take_memory_for_their_values_alone():
 @pytest.mark.parametrize(
     ("call", "error", "message"),
     [
-        (lambda: GroupStatistics("k", {"x": List("x")}), TypeError, r"statistics\['x'\]"),
+        (lambda: unfolded("k", {"x": List("x")}), TypeError, r"statistics\['x'\]"),
         (lambda: GroupStatistics("k", {"n": Count()}, smoothing=-1), ValueError, "got -1"),
         (lambda: GroupStatistics("k", {"n": Count()}, dtype="int32"), TypeError, "gives floats"),
         (lambda: GroupStatistics([], {"n": Count()}), ValueError, "by must name"),
-        (lambda: GroupStatistics("k", {"m": Mean("y")}).adapt({"k": [1]}), ValueError, "'y'"),
+        (lambda: unfolded("k", {"m": Mean("y")}).adapt({"k": [1]}), ValueError, "'y'"),
         (
-            lambda: GroupStatistics("k", {"m": Mean("y")}).adapt({"k": [1], "y": [NAN]}),
+            lambda: unfolded("k", {"m": Mean("y")}).adapt({"k": [1], "y": [NAN]}),
             ValueError,
             "no values to adapt to in 'y'",
         ),

@@ -117,7 +117,9 @@ def deep_model():
         "band": inner(keras.ops.log(inputs["miles"])),
         "city": keras.layers.StringLookup(name="lookup")(inputs["city"]),
     }
-    rates = GroupStatistics(list(keys), {"rate": tfco.data.Mean("late")}, name="rates")(keys)
+    rates = GroupStatistics(
+        list(keys), {"rate": tfco.data.Mean("late")}, folds=False, name="rates"
+    )(keys)
     scaled = Block()(rates["rate"])
     return keras.Model(inputs, [scaled, keras.layers.Dense(1)(scaled)])
 

@@ -10,9 +10,19 @@ import pytest
 import tensorflow as tf
 from sklearn import metrics, preprocessing
 from support import rank_error
-from support.layers import KINDS, TABLE, adapted, assert_same, model_of
+from support.layers import KINDS, TABLE, adapted, assert_same, model_of, unfolded
 
-from tf_custom_ops.data import Count, Max, Mean, Quantiles, Sum, Variance
+from tf_custom_ops._features._folds import Sums
+from tf_custom_ops.data import (
+    Correlation,
+    Count,
+    CountDistinct,
+    Max,
+    Mean,
+    Quantiles,
+    Sum,
+    Variance,
+)
 from tf_custom_ops.layers import (
     GroupStatistics,
     QuantileDiscretization,
@@ -79,18 +89,21 @@ def test_each_fold_agrees_with_a_target_encoder_of_the_others(sample, smoothing)
         assert_same(found[is_in], encoder.transform(sample[is_in][["tailnum"]])[:, 0])
 
 
-def test_every_foldable_statistic_is_that_of_the_other_rows():
+def test_every_statistic_is_that_of_the_other_rows():
     random = np.random.default_rng(0)
     rows = pd.DataFrame({"k": random.integers(9, size=60), "id": np.arange(60) % 20})
     rows = rows.assign(
         x=1e9 + np.where(rows.index % 7, random.normal(size=60), NAN), w=rows.index % 3
     )
-    statistics = {kind.__name__: kind("x") for kind in (Count, Sum, Mean, Variance)}
+    statistics = {
+        kind.__name__: kind("x") for kind in (Count, Sum, Mean, Variance, Max, CountDistinct)
+    }
+    statistics |= {"ends": Quantiles("x", [0, 0.5, 1]), "r": Correlation("x", "id")}
     options = {"min_count": 3, "fill_missing": True, "dtype": "float64"}
     layer = adapted(GroupStatistics("k", statistics, folds=3, fold_by="id", **options), rows, "w")
     folds = layer(rows.assign(k=-1), training=True)["Mean"].numpy()
     for fold in np.unique(folds):
-        others = adapted(GroupStatistics("k", statistics, **options), rows[folds != fold], "w")
+        others = adapted(unfolded("k", statistics, **options), rows[folds != fold], "w")
         assert_same(layer(rows[folds == fold], training=True), others(rows[folds == fold]))
 
 
@@ -144,7 +157,46 @@ def test_fit_trains_on_folds_and_predict_needs_none():
     model.compile(keras.optimizers.SGD(0.0), "mae")
     assert model.fit(rows, np.zeros(20), verbose=0).history["loss"][0] <= 10
     assert model.predict(rows, verbose=0).ravel().tolist() == [20] * 20
-    assert layer({"k": [0]})["n"] == layer({"k": [0], "id": [{}]})["n"] == 20
+    assert model.evaluate(rows, np.zeros(20), verbose=0) == 20
+    assert layer({"k": [0]})["n"] == layer({"k": [0], "id": [{}]}, training=False)["n"] == 20
+
+
+def test_rows_with_their_fold_by_columns_get_the_other_folds_but_not_in_an_export(tmp_path):
+    rows = {"k": np.zeros(20, np.int64), "id": np.arange(20)}
+    layer = adapted(GroupStatistics("k", {"n": Count()}, fold_by="id"), rows)
+    expected = layer(rows, training=True)
+    assert layer.get_config()["folds"] == 5 and np.max(expected["n"]) < 20
+    inputs = {name: keras.Input([], dtype="int64", name=name) for name in rows}
+    model = keras.Model(inputs, layer(inputs))
+    [mapped] = tf.data.Dataset.from_tensors(rows).map(layer)
+    for found in (layer(pd.DataFrame(rows)), mapped, model(rows), tf.function(model)(rows)):
+        assert_same(found, expected)
+
+    model.export(str(tmp_path / "export"), verbose=False)
+    served = tf.saved_model.load(tmp_path / "export")
+    for call in (served.serve, lambda rows: served.signatures["serving_default"](**rows)):
+        assert_same(call(keras.tree.map_structure(tf.constant, rows))["n"], [20] * 20)
+
+    def save_traced(**options):
+        traced = tf.function(lambda k, id: layer({"k": k, "id": id}, **options))
+        signature = traced.get_concrete_function(*map(tf.constant, rows.values()))
+        tf.saved_model.save(layer, tmp_path / "traced", signature)
+
+    with pytest.raises(ValueError, match="training=False"):
+        save_traced()
+    save_traced(training=False)
+
+
+def test_the_work_for_folds_is_linear(monkeypatch):
+    sizes, combined = [], Sums.combined
+    monkeypatch.setattr(
+        Sums,
+        "combined",
+        lambda self, *axis: sizes.append(self.weight.size) or combined(self, *axis),
+    )
+    rows = {"k": np.arange(1000) % 10, "id": np.arange(1000)}
+    adapted(counter(folds=100, fold_by="id"), rows)
+    assert sum(sizes) < 10 * 100 * 10
 
 
 FOLDED = {"folds": 2, "fold_by": "id"}
@@ -161,7 +213,13 @@ def counter(**options):
         (lambda: counter(folds=2), ValueError, "go together"),
         (lambda: counter(folds=1, fold_by="id"), ValueError, "folds must be between 2"),
         (lambda: counter(folds=2, fold_by="k"), ValueError, "all rows of a key in one fold"),
-        (lambda: GroupStatistics("k", {"m": Max("x")}, **FOLDED), ValueError, r"statistics\['m'\]"),
+        (lambda: counter(folds=False, fold_by="id"), ValueError, "go together"),
+        (
+            lambda: GroupStatistics("k", {"m": Mean("y")}),
+            ValueError,
+            r"\['m'\].*fold_by=.*folds=False",
+        ),
+        (lambda: GroupStatistics("k", {"m": Max("y")}), ValueError, "fold_by="),
         (lambda: counter(**FOLDED).adapt({"k": [1, 2], "id": [1, 1]}), ValueError, "one fold"),
         (lambda: adapted(counter(**FOLDED), IDS)({"k": [1]}, training=True), ValueError, "'id'"),
         (
@@ -170,6 +228,11 @@ def counter(**options):
             ),
             TypeError,
             "float32 rounds",
+        ),
+        (
+            lambda: adapted(counter(**FOLDED), IDS)({"k": [1], "id": tf.ones([1], tf.bfloat16)}),
+            TypeError,
+            "bfloat16 rounds",
         ),
         (lambda: counter(smoothing="some"), ValueError, "smoothing.*'some'"),
         (lambda: counter(min_count=0), ValueError, "min_count"),
@@ -202,7 +265,7 @@ def test_rare_and_missing_keys(kind):
 
 def test_a_missing_part_of_a_key_in_a_graph():
     table = {"a": [1, 1, None], "b": [None, 5, 5], "x": [1, 2, 4]}
-    layer = adapted(GroupStatistics(["a", "b"], {"x": Sum("x")}, missing_is_key=True), table)
+    layer = adapted(unfolded(["a", "b"], {"x": Sum("x")}, missing_is_key=True), table)
     keys = {"a": tf.constant([1, NAN, NAN]), "b": tf.constant([NAN, 5, NAN])}
     assert_same(tf.function(layer)(keys)["x"], [1, 4, 0])
 
@@ -210,7 +273,7 @@ def test_a_missing_part_of_a_key_in_a_graph():
 def test_fill_missing():
     table = {"k": [1, 2, 2], "x": [1, 2, 6]}
     for fill, expected in ((False, NAN), (True, 7)):
-        layer = adapted(GroupStatistics("k", {"v": Variance("x")}, fill_missing=fill), table)
+        layer = adapted(unfolded("k", {"v": Variance("x")}, fill_missing=fill), table)
         assert_same(layer({"k": [1, 2]})["v"], [expected, 8])
 
 
@@ -335,10 +398,15 @@ def test_the_tables_of_the_other_layers():
         (
             StandardScaling(**keyed),
             table,
-            {"column": [day, None], "column_": ["x", "x"], "mean": [2, 9], "scale": [1, 1]},
+            {
+                "column": [day, None],
+                "column_": ["x", "x"],
+                "mean": [2, 9],
+                "scale": [1, np.std([1, 3, 9])],
+            },
         ),
         (
-            GroupStatistics(statistics=statistics, **keyed),
+            unfolded(statistics=statistics, **keyed),
             table,
             {"column": [day, None], "n": [2, 1], "ends[0]": [1, 9], "ends[1]": [3, 9]},
         ),

@@ -182,7 +182,7 @@ def test_groups(keep_exact):
         lambda **options: tfco.layers.QuantileDiscretization(10, columns="x", **options),
         lambda **options: tfco.layers.QuantileNormalization(columns="x", epsilon=0.01, **options),
         lambda by, **options: tfco.layers.GroupStatistics(
-            by or "k", {"median": tfco.data.Quantiles("x", 0.5)}, **options
+            by or "k", {"median": tfco.data.Quantiles("x", 0.5)}, folds=False, **options
         ),
     ],
 )

@@ -28,7 +28,9 @@ _STATISTICS = {
     "rows": data.Count(),
 }
 KEYED = {f"{kind}_by_key": partial(make, by="k") for kind, make in UNKEYED.items()}
-KEYED["statistics"] = partial(layers.GroupStatistics, "k", _STATISTICS, smoothing=2)
+KEYED["statistics"] = partial(layers.GroupStatistics, "k", _STATISTICS, smoothing=2, folds=False)
+# For statistics of columns that are no labels.
+unfolded = partial(layers.GroupStatistics, folds=False)
 KINDS = UNKEYED | KEYED
 
 

@@ -102,7 +102,9 @@ def test_times_a_nanosecond_apart_are_distinct():
 
 @pytest.mark.parametrize("keys", [[True, False], [NEW_YEAR.date(), datetime.date(2014, 1, 1)]])
 def test_categoricals_of_bools_or_dates(keys):
-    layer = adapted(GroupStatistics("k", {"x": Sum("x")}), {"k": pd.Categorical(keys), "x": [1, 2]})
+    layer = adapted(
+        GroupStatistics("k", {"x": Sum("x")}, folds=False), {"k": pd.Categorical(keys), "x": [1, 2]}
+    )
     assert layer({"k": keys})["x"].numpy().tolist() == [1, 2]
 
 

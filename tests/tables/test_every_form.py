@@ -120,7 +120,7 @@ def results_of(kind, table, probe):
     found = {"values": tfco.aggregate(table(), "k", **statistics)}
     if is_key:
         found["keys"] = tfco.aggregate(table(), "x", v=Sum("v"))
-        layer = tfco.layers.GroupStatistics("x", {"v": Sum("v")})
+        layer = tfco.layers.GroupStatistics("x", {"v": Sum("v")}, folds=False)
         layer.adapt(table(), verbose=False)
         found["keyed"] = layer(probe)
     if is_number:

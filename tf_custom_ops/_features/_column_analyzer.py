@@ -13,17 +13,18 @@ from tf_custom_ops import _tables
 from tf_custom_ops._features import _keys
 from tf_custom_ops._features._analyzer import Arrays
 from tf_custom_ops._features._feature import Keying, Learned
+from tf_custom_ops._features._input_types import InputTypes
 from tf_custom_ops._features._layout import Layout
-from tf_custom_ops._features._measures import Moments, SummaryOf
+from tf_custom_ops._features._measures import Moments, SummaryOf, ranges_of
 from tf_custom_ops._features._recipe import Recipe
 from tf_custom_ops._groups import Groups, Part
 from tf_custom_ops._sketch import QuantileSketch
 from tf_custom_ops._sketched_column import SketchedColumn
 from tf_custom_ops._summaries import Lists, Summaries
 from tf_custom_ops._tables import Cells, Name, readings
-from tf_custom_ops._warnings import warn
 
 MAX_NUMBERS = 2**28  # In the tables of a feature without keys.
+_SAMPLED_KEYS = 1024  # That tell whether a dtype is too coarse.
 
 Measured = Summaries | Moments
 
@@ -42,6 +43,11 @@ class ColumnAnalyzer:
         # All rows go to sketches if quantiles are the measure, since those are quicker than groups.
         self._sketches: dict[Name, SketchedColumn] = {}
         self._groups: dict[tuple[Name, ...], Groups] = {}  # By no keys, by the keys, or both.
+        self._inputs, self._empty_is_key = InputTypes(), False
+
+    def __setstate__(self, state: dict[str, object]) -> None:
+        """An accumulator of format 3 has neither attribute."""
+        vars(self).update({"_inputs": InputTypes(), "_empty_is_key": True} | state)
 
     def columns(self, table: _tables.Table) -> list[Name]:
         table.require(self._keying.by, "by")
@@ -59,11 +65,13 @@ class ColumnAnalyzer:
         # What can refuse a batch comes first, so that a refused one is not counted in part.
         checked = [(sketch, sketch.read(batch)) for sketch in self._sketches.values()]
         if self._groups:
-            columns = dict(self._to_measure(batch)) | _keys.key_columns(batch, self._keying.by)
+            columns = dict(self._to_measure(batch))
+            columns |= _keys.key_columns(batch, self._keying, self._empty_is_key)
             for groups in self._groups.values():
                 groups.add(dataclasses.replace(batch, columns=columns))
         for sketch, rows in checked:
             sketch.add(rows)
+        self._inputs.update(batch, [*self._names, *self._keying.by])
 
     def merge(self, other: ColumnAnalyzer) -> None:
         if other._layout is None:
@@ -80,6 +88,7 @@ class ColumnAnalyzer:
             sketch.merge(other._sketches[name].sketch)
         for by, groups in self._groups.items():
             groups.merge(other._groups[by])
+        self._inputs.merge(other._inputs)
 
     def compact(self, *, keep_exact: bool = False) -> None:
         for column in self._sketches.values():
@@ -94,6 +103,8 @@ class ColumnAnalyzer:
 
     def restore(self, layout: Layout, state: Sequence[bytes]) -> None:
         self._start(Layout(layout.widths))
+        self._inputs = InputTypes(layout.facts)
+        self._empty_is_key = layout.facts.get("empty_is_key", False)
         remaining = iter(state)
         for column in self._sketches.values():
             column.merge(QuantileSketch.from_bytes(next(remaining)))
@@ -105,7 +116,11 @@ class ColumnAnalyzer:
         measured = [] if layout is None else self._measured(layout, ())[1]
         if layout is None or not any(np.any(each.weights) for each in measured):
             raise ValueError("data holds no values to adapt to: it is empty, NaN or of weight 0")
-        tables = self._learn(measured, layout, 1)
+        tables = self._learn(measured)
+        self._refuse_infinite(self._recipe.is_infinite(tables), layout, "")
+        self._recipe.fill_spreads(tables, None)
+        facts = self._inputs.facts() | {"too_coarse": self._too_coarse(layout, measured, 1)}
+        layout = Layout(layout.widths, facts)
         if self._keying.by:
             layout, arrays = self._finish_by_key(layout, tables)
         else:
@@ -178,31 +193,55 @@ class ColumnAnalyzer:
         keys, results = self._groups[by].results()
         return keys, [results[f"the measure of {name}"] for name in self._measured_names(layout)]
 
-    def _learn(self, measured: list[Measured], layout: Layout, num_groups: int) -> dict[str, Lists]:
+    def _learn(self, measured: list[Measured]) -> dict[str, Lists]:
         parts = list(map(self._recipe.learn, measured))
-        tables = {name: Lists.concatenate([part[name] for part in parts]) for name in parts[0]}
-        if (problem := self._recipe.problem(tables)) is not None:
-            column = _list_names(layout)[problem[0] // num_groups]
-            warn(f"{'for some key, ' * (num_groups > 1)}{column} {problem[1]}")
-        return tables
+        return {name: Lists.concatenate([part[name] for part in parts]) for name in parts[0]}
+
+    def _refuse_infinite(self, marks: np.ndarray | bool, layout: Layout, prefix: str) -> None:
+        if np.any(marks):
+            column = _list_names(layout)[np.reshape(marks, [layout.num_lists, -1]).any(1).argmax()]
+            raise ValueError(
+                f"{prefix}{column} has values that are infinite, or so large that their spread is, "
+                "so it cannot be scaled: clip them, or replace them with NaN"
+            )
+
+    def _too_coarse(
+        self, layout: Layout, measured: list[Measured], num_groups: int
+    ) -> dict[str, list[object]]:
+        sample = np.arange(0, num_groups, math.ceil(num_groups / _SAMPLED_KEYS))
+        parts = []
+        for each in measured:
+            total = len(each.mean) if isinstance(each, Moments) else len(each.row_splits) - 1
+            parts.append(
+                ranges_of(each, (np.arange(0, total, num_groups)[:, None] + sample).ravel())
+            )
+        ranges = np.hstack(parts).reshape(4, layout.num_lists, -1)
+        return self._inputs.too_coarse(layout, ranges[:3], ranges[3])
 
     def _finish_by_key(self, layout: Layout, overall: Mapping[str, Lists]) -> tuple[Layout, Arrays]:
         key_cells, measured = self._measured(layout, self._keying.by)
         keys = _keys.learn(key_cells, self._keying)
-        by_key = self._learn(measured, layout, len(keys.is_kept))
+        by_key = self._learn(measured)
+        weights = np.concatenate([each.weights for each in measured]).reshape(layout.num_lists, -1)
+        is_enough = self._keying.is_enough(weights) & keys.is_kept
+        is_infinite = is_enough.ravel() & self._recipe.is_infinite(by_key)
+        self._refuse_infinite(is_infinite, layout, "for some key, ")
+        is_replaced = self._recipe.fill_spreads(by_key, overall)
+        is_enough = (is_enough.ravel() & np.logical_not(is_replaced)).reshape(weights.shape)
         arrays = dict(keys.arrays)
         for name in overall:
             values, splits = Lists.concatenate([overall[name], by_key[name]])
             arrays[name] = np.append(values, values.dtype.type(0))  # Where an empty list may start.
 
         # All lists are now numbered: first those of all rows, then those of each group in turn.
-        weights = np.concatenate([each.weights for each in measured]).reshape(layout.num_lists, -1)
-        is_enough = self._keying.is_enough(weights)
         of_all_rows = np.arange(layout.num_lists)[:, None]
         own = layout.num_lists + np.arange(is_enough.size).reshape(is_enough.shape)
         chosen = np.hstack([of_all_rows, np.where(is_enough, own, of_all_rows)[:, keys.is_kept]])
         arrays |= {"starts": splits[chosen], "lengths": np.diff(splits)[chosen]}
-        return Layout(layout.widths, {"key_dtypes": keys.dtypes}), arrays
+        too_coarse = layout.facts["too_coarse"]
+        for dtype, names in self._too_coarse(layout, measured, len(keys.is_kept)).items():
+            too_coarse[dtype] = list(dict.fromkeys(too_coarse.get(dtype, []) + names))
+        return Layout(layout.widths, {**layout.facts, **keys.facts}), arrays
 
 
 def check_size(layout: Layout, recipe: Recipe) -> None:

@@ -7,6 +7,7 @@ import tensorflow as tf
 
 from tf_custom_ops import _tables
 from tf_custom_ops._features import _keys
+from tf_custom_ops._features._input_types import note_times
 from tf_custom_ops._features._inputs import Inputs, IsTensor, Reader, read_table
 from tf_custom_ops._features._layout import Layout
 from tf_custom_ops._tables import WHOLE, AnyTensor, Name, Shape
@@ -35,14 +36,17 @@ class ColumnReader(NamedTuple):
             )
         return list(self.columns)
 
-    def read_numbers(self, inputs: Foreign, layout: Layout | None) -> tf.Tensor:
-        """With `layout`, a pandas row such as `frame.iloc[0]` goes by the names in its index."""
+    def read_numbers(self, inputs: Foreign, layout: Layout) -> tf.Tensor:
+        """A pandas row such as `frame.iloc[0]` goes by the names in its index."""
         self.refuse_if_keyed()
-        if layout is not None and all(
+        if hasattr(type(inputs), "reindex") and all(
             isinstance(name, str) and name in inputs.index for name in layout.widths
         ):
             inputs = inputs[list(layout.widths)]
-        return _tables.as_numbers(inputs, "inputs")
+        numbers = _tables.as_numbers(inputs, "inputs")
+        if layout.facts.get("times") or getattr(getattr(inputs, "dtype", 0), "kind", "") == "M":
+            note_times(numbers, _tables.Column(inputs, "inputs"), WHOLE, layout.facts, self.user)
+        return numbers
 
     def read_table(self, inputs: Foreign, layout: Layout, is_tensor: IsTensor) -> Inputs:
         frame = _tables.as_frame(inputs, "inputs")
@@ -58,7 +62,9 @@ class ColumnReader(NamedTuple):
         for name in names:
             is_matrix = layout.width_of(name) is not None
             readers[name] = _tables.Column.numbers if is_matrix else _read_vector
-        columns = read_table(inputs if frame is None else frame, readers, self.user, is_tensor)
+        columns = read_table(
+            inputs if frame is None else frame, readers, self.user, is_tensor, layout.facts
+        )
         return FrameColumns(columns) if gives_matrix else columns
 
     def check_shape(self, layout: Layout, name: Name, shape: Shape, is_dense: bool = True) -> None:

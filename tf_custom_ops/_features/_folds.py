@@ -1,6 +1,7 @@
 """Deals rows into folds, and finds what the other folds gave without using a row's own."""
 
 import contextlib
+import itertools
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -91,6 +92,13 @@ class Sums(NamedTuple):
 
     def without_each_fold(self) -> "Sums":
         """The first axis is the fold. Subtracting would leave a trace of a row in its result."""
-        folds = np.arange(len(self.weight)).reshape([-1] + [1] * (self.weight.ndim - 1))
-        parts = [self.combined(0, folds != fold) for fold in range(len(folds))]
-        return Sums(*map(np.concatenate, zip(*parts, strict=True)))
+
+        def both(first: Sums, second: Sums) -> Sums:
+            return Sums(*map(np.concatenate, zip(first, second, strict=True))).combined(0)
+
+        folds = [Sums(*(part[i : i + 1] for part in self)) for i in range(len(self.weight))]
+        nothing = Sums(*map(np.zeros_like, folds[0]))
+        before = itertools.accumulate(folds[:-1], both, initial=nothing)
+        after = list(itertools.accumulate(folds[:0:-1], both, initial=nothing))
+        others = map(both, before, reversed(after))
+        return Sums(*map(np.concatenate, zip(*others, strict=True)))

@@ -19,8 +19,11 @@ from tf_custom_ops._features._layout import Layout
 from tf_custom_ops._tables import WHOLE
 from tf_custom_ops._typing import Json
 
-FORMAT = 3
+FORMAT = 4
 _NOTE = "note_"  # Marks the notes among the entries of a weights file.
+
+# Facts by which earlier state gives the results that it did, until the layer is adapted again.
+_BEFORE_FORMAT_4 = {"empty_is_key": True, "folds_need_training": True, "unadapted_is_bin_0": True}
 
 _BOOLS = {b"True": b"1", b"true": b"1", b"False": b"0", b"false": b"0"}
 _DATE = re.compile(rb"(\d{4}-\d\d-\d\d([ T][\d:.]+)?)(Z|([-+]\d\d):?(\d\d))?")
@@ -90,7 +93,8 @@ def _read_header(layer_name: str, feature: Feature, header: Json) -> Layout:
                 f"{name} = {stored}, but the layer has {own}"
             )
     widths = {WHOLE if name is None else name: width for name, width in header["layout"]}
-    return Layout(widths, json.loads(header.get("facts", "{}")))
+    facts = json.loads(header.get("facts", "{}"))
+    return Layout(widths, facts | (_BEFORE_FORMAT_4 if header["format"] < 4 else {}))
 
 
 def _with_categories_by_value(arrays: Arrays, num_parts: int) -> Arrays:

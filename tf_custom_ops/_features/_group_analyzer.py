@@ -14,6 +14,7 @@ from tf_custom_ops._features import _folds, _keys
 from tf_custom_ops._features._feature import Keying, Learned
 from tf_custom_ops._features._folds import Sums
 from tf_custom_ops._features._group_options import Options, Smoothing, layout_of, shape_of
+from tf_custom_ops._features._input_types import InputTypes
 from tf_custom_ops._features._layout import Layout
 from tf_custom_ops._groups import (
     Correlation,
@@ -25,11 +26,15 @@ from tf_custom_ops._groups import (
     Request,
     Role,
     Statistic,
+    Sum,
     Variance,
 )
 from tf_custom_ops._tables import WHOLE, Cells, ColumnType, Name, readings
 
 _FOLD = "(the fold)"
+# For these, what the other folds gave follows from the `Sums` of each fold. For any other
+# statistic, a row is added to each fold but its own.
+_FROM_SUMS = (Count, Sum, Mean, Variance)
 
 
 class _Estimate(NamedTuple):
@@ -67,7 +72,8 @@ class GroupAnalyzer:
     def __init__(self, options: Options, keying: Keying, resumable: bool) -> None:
         self._options, self._keying = options, keying
         self._needs_float64: set[Name] = set()
-        by_key, overall, by_fold = {}, {}, {}
+        self._inputs, self._empty_is_key = InputTypes(), False
+        by_key, overall, by_fold, of_others = {}, {}, {}, {}
         for name, statistic in options.statistics.items():
             is_mean, label = isinstance(statistic, Mean), _label(name)
             kernels = ["count"] if not statistic._is_total or keying.min_count > 1 else []
@@ -75,6 +81,9 @@ class GroupAnalyzer:
             by_key[label] = _WithKernels(statistic, kernels)
             if not (statistic._is_total or is_mean):  # A mean follows from those of the groups.
                 overall[label] = _WithKernels(statistic, [])
+            if not isinstance(statistic, _FROM_SUMS):
+                of_others[label], by_fold[label] = by_key[label], _WithKernels(Count(), [])
+                continue
             is_count = isinstance(statistic, Count)
             by_fold[label] = _WithKernels(
                 statistic, [] if is_count else ["count", "mean", "variance"]
@@ -84,6 +93,13 @@ class GroupAnalyzer:
             self._groups["overall"] = _keys.new_groups([], overall, resumable)
         if options.folds:
             self._groups["by fold"] = _keys.new_groups([*keying.by, _FOLD], by_fold, resumable)
+        if options.folds and of_others:
+            self._groups["others"] = _keys.new_groups([*keying.by, _FOLD], of_others, resumable)
+            self._groups["all others"] = _keys.new_groups([_FOLD], of_others, resumable)
+
+    def __setstate__(self, state: dict[str, object]) -> None:
+        """An accumulator of format 3 has neither attribute."""
+        vars(self).update({"_inputs": InputTypes(), "_empty_is_key": True} | state)
 
     def columns(self, table: _tables.Table) -> list[Name]:
         by, fold_by = self._keying.by, self._options.fold_by
@@ -104,7 +120,7 @@ class GroupAnalyzer:
         columns = {
             name: batch.columns[name].without_unit_axis() for name in self._options.value_columns
         }
-        columns |= _keys.key_columns(batch, by)
+        columns |= _keys.key_columns(batch, self._keying, self._empty_is_key)
         for statistic in options.statistics.values():
             if isinstance(statistic, Correlation):
                 columns[_pairs_of(statistic)] = _paired(columns[statistic.x], columns[statistic.y])
@@ -113,11 +129,18 @@ class GroupAnalyzer:
             self._needs_float64 |= {n for n in parts if _folds.changes_as_float32(parts[n])}
             folds = _folds.fold_of(list(map(_folds.read, parts.values())), options.folds)
             columns[_FOLD] = _tables.Column(folds, f"fold_by={list(options.fold_by)}")
-        for groups in self._groups.values():
-            groups.add(dataclasses.replace(batch, columns=columns))
+        for name, groups in self._groups.items():
+            if not name.endswith("others"):
+                groups.add(dataclasses.replace(batch, columns=columns))
+                continue
+            for shift in range(1, options.folds or 0):
+                other = _tables.Column((folds + shift) % options.folds, columns[_FOLD].label)
+                groups.add(dataclasses.replace(batch, columns=columns | {_FOLD: other}))
+        self._inputs.update(batch, [*by, *options.fold_by])
 
     def merge(self, other: GroupAnalyzer) -> None:
         self._needs_float64 |= other._needs_float64
+        self._inputs.merge(other._inputs)
         for name, groups in self._groups.items():
             groups.merge(other._groups[name])
 
@@ -131,6 +154,8 @@ class GroupAnalyzer:
 
     def restore(self, layout: Layout, state: Sequence[bytes]) -> None:
         self._needs_float64 = set(layout.facts.get("needs_float64", ()))
+        self._inputs = InputTypes(layout.facts)
+        self._empty_is_key = layout.facts.get("empty_is_key", False)
         for groups, part in zip(self._groups.values(), state, strict=True):
             groups.merge(Part.from_bytes(part))
 
@@ -157,37 +182,58 @@ class GroupAnalyzer:
         if self._options.folds:
             arrays["fold_statistics"] = self._finish_folds(keys)
         needs_float64 = sorted(self._needs_float64, key=repr)
-        layout = layout_of(shapes, key_dtypes=keys.dtypes, needs_float64=needs_float64)
+        layout = layout_of(
+            shapes, needs_float64=needs_float64, **keys.facts, **self._inputs.facts()
+        )
         return Learned(layout, arrays, {})
 
     def _finish_folds(self, keys: _keys.LearnedKeys) -> np.ndarray:
         """Returns a table like that of all rows for each fold, learned from the other folds."""
-        key_cells, results = self._groups["by fold"].results()
-        folds = np.asarray(key_cells.pop(_FOLD).values)
-        if folds.min() == folds.max():
+        places, results = self._results_by_fold("by fold")
+        if places[0].min() == places[0].max():
             raise ValueError(
                 f"fold_by={list(self._options.fold_by)} puts every row in one fold: "
                 "name columns that tell the rows apart"
             )
-        # The groups come in the order of their keys, as those without folds did.
-        texts = _keys.text_of_cells(list(key_cells.values()))
-        groups = np.append(0, np.cumsum((texts[1:] != texts[:-1]).numpy()))
+
+        def spread_out(part: np.ndarray, places: tuple[np.ndarray, ...]) -> np.ndarray:
+            table = np.zeros([self._options.folds or 0, len(keys.is_kept), *part.shape[1:]])
+            table[places] = part
+            return table
+
+        if "others" in self._groups:
+            other_places, of_others = self._results_by_fold("others")
+            of_all_others = self._groups["all others"].results().statistics
         columns = []
         for name, statistic in self._options.statistics.items():
-            value, *moments = results[_label(name)]
-            weight, mean, variance = moments or (value, 0 * value, 0 * value)
-            sums = np.zeros([4, self._options.folds or 0, len(keys.is_kept), *value.shape[1:]])
-            sums[:, folds, groups] = [weight, value, mean, variance * weight]
-            others = Sums(*sums).without_each_fold()
-            tables = [
-                self._rows_of(
-                    statistic, _estimate(statistic, own), _estimate(statistic, own.combined(0))
-                )
-                for own in map(Sums._make, zip(*others, strict=True))
-            ]
+            label, tables = _label(name), []
+            if isinstance(statistic, _FROM_SUMS):
+                value, *moments = results[label]
+                weight, mean, variance = moments or (value, 0 * value, 0 * value)
+                parts = (weight, value, mean, variance * weight)
+                others = Sums(*(spread_out(part, places) for part in parts)).without_each_fold()
+                for sums in map(Sums._make, zip(*others, strict=True)):
+                    own, overall = (_estimate(statistic, each) for each in (sums, sums.combined(0)))
+                    tables.append(self._rows_of(statistic, own, overall))
+            else:
+                by_fold = (spread_out(part, other_places) for part in of_others[label])
+                for value, *estimate in zip(of_all_others[label][0], *by_fold, strict=True):
+                    tables.append(
+                        self._rows_of(statistic, _Estimate(*estimate), _Estimate(value[None]))
+                    )
             table = np.stack(tables)[:, np.append(True, keys.is_kept)]
             columns.append(table.reshape(*table.shape[:2], math.prod(table.shape[2:])))
         return np.concatenate(columns, axis=2)
+
+    def _results_by_fold(
+        self, grouping: str
+    ) -> tuple[tuple[np.ndarray, np.ndarray], dict[str, list[np.ndarray]]]:
+        """Returns the fold and the key's number of each group, and the statistics."""
+        key_cells, results = self._groups[grouping].results()
+        folds = np.asarray(key_cells.pop(_FOLD).values)
+        # The groups come in the order of their keys, as those without folds did.
+        texts = _keys.text_of_cells(list(key_cells.values()))
+        return (folds, np.append(0, np.cumsum((texts[1:] != texts[:-1]).numpy()))), results
 
     def _rows_of(self, statistic: Statistic, own: _Estimate, overall: _Estimate) -> np.ndarray:
         """Returns a row for an unseen key, and one for each group."""

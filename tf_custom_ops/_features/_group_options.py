@@ -10,13 +10,13 @@ from typing import Literal, NamedTuple
 
 from tf_custom_ops import _arguments, _groups
 from tf_custom_ops._features._layout import Layout, check_names
-from tf_custom_ops._groups import Count, Mean, Plan, Statistic, Sum, Variance
+from tf_custom_ops._groups import Count, Plan, Statistic
 from tf_custom_ops._tables import Name
 from tf_custom_ops._typing import Json, Names
 
 Smoothing = float | Literal["auto"]
 
-_FOLDABLE = (Count, Sum, Mean, Variance)
+_DEFAULT_FOLDS = 5
 _MOST_FOLDS = 100
 
 
@@ -33,16 +33,20 @@ class Options(NamedTuple):
         statistics: Mapping[str, Statistic],
         smoothing: Smoothing,
         fill_missing: bool,
-        folds: int | None,
+        folds: int | Literal[False] | None,
         fold_by: Names | None,
     ) -> Options:
-        if (folds is None) != (fold_by is None):
+        checked = _check_statistics(statistics)
+        if folds is None and fold_by is None:
+            _refuse_leaks(checked)
+        elif (folds is False) != (fold_by is None):
             raise ValueError(f"folds and fold_by go together, got {folds=} and {fold_by=}")
+        folds = _DEFAULT_FOLDS if folds is None else folds
         return cls(
-            _check_statistics(statistics, is_folded=folds is not None),
+            checked,
             _check_smoothing(smoothing),
             _arguments.check_bool(fill_missing, "fill_missing"),
-            None if folds is None else _arguments.check_integer(folds, "folds", 2, _MOST_FOLDS),
+            None if fold_by is None else _arguments.check_integer(folds, "folds", 2, _MOST_FOLDS),
             () if fold_by is None else check_names(fold_by, "fold_by"),
         )
 
@@ -55,7 +59,8 @@ class Options(NamedTuple):
             [name, {"kind": type(statistic).__name__, **dataclasses.asdict(statistic)}]
             for name, statistic in self.statistics.items()
         ]
-        return self._asdict() | {"statistics": statistics, "fold_by": list(self.fold_by) or None}
+        folds = {"folds": self.folds or False, "fold_by": list(self.fold_by) or None}
+        return self._asdict() | {"statistics": statistics} | folds
 
 
 def statistics_from_config(config: Json) -> dict[str, Statistic]:
@@ -74,7 +79,7 @@ def layout_of(shapes: Mapping[str, tuple[int, ...]], **facts: object) -> Layout:
     return Layout(widths, {"shapes": matrices, **facts})
 
 
-def _check_statistics(statistics: object, is_folded: bool) -> dict[str, Statistic]:
+def _check_statistics(statistics: object) -> dict[str, Statistic]:
     if not isinstance(statistics, Mapping) or not statistics:
         raise TypeError(f"statistics must be a dict of names and statistics, got {statistics!r}")
     for name, statistic in statistics.items():
@@ -84,12 +89,17 @@ def _check_statistics(statistics: object, is_folded: bool) -> dict[str, Statisti
                 f"statistics[{name!r}] must be named by a string and be a statistic of tfco.data "
                 f"other than List, got {statistic!r}"
             )
-        if is_folded and not isinstance(statistic, _FOLDABLE):
-            raise ValueError(
-                f"folds work for Count, Sum, Mean and Variance, but statistics[{name!r}] is "
-                f"{statistic!r}"
-            )
     return dict(statistics)
+
+
+def _refuse_leaks(statistics: Mapping[str, Statistic]) -> None:
+    for name, statistic in statistics.items():
+        if not isinstance(statistic, Count):
+            raise ValueError(
+                f"statistics[{name!r}] is {statistic!r}. If that column is a label, each training "
+                "row would see its own: give fold_by= columns that tell the rows apart, such as an "
+                "id. If it is no label, say folds=False"
+            )
 
 
 def _check_smoothing(smoothing: object) -> Smoothing:

@@ -8,7 +8,7 @@ from typing import cast
 import numpy as np
 import tensorflow as tf
 
-from tf_custom_ops._features import _folds, _keys
+from tf_custom_ops._features import _folds, _input_types, _keys
 from tf_custom_ops._features._analyzer import Arrays
 from tf_custom_ops._features._feature import Feature, Keying, Learned, Tensors, require_shapes
 from tf_custom_ops._features._group_analyzer import GroupAnalyzer
@@ -96,13 +96,18 @@ class GroupFeature(Feature):
         return (*_rows(key_shape), sum(map(math.prod, self.shapes(layout).values())))
 
     def map(
-        self, tensors: Tensors, layout: Layout, inputs: Inputs, dtype: str, training: bool
+        self,
+        tensors: Tensors,
+        layout: Layout,
+        inputs: Inputs,
+        keys: tf.Tensor,
+        fold_by: Mapping[Name, tf.Tensor],
+        dtype: str,
     ) -> Inputs:
         """Maps a table to a dict of statistics, and a lone key to all of them side by side."""
         by = self.keying.by
         columns = inputs if isinstance(inputs, Mapping) else {by[0]: inputs}
-        fold_by = {name: columns[name] for name in self.options.fold_by if training}
-        rows = tf.cast(self._look_up(tensors, layout, _keys.text_of(columns, by), fold_by), dtype)
+        rows = tf.cast(self._look_up(tensors, layout, keys, fold_by), dtype)
 
         shapes, key = self.shapes(layout), columns[by[0]]
         key_shape = tf.shape(key)
@@ -122,14 +127,35 @@ class GroupFeature(Feature):
         groups = _keys.find(tensors, keys)
         if not fold_by:
             return tf.gather(tensors["statistics"], groups)
-        for name in layout.facts.get("needs_float64", ()):
-            if fold_by[name].dtype.is_floating and fold_by[name].dtype != tf.float64:
+        for name, column in fold_by.items():
+            dtype = _input_types.narrowest_dtype(column)
+            is_large = name in layout.facts.get("needs_float64", ())
+            if dtype in ("float16", "bfloat16") or (dtype == "float32" and is_large):
                 raise TypeError(
-                    f"fold_by column {name!r} has numbers that {fold_by[name].dtype.name} rounds, "
+                    f"fold_by column {name!r} has numbers that {dtype} rounds, "
                     "which would move rows to other folds: give it as int64 or float64"
                 )
         folds = _folds.fold_of(list(fold_by.values()), self.options.folds or 0)
         return tf.gather_nd(tensors["fold_statistics"], tf.stack([folds, groups], axis=1))
+
+    def check_fits(self, learned: Learned, dtype: str, user: str) -> None:
+        """Refuses statistics that overflow `dtype`, or that it cannot tell apart, as times."""
+        table, start = learned.arrays["statistics"], 0
+        sample = table[:: math.ceil(len(table) / 1024)]
+        for name, shape in self.shapes(learned.layout).items() if dtype != "float64" else ():
+            values, start = sample[:, start : start + math.prod(shape)], start + math.prod(shape)
+            for column in values.T:
+                if not (column := np.sort(column[np.isfinite(column)])).size:
+                    continue
+                lower, upper = column[[len(column) // 4, -1 - len(column) // 4]]
+                # A total needs only its leading digits, and a spread below 1 may be noise.
+                matters = upper - lower > 1 and not self.options.statistics[name]._is_total
+                size, largest = max(abs(lower), abs(upper)), np.abs(column).max()
+                if _input_types.is_too_coarse(dtype, size, (upper - lower) * matters, largest):
+                    raise ValueError(
+                        f"{dtype} is too coarse for the values of statistics[{name!r}], such as "
+                        f"{upper}: make {user} with dtype='float64'"
+                    )
 
     def to_table(self, learned: Learned) -> Arrays:
         layout, arrays, _ = learned

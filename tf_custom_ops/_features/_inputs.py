@@ -4,7 +4,9 @@ from collections.abc import Callable, Mapping
 from typing import TypeAlias
 
 from tf_custom_ops import _tables
+from tf_custom_ops._features._input_types import note_times
 from tf_custom_ops._tables import WHOLE, AnyTensor, Column, Name, Shape
+from tf_custom_ops._typing import Json
 
 Inputs: TypeAlias = AnyTensor | Mapping[Name, AnyTensor]
 Shapes: TypeAlias = Shape | Mapping[Name, Shape]
@@ -19,7 +21,7 @@ def shapes_of(inputs: Inputs) -> Shapes:
 
 
 def read_table(
-    inputs: object, readers: Mapping[Name, Reader], user: str, is_tensor: IsTensor
+    inputs: object, readers: Mapping[Name, Reader], user: str, is_tensor: IsTensor, facts: Json
 ) -> dict[Name, AnyTensor]:
     """Returns the columns that have a reader. A tensor stays the same object, with its mask."""
     given = inputs if isinstance(inputs, Mapping) else {WHOLE: inputs}
@@ -28,6 +30,8 @@ def read_table(
     columns = _tables.read_columns(inputs, "inputs")
     _tables.require(columns, readers, user)
     return {
-        name: given[name] if is_tensor(given.get(name)) else read(columns[name])
+        name: given[name]
+        if is_tensor(given.get(name))
+        else note_times(read(columns[name]), columns[name], name, facts, user)
         for name, read in readers.items()
     }

@@ -1,6 +1,8 @@
 """Numbers the keys that were learned, and finds them again with stock ops and no lookup table.
 
 Keys go by their text, so 7 and "7" are one key. They are numbered from 1, and any other key gets 0.
+The empty string is the missing key, since a tensor of strings has no other.
+
 A search bisects the sorted hashes and then compares the text. A hash table would need an
 initializer in every loader, and could not be replaced under a traced function.
 """
@@ -16,6 +18,7 @@ from tf_custom_ops._features._analyzer import Arrays
 from tf_custom_ops._features._feature import Keying, Tensors, require_shapes
 from tf_custom_ops._groups import Groups, Plan, Statistic
 from tf_custom_ops._tables import Cells, Keys, Name
+from tf_custom_ops._typing import Json
 
 # The text of a missing key. It is not UTF-8, so no `str` has it.
 MISSING = b"\xff\xfe(missing key)\xfe\xff"
@@ -26,7 +29,7 @@ SEARCHABLE = ("texts", "hashes", "groups")
 class LearnedKeys(NamedTuple):
     arrays: Arrays
     is_kept: np.ndarray  # For each of the groups that the keys came from.
-    dtypes: list[str]  # What each part was before it became text.
+    facts: dict[str, object]  # "key_dtypes" has what each part was before it became text.
 
 
 def new_groups(by: Sequence[Name], statistics: Mapping[str, Statistic], resumable: bool) -> Groups:
@@ -36,15 +39,32 @@ def new_groups(by: Sequence[Name], statistics: Mapping[str, Statistic], resumabl
     return groups
 
 
-def key_columns(batch: _tables.Batch, by: Sequence[Name]) -> dict[Name, _tables.Column]:
-    return {str(name): batch.columns[name].without_unit_axis() for name in by}
+def key_columns(
+    batch: _tables.Batch, keying: Keying, empty_is_key: bool
+) -> dict[Name, _tables.Column]:
+    """Unless missing keys are kept, `learn` drops the empty ones, which saves a pass here."""
+    columns = {str(name): batch.columns[name].without_unit_axis() for name in keying.by}
+    for name, column in columns.items() if keying.missing_is_key and not empty_is_key else ():
+        if (cells := column.cells).is_text and (is_empty := _is_empty(cells)).any():
+            missing = is_empty if cells.missing is None else is_empty | cells.missing
+            columns[name] = _tables.Column(cells.with_values(cells.values, missing), column.label)
+    return dict(columns)
+
+
+def _is_empty(cells: Cells) -> np.ndarray:
+    """Marks the empty strings that are not missing."""
+    if not cells.is_text:
+        return np.zeros(len(cells), bool)
+    is_empty = tf.strings.length(cells.strings()).numpy() == 0
+    return is_empty if cells.missing is None else is_empty & ~cells.missing
 
 
 def learn(keys: Mapping[str, Cells], keying: Keying) -> LearnedKeys:
     parts = list(keys.values())
     is_kept = np.ones(len(parts[0]), bool)
-    for part in parts:
-        if part.missing is not None and not keying.missing_is_key:
+    for part in () if keying.missing_is_key else parts:
+        is_kept &= ~_is_empty(part)
+        if part.missing is not None:
             is_kept &= ~part.missing
     if not is_kept.any():
         raise ValueError(f"data holds no values to adapt to: no row has the key {list(keys)}")
@@ -56,7 +76,10 @@ def learn(keys: Mapping[str, Cells], keying: Keying) -> LearnedKeys:
         for part in parts
     ]
     kept = texts if is_kept.all() else tf.gather(texts, np.flatnonzero(is_kept))
-    return LearnedKeys(to_arrays(kept), is_kept, dtypes)
+    # Only a state that was resumed from format 3 has empty keys beside missing ones.
+    empty_is_key = keying.missing_is_key and any(_is_empty(part).any() for part in parts)
+    facts = {"key_dtypes": dtypes, "empty_is_key": empty_is_key}
+    return LearnedKeys(to_arrays(kept), is_kept, facts)
 
 
 def read(column: _tables.Column) -> tf.Tensor:
@@ -65,9 +88,14 @@ def read(column: _tables.Column) -> tf.Tensor:
     return keys.values if keys.missing is None else as_text(keys)
 
 
-def text_of(inputs: Mapping[Name, _tables.AnyTensor], by: Sequence[Name]) -> tf.Tensor:
-    columns = (_tables.Column(inputs[name], _tables.describe("inputs", name)) for name in by)
-    return joined([as_text(column.keys()) for column in columns])
+def text_of(inputs: Mapping[Name, _tables.AnyTensor], keying: Keying, facts: Json) -> tf.Tensor:
+    parts = []
+    for name in keying.by:
+        text = as_text(_tables.Column(inputs[name], _tables.describe("inputs", name)).keys())
+        if keying.missing_is_key and not facts.get("empty_is_key"):
+            text = tf.where(tf.equal(text, ""), MISSING, text)
+        parts.append(text)
+    return joined(parts)
 
 
 def text_of_cells(parts: Sequence[Cells]) -> tf.Tensor:

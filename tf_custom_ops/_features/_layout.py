@@ -68,7 +68,7 @@ class Layout:
     def sorted_places(self) -> dict[Name, int]:
         return {name: place for place, name in enumerate(self.sorted_names)}
 
-    @property
+    @functools.cached_property
     def first_lists(self) -> list[int]:
         """The index of the first list of each of `sorted_names`."""
         starts = itertools.accumulate(self.sizes.values(), initial=0)
@@ -81,6 +81,8 @@ class Layout:
 
     def reordered(self, first_lists: list[int]) -> Layout:
         """Returns the layout of the same columns that has these `first_lists`."""
+        if first_lists == self.first_lists:
+            return self
         starts = dict(zip(self.sorted_names, first_lists, strict=True))
         names = sorted(starts, key=starts.__getitem__)
         return Layout({name: self.widths[name] for name in names}, self.facts)

@@ -1,6 +1,5 @@
 """Opens the data that `adapt` is given."""
 
-import numpy as np
 import tensorflow as tf
 
 from tf_custom_ops import _arguments, _tables
@@ -17,9 +16,6 @@ def open_table(
         raise RuntimeError("a layer learns only eagerly, and not in a tf.function or Dataset.map")
     if steps is not None:
         steps = _arguments.check_integer(steps, "steps", 1, tf.int64.max)
-    first = data[0] if isinstance(data, tuple) and data and not weighted else 0
-    if not _tables.is_table(first) and np.ndim(first) > 0:
-        raise TypeError("data is a tuple of arrays: pass x alone, and weights as sample_weight")
     if _tables.is_list_of_arrays(data):
         raise TypeError(
             f"data is a {type(data).__name__} of arrays. Pass "

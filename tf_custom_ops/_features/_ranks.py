@@ -12,7 +12,7 @@ import tensorflow as tf
 
 from tf_custom_ops._features._analyzer import Arrays
 from tf_custom_ops._features._lookup import Lookup
-from tf_custom_ops._features._measures import SummaryOf
+from tf_custom_ops._features._measures import SummaryOf, from_both_ends
 from tf_custom_ops._features._recipe import Recipe
 from tf_custom_ops._summaries import Lists, Summaries
 
@@ -35,6 +35,17 @@ class Ranks(Recipe[Summaries]):
     def learn(self, measured: Summaries) -> dict[str, Lists]:
         quantiles = measured.interpolated_quantiles(2, self.max_length)
         return {"quantiles": quantiles, "ranks": Lists(_ranks_of_ties(quantiles), quantiles.splits)}
+
+    def fill_spreads(
+        self, tables: Mapping[str, Lists], overall: Mapping[str, Lists] | None
+    ) -> np.ndarray | bool:
+        """A key whose values are all equal is ranked among all rows."""
+        least, greatest = from_both_ends(*tables["quantiles"], 0)
+        return least == greatest
+
+    def is_infinite(self, tables: Mapping[str, Lists]) -> np.ndarray | bool:
+        """A few infinite values get the ranks 0 and 1. An infinite quartile is more than a few."""
+        return np.isinf(from_both_ends(*tables["quantiles"], 0.25)).any(0)
 
     def map(self, values: tf.Tensor, lookup: Lookup) -> tf.Tensor:
         values = lookup.as_floats(values)

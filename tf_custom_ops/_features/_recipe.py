@@ -49,9 +49,19 @@ class Recipe(abc.ABC, Generic[Measured]):
     def invert(self, mapped: tf.Tensor, lookup: Lookup) -> tf.Tensor:
         raise TypeError(f"{type(self).__name__} has no inverse")
 
-    def problem(self, tables: Mapping[str, Lists]) -> tuple[int, str] | None:
-        """Returns the first list that will map badly, with a clause that says why."""
-        return None
+    def fill_spreads(
+        self, tables: Mapping[str, Lists], overall: Mapping[str, Lists] | None
+    ) -> np.ndarray | bool:
+        """Mends the lists without spread, or marks them to be replaced by that of all rows.
+
+        Args:
+          overall: The tables of all rows, if `tables` are those of the keys.
+        """
+        return False
+
+    def is_infinite(self, tables: Mapping[str, Lists]) -> np.ndarray | bool:
+        """Marks the lists that infinite values make useless."""
+        return False
 
     def encode(self, mapped: AnyTensor, shape: Shape, dtype: str, in_table: bool) -> AnyTensor:
         """`mapped` is a column of this `shape`, or several that are stacked on a first axis."""

@@ -28,22 +28,34 @@ class Scaling(Recipe[Measured]):
 
     @abc.abstractmethod
     def center_and_spread(self, measured: Measured) -> tuple[np.ndarray, np.ndarray]:
-        """Returns them for each group that has values. A spread of 0 counts as 1."""
+        """Returns them for each group that has values."""
 
     def learn(self, measured: Measured) -> dict[str, Lists]:
         center, spread = self.center_and_spread(measured)
-        scale = np.where(spread == 0, 1, np.where(np.isnan(spread), np.inf, spread))
-        # NaN marks the end of a list, so it must not stand for half of a pair.
-        pairs = np.stack([center, np.where(np.isnan(center), np.nan, scale)], axis=1)
+        pairs = np.stack([center, spread], axis=1)
         splits = np.append(0, 2 * np.cumsum(measured.weights > 0))
         return dict.fromkeys(self.BLANKS, Lists(pairs.ravel(), splits))
 
-    def problem(self, tables: Mapping[str, Lists]) -> tuple[int, str] | None:
-        [pairs] = tables.values()
-        if np.isfinite(pairs.values).all():
-            return None
-        why = f"has an infinite {self.CENTER} or spread, so its values cannot be scaled"
-        return pairs.owners[~np.isfinite(pairs.values)][0], why
+    def fill_spreads(
+        self, tables: Mapping[str, Lists], overall: Mapping[str, Lists] | None
+    ) -> np.ndarray | bool:
+        """A key without spread takes that of all rows, and they take 1."""
+        [(values, splits)] = tables.values()
+        places = 2 * np.flatnonzero(values[1::2] == 0) + 1
+        if overall is None:
+            values[places] = 1
+        else:
+            [pairs] = overall.values()
+            num_keys = (len(splits) - 1) // (len(pairs.splits) - 1)
+            lists = (np.searchsorted(splits, places) - 1) // num_keys
+            values[places] = pairs.values[pairs.splits[lists] + 1]
+        return False
+
+    def is_infinite(self, tables: Mapping[str, Lists]) -> np.ndarray | bool:
+        [(values, splits)] = tables.values()
+        marks = np.zeros(len(splits) - 1, bool)
+        marks[np.searchsorted(splits, np.flatnonzero(~np.isfinite(values)), "right") - 1] = True
+        return marks
 
     def map(self, values: tf.Tensor, lookup: Lookup) -> tf.Tensor:
         values = lookup.as_floats(values)

@@ -66,6 +66,8 @@ class _AdaptFn(beam.CombineFn):
 
     def add_input(self, analyzers: Analyzers, element: Untyped) -> Analyzers:
         table = _tables.Table(element, "a table", weights=self._sample_weight)
+        if not analyzers and all(column.num_rows == 0 for column in table.columns.values()):
+            return analyzers  # A table without rows does not tell which columns hold numbers.
         analyzers = analyzers or [layer._new_analyzer(table, None) for layer in self._new_layers()]
         feed(analyzers, table, [name for each in analyzers for name in each.columns(table)])
         return analyzers
@@ -90,7 +92,7 @@ class _AdaptFn(beam.CombineFn):
 
     def extract_output(self, analyzers: Analyzers) -> list[AdaptableLayer]:
         if not analyzers:
-            raise ValueError("the PCollection holds no tables to adapt to")
+            raise ValueError("the PCollection holds no rows to adapt to")
         layers = self._new_layers()
         for layer, analyzer in zip(layers, analyzers, strict=True):
             layer._prepare(layer._finish(analyzer))()

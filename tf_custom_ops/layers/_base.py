@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -10,15 +11,22 @@ import numpy as np
 import tensorflow as tf
 
 from tf_custom_ops import _arguments, _tables, _tf_private
-from tf_custom_ops._features import _opening, _resuming
+from tf_custom_ops._features import _input_types, _keys, _opening, _resuming
 from tf_custom_ops._features._analyzer import feed
-from tf_custom_ops._features._feature import Feature, FeatureAnalyzer, Learned, Tensors
+from tf_custom_ops._features._feature import Feature, FeatureAnalyzer, Learned
 from tf_custom_ops._features._inputs import Inputs
 from tf_custom_ops._features._layout import Layout, check_names
 from tf_custom_ops._tables import Name
 from tf_custom_ops._typing import Data, Names, Weights
 from tf_custom_ops.layers import _backends
+from tf_custom_ops.layers._store import Snapshot, with_checksum
 from tf_custom_ops.layers._stored_layer import StoredLayer
+
+
+class _Calls(threading.local):
+    """The state that this thread's eager call of a layer goes by, from start to end."""
+
+    snapshot: Snapshot | None = None
 
 
 class AdaptableLayer(StoredLayer):
@@ -27,6 +35,7 @@ class AdaptableLayer(StoredLayer):
     def __init__(self, feature: Feature, resumable: bool, **kwargs: object) -> None:
         super().__init__(feature, **kwargs)
         self.resumable = _arguments.check_bool(resumable, "resumable")
+        self._calls = _Calls()
         self.autocast = False
         # XLA has no strings. Another backend must try to compile it, to get the error in `call`.
         self.supports_jit = not (feature.keying.by and _backends.is_tensorflow())
@@ -72,7 +81,7 @@ class AdaptableLayer(StoredLayer):
         """Returns a tensor or a dict of them, of any backend, and leaves those as they are."""
         raise NotImplementedError
 
-    def _map(self, inputs: Inputs, tensors: Tensors, **options: bool) -> Inputs:
+    def _map(self, inputs: Inputs, state: Snapshot, **options: bool | None) -> Inputs:
         """`inputs` are those of `_read`, as TensorFlow's, and `options` those of `call`."""
         raise NotImplementedError
 
@@ -147,52 +156,78 @@ class AdaptableLayer(StoredLayer):
             raise ValueError(f"reset_state=False needs {self.name} to be made with resumable=True")
         if self._state is None or not self._state.has_learned():
             return None
-        return _resuming.analyzer_of(self._feature, self._state.read(), self.name)
+        return _resuming.analyzer_of(self._feature, self._learned(), self.name)
 
     def _finish(self, analyzer: FeatureAnalyzer) -> Learned:
         learned = analyzer.finish()
         if self.resumable:
             learned.notes.update(_resuming.notes_of(analyzer, learned.layout))
-        return learned
+        return with_checksum(learned) if self.by else learned
 
     # Being called.
 
     @tf.autograph.experimental.do_not_convert
     def __call__(self, inputs: object, **kwargs: object) -> Any:
         """Keras would visit every cell of a list, and knows no frames. So tables are read first."""
-        if self._state is None:
-            self._lay_out(self._layout_for(inputs))
+        with self._state_lock:
+            if self._state is None:
+                self._lay_out(self._layout_for(inputs))
         parts = inputs.values() if isinstance(inputs, Mapping) else [inputs]
-        if not any(isinstance(part, keras.KerasTensor) for part in parts):
-            inputs = self._read(inputs, kwargs.get("training"))
-        return super().__call__(inputs, **kwargs)
+        if any(isinstance(part, keras.KerasTensor) for part in parts):
+            return super().__call__(inputs, **kwargs)
+        self._calls.snapshot = self._snapshot() if tf.executing_eagerly() else None
+        try:
+            return super().__call__(self._read(inputs, kwargs.get("training")), **kwargs)
+        finally:
+            self._calls.snapshot = None
 
-    def _run(self, inputs: object, **options: bool) -> Inputs:
+    def _snapshot(self) -> Snapshot:
+        with self._state_lock:
+            assert self._state is not None
+            return self._state.snapshot()
+
+    @property
+    def _layout_in_a_call(self) -> Layout:
+        """In a graph the variables, and not the layout, decide which list a column has."""
+        if (snapshot := self._calls.snapshot) is not None:
+            return snapshot.layout
+        return self._layout if tf.executing_eagerly() else self._stored_layout
+
+    def _run(self, inputs: object, **options: bool | None) -> Inputs:
         """Does the work of `call`, which `stateless_call` reaches without `__call__`."""
         training = options.get("training")
         if _backends.is_tensorflow():
-            return self._map(self._read(inputs, training), self._checked_tensors(), **options)
+            return self._map(self._read(inputs, training), self._checked_state(), **options)
         if _tf_private.in_symbolic_scope():  # The backend traces the call for its shapes alone.
             specs = keras.tree.map_structure(lambda x: keras.KerasTensor(x.shape, x.dtype), inputs)
             outputs = self.compute_output_spec(specs, **options)
             return keras.tree.map_structure(lambda x: keras.ops.zeros(x.shape, x.dtype), outputs)
         inputs = keras.tree.map_structure(lambda x: _backends.to_tensorflow(x, self.name), inputs)
-        outputs = self._map(self._read(inputs, training), self._checked_tensors(), **options)
+        outputs = self._map(self._read(inputs, training), self._checked_state(), **options)
         return keras.tree.map_structure(_backends.from_tensorflow, outputs)
 
-    def _checked_tensors(self) -> Tensors:
+    def _checked_state(self) -> Snapshot:
         """Tracing goes on if nothing is learned, since Keras traces a model before it loads it."""
-        assert self._state is not None
-        tensors = self._state.tensors()
-        if self._state.has_learned() or _tf_private.in_symbolic_scope():
-            return tensors
+        state = self._calls.snapshot or self._snapshot()
+        if _tf_private.in_symbolic_scope():  # Only shapes count, so no input is refused.
+            shapes = {"shapes": state.layout.facts.get("shapes", {})}
+            return state._replace(layout=Layout(state.layout.widths, shapes))
+        if state.has_learned:
+            return state
         if _tf_private.in_save_context():
             raise RuntimeError(self._nothing_learned)
         # The values may yet come: from `stateless_call`, or between tracing and running.
-        has_learned = self._feature.has_learned(tensors)
+        has_learned = self._feature.has_learned(state.tensors)
         if not (tf.executing_eagerly() and has_learned):
             self._require_learned(has_learned)
-        return tensors
+        return state
+
+    def _keys_of(self, inputs: Mapping[Name, _tables.AnyTensor], layout: Layout) -> tf.Tensor:
+        """Returns the text of each row's key."""
+        keying = self._feature.keying
+        columns = {name: _input_types.as_rounded(inputs[name]) for name in keying.by}
+        _input_types.check_times(layout, columns, self.name)
+        return _keys.text_of(columns, keying, layout.facts)
 
     def _require_learned(self, has_learned: tf.Tensor) -> None:
         cannot_assert = _tf_private.is_compiled_by_xla() and not _tf_private.in_stateless_scope()

@@ -9,19 +9,20 @@ import numpy as np
 import tensorflow as tf
 
 from tf_custom_ops import _tables
-from tf_custom_ops._features import _keys
+from tf_custom_ops._features import _input_types
 from tf_custom_ops._features._column_inputs import ColumnReader, FrameColumns, side_by_side
 from tf_custom_ops._features._columns import ColumnFeature
-from tf_custom_ops._features._feature import FeatureAnalyzer, Keying, Tensors
+from tf_custom_ops._features._feature import FeatureAnalyzer, Keying
 from tf_custom_ops._features._inputs import Inputs, Shapes, shapes_of
 from tf_custom_ops._features._layout import ORDER, Layout, check_names
 from tf_custom_ops._features._recipe import Recipe
+from tf_custom_ops._features._scaling import Scaling
 from tf_custom_ops._tables import WHOLE, AnyTensor, Name, Shape
 from tf_custom_ops._tf_private import layers_in_their_first_call
 from tf_custom_ops._typing import Names
-from tf_custom_ops._warnings import warn
 from tf_custom_ops.layers import _backends
 from tf_custom_ops.layers._base import AdaptableLayer
+from tf_custom_ops.layers._store import Snapshot
 
 
 class ColumnLayer(AdaptableLayer):
@@ -39,6 +40,7 @@ class ColumnLayer(AdaptableLayer):
     ) -> None:
         super().__init__(ColumnFeature(recipe, keying), resumable, **kwargs)
         self.columns = None if columns is None else check_names(columns, "columns")
+        self._rounded_to: str | None = None  # What the inputs of the next call may have been.
 
     def get_config(self) -> dict[str, object]:
         columns = {} if self.columns is None else {"columns": list(self.columns)}
@@ -61,7 +63,7 @@ class ColumnLayer(AdaptableLayer):
     def set_weights(self, weights: Sequence[np.ndarray]) -> None:
         """Takes the tables with or without the order of their columns."""
         count, weights = len(self._feature.recipe.BLANKS), list(weights)
-        if self.weights and len(weights) in (count, count + 1):
+        if self.weights and not self.by and len(weights) in (count, count + 1):
             weights = [*weights, *self.get_weights()[len(weights) :]][: len(self.weights)]
         super().set_weights(weights)
 
@@ -152,11 +154,13 @@ class ColumnLayer(AdaptableLayer):
 
     def compute_output_spec(self, inputs: Inputs, invert: bool = False, **unused: object) -> Inputs:
         def spec(shape: Shape, like: keras.KerasTensor) -> keras.KerasTensor:
-            self._warn_if_rounded(like.dtype, invert)
             kinds = ("sparse", "ragged") if self._feature.recipe.keeps_structure else ()
             structure = {kind: True for kind in kinds if getattr(like, kind, False)}
             return keras.KerasTensor(shape, self._output_dtype(like.dtype, invert), **structure)
 
+        for model in layers_in_their_first_call():
+            if isinstance(model, keras.Sequential) and model.autocast:
+                self._rounded_to = model.compute_dtype  # It casts the data that it is built by.
         shapes = self.compute_output_shape(shapes_of(inputs))
         if not isinstance(shapes, Mapping):
             return spec(shapes, inputs)
@@ -171,11 +175,6 @@ class ColumnLayer(AdaptableLayer):
     def _reader(self) -> ColumnReader:
         return ColumnReader(self.name, self.columns, self._feature.keying.by)
 
-    @property
-    def _layout_in_a_call(self) -> Layout:
-        """In a graph the variables, and not the layout, decide which list a column has."""
-        return self._layout if tf.executing_eagerly() else self._stored_layout
-
     def _read(self, inputs: object, training: object = None) -> Inputs:
         if isinstance(inputs, FrameColumns):
             return inputs
@@ -185,34 +184,38 @@ class ColumnLayer(AdaptableLayer):
         if _tables.is_table(inputs):
             return self._reader.read_table(inputs, self._layout_in_a_call, _backends.is_any_tensor)
         is_series = hasattr(type(inputs), "reindex")
-        return self._reader.read_numbers(inputs, self._layout if is_series else None)
+        layout = (
+            self._layout if is_series and not tf.executing_eagerly() else self._layout_in_a_call
+        )
+        return self._reader.read_numbers(inputs, layout)
 
-    def _map(self, inputs: Inputs, tensors: Tensors, **options: bool) -> Inputs:
-        layout, invert = self._stored_layout, options["invert"]
+    def _map(self, inputs: Inputs, state: Snapshot, **options: bool | None) -> Inputs:
+        layout, tensors, invert = state.layout, state.tensors, bool(options["invert"])
         columns: dict[Name, AnyTensor] = {WHOLE: inputs}
         if isinstance(inputs, Mapping):
-            columns = {n: inputs[n] for n in self._reader.names(self._layout_in_a_call, inputs)}
+            columns = {n: inputs[n] for n in self._reader.names(layout, inputs)}
         self._reader.check_shapes(layout, columns)
         dtypes = {column.dtype.name for column in columns.values()}
-        for dtype in dtypes:
-            self._warn_if_rounded(dtype, invert)
+        if not invert:
+            self._check_values(layout, columns, dtypes)
         dtype = self._output_dtype("float64" if "float64" in dtypes else "float32", invert)
-        keys = _keys.text_of(inputs, self.by) if self.by else None
+        keys = self._keys_of(inputs, layout) if self.by else None
         if isinstance(inputs, FrameColumns):
             matrix = side_by_side(self._feature.map(tensors, layout, columns, keys, None, invert))
             return self._feature.recipe.encode(matrix, tuple(matrix.shape), dtype, in_table=False)
         mapped = self._feature.map(tensors, layout, columns, keys, dtype, invert)
         return mapped if isinstance(inputs, Mapping) else mapped[WHOLE]
 
-    def _warn_if_rounded(self, dtype: str, invert: bool) -> None:
-        for model in layers_in_their_first_call():
-            if isinstance(model, keras.Sequential) and model.autocast and dtype == "float64":
-                dtype = model.compute_dtype  # It has cast its data to this, and now casts it back.
-        if invert or dtype not in ("float16", "bfloat16"):
-            return
-        if dtype in (self.dtype_policy.compute_dtype, keras.config.dtype_policy().compute_dtype):
-            warn(
-                f"{self.name} got {dtype}, to which mixed precision may have rounded its data. To "
-                "avoid that cast, begin the model with a keras.Input of the data's dtype, or give "
-                "a subclassed model autocast=False"
-            )
+    def _check_values(
+        self, layout: Layout, columns: Mapping[Name, AnyTensor], dtypes: set[str]
+    ) -> None:
+        if (rounded_to := self._rounded_to) is not None:
+            self._rounded_to = None
+        _input_types.check_precision(layout, columns, self.name, rounded_to)
+        _input_types.check_times(layout, columns, self.name)
+        if "float16" in dtypes and isinstance(self._feature.recipe, Scaling):
+            for name, column in columns.items():  # Any value may have overflowed.
+                if (values := _tables.stored_values(column)[0]).dtype == tf.float16:
+                    label = _tables.describe("inputs", name)
+                    message = _input_types.too_coarse_message(self.name, label, "float16")
+                    _input_types.refuse(tf.math.is_inf(values), values, f"{message}. Got")

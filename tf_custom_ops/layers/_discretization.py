@@ -83,9 +83,9 @@ class QuantileDiscretization(ColumnLayer):
         With `by`, these are not any key's own, but those of all rows, which an unseen key gets.
         `to_table` has each key's.
         """
-        if self._state is None:
+        if self._state is None or not self._state.has_learned():
             raise AttributeError("the layer has no bin_boundaries before adapt")
-        lists = self._feature.lists(self._state.read().arrays, groups=slice(0, 1))
+        lists = self._feature.lists(self._learned().arrays, groups=slice(0, 1))
         return lists["float_boundaries"].padded(self.num_bins - 1, np.inf)
 
     def get_config(self) -> dict[str, object]:
@@ -104,7 +104,9 @@ class QuantileDiscretization(ColumnLayer):
         return super()._new_analyzer(table, columns)
 
     def _require_learned(self, has_learned: tf.Tensor) -> None:
-        warn(f"{self.name} puts every value in bin 0 until adapt is called")
+        if not self._stored_layout.facts.get("unadapted_is_bin_0"):
+            return super()._require_learned(has_learned)
+        warn(f"{self.name} was stored before adapt was called, so it puts every value in bin 0")
 
     def _output_dtype(self, inputs_dtype: str, invert: bool) -> str:
         dtype = self.dtype_policy.compute_dtype

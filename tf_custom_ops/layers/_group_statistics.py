@@ -1,23 +1,25 @@
 """`GroupStatistics`."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from typing import Literal
 
 import keras
 import tensorflow as tf
 
 from tf_custom_ops import _tables
-from tf_custom_ops._features import _folds, _keys
-from tf_custom_ops._features._feature import FeatureAnalyzer, Keying, Tensors
+from tf_custom_ops._features import _folds, _input_types, _keys
+from tf_custom_ops._features._feature import FeatureAnalyzer, Keying, Learned
 from tf_custom_ops._features._group_options import Options, Smoothing, statistics_from_config
 from tf_custom_ops._features._group_statistics import GroupFeature
 from tf_custom_ops._features._inputs import Inputs, Reader, Shapes, read_table, shapes_of
 from tf_custom_ops._features._layout import Layout
 from tf_custom_ops._groups import Statistic
 from tf_custom_ops._tables import WHOLE, Name
-from tf_custom_ops._tf_private import is_inside_a_layer
+from tf_custom_ops._tf_private import in_save_context
 from tf_custom_ops._typing import Json, Names
 from tf_custom_ops.layers import _backends
 from tf_custom_ops.layers._base import AdaptableLayer
+from tf_custom_ops.layers._store import Snapshot
 from tf_custom_ops.layers._stored_layer import StoredLayer
 
 
@@ -32,8 +34,10 @@ class GroupStatistics(AdaptableLayer):
     With one key, the input may be that column alone, as in `FeatureSpace`. The statistics then come
     side by side, as one matrix.
 
-    >>> rate = tfco.layers.GroupStatistics("city", {"late": tfco.data.Mean("late")}, smoothing=2)
-    >>> rate.adapt({"city": ["a", "a", "b", "b"], "late": [1, 1, 0, 0]}, verbose=False)
+    >>> statistics = {"late": tfco.data.Mean("late")}
+    >>> rate = tfco.layers.GroupStatistics("city", statistics, smoothing=2, fold_by="id")
+    >>> rows = {"id": [1, 2, 3, 4], "city": ["a", "a", "b", "b"], "late": [1, 1, 0, 0]}
+    >>> rate.adapt(rows, verbose=False)
     >>> rate({"city": ["a", "b", "new"]})["late"].numpy().tolist()
     [0.75, 0.25, 0.5]
 
@@ -43,9 +47,11 @@ class GroupStatistics(AdaptableLayer):
         dtype of the layer's variables, so that mixed precision cannot overflow a count.
       smoothing: Draws each `Mean` towards that of all rows, as if its group had this many more rows
         with that value. "auto" chooses that number for each key, as `TargetEncoder` does.
-      folds: With `training=True`, a row gets what the rows of the other folds gave, so that it
-        learns nothing of its own label. For `Count`, `Sum`, `Mean` and `Variance`.
-      fold_by: The columns, of any dtype, whose hash is a row's fold. Only training reads them.
+      folds: How many folds, by default 5. Any statistic but `Count` needs `fold_by`, or else
+        `folds=False` to say that its column is no label.
+      fold_by: The columns, of any dtype, whose hash is a row's fold. A row that has them gets what
+        the other folds gave, and so learns nothing of its own label. With `training=False`, as in
+        `predict`, and in an export, it gets what all rows gave.
       fill_missing: Whether a result of NaN becomes that of all rows. The others are those of
         `RobustScaling`.
     """
@@ -58,7 +64,7 @@ class GroupStatistics(AdaptableLayer):
         statistics: Mapping[str, Statistic],
         smoothing: Smoothing = 0,
         *,
-        folds: int | None = None,
+        folds: int | Literal[False] | None = None,
         fold_by: Names | None = None,
         fill_missing: bool = False,
         min_count: int = 1,
@@ -88,15 +94,17 @@ class GroupStatistics(AdaptableLayer):
 
     @classmethod
     def from_config(cls, config: Json) -> StoredLayer:
-        return super().from_config({**config, "statistics": statistics_from_config(config)})
+        folds = config.get("folds") or False  # Before format 4, None meant no folds.
+        options = {"statistics": statistics_from_config(config), "folds": folds}
+        return super().from_config({**config, **options})
 
     def build(self, input_shape: Shapes) -> None:
         if self._state is None:
             self._lay_out(self._layout_of(input_shape))
 
     @tf.autograph.experimental.do_not_convert
-    def call(self, inputs: object, training: bool | None = False) -> Inputs:
-        return self._run(inputs, training=bool(training))
+    def call(self, inputs: object, training: bool | None = None) -> Inputs:
+        return self._run(inputs, training=training)
 
     def compute_output_shape(self, input_shape: Shapes) -> Shapes:
         layout = self._layout_of(input_shape) if self._state is None else self._layout
@@ -160,24 +168,44 @@ class GroupStatistics(AdaptableLayer):
             )
         return self._feature.analyzer(self.resumable)
 
-    def _read(self, inputs: object, training: object = None) -> Inputs:
-        if not _tables.is_table(inputs):
-            self._check_one_key(in_training=bool(training))
-            return read_table(inputs, {WHOLE: _keys.read}, self.name, _backends.is_any_tensor)[
-                WHOLE
-            ]
-        fold_by = self._feature.options.fold_by
-        if training is None and is_inside_a_layer():  # Keras has yet to pass on that layer's mode.
-            fold_by = tuple(n for n in fold_by if n in _tables.split_columns(inputs, "inputs"))
-        elif not training:
-            fold_by = ()
-        readers: dict[Name, Reader] = dict.fromkeys(fold_by, _folds.read)
-        readers |= dict.fromkeys(self._by, _keys.read)
-        return read_table(inputs, readers, self.name, _backends.is_any_tensor)
+    def _finish(self, analyzer: FeatureAnalyzer) -> Learned:
+        learned = super()._finish(analyzer)
+        self._feature.check_fits(learned, self.variable_dtype, self.name)
+        return learned
 
-    def _map(self, inputs: Inputs, tensors: Tensors, **options: bool) -> Inputs:
-        layout = self._stored_layout
-        return self._feature.map(tensors, layout, inputs, self.variable_dtype, **options)
+    def _read(self, inputs: object, training: object = None) -> Inputs:
+        readers: dict[Name, Reader] = {WHOLE: _keys.read}
+        if is_table := _tables.is_table(inputs):
+            readers = dict.fromkeys(self._fold_by(inputs, training), _folds.read)
+            readers |= dict.fromkeys(self._by, _keys.read)
+        else:
+            self._check_one_key(in_training=bool(training))
+        facts = self._layout_in_a_call.facts
+        columns = read_table(inputs, readers, self.name, _backends.is_any_tensor, facts)
+        return columns if is_table else columns[WHOLE]
+
+    def _fold_by(self, table: object, training: object) -> Collection[Name]:
+        """Returns the columns that choose each row's fold, or none to go by all rows."""
+        fold_by = self._feature.options.fold_by
+        if training is not None or not fold_by:
+            return fold_by if training else ()
+        columns = _tables.split_columns(table, "inputs")
+        return fold_by if all(columns.get(name) is not None for name in fold_by) else ()
+
+    def _map(self, inputs: Inputs, state: Snapshot, **options: bool | None) -> Inputs:
+        layout, training = state.layout, options["training"]
+        if training is None and (in_save_context() or layout.facts.get("folds_need_training")):
+            training = False
+        columns = inputs if isinstance(inputs, Mapping) else {self._by[0]: inputs}
+        fold_by = {name: columns[name] for name in self._fold_by(columns, training)}
+        if fold_by and training is None and tf.inside_function():
+            tf.compat.v1.get_default_graph().mark_as_unsaveable(
+                f"{self.name} was traced with its folds, but an export gives what all rows gave: "
+                "call it with training=False, or export a function that is not traced yet"
+            )
+        _input_types.check_times(layout, fold_by, self.name)
+        keys = self._keys_of(columns, layout)
+        return self._feature.map(state.tensors, layout, inputs, keys, fold_by, self.variable_dtype)
 
     def _check_one_key(self, in_training: bool = False) -> None:
         needed = [*self._by, *self._feature.options.fold_by * in_training]

@@ -26,6 +26,13 @@ class _Robust(Scaling[Summaries]):
         sizes = np.abs(quantiles := measured.interpolated_quantiles(5, 5).values.reshape(-1, 5))
         _, lower, median, upper, _ = quantiles.T
         spread = np.subtract(upper, lower, out=np.zeros_like(upper), where=upper != lower)
+        # With a quarter of its weight at an infinite end, a group has no quartile on that side.
+        values, ranks, splits = measured
+        rows = np.flatnonzero(np.isinf(values))
+        groups = np.searchsorted(splits, rows, "right") - 1
+        if rows.size:
+            is_heavy = ranks[rows, 0] >= measured.weights[groups] / 4
+            spread[np.cumsum(measured.weights > 0)[groups[is_heavy]] - 1] = np.inf
         # Noise around 0 comes from larger numbers, but an outlier must not make all else noise.
         magnitude = np.maximum(sizes[:, 1:4].max(1), np.minimum(sizes.max(1), 1))
         return median, without_noise(spread, magnitude, measured.values.dtype)
@@ -36,7 +43,7 @@ class RobustScaling(Scaler):
     """Maps each column to (x - median) / IQR, as scikit-learn's `RobustScaler` does.
 
     The quartiles are interpolated between values. An interquartile range of 0, or of no more than
-    rounding noise, counts as 1.
+    rounding noise, counts as 1. A key without spread takes that of all rows.
 
     >>> layer = tfco.layers.RobustScaling()
     >>> layer.adapt([1, 2, 3, 4, 1000], verbose=False)
@@ -49,7 +56,7 @@ class RobustScaling(Scaler):
       columns: The columns of a table to map. By default all that hold numbers, but the keys.
       by: The name of a key column, or several, to learn for each key.
       min_count: A key with fewer values gets what was learned from all rows.
-      missing_is_key: Whether the rows without a key are a group of their own.
+      missing_is_key: Whether the rows with a missing or empty key are a group of their own.
       resumable: Whether to keep a compact state, so that `adapt(data, reset_state=False)` can add.
     """
 

@@ -25,8 +25,8 @@ class _Standard(Scaling[Moments]):
 class StandardScaling(Scaler):
     """Maps each column to (x - mean) / standard deviation, as scikit-learn's `StandardScaler` does.
 
-    Gaps are skipped, and no spread counts as 1. The arguments are those of `RobustScaling`, but
-    `fill_missing` reads a gap as the mean.
+    Missing values are skipped. The arguments, and what stands in for no spread, are those of
+    `RobustScaling`, but `fill_missing` reads a missing value as the mean.
 
     >>> layer = tfco.layers.StandardScaling()
     >>> layer.adapt([1, None, 5], verbose=False)

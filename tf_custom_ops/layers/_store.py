@@ -4,8 +4,10 @@ They are assigned in place, so a function that was traced before `adapt` uses wh
 None needs an initializer when it is served.
 """
 
+import contextlib
 import zlib
 from collections.abc import Collection, Iterator, Mapping
+from typing import NamedTuple
 
 import keras
 import numpy as np
@@ -13,13 +15,51 @@ import tensorflow as tf
 
 from tf_custom_ops._features import _keys
 from tf_custom_ops._features._analyzer import Arrays
-from tf_custom_ops._features._feature import Feature, Learned
+from tf_custom_ops._features._feature import Feature, Learned, Tensors
 from tf_custom_ops._features._layout import ORDER, Layout
-from tf_custom_ops._tf_private import outside_any_call
+from tf_custom_ops._tf_private import in_save_context, outside_any_call
+from tf_custom_ops._typing import Foreign
 
 Values = Mapping[str, np.ndarray | tf.Tensor]
 
 _CHECKSUM = "checksum"
+NOT_IN_WEIGHTS = (
+    "what it learns by key is in no list of weights or .h5 file. Load a .keras file, a "
+    ".weights.h5 file or a checkpoint, or adapt it to the same data"
+)
+
+
+class Snapshot(NamedTuple):
+    """One state, whatever another thread writes meanwhile.
+
+    In a graph the tensors, and not the layout, decide the order of the columns.
+    """
+
+    layout: Layout
+    tensors: Tensors
+    has_learned: bool
+
+
+class _ChecksumWeight(keras.Variable):
+    """Stands for a keyed state among the weights, so that those of another state are refused."""
+
+    def __init__(self, layer_name: str, checksum: int) -> None:
+        self._layer_name, self._checksum = layer_name, checksum
+        super().__init__(
+            np.float32([checksum]), dtype="float32", trainable=False, autocast=False, name=_CHECKSUM
+        )
+
+    def renew(self, checksum: int) -> None:
+        self._checksum = checksum
+        self.assign(np.float32([checksum]))
+
+    def assign(self, value: np.ndarray | tf.Tensor) -> object:
+        if tf.executing_eagerly() and np.any(np.abs(np.asarray(value) - self._checksum) > 0.5):
+            raise ValueError(
+                f"{self._layer_name} has learned from other data than these weights go with, and "
+                f"{NOT_IN_WEIGHTS}"
+            )
+        return super().assign(value)
 
 
 class Store:
@@ -29,27 +69,83 @@ class Store:
 
     Args:
       weights: The arrays that become Keras weights of `layer`. The others may change their shape.
+      values: What the variables start with. By default they have learned nothing.
     """
 
     def __init__(
-        self, layer: keras.Layer, feature: Feature, layout: Layout, weights: Collection[str]
+        self,
+        layer: keras.Layer,
+        feature: Feature,
+        layout: Layout,
+        weights: Collection[str],
+        values: Values | None = None,
     ) -> None:
         self._layer, self._feature, self.weight_names = layer, feature, tuple(weights)
         self.variables: dict[str, keras.Variable | tf.Variable] = {}
         self._notes: Arrays = {}
         self._is_checked = False
         self.layout = layout  # Its columns may be out of order. `current_layout` has them in order.
-        self._set(values_of(feature, layout, feature.blank(layout)))
+        self._checksum_weight: _ChecksumWeight | None = None
+        with outside_any_call():
+            # It goes up before and after each write, so it is odd during one.
+            self.writes = tf.Variable(0, False, dtype=tf.int64) if feature.keying.by else None
+        self._set(values or values_of(feature, layout, feature.blank(layout)))
 
-    def tensors(self) -> Mapping[str, tf.Tensor]:
-        return _Tensors(self.variables)
+    def tensors(self) -> dict[str, tf.Tensor]:
+        return {name: _value(variable) for name, variable in self.variables.items()}
+
+    def snapshot(self) -> Snapshot:
+        """The caller keeps Python's other threads from writing. A graph does that by itself."""
+        has_learned, layout = self.has_learned(), self.layout
+        if not tf.executing_eagerly():
+            read = self._read_statelessly if _is_in_tf_data() else self._read_in_graph
+            return Snapshot(layout, read(), has_learned)
+        tensors = self.tensors()
+        if ORDER in tensors:
+            layout = layout.reordered(tensors[ORDER].numpy().tolist())
+        return Snapshot(layout, tensors, has_learned)
+
+    def _read_in_graph(self) -> dict[str, tf.Tensor]:
+        """With keys, reads until no write came between. TFLite and ONNX need plain reads."""
+        if (writes := self.writes) is None or in_save_context():
+            return self.tensors()
+
+        def read(*unused: object) -> tuple[tf.Tensor, dict[str, tf.Tensor]]:
+            with tf.control_dependencies([before := writes.read_value()]):
+                tensors = self.tensors()
+            with tf.control_dependencies(list(tensors.values())):
+                after = writes.read_value()
+            return tf.not_equal(before, after) | tf.equal(before % 2, 1), tensors
+
+        _, tensors = tf.while_loop(lambda is_torn, _: is_torn, read, read())
+        return tf.nest.map_structure(tf.stop_gradient, tensors)
+
+    def _read_statelessly(self) -> dict[str, tf.Tensor]:
+        """Reads in a call that counts as stateless, or tf.data would not checkpoint its iterator.
+
+        The variables are the layer's state and not the iterator's. Constants would miss an `adapt`.
+        """
+        read = tf.function(self._read_in_graph, autograph=False).get_concrete_function()
+        library = read.graph.as_graph_def().library
+        library.function.append(read.function_def)
+        _declare_stateless(library)
+        specs = tf.nest.flatten(read.structured_outputs)
+        tensors = tf.raw_ops.PartitionedCall(
+            args=read.captured_inputs,
+            Tout=[spec.dtype for spec in specs],
+            f=tf.compat.v1.NameAttrList(name=library.function[-1].signature.name),
+        )
+        for tensor, spec in zip(tensors, specs, strict=True):
+            tensor.set_shape(spec.shape)
+        return tf.nest.pack_sequence_as(read.structured_outputs, tensors)
 
     def current_layout(self) -> Layout:
         if ORDER not in self.variables:
             return self.layout
         with outside_any_call():
             is_known = tf.executing_eagerly()  # In a v1 graph it is not.
-            return self.layout.reordered(self.tensors()[ORDER].numpy()) if is_known else self.layout
+            order = _value(self.variables[ORDER])
+            return self.layout.reordered(order.numpy().tolist()) if is_known else self.layout
 
     def has_learned(self) -> bool:
         """Also checks, once, that what was written from outside makes sense."""
@@ -78,18 +174,48 @@ class Store:
         return Learned(self.current_layout(), arrays, self._notes if are_notes_current else {})
 
     def write(self, learned: Learned, values: Values) -> None:
-        """`learned` must have passed `check`, and `values` be its `values_of`."""
+        """`learned` must have passed `check`. `values` are its `values_of`, unless it has them."""
         self.expect(learned.layout, learned.notes)
-        self._set(values)
+        if values:
+            with outside_any_call(), self._writing():
+                self._set(values)
         if self._notes and _CHECKSUM not in self._notes:
             self._notes[_CHECKSUM] = _checksum(learned.arrays)
-        self._is_checked = bool(self._feature.has_learned(values))
+        is_given = learned.layout.facts.get("is_given", False)
+        self._is_checked = is_given or bool(self._feature.has_learned(values or self.tensors()))
+
+    @contextlib.contextmanager
+    def _writing(self) -> Iterator[None]:
+        if self.writes is None:
+            yield
+            return
+        even = int(self.writes.numpy()) // 2 * 2
+        try:
+            self.writes.assign(even + 1)
+            yield
+        finally:
+            self.writes.assign(even + 2)
 
     def expect(self, layout: Layout, notes: Arrays) -> None:
         """Takes the layout and the notes of arrays that are about to be written."""
         self.layout, self._notes, self._is_checked = layout, dict(notes), False
         if ORDER not in self.variables:  # A layout that gains names needs that variable.
             self._set(values_of(self._feature, layout, {}))
+        with outside_any_call():
+            self._set_checksum_weight(layout.facts.get(_CHECKSUM))
+
+    def _set_checksum_weight(self, checksum: int | None) -> None:
+        """There is none before `adapt` or before format 4, so that older lists of weights fit."""
+        weight, layer = self._checksum_weight, self._layer
+        if weight is None and checksum is not None:
+            self._checksum_weight = _ChecksumWeight(layer.name, checksum)
+            layer._tracker.unlock()
+            layer._track_variable(self._checksum_weight)
+        elif weight is not None and checksum is not None:
+            weight.renew(checksum)
+        elif weight is not None:
+            layer._untrack_variable(weight)
+            self._checksum_weight = None
 
     def _set(self, values: Values) -> None:
         with outside_any_call():
@@ -146,30 +272,39 @@ def check(layer_name: str, feature: Feature, layout: Layout, arrays: Arrays) -> 
         raise ValueError(f"the stored state does not fit {layer_name}: {error}") from None
 
 
-class _Tensors(Mapping[str, tf.Tensor]):
-    """Reads each variable once, and only if it is used."""
+def with_checksum(learned: Learned) -> Learned:
+    """Adds the fact that a keyed layer has a weight for. Float32 holds it exactly."""
+    layout, checksum = learned.layout, int(_checksum(learned.arrays)) % 2**22
+    return learned._replace(layout=Layout(layout.widths, {**layout.facts, _CHECKSUM: checksum}))
 
-    def __init__(self, variables: Mapping[str, keras.Variable | tf.Variable]) -> None:
-        self._variables = variables
-        self._read: dict[str, tf.Tensor] = {}
 
-    def __getitem__(self, name: str) -> tf.Tensor:
-        if name not in self._read:
-            variable = self._variables[name]
-            value = variable.value if isinstance(variable, keras.Variable) else variable
-            # Converting a variable takes as long as reading it.
-            is_variable = isinstance(value, tf.Variable)
-            self._read[name] = value.value() if is_variable else tf.convert_to_tensor(value)
-        return self._read[name]
+def _value(variable: keras.Variable | tf.Variable) -> tf.Tensor:
+    value = variable.value if isinstance(variable, keras.Variable) else variable
+    # Converting a variable takes as long as reading it.
+    return value.value() if isinstance(value, tf.Variable) else tf.convert_to_tensor(value)
 
-    def __contains__(self, name: object) -> bool:
-        return name in self._variables
 
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._variables)
+def _declare_stateless(library: Foreign) -> None:
+    """Renames these functions, since the originals exist, for the graph and the runtime."""
+    for function in library.function:
+        function.signature.name += "_stateless"
+        function.signature.is_stateful = False
+        for attribute in (each for node in function.node_def for each in node.attr.values()):
+            if attribute.HasField("func"):
+                attribute.func.name += "_stateless"
+    for scope in (contextlib.nullcontext(), tf.init_scope()):
+        with scope:
+            tf.graph_util.import_graph_def(tf.compat.v1.GraphDef(library=library))
 
-    def __len__(self) -> int:
-        return len(self._variables)
+
+def _is_in_tf_data() -> bool:
+    """Whether a function of `Dataset.map` or its like is being traced."""
+    graph = tf.compat.v1.get_default_graph()
+    while hasattr(graph, "outer_graph"):
+        if graph.name.startswith("Dataset_"):
+            return True
+        graph = graph.outer_graph
+    return False
 
 
 def _node(**children: object) -> tf.Module:
@@ -180,5 +315,5 @@ def _node(**children: object) -> tf.Module:
 
 
 def _checksum(arrays: Arrays) -> np.ndarray:
-    parts = (zlib.crc32(arrays[name].tobytes()) for name in sorted(arrays))
+    parts = (zlib.crc32(np.ascontiguousarray(arrays[name])) for name in sorted(arrays))
     return np.array(zlib.crc32(repr(list(parts)).encode()))

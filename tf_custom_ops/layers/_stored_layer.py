@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Mapping, MutableMapping
+import threading
+from collections.abc import Callable, Collection, Mapping, MutableMapping, Sequence
 
 import keras
 import numpy as np
@@ -12,7 +13,7 @@ from tf_custom_ops._features._feature import Feature, FeatureAnalyzer, Learned
 from tf_custom_ops._features._layout import ORDER, Layout
 from tf_custom_ops._typing import Json
 from tf_custom_ops._warnings import warn
-from tf_custom_ops.layers._store import Store, check, values_of
+from tf_custom_ops.layers._store import NOT_IN_WEIGHTS, Store, Values, check, values_of
 
 _HEADER = "_header"
 
@@ -22,6 +23,7 @@ class StoredLayer(keras.layers.Layer):
         super().__init__(**kwargs)
         self._feature = feature
         self._state: Store | None = None
+        self._state_lock = threading.RLock()  # Held to change the state, or to read it.
         self._pending: FeatureAnalyzer | None = None  # What `update_state` has seen.
         self._header = _formats.CheckpointHeader(self._write_header, self._restore_header)
         self._has_header = False  # A checkpoint of format 2 has none, and would not match in full.
@@ -45,15 +47,17 @@ class StoredLayer(keras.layers.Layer):
 
     # Changing the state.
 
-    def _lay_out(self, layout: Layout, weights: Collection[str] | None = None) -> Store:
-        """Makes variables that have learned nothing."""
+    def _lay_out(
+        self, layout: Layout, weights: Collection[str] | None = None, values: Values | None = None
+    ) -> Store:
+        """Makes variables that hold `values`, or that have learned nothing."""
         for weight in self.weights:
             self._untrack_variable(weight)
         if weights is None:
             weights = self._weight_names(layout)
         # JAX has no float64 by default, so under other backends the layer has no weights.
         weights = weights if keras.backend.backend() == "tensorflow" else ()
-        self._state = Store(self, self._feature, layout, weights)
+        self._state = Store(self, self._feature, layout, weights, values)
         self.built = True
         return self._state
 
@@ -65,9 +69,12 @@ class StoredLayer(keras.layers.Layer):
         values = values_of(self._feature, learned.layout, learned.arrays)
 
         def commit() -> None:
-            store = self._state if fitted else None
-            (store or self._lay_out(learned.layout)).write(learned, values)
-            self._has_header, self._pending = True, None
+            with self._state_lock:
+                if fitted and self._state is not None:
+                    self._state.write(learned, values)
+                else:
+                    self._lay_out(learned.layout, values=values).write(learned, {})
+                self._has_header, self._pending = True, None
 
         return commit
 
@@ -83,9 +90,10 @@ class StoredLayer(keras.layers.Layer):
         return self._state.layout
 
     def _learned(self) -> Learned:
-        if self._state is None or not self._state.has_learned():
-            raise RuntimeError(self._nothing_learned)
-        return self._state.read()
+        with self._state_lock:
+            if self._state is None or not self._state.has_learned():
+                raise RuntimeError(self._nothing_learned)
+            return self._state.read()
 
     @property
     def _nothing_learned(self) -> str:
@@ -98,7 +106,9 @@ class StoredLayer(keras.layers.Layer):
         config = super().get_config()
         if self._state is None:
             return config
-        learned = self._state.read() if self._state.has_learned() else Learned(self._layout, {}, {})
+        with self._state_lock:
+            has_learned = self._state.has_learned()
+            learned = self._state.read() if has_learned else Learned(self._layout, {}, {})
         stored = _formats.to_config(self._feature, learned)
         return config | {"learned": stored | {"weights": sorted(self._state.weight_names)}}
 
@@ -123,9 +133,16 @@ class StoredLayer(keras.layers.Layer):
 
     # Weights files.
 
+    def set_weights(self, weights: Sequence[np.ndarray]) -> None:
+        if self._feature.keying.by and len(weights) != len(self.weights):
+            raise ValueError(f"these weights do not go with {self.name}: {NOT_IN_WEIGHTS}")
+        super().set_weights(weights)
+
     def save_own_variables(self, store: MutableMapping[str, np.ndarray]) -> None:
         if self._state is not None:
-            for name, entry in _formats.to_entries(self._feature, self._state.read()).items():
+            with self._state_lock:
+                learned = self._state.read()
+            for name, entry in _formats.to_entries(self._feature, learned).items():
                 store[name] = entry
 
     def load_own_variables(self, store: Mapping[str, np.ndarray]) -> None:
@@ -164,6 +181,8 @@ class StoredLayer(keras.layers.Layer):
         children = dict(super()._trackable_children(save_type, **kwargs))
         if save_type != "checkpoint" or not self._has_header:
             children.pop(_HEADER, None)
+        if save_type != "checkpoint" and self._state and self._state.writes is not None:
+            children["_writes"] = self._state.writes  # A function traced earlier may read it.
         return children
 
     def _lookup_dependency(self, name: str, cached_dependencies: object = None) -> object:

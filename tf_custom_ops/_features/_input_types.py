@@ -1,0 +1,226 @@
+"""Refuses inputs in another unit of time than was learned, or in a dtype that is too coarse.
+
+`InputTypes` gathers these facts of a layout, in which None stands for data that is no table:
+
+- "times": a [name, smallest, largest] for each column of times, of the magnitudes other than 0.
+- "no_dates": the columns that held neither dates nor their microseconds.
+- "too_coarse": for each dtype, the columns whose values it cannot tell apart.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+
+import numpy as np
+import tensorflow as tf
+
+from tf_custom_ops import _tables
+from tf_custom_ops._features import _keys
+from tf_custom_ops._features._layout import Layout, plain_name
+from tf_custom_ops._tables import WHOLE, AnyTensor, Name
+from tf_custom_ops._typing import Json
+
+# The bits of each dtype's fraction, its smallest normal number and its largest, and how many of
+# its steps the middle half of a column must span. Whoever chooses 16 bits expects less of them.
+_FLOATS = {
+    "float32": (23, 2.0**-126, 3.4e38, 100),
+    "bfloat16": (7, 2.0**-126, 3.38e38, 8),
+    "float16": (10, 2.0**-14, 65504.0, 8),
+}
+_DAY = 86_400e6
+_KEEPS_VALUES = {
+    "Cast",
+    "Identity",
+    "Reshape",
+    "ExpandDims",
+    "Squeeze",
+    "EnsureShape",
+    "StridedSlice",
+}
+
+
+class InputTypes:
+    """What the columns held in `adapt`. It can be merged, and resumed from `facts`."""
+
+    def __init__(self, facts: Json | None = None) -> None:
+        facts = facts or {}
+        coarse = [name for names in facts.get("too_coarse", {}).values() for name in names]
+        self._dtypes = {_name(name): {"float64"} for name in coarse}
+        self._times = {_name(name): (low, high) for name, low, high in facts.get("times", ())}
+        self._no_dates = set(map(_name, facts.get("no_dates", ())))
+
+    def update(self, batch: _tables.Batch, names: Iterable[Name]) -> None:
+        for name in names:
+            column, is_new = batch.columns[name], name not in self._dtypes
+            dtypes = self._dtypes.setdefault(name, set())
+            if column.tensor is not None:
+                dtypes.add(column.tensor.dtype.name)
+                continue
+            dtypes.add(column.cells.values.dtype.name)
+            if column.cells.is_time:
+                sizes = np.abs(np.asarray(column.read(_tables.readings.as_numbers).values))
+                if (sizes := sizes[sizes > 0]).size:
+                    self._add_times(name, float(sizes.min()), float(sizes.max()))
+            elif is_new and not _may_be_dates(column.cells):
+                self._no_dates.add(name)
+
+    def merge(self, other: InputTypes) -> None:
+        for name, dtypes in other._dtypes.items():
+            self._dtypes.setdefault(name, set()).update(dtypes)
+        for name, sizes in other._times.items():
+            self._add_times(name, *sizes)
+        self._no_dates |= other._no_dates
+
+    def facts(self) -> dict[str, object]:
+        no_dates = sorted(self._no_dates - set(self._times), key=repr)
+        return {
+            "times": [[_stored(name), *sizes] for name, sizes in self._times.items()],
+            "no_dates": list(map(_stored, no_dates)),
+        }
+
+    def too_coarse(
+        self, layout: Layout, ranges: np.ndarray, weights: np.ndarray
+    ) -> dict[str, list[object]]:
+        """Returns the columns for which each dtype fails the groups of a tenth of the weight.
+
+        Args:
+          ranges: What `is_too_coarse` takes, of the shape [3, lists, groups].
+          weights: Of the shape [lists, groups].
+        """
+        owners = [name for name, size in layout.sizes.items() for _ in range(size)]
+        held = [self._dtypes.get(name, set()) for name in owners]
+        is_whole = np.array([all("int" in each for each in own) for own in held])[:, None]
+        found: dict[str, list[object]] = {}
+        for dtype, (bits, *_) in _FLOATS.items():
+            exact = {dtype, "float16", "bfloat16"} if dtype == "float32" else {dtype}
+            fails = is_too_coarse(dtype, *ranges) & ~(is_whole & (ranges[2] <= 2 ** (bits + 1)))
+            lists = np.flatnonzero((weights * fails).sum(1) > weights.sum(1) / 10)
+            if names := dict.fromkeys(owners[i] for i in lists if not held[i] <= exact):
+                found[dtype] = list(map(_stored, names))
+        return found
+
+    def _add_times(self, name: Name, smallest: float, largest: float) -> None:
+        low, high = self._times.get(name, (smallest, largest))
+        self._times[name] = min(low, smallest), max(high, largest)
+
+
+def is_too_coarse(
+    dtype: str, size: np.ndarray, spread: np.ndarray, largest: np.ndarray
+) -> np.ndarray:
+    """Takes the magnitude and the spread of the middle values, and the largest magnitude."""
+    bits, tiny, limit, steps = _FLOATS[dtype]
+    step = np.ldexp(1.0, np.frexp(np.maximum(size, tiny))[1] - 1 - bits)
+    return ((spread > 0) & (spread < steps * step)) | ((largest > limit) & np.isfinite(largest))
+
+
+def note_times(
+    tensor: AnyTensor, column: _tables.Column, name: Name, facts: Json, user: str
+) -> AnyTensor:
+    """Marks a tensor that was read from times, whose unit is then beyond doubt."""
+    if column.tensor is None and column.chunks[0].is_time:
+        if column.chunks[0].values.dtype.kind == "M" and _stored(name) in facts.get("no_dates", ()):
+            raise TypeError(
+                f"{column.label} holds dates, but {user} learned it as text, or as numbers other "
+                "than microseconds: give it in that form, or adapt the layer to dates"
+            )
+        tensor._is_of_times = True
+    return tensor
+
+
+def check_times(layout: Layout, columns: Mapping[Name, AnyTensor], user: str) -> None:
+    """Other units are 1,000 times apart or more. Whole days pass: dates near 1970 are small."""
+    for name, smallest, largest in layout.facts.get("times", ()):
+        for label, column in _columns_for(name, layout, columns):
+            if hasattr(column, "_is_of_times"):
+                continue
+            values = numbers = _tables.stored_values(column)[0]
+            message = (
+                f"{user} learned {label} as times, so it takes times or their microseconds "
+                "(since 1970), and neither text nor another unit, but got"
+            )
+            if values.dtype == tf.string:
+                is_missing = tf.equal(values, _keys.MISSING) | tf.equal(values, "")
+                text = tf.where(is_missing, "0", values)
+                is_number = tf.strings.regex_full_match(text, r"-?\d+")
+                numbers = tf.strings.to_number(tf.where(is_number, text, "1e300"), tf.float64)
+            sizes = tf.abs(tf.cast(numbers, tf.float64))
+            is_small = (sizes < smallest / 100) & (sizes % _DAY > 0)
+            refuse(is_small | ((sizes > largest * 300) & (sizes < np.inf)), values, message)
+
+
+def check_precision(
+    layout: Layout, columns: Mapping[Name, AnyTensor], user: str, rounded_to: str | None
+) -> None:
+    """`rounded_to` is a dtype that eager inputs may have been cast to and back from."""
+    for dtype, names in layout.facts.get("too_coarse", {}).items():
+        for label, column in (each for n in names for each in _columns_for(n, layout, columns)):
+            values = _tables.stored_values(column)[0]
+            is_rounded = narrowest_dtype(values) == dtype
+            if dtype == rounded_to and tf.executing_eagerly() and not is_rounded:
+                back = tf.cast(tf.cast(values, dtype), values.dtype).numpy()
+                is_rounded = np.array_equal(back, values.numpy(), equal_nan=True)
+            if is_rounded:
+                raise TypeError(too_coarse_message(user, label, dtype))
+
+
+def too_coarse_message(user: str, label: str, dtype: str) -> str:
+    return (
+        f"{label} reaches {user} through {dtype}, which is too coarse for the values that it "
+        "learned. Begin the model with a keras.Input of the data's dtype, or give a subclassed "
+        "model autocast=False. fit and predict round arrays of float64, so give them a dataset"
+    )
+
+
+def narrowest_dtype(tensor: tf.Tensor) -> str:
+    """Returns its dtype or, in a graph, the narrowest float that Keras has cast it from."""
+    dtype = tensor.dtype
+    while tf.is_symbolic_tensor(tensor) and tensor.op.type in _KEEPS_VALUES:
+        tensor = tensor.op.inputs[0]
+        if tensor.dtype.is_floating and (not dtype.is_floating or tensor.dtype.size < dtype.size):
+            dtype = tensor.dtype
+    return dtype.name
+
+
+def as_rounded(keys: AnyTensor) -> AnyTensor:
+    """Undoes a cast from a narrower float, so that keys which it may have merged are refused."""
+    is_cast = tf.is_symbolic_tensor(keys) and keys.dtype.is_floating
+    return tf.cast(keys, narrowest_dtype(keys)) if is_cast else keys
+
+
+def refuse(is_bad: tf.Tensor, values: tf.Tensor, message: str) -> None:
+    """Raises if any value is bad: at once, or when the graph runs."""
+    bad = tf.boolean_mask(tf.reshape(values, [-1]), tf.reshape(is_bad, [-1]))
+    if not tf.executing_eagerly():
+        tf.debugging.Assert(tf.equal(tf.size(bad), 0), [message, bad])
+    elif len(bad):
+        raise ValueError(f"{message} {bad.numpy()[0]}")
+
+
+def _columns_for(
+    stored: object, layout: Layout, columns: Mapping[Name, AnyTensor]
+) -> Iterator[tuple[str, AnyTensor]]:
+    """Yields the inputs, with their labels, that go by what was learned about a column."""
+    name = _name(stored)
+    names: Sequence[Name] = [name] if name in columns else list(columns) * (name is WHOLE)
+    yield from ((_tables.describe("inputs", each), columns[each]) for each in names)
+    if not names and WHOLE in columns and name in layout.widths:
+        matrix, first = columns[WHOLE], layout.first_lists[layout.sorted_places[name]]
+        if len(layout.widths) > 1:
+            matrix = matrix[..., first : first + layout.sizes[name]]
+        yield f"the column {name!r} of inputs", matrix
+
+
+def _may_be_dates(cells: _tables.Cells) -> bool:
+    """Whether its first values are missing or 0, or could be microseconds since 1970."""
+    if not isinstance(cells.values, np.ndarray):
+        return False
+    sizes = np.abs(cells.values.flat[:8].astype(np.float64))
+    return not np.any((sizes > 0) & ((sizes < 1e10) | (sizes > 3e17)))
+
+
+def _name(stored: object) -> Name:
+    return WHOLE if stored is None else stored
+
+
+def _stored(name: Name) -> object:
+    return None if name is WHOLE else plain_name(name)

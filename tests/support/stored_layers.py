@@ -97,4 +97,9 @@ ARCHIVES = {
     "v2": cases(2),
     "v3": cases(3),
     "v3_release": cases(3) | corner_cases(),
+    "v4": {
+        name: case
+        for name, case in (cases(4) | corner_cases()).items()
+        if name in ("bins", "resumable_ranks", "five_folds", "dates", "missing_and_empty")
+    },
 }

@@ -30,6 +30,7 @@ from tf_custom_ops._groups import (
     Variance,
 )
 from tf_custom_ops._tables import WHOLE, Cells, ColumnType, Name, readings
+from tf_custom_ops._typing import Untyped
 
 _FOLD = "(the fold)"
 # For these, what the other folds gave follows from the `Sums` of each fold. For any other
@@ -65,7 +66,11 @@ class _WithKernels(Statistic):
     def _finish(
         self, results: Sequence[Cells], types: Mapping[Role, ColumnType]
     ) -> list[np.ndarray]:
-        return [np.asarray(cells.values, np.float64) for cells in results]
+        floats = [np.asarray(cells.values, np.float64) for cells in results]
+        return [
+            values if cells.missing is None else np.where(cells.missing, np.nan, values)
+            for values, cells in zip(floats, results, strict=True)
+        ]
 
 
 class GroupAnalyzer:
@@ -97,9 +102,16 @@ class GroupAnalyzer:
             self._groups["others"] = _keys.new_groups([*keying.by, _FOLD], of_others, resumable)
             self._groups["all others"] = _keys.new_groups([_FOLD], of_others, resumable)
 
-    def __setstate__(self, state: dict[str, object]) -> None:
-        """An accumulator of format 3 has neither attribute."""
-        vars(self).update({"_inputs": InputTypes(), "_empty_is_key": True} | state)
+    def __setstate__(self, state: dict[str, Untyped]) -> None:
+        if "_inputs" in state:
+            vars(self).update(state)
+            return
+        # An accumulator of format 3, whose plans read their columns in other ways.
+        GroupAnalyzer.__init__(self, state["_options"], state["_keying"], resumable=False)
+        self._needs_float64, self._empty_is_key = state["_needs_float64"], True
+        for name, groups in state["_groups"].items():
+            if (part := groups.whole()) is not None:
+                self._groups[name].merge(part)
 
     def columns(self, table: _tables.Table) -> list[Name]:
         by, fold_by = self._keying.by, self._options.fold_by

@@ -47,6 +47,8 @@ def test_every_way_of_every_format(archive, name, tmp_path):
     if archive >= "v3" or (archive == "v2" and not layer.by):
         copies["config"] = type(layer).from_config(json.loads((folder / "config.json").read_text()))
     copies["saved again"] = pickle.loads(pickle.dumps(copies["pickle"]))
+    if layer.by and archive >= "v4":  # The list has a checksum of what the layer must know.
+        copies["list"] = copies["keras"]
     copies["list"].set_weights(list(np.load(folder / "weights.npz").values()))
     if layer.by:
         del copies["list"]

@@ -5,6 +5,7 @@ None needs an initializer when it is served.
 """
 
 import contextlib
+import weakref
 import zlib
 from collections.abc import Collection, Iterator, Mapping
 from typing import NamedTuple
@@ -84,6 +85,7 @@ class Store:
         self.variables: dict[str, keras.Variable | tf.Variable] = {}
         self._notes: Arrays = {}
         self._is_checked = False
+        self._in_use: set[weakref.ref[_LazyTensors]] = set()  # By eager calls.
         self.layout = layout  # Its columns may be out of order. `current_layout` has them in order.
         self._checksum_weight: _ChecksumWeight | None = None
         with outside_any_call():
@@ -100,7 +102,8 @@ class Store:
         if not tf.executing_eagerly():
             read = self._read_statelessly if _is_in_tf_data() else self._read_in_graph
             return Snapshot(layout, read(), has_learned)
-        tensors = self.tensors()
+        tensors = _LazyTensors(dict(self.variables))
+        self._in_use.add(weakref.ref(tensors, self._in_use.discard))
         if ORDER in tensors:
             layout = layout.reordered(tensors[ORDER].numpy().tolist())
         return Snapshot(layout, tensors, has_learned)
@@ -178,6 +181,8 @@ class Store:
         self.expect(learned.layout, learned.notes)
         if values:
             with outside_any_call(), self._writing():
+                for tensors in [reference() for reference in self._in_use.copy()]:
+                    dict(tensors or {})  # A call that has begun keeps the old state.
                 self._set(values)
         if self._notes and _CHECKSUM not in self._notes:
             self._notes[_CHECKSUM] = _checksum(learned.arrays)
@@ -282,6 +287,31 @@ def _value(variable: keras.Variable | tf.Variable) -> tf.Tensor:
     value = variable.value if isinstance(variable, keras.Variable) else variable
     # Converting a variable takes as long as reading it.
     return value.value() if isinstance(value, tf.Variable) else tf.convert_to_tensor(value)
+
+
+class _LazyTensors(Mapping[str, tf.Tensor]):
+    """Reads each variable once, when it is used or about to be written."""
+
+    __hash__ = object.__hash__
+    __eq__ = object.__eq__
+
+    def __init__(self, variables: Mapping[str, keras.Variable | tf.Variable]) -> None:
+        self._variables = variables
+        self._read: dict[str, tf.Tensor] = {}
+
+    def __getitem__(self, name: str) -> tf.Tensor:
+        if name in self._read:
+            return self._read[name]
+        return self._read.setdefault(name, _value(self._variables[name]))  # A writer may be first.
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._variables
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._variables)
+
+    def __len__(self) -> int:
+        return len(self._variables)
 
 
 def _declare_stateless(library: Foreign) -> None:

@@ -89,6 +89,10 @@ def test_trees_and_boundaries_are_kept_twice_in_a_row(tmp_path, load, first, sec
     second(load(str(tmp_path / "once")), tmp_path / "twice")
     old.assert_outputs("binary", served(tmp_path / "twice", INPUTS))
 
+    trees, original = tfco.trees.load(tmp_path / "twice"), tfco.trees.load(old.BINARY)
+    assert trees.importances() == original.importances()
+    assert trees.describe(0) == original.describe(0)
+
     if second is through_saved_model:
         conversion = tfco.saved_model.convert(tmp_path / "twice", tmp_path / "converted")
         assert set(conversion.differences.values()) == {0}
@@ -100,6 +104,10 @@ def test_trees_and_boundaries_keep_their_bits(tmp_path, name):
     source, inputs = old.MODELS[name] / "model", old.arrays(name, "inputs")
     through_saved_model(tf.saved_model.load(str(source)), tmp_path)
     old.assert_outputs(name, served(tmp_path, inputs))
+    for index, folder in enumerate([source, tmp_path]):
+        tfco.trees.load(folder).save_xgboost(tmp_path / f"{index}.json", inputs)
+    assert (tmp_path / "0.json").read_bytes() == (tmp_path / "1.json").read_bytes()
+
     reader = tf.train.load_checkpoint(f"{source}/variables/variables")
     keys = [x for x in reader.get_variable_to_shape_map() if re.search("boundaries|serialized", x)]
     assert len(keys) > 1
@@ -124,6 +132,8 @@ def test_two_models_in_one_export(tmp_path):
     archive.write_out(str(tmp_path / "both"), verbose=False)
     both = {f"{i}/{k}": x for i, each in enumerate(expected) for k, x in each.items()}
     np.testing.assert_equal(served(tmp_path / "both", INPUTS), both)
+    with pytest.raises(ValueError, match="2 ensembles"):
+        tfco.trees.load(tmp_path / "both")
 
 
 def test_repaired_model_is_kept(tmp_path):

@@ -27,8 +27,9 @@ def add_metrics(estimator: Estimator, metric_fn: Callable[..., dict[str, _Metric
     ...     metric.update_state(labels, predictions["predictions"])
     ...     return {"mae": metric}
     >>> columns = [tf.feature_column.numeric_column("x")]
-    >>> model = tfco.estimator.BoostedTreesRegressor(columns, 1, n_trees=1, learning_rate=0.5)
-    >>> float(tfco.estimator.add_metrics(model.train(rows), errors).evaluate(rows, steps=1)["mae"])
+    >>> model = tfco.estimator.BoostedTreesRegressor(columns, 1, max_depth=1, learning_rate=0.5)
+    >>> model = tfco.estimator.add_metrics(model.train(rows, steps=1), errors)
+    >>> float(model.evaluate(rows, steps=1)["mae"])
     1.5
     """
     extenders._verify_metric_fn_args(metric_fn)

@@ -5,13 +5,15 @@ import pickle
 
 import apache_beam as beam
 import numpy as np
+import pandas as pd
 import pytest
 from apache_beam.testing.util import assert_that, equal_to
 from fixtures.make_group_fixtures import STATISTICS, TABLE, sent_by_a_worker
 from support import FIXTURES
 
+import tf_custom_ops as tfco
 from tf_custom_ops.beam import Aggregate, _aggregate
-from tf_custom_ops.data import Count, Mean, Sum
+from tf_custom_ops.data import Count, List, Mean, Min, Sum
 
 
 def check(tables, transform, expected):
@@ -54,6 +56,59 @@ def test_stored_parts_merge_alone_and_with_new_ones():
     np.testing.assert_equal(merged(parts, statistics), expected)
     new = sent_by_a_worker(TABLE, STATISTICS)
     np.testing.assert_equal(merged(parts + new, STATISTICS), merged(new + new, STATISTICS))
+
+
+def on_workers(tables, by="k", **statistics):
+    sent = [part for table in tables for part in sent_by_a_worker(table, statistics, by)]
+    return merged(pickle.loads(pickle.dumps(sent)), statistics, by)
+
+
+@pytest.mark.parametrize(
+    "tables",
+    [
+        [{"k": [1, 2], "x": [1, 1]}, {"k": ["1", "x"], "x": [1, 1]}],
+        [{"k": np.uint64([1, 2]), "x": [1, 1]}, {"k": [1, 3], "x": [1, 1]}],
+        [{"k": [1], "x": [2**60 + 1]}, {"k": [2], "x": [0.5]}],
+    ],
+    ids=["text", "uint64", "values"],
+)
+def test_types_that_one_machine_refuses_are_refused_on_two(tables):
+    with pytest.raises(TypeError, match="in one batch and") as alone:
+        tfco.aggregate(iter(tables), "k", x=Sum("x"))
+    with pytest.raises(TypeError) as apart:
+        on_workers(tables, x=Sum("x"))
+    assert str(apart.value) == str(alone.value)
+
+
+def test_workers_keep_extreme_and_missing_values():
+    tables = [
+        {"k": np.int8([1, 1, 2]), "x": [1e308] * 3, "n": [2**53 - 1, None, None]},
+        {"k": [1, 1], "x": [1e308] * 2, "n": [2, None]},
+        {"k": [1], "x": [None], "n": [None]},
+    ]
+    assert on_workers(tables, mean=Mean("x"), sum=Sum("n"), min=Min("n")) == [
+        {"k": 1, "mean": 1e308, "sum": 2**53 + 1, "min": 2},
+        {"k": 2, "mean": 1e308, "sum": 0, "min": None},
+    ]
+
+
+def test_workers_must_agree_on_the_order_of_categories():
+    def table(level, levels):
+        return {"k": [1], "x": [level], "by": pd.Categorical([level], levels, True)}
+
+    levels, ordered = ["low", "mid", "high"], List("x", order_by="by")
+    tables = [table("high", levels), table("mid", levels[:2]), table("low", levels)]
+    empty = {"k": [], "x": [], "by": []}
+    check([*tables, empty], Aggregate("k", x=ordered), [{"k": 1, "x": levels}])
+    with pytest.raises(ValueError, match="'by' is ordered, but its tables differ"):
+        on_workers([*tables, table("high", levels[2:])], x=ordered)
+
+
+def test_a_table_without_rows_decides_no_type():
+    empty, full = {"k": [], "v": []}, {"k": ["a", "a"], "v": [[1, 20], [3, 40]]}
+    assert on_workers([empty, full, empty], v=Mean("v")) == [{"k": "a", "v": [2, 30]}]
+    assert on_workers([empty, full], [], v=Mean("v")) == [{"v": [2, 30]}]
+    assert on_workers([empty, empty], [], n=Count("v")) == [{"n": 0}]
 
 
 def test_each_window_has_its_own_groups():

@@ -71,11 +71,31 @@ class Aggregate(beam.PTransform):
         )
 
 
+class _Categories(dict[_tables.Name, list[object]]):
+    """Those of each `order_by` column. Tables sort by their own ranks, which must mean the same."""
+
+    def add(self, name: _tables.Name, categories: list[object]) -> None:
+        shorter, longer = sorted([self.get(name, []), categories], key=len)
+        if shorter != longer[: len(shorter)]:
+            raise ValueError(
+                f"the column {name!r} is ordered, but its tables differ in their categories, such "
+                f"as {shorter!r:.80} and {longer!r:.80}: give them all the same"
+            )
+        self[name] = longer
+
+
 class _Held(NamedTuple):
     """What a worker has read of one window."""
 
     groups: Groups
     timestamp: Timestamp
+    categories: _Categories
+
+
+class _NoRows(NamedTuple):
+    """What a table without rows gave. Its types are guesses, so it counts only if it is alone."""
+
+    part: Part
 
 
 class _AggregateBundle(beam.DoFn):
@@ -84,7 +104,7 @@ class _AggregateBundle(beam.DoFn):
         self._plan = plan
 
     def start_bundle(self) -> None:
-        self._held: dict[BoundedWindow, _Held] = {}
+        self._held: dict[tuple[BoundedWindow, bool], _Held] = {}
         self._held_rows = 0
 
     def process(
@@ -99,29 +119,46 @@ class _AggregateBundle(beam.DoFn):
         uses = [use for use in self._plan.uses if use.input.name != _TIME]
         for use in uses:
             table.require([use.input.name], use.user)
+        orders = [use.input.name for use in uses if use.input.reading is _tables.readings.as_order]
         for batch in table.batches([use.input.name for use in uses]):
             if _TIME in self._plan.statistics:
                 times = _tables.Column(np.full(batch.num_rows, timestamp.micros), _TIME)
                 batch = dataclasses.replace(batch, columns=batch.columns | {_TIME: times})
-            if window not in self._held:
-                self._held[window] = _Held(Groups(self._plan), timestamp)
-            self._held[window].groups.add(batch)
+            place = window, batch.num_rows > 0
+            if place not in self._held or not batch.num_rows:
+                self._held[place] = _Held(Groups(self._plan), timestamp, _Categories())
+            held = self._held[place]
+            held.groups.add(batch)
+            for name in orders if batch.num_rows else ():
+                held.categories.add(name, batch.columns[name].ranked_categories)
             self._held_rows += batch.num_rows
             if self._held_rows >= _MAX_HELD_ROWS:
                 yield from self.finish_bundle()
 
     def finish_bundle(self) -> Iterator[Untyped]:
-        for window, (groups, timestamp) in self._held.items():
+        for (window, has_rows), (groups, timestamp, categories) in self._held.items():
+            if any(categories.values()):
+                yield WindowedValue((0, categories), timestamp, [window])
             groups.compact(keep_exact=True)
-            for numbered_part in groups.split(_PARTS).items():
-                yield WindowedValue(numbered_part, timestamp, [window])
+            for index, part in groups.split(_PARTS).items():
+                yield WindowedValue(
+                    (index, part if has_rows else _NoRows(part)), timestamp, [window]
+                )
         self.start_bundle()
 
 
-def _merge(parts: Iterable[Part], plan: Plan) -> Iterator[Untyped]:
-    groups = Groups(plan)
+def _merge(parts: Iterable[Part | _NoRows | _Categories], plan: Plan) -> Iterator[Untyped]:
+    groups, blank, categories = Groups(plan), None, _Categories()
     for part in parts:
-        groups.merge(part)
+        if isinstance(part, _NoRows):
+            blank = part.part
+        elif isinstance(part, _Categories):
+            for name, listed in part.items():
+                categories.add(name, listed)
+        else:
+            groups.merge(part)
+    if groups.is_empty and blank is not None:
+        groups.merge(blank)
     keys, statistics = groups.results()
     columns = {name: _tables.to_python(cells) for name, cells in (keys | statistics).items()}
     for row in zip(*columns.values(), strict=True):

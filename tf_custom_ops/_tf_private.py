@@ -52,7 +52,6 @@ __all__ = [
     "in_symbolic_scope",
     "is_compiled_by_xla",
     "is_in_input_pipeline",
-    "is_inside_a_layer",
     "layers_in_their_first_call",
     "load_v1_in_v2",
     "op_def",
@@ -74,11 +73,6 @@ def is_compiled_by_xla() -> bool:
     """Whether the graph that is being built belongs to a function with `jit_compile=True`."""
     graph = tf.compat.v1.get_default_graph()
     return not tf.executing_eagerly() and GraphOrParentsInXlaContext(graph)
-
-
-def is_inside_a_layer() -> bool:
-    """Whether a Keras layer is being called."""
-    return global_state.get_global_attribute("current_call_ctx") is not None
 
 
 def is_in_input_pipeline() -> bool:

@@ -419,3 +419,17 @@ def test_too_many_levels_are_refused_at_once():
     with pytest.raises(ValueError, match=r"last of 30 levels.* the limit is 16"):
         tfco.layers.adapt(keras.Sequential([keras.Input([1], name="miles"), *layers]), data)
     assert data.passes == 0
+
+
+def test_a_layer_in_a_model_learns_what_it_would_alone():
+    frame = pd.DataFrame(
+        {"k": ["a", "a", None, None], "t": pd.date_range("2013-01-01", periods=4, freq="10s")}
+    )
+    alone, inside = (StandardScaling(columns="t", by="k", missing_is_key=True) for _ in range(2))
+    inputs = {n: keras.Input([], dtype=d, name=n) for n, d in [("k", "string"), ("t", "int64")]}
+    alone.adapt(frame, verbose=False)
+    tfco.layers.adapt(keras.Model(inputs, inside(inputs)), frame)
+    served = {"k": tf.constant([""]), "t": tf.constant([1356998430 * 10**6])}
+    assert alone(served)["t"] == inside(served)["t"] == 1
+    with pytest.raises((ValueError, tf.errors.InvalidArgumentError), match="microseconds"):
+        inside(served | {"t": served["t"] // 10**6})

@@ -8,6 +8,7 @@ from support import FIXTURES, stored_layers
 from support.layers import KINDS, TABLE, adapted, assert_same
 
 from tf_custom_ops.beam import Adapt
+from tf_custom_ops.layers import StandardScaling
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -37,3 +38,12 @@ def test_the_accumulator_of_a_release_goes_on(name):
     [layer] = combine.extract_output(combine.merge_accumulators(parts))
     expected = adapted(case.make_layer(), iter([case.table, more, more]))
     assert_same(layer(case.table), expected(case.table), rtol=1e-5)
+
+
+def test_a_table_without_values_does_not_decide_the_width():
+    combine = Adapt([StandardScaling()])._combine_fn
+    vectors = {"v": [[1, 20], [3, 40]], "x": [1, 2]}
+    seen = combine.add_input(combine.add_input([], {"v": [None], "x": [None]}), vectors)
+    assert combine.extract_output(seen)[0].to_table()["mean"].tolist() == [2, 30, 1.5]
+    with pytest.raises(ValueError, match="vectors of NaN"):
+        combine.add_input(combine.add_input([], {"v": [None], "x": [1]}), vectors)

@@ -32,6 +32,8 @@ Measured = Summaries | Moments
 class ColumnAnalyzer:
     """The first batch that has rows tells the widths, since a dataset's spec may not."""
 
+    _blank: frozenset[Name] = frozenset()  # The columns that had only missing values in that batch.
+
     def __init__(
         self, recipe: Recipe, keying: Keying, names: Sequence[Name], resumable: bool
     ) -> None:
@@ -60,6 +62,8 @@ class ColumnAnalyzer:
         if self._layout is None:
             columns = {name: batch.columns[name].numbers() for name in self._names}
             self._start(Layout.of_shapes({n: _tables.dense_shape(c) for n, c in columns.items()}))
+            self._blank = frozenset(name for name in columns if batch.columns[name].is_blank)
+        self._check_blank(batch)
         if self._keying.by:
             batch.require_equal_lengths([*self._names, *self._keying.by])
         # What can refuse a batch comes first, so that a refused one is not counted in part.
@@ -131,6 +135,17 @@ class ColumnAnalyzer:
             }
         notes = {name: arrays.pop(name) for name in self._recipe.NOTES}
         return Learned(layout, arrays, notes)
+
+    def _check_blank(self, batch: _tables.Batch) -> None:
+        """A `Table` looks ahead for a column's shape, but Beam opens one for each element."""
+        assert self._layout is not None
+        for name in self._blank:
+            shape = batch.columns[name].row_shape
+            if self._layout.widths[name] is None and shape and shape[-1] > 1:
+                raise ValueError(
+                    f"{batch.columns[name].label} holds vectors, but the first table had only "
+                    "missing values in it: give those as vectors of NaN"
+                )
 
     def _start(self, layout: Layout) -> None:
         if not self._keying.by:

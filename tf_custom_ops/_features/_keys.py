@@ -43,12 +43,14 @@ def key_columns(
     batch: _tables.Batch, keying: Keying, empty_is_key: bool
 ) -> dict[Name, _tables.Column]:
     """Unless missing keys are kept, `learn` drops the empty ones, which saves a pass here."""
-    columns = {str(name): batch.columns[name].without_unit_axis() for name in keying.by}
+    columns: dict[Name, _tables.Column] = {
+        str(name): batch.columns[name].without_unit_axis() for name in keying.by
+    }
     for name, column in columns.items() if keying.missing_is_key and not empty_is_key else ():
         if (cells := column.cells).is_text and (is_empty := _is_empty(cells)).any():
             missing = is_empty if cells.missing is None else is_empty | cells.missing
             columns[name] = _tables.Column(cells.with_values(cells.values, missing), column.label)
-    return dict(columns)
+    return columns
 
 
 def _is_empty(cells: Cells) -> np.ndarray:

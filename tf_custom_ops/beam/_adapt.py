@@ -66,8 +66,8 @@ class _AdaptFn(beam.CombineFn):
 
     def add_input(self, analyzers: Analyzers, element: Untyped) -> Analyzers:
         table = _tables.Table(element, "a table", weights=self._sample_weight)
-        if not analyzers and all(column.num_rows == 0 for column in table.columns.values()):
-            return analyzers  # A table without rows does not tell which columns hold numbers.
+        if not analyzers and all(column.is_blank for column in table.columns.values()):
+            return analyzers  # A table without values does not tell which columns hold numbers.
         analyzers = analyzers or [layer._new_analyzer(table, None) for layer in self._new_layers()]
         feed(analyzers, table, [name for each in analyzers for name in each.columns(table)])
         return analyzers

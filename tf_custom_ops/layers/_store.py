@@ -47,12 +47,16 @@ class _ChecksumWeight(keras.Variable):
     def __init__(self, layer_name: str, checksum: int) -> None:
         self._layer_name, self._checksum = layer_name, checksum
         super().__init__(
-            np.float32([checksum]), dtype="float32", trainable=False, autocast=False, name=_CHECKSUM
+            np.full(1, checksum, np.float32),
+            dtype="float32",
+            trainable=False,
+            autocast=False,
+            name=_CHECKSUM,
         )
 
     def renew(self, checksum: int) -> None:
         self._checksum = checksum
-        self.assign(np.float32([checksum]))
+        self.assign(np.full(1, checksum, np.float32))
 
     def assign(self, value: np.ndarray | tf.Tensor) -> object:
         if tf.executing_eagerly() and np.any(np.abs(np.asarray(value) - self._checksum) > 0.5):
@@ -345,5 +349,5 @@ def _node(**children: object) -> tf.Module:
 
 
 def _checksum(arrays: Arrays) -> np.ndarray:
-    parts = (zlib.crc32(np.ascontiguousarray(arrays[name])) for name in sorted(arrays))
+    parts = (zlib.crc32(np.ascontiguousarray(arrays[name]).data) for name in sorted(arrays))
     return np.array(zlib.crc32(repr(list(parts)).encode()))

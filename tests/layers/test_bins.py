@@ -104,12 +104,10 @@ def test_stock_ops_agree_with_the_kernel_and_numpy(num_bins, dtype):
         np.testing.assert_array_equal(call(values), np.transpose(expected))
 
 
-def test_labels_are_not_taken_for_weights_in_silence():
+def test_labels_are_not_taken_for_weights():
     x = np.arange(1.0, 100)
-    with pytest.warns(UserWarning, match="weighted=True .* weighted=False"):
-        assert adapted(Layer(2), rows((x, x > 80)).batch(8)).bin_boundaries > 80
-    for data, options in (((x, x > 80), {"weighted": False}), (({"x": x}, x > 80), {})):
-        assert 49 < adapted(Layer(2), rows(data).batch(8), **options).bin_boundaries < 51
+    for data in ((x, x > 80), ({"x": x}, x > 80)):
+        assert 49 < adapted(Layer(2), rows(data).batch(8)).bin_boundaries < 51
     assert adapted(Layer(2), rows((x, x, x > 80)).batch(8)).bin_boundaries > 80
 
 

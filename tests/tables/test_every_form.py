@@ -74,7 +74,7 @@ def column_forms(kind, cells, random):
         forms["large"] = arrow.cast(pa.large_string())
         forms["views"] = pa.array([make(6), None, make(2), *cells], pa.string_view())[3:]
         forms["polars categorical"] = pl.Series(cells, dtype=pl.Categorical)
-        forms["polars enum"] = pl.Series(cells, dtype=pl.Enum(WORDS[::-1]))
+        forms["polars enum"] = pl.Series(cells, dtype=pl.Enum(sorted(WORDS)))  # It sorts by these.
         del forms["categorical"]  # pandas itself compares strings only up to a NUL.
     return forms, cuts
 

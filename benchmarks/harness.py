@@ -53,9 +53,9 @@ class Comparison:
 
 
 def instruction_set() -> str:
-    from tf_custom_ops import _library
+    from tf_custom_ops._base import ops
 
-    names, active = _library.ops.tfco_instruction_sets()
+    names, active = ops.tfco_instruction_sets()
     return names[active].numpy().decode()
 
 

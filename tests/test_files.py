@@ -15,7 +15,7 @@ import pytest
 import tensorflow as tf
 from support.disks import room_for
 
-from tf_custom_ops import _files
+from tf_custom_ops._base import files
 
 gfile = tf.io.gfile
 PARTS = ("schema", "model")
@@ -31,16 +31,16 @@ def new_place(request, tmp_path, monkeypatch):
     root = str(tmp_path / "root") if request.param == "local" else f"ram://{uuid.uuid4().hex}"
 
     def make():
-        _files._remove(root)
+        files._remove(root)
         gfile.makedirs(root)
         return root
 
     yield make
-    _files._remove(root)
+    files._remove(root)
 
 
-def put(folder, files):
-    for name, content in files.items():
+def put(folder, contents):
+    for name, content in contents.items():
         gfile.makedirs(os.path.dirname(file := f"{folder}/{name}"))
         with gfile.GFile(file, "wb") as stream:
             stream.write(content)
@@ -48,22 +48,22 @@ def put(folder, files):
 
 def files_in(folder, prefix=""):
     """Returns all files as any other program finds them."""
-    files = {}
-    for name in _files.entries(folder) if _files.exists(folder) else []:
+    contents = {}
+    for name in files.entries(folder) if files.exists(folder) else []:
         path = f"{folder}/{name}"
         is_folder = gfile.isdir(path)
-        files |= (
-            files_in(path, f"{prefix}{name}/") if is_folder else {prefix + name: _files.read(path)}
+        contents |= (
+            files_in(path, f"{prefix}{name}/") if is_folder else {prefix + name: files.read(path)}
         )
-    return files
+    return contents
 
 
-def write_parts(folder, files):
-    _files.replace_parts(str(folder), PARTS, lambda new: put(new, files))
+def write_parts(folder, contents):
+    files.replace_parts(str(folder), PARTS, lambda new: put(new, contents))
 
 
 def read_parts(folder):
-    return _files.read_parts(
+    return files.read_parts(
         str(folder),
         lambda find: files_in(find("schema"), "schema/") | files_in(find("model"), "model/"),
     )
@@ -74,7 +74,7 @@ def at_each_line(visit):
     """Calls `visit` before each line of the module runs, until it raises."""
 
     def trace(frame, event, _):
-        if frame.f_code.co_filename != _files.__file__:
+        if frame.f_code.co_filename != files.__file__:
             return None
         if event == "line":
             visit(frame)
@@ -119,8 +119,8 @@ def in_another_thread(action):
 
 
 WRITES = {
-    "file": ({"f": b"old"}, lambda out: _files.write(f"{out}/f", b"new!"), {"f": b"new!"}),
-    "new folder": ({}, lambda out: _files.create_folder(out, lambda new: put(new, NEW)), NEW),
+    "file": ({"f": b"old"}, lambda out: files.write(f"{out}/f", b"new!"), {"f": b"new!"}),
+    "new folder": ({}, lambda out: files.create_folder(out, lambda new: put(new, NEW)), NEW),
     "first parts": ({}, lambda out: write_parts(out, NEW), NEW),
     "other parts": (OLD | USERS, lambda out: write_parts(out, NEW), NEW | USERS),
 }
@@ -138,10 +138,10 @@ def test_ctrl_c_at_every_line(name, new_place):
             break
         outcomes.append(found := files_in(out))
         assert found in (before, after), line
-        if _files.is_local(out):
+        if files.is_local(out):
             assert not list(Path(root).rglob(".tfco*")) and (found or not os.listdir(root)), line
-        if _files.exists(out):
-            in_another_thread(lambda out=out: _files._locked(out, lambda: None))
+        if files.exists(out):
+            in_another_thread(lambda out=out: files._locked(out, lambda: None))
     assert files_in(out) == after and before in outcomes and after in outcomes
 
 
@@ -168,7 +168,7 @@ def test_after_a_kill_at_every_line(before, new_place):
     for state in states:
         put(folder := new_place(), state)
         assert (found := read_parts(folder)) in (before, NEW)
-        if _files.is_local(folder):
+        if files.is_local(folder):
             visible = {k: v for k, v in files_in(folder).items() if not k.startswith(".tfco")}
             assert visible == found | USERS
         put(folder := new_place(), state)
@@ -181,7 +181,7 @@ def test_a_killed_upload_of_a_new_folder_is_no_obstacle(new_place):
     model = {"saved_model.pb": b"graph", "variables/data": b"data"}
 
     def create(out):
-        _files.create_folder(out, lambda new: put(new, model))
+        files.create_folder(out, lambda new: put(new, model))
 
     for state in states_during(create, f"{new_place()}/out")[:-1]:
         assert "saved_model.pb" not in state or "variables/data" in state
@@ -209,7 +209,7 @@ def test_a_store_that_fails_at_any_step(for_good, new_place, monkeypatch):
             for name in "copy", "rename", "remove", "makedirs":
                 patch.setattr(gfile, name, failing(getattr(gfile, name)))
             try:
-                _files.replace_parts(folder, PARTS, fill_locally)
+                files.replace_parts(folder, PARTS, fill_locally)
             except OSError as error:
                 assert "no connection" in str(error)
                 expected = OLD
@@ -240,15 +240,15 @@ def test_an_upload_that_loses_bytes(monkeypatch):
 def test_a_full_disk(tmp_path):
     put(tmp_path, {"f": b"old"})
     with pytest.raises(OSError, match=r"too large: '.*/f'"), room_for(99):
-        _files.write(str(tmp_path / "f"), bytes(100))
+        files.write(str(tmp_path / "f"), bytes(100))
     assert files_in(str(tmp_path)) == {"f": b"old"}
 
 
 def test_writers_and_readers_take_turns(new_place):
     folder = f"{new_place()}/out"
 
-    def write_and_read(files):
-        write_parts(folder, files)
+    def write_and_read(contents):
+        write_parts(folder, contents)
         return read_parts(folder)
 
     with ThreadPoolExecutor(4) as pool:
@@ -262,7 +262,7 @@ def test_a_folder_that_appears_meanwhile_stays(new_place):
         put(out, USERS)
 
     with pytest.raises(FileExistsError):
-        _files.create_folder(out := f"{new_place()}/out", fill)
+        files.create_folder(out := f"{new_place()}/out", fill)
     assert files_in(os.path.dirname(out)) == {"out/notes.txt": b"mine"}
 
 
@@ -284,9 +284,9 @@ def test_links_to_the_destination_stay_links(tmp_path):
     put(tmp_path / "real", OLD | USERS)
     for link, target in ("folder", "real"), ("file", "real/notes.txt"), ("dangling", "absent"):
         (tmp_path / link).symlink_to(target)
-    write_parts(_files.locate(f"{tmp_path}/folder/"), NEW)
+    write_parts(files.locate(f"{tmp_path}/folder/"), NEW)
     write_parts(tmp_path / "dangling", NEW)
-    _files.write(str(tmp_path / "file"), b"changed")
+    files.write(str(tmp_path / "file"), b"changed")
     assert all((tmp_path / link).is_symlink() for link in ("folder", "file", "dangling"))
     assert files_in(str(tmp_path / "real")) == NEW | {"notes.txt": b"changed"}
     assert files_in(str(tmp_path / "absent")) == NEW
@@ -312,8 +312,8 @@ def test_permissions_are_those_of_what_is_replaced_or_the_default(tmp_path):
     (tmp_path / "notes.txt").chmod(0o640)
     write_parts(tmp_path, NEW)
     for name in "notes.txt", "n" * 255:
-        _files.write(str(tmp_path / name), b"")
-    _files.create_folder(str(tmp_path / "made"), fill_locally)
+        files.write(str(tmp_path / name), b"")
+    files.create_folder(str(tmp_path / "made"), fill_locally)
     assert (mode("model"), mode("notes.txt"), mode("n" * 255)) == (0o700, 0o640, default_file)
     assert mode("schema") == mode("made") == default_folder
 
@@ -321,7 +321,7 @@ def test_permissions_are_those_of_what_is_replaced_or_the_default(tmp_path):
 def test_a_pipe_is_written_to_and_not_replaced(tmp_path):
     os.mkfifo(pipe := tmp_path / "pipe")
     with open(os.open(pipe, os.O_RDONLY | os.O_NONBLOCK), "rb") as reader:
-        _files.write(str(pipe), b"text")
+        files.write(str(pipe), b"text")
         assert reader.read() == b"text" and pipe.is_fifo()
 
 
@@ -330,5 +330,5 @@ def test_a_file_is_not_taken_for_a_folder_or_the_reverse(new_place):
     with pytest.raises(NotADirectoryError, match=r"notes\.txt"):
         write_parts(f"{root}/notes.txt", NEW)
     with pytest.raises(IsADirectoryError, match="model"):
-        _files.write(_files.locate(f"{root}/model/"), b"")
+        files.write(files.locate(f"{root}/model/"), b"")
     assert files_in(root) == OLD | USERS

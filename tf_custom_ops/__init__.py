@@ -6,14 +6,11 @@ Importing the package also gives TensorFlow's BoostedTrees ops their kernels bac
 import importlib
 import typing
 
-from tf_custom_ops import _gradients as _gradients
 from tf_custom_ops import _lazy as _lazy
 from tf_custom_ops import data, layers, raw_ops, saved_model, trees
-from tf_custom_ops._aggregate import aggregate
-from tf_custom_ops._bucketize import bucketize
-from tf_custom_ops._library import library_path
-from tf_custom_ops._quantiles import quantiles
-from tf_custom_ops._sketch import QuantileSketch
+from tf_custom_ops._base import library_path
+from tf_custom_ops._groups import aggregate
+from tf_custom_ops._quantiles import QuantileSketch, bucketize, quantiles
 
 __version__ = "0.2.0"
 

@@ -13,12 +13,10 @@ from typing import Any
 
 import tensorflow as tf
 
-from tf_custom_ops import _library
+from tf_custom_ops._base import ops
 
 _OPS: dict[str, Callable[..., Any]] = {
-    name: getattr(_library.ops, f"Tfco_{name}")
-    for name in dir(tf.raw_ops)
-    if hasattr(_library.ops, f"Tfco_{name}")
+    name: getattr(ops, f"Tfco_{name}") for name in dir(tf.raw_ops) if hasattr(ops, f"Tfco_{name}")
 }
 __all__ = sorted(_OPS)
 

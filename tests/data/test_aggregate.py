@@ -487,7 +487,7 @@ def test_a_forged_graph_is_refused(changes, words):
         "output_shapes": [[]],
     }
     with pytest.raises(INVALID, match=words):
-        tfco._library.ops.tfco_aggregate_dataset(**arguments | changes)
+        tfco._base.ops.tfco_aggregate_dataset(**arguments | changes)
 
 
 @pytest.mark.parametrize(
@@ -500,7 +500,7 @@ def test_a_forged_graph_is_refused(changes, words):
     ],
 )
 def test_a_forged_element_is_refused(element, split_components, words):
-    ops = tfco._library.ops
+    ops = tfco._base.ops
     handle, _ = ops.tfco_aggregator_create(
         [np.zeros(0)],
         column_types=[tf.float32],

@@ -12,7 +12,7 @@ from estimator_cases import CASES, RECORDED, Script, arguments_of_arithmetic, ca
 from support import old_models as old
 
 import tf_custom_ops as tfco
-from tf_custom_ops import _tree_messages
+from tf_custom_ops._base import protos
 from tf_custom_ops.estimator._exact import _STAND_INS
 
 HERE = Path(__file__).parent
@@ -80,7 +80,7 @@ def test_arithmetic_of_training(op):
 def test_the_cases_prune_and_use_every_column():
     def ensemble(name):
         with np.load(HERE / "recorded" / f"{name}.npz") as stored:
-            return _tree_messages.TreeEnsemble.FromString(stored[TREES].tobytes())
+            return protos.TreeEnsemble.FromString(stored[TREES].tobytes())
 
     assert any(tree.post_pruned_nodes_meta for tree in ensemble("dense_columns").tree_metadata)
     assert any(1 < len(tree.nodes) < 15 for tree in ensemble("weights").trees)

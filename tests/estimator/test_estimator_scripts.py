@@ -12,7 +12,7 @@ from google.protobuf import text_format
 from support import old_models as old
 
 import tf_custom_ops as tfco
-from tf_custom_ops import _tf_private
+from tf_custom_ops._base import tf_private
 
 estimator = tfco.estimator
 X = np.linspace(-1, 1, 32, dtype=np.float32)
@@ -406,7 +406,7 @@ def test_an_eager_op_may_run_while_the_graph_is_built():
     """A finalizer can run one at any time."""
 
     def normalizer_fn(x):
-        with _tf_private.eager_mode():
+        with tf_private.eager_mode():
             offset = float(tf.raw_ops.Neg(x=1.0))
         return x + offset
 

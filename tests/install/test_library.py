@@ -43,12 +43,12 @@ def test_thread_counts_can_be_set_after_import():
 def import_error(folder, built_for="2.15.1"):
     """Returns the message and the command of a package in `folder` that has the wrong library."""
     package = folder / "tf_custom_ops"
-    package.mkdir()
-    shutil.copy(PACKAGE / "_library.py", package)
+    (package / "_base").mkdir(parents=True)
+    shutil.copy(PACKAGE / "_base" / "_library.py", package / "_base")
     if built_for:
         (package / f"libtfco-tf{built_for}.so").write_text("This does not load")
     with pytest.raises(ImportError) as caught:
-        runpy.run_path(package / "_library.py")
+        runpy.run_path(package / "_base" / "_library.py")
     message, command = str(caught.value).splitlines()
     return message, shlex.split(command)
 

@@ -7,7 +7,7 @@ from support import run_capped, session_of
 from support.groups import to_graph
 
 import tf_custom_ops as tfco
-from tf_custom_ops._bucketize import search_kernel
+from tf_custom_ops._quantiles import search_kernel
 
 DTYPES = [np.float32, np.float64, np.int64]
 

@@ -13,7 +13,7 @@ from fixtures import make_sketch_fixtures as fixtures
 from support import FIXTURES, rank_error, run_capped, session_of
 
 import tf_custom_ops as tfco
-from tf_custom_ops import _library
+from tf_custom_ops._base import ops
 from tf_custom_ops._groups import Groups, Part
 
 Invalid = tf.errors.InvalidArgumentError
@@ -400,8 +400,8 @@ class TestStorage:
         name = op.get_attr("shared_name")
 
         def weight_under_its_name():
-            handle = _library.ops.tfco_sketch_shared(0.01, 0, dtype="float64", shared_name=name)
-            return _library.ops.tfco_sketch_totals(handle).total_weight
+            handle = ops.tfco_sketch_shared(0.01, 0, dtype="float64", shared_name=name)
+            return ops.tfco_sketch_totals(handle).total_weight
 
         assert weight_under_its_name() == 3
         del first

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from tf_custom_ops._library import ops
+from tf_custom_ops._base import ops
 
 Refused = tf.errors.InvalidArgumentError
 LAYOUTS = ["strings", "offsets32", "offsets64", "views"]

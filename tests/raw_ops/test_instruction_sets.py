@@ -5,9 +5,9 @@ import os
 import pytest
 from support import ROOT, run_python
 
-from tf_custom_ops import _library
+from tf_custom_ops._base import ops
 
-names, ACTIVE = (output.numpy().tolist() for output in _library.ops.tfco_instruction_sets())
+names, ACTIVE = (output.numpy().tolist() for output in ops.tfco_instruction_sets())
 NAMES = [name.decode() for name in names]
 
 
@@ -18,9 +18,8 @@ def test_recorded_outputs(name):
         pytest.skip(f"this machine does not run {name}")
     code = """
         import sys, pytest
-        from tf_custom_ops import _library
 
-        names, active = _library.ops.tfco_instruction_sets()
+        names, active = ops.tfco_instruction_sets()
         assert names[active] == sys.argv[1]
         sys.exit(pytest.main([sys.argv[2], "-k", "test_recorded and tfco"]))
     """

@@ -9,7 +9,7 @@ from reference import ensembles as e
 from reference import training as t
 
 import tf_custom_ops as tfco
-from tf_custom_ops import _tree_messages
+from tf_custom_ops._base import protos
 
 ops = tfco.raw_ops
 Invalid = tf.errors.InvalidArgumentError
@@ -107,7 +107,7 @@ def plain(tensors):
 
 
 def decoded(handle):
-    return _tree_messages.TreeEnsemble.FromString(plain(t.state(ops, handle))[1])
+    return protos.TreeEnsemble.FromString(plain(t.state(ops, handle))[1])
 
 
 def assert_refused(name, words, ensemble=GROWING, **changes):

@@ -9,7 +9,7 @@ from reference import ensembles as e
 from reference import training
 
 import tf_custom_ops as tfco
-from tf_custom_ops import _tree_messages as messages
+from tf_custom_ops._base import protos as messages
 
 ops = tfco.raw_ops
 UNKNOWN = e.integers(1, first=999)

@@ -10,14 +10,14 @@ from reference.cases.ensembles import WIDE, random_input
 from support import run_capped
 
 import tf_custom_ops as tfco
-from tf_custom_ops import _library
+from tf_custom_ops._base import ops
 from tf_custom_ops.saved_model import _builtin_trees
 
 FLOATS = np.float32([np.nan, -np.inf, np.inf, -0.0, 0, 1e-45, -1e-45, 1, 1.5, 2, 3, 4, 5])
 
 
 def tables_of(serialized, dimension=1):
-    outputs = _library.ops.tfco_ensemble_node_tables(serialized, logits_dimension=dimension)
+    outputs = ops.tfco_ensemble_node_tables(serialized, logits_dimension=dimension)
     return _builtin_trees.NodeTables(*(x.numpy() for x in outputs))
 
 

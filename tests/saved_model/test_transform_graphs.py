@@ -6,12 +6,12 @@ import tensorflow as tf
 from support import old_models as old
 
 import tf_custom_ops as tfco
-from tf_custom_ops import _library
 from tf_custom_ops.__main__ import _run
+from tf_custom_ops._base import ops
 from tf_custom_ops.saved_model import _builtin_buckets
 
 DTYPES = [np.int32, np.int64, np.float32, np.float64]
-bucketize = _library.ops.bucketize_with_input_boundaries
+bucketize = ops.bucketize_with_input_boundaries
 
 
 def test_vocabulary_without_an_init_op_is_compared(tmp_path, monkeypatch):
@@ -66,7 +66,7 @@ def test_boundaries_are_cast_and_counted(dtype):
         values, cast = [*dtype([*pool, 0.1, -0.0, np.nan]).tolist()], float
     specs = [tf.TensorSpec(None, dtype), tf.TensorSpec(None)]
     any_length = tf.function(_builtin_buckets.contrib_bucketize, specs, autograph=False)
-    ours = _library.ops.tfco_bucketize_with_input_boundaries
+    ours = ops.tfco_bucketize_with_input_boundaries
     for length in [0, 1, 2, 3, 4, 7, 8, 40]:
         boundaries = np.sort(rng.choice(pool, length))
         expected = [sum(not x < cast(b) for b in boundaries.tolist()) for x in values]

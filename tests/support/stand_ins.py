@@ -14,7 +14,7 @@ LOAD_LIBRARY = """
 import importlib.util, runpy, sys
 sys.path.remove("")
 [package] = importlib.util.find_spec("tf_custom_ops").submodule_search_locations
-runpy.run_path(package + "/_library.py")
+runpy.run_path(package + "/_base/_library.py")
 """
 
 _SOURCE = """
@@ -73,7 +73,7 @@ def write_wheel(folder, files):
 def small_checkout(folder):
     names = ["setup.py", "pyproject.toml", "MANIFEST.in", "README.md", "tools/*.py"]
     names += ["cc/build.mk", "cc/flags.bzl", "cc/exports.lds"]
-    names += ["tf_custom_ops/__init__.py", "tf_custom_ops/_library.py"]
+    names += ["tf_custom_ops/__init__.py", "tf_custom_ops/_base/_library.py"]
     for file in (file for name in names for file in ROOT.glob(name)):
         copy = folder / file.relative_to(ROOT)
         copy.parent.mkdir(parents=True, exist_ok=True)

@@ -81,7 +81,7 @@ def test_masked_times_as_keys():
 
 
 @pytest.mark.parametrize("gap", [pd.NaT, None, np.nan])
-def test_a_first_chunk_of_gaps(gap):
+def test_a_first_chunk_of_nulls(gap):
     chunks = [pd.DataFrame({"k": [gap]}), pd.DataFrame({"k": [NEW_YEAR]})]
     assert tfco.aggregate(chunks, "k")["k"].tolist() == [NEW_YEAR, None]
     assert tfco.aggregate(chunks, [], k=List("k"))["k"][0].tolist() == [NEW_YEAR]
@@ -355,8 +355,8 @@ def test_a_library_that_is_too_old_is_named(library, hold, monkeypatch):
 
 def in_order(data):
     batches = _tables.Table(data).batches(["k"])
-    cells = [batch.columns["k"].read(_tables.readings.as_order) for batch in batches]
-    return _tables.to_python(_tables.Cells.concatenate(cells))
+    cells = [batch.columns["k"].read(_tables.conversions.as_order) for batch in batches]
+    return _tables.to_python(_tables.Array.concatenate(cells))
 
 
 def test_ordered_categories_are_read_as_their_ranks():
@@ -384,8 +384,8 @@ def test_chunks_of_text_cost_no_more_than_their_rows():
     for data in (*in_chunks, pl.concat([shared, shared], rechunk=False)):
         column = _tables.Column(data, "x")
         expected = [word.encode() for word in nw.from_native(data, series_only=True).to_list()]
-        assert column.cells.values.to_bytes() == column.copy().cells.values.to_bytes() == expected
-        assert column.cells.values.nbytes < 100_000
+        assert column.array.values.to_bytes() == column.copy().array.values.to_bytes() == expected
+        assert column.array.values.nbytes < 100_000
 
 
 class Batches:

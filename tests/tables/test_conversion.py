@@ -12,14 +12,14 @@ import tensorflow as tf
 
 import tf_custom_ops as tfco
 import tf_custom_ops.transform as tft
-from tf_custom_ops._tables import Column, conversion
+from tf_custom_ops._tables import Column, casting
 from tf_custom_ops.saved_model._rows import Rows
 
 TIMES = pd.Series(pd.to_datetime(["2013-01-01 00:00:00", "2013-01-01 00:00:10"]))
 
 
 def convert(data, dtype, shape=(None,), kind=tf.TensorSpec):
-    return conversion.convert(Column(data, "c"), kind(shape, dtype))
+    return casting.convert(Column(data, "c"), kind(shape, dtype))
 
 
 @pytest.mark.parametrize(
@@ -122,5 +122,5 @@ def test_a_sparse_row_keeps_its_zeros_and_if_it_has_a_width_their_places(hold):
 
 def test_a_column_that_fits_is_not_copied():
     array = np.ones([3, 1], np.float32)
-    cells = conversion.convert_lazily(Column(array, "c"), tf.TensorSpec([None], tf.float32))
+    cells = casting.convert_lazily(Column(array, "c"), tf.TensorSpec([None], tf.float32))
     assert np.shares_memory(cells.values, array)

@@ -18,7 +18,7 @@ from support.serving import served_without_the_plugin
 
 import tf_custom_ops as tfco
 import tf_custom_ops.transform as tft
-from tf_custom_ops import _files
+from tf_custom_ops._base import files
 from tf_custom_ops.saved_model import _graph, _ops
 
 TABLE = {"x": [1.0, 2.0, 5.0], "word": ["a", "b\nc", "a"], "label": ["1", "0", "1"]}
@@ -179,8 +179,8 @@ def test_the_folder(layer, place, tmp_path):
     place = place.format(tmp_path if "ram" not in place else tmp_path.name)
     tft.analyze(lambda t: {"id": tft.compute_and_apply_vocabulary(t["word"])}, TABLE).write(place)
     output = layer.write(place)
-    assert _files.entries(_files.locate(place)) == ["transform_fn", "transformed_metadata"]
-    assert _files.entries(output.transform_savedmodel_dir + "/assets") == ["___words"]
+    assert files.entries(files.locate(place)) == ["transform_fn", "transformed_metadata"]
+    assert files.entries(output.transform_savedmodel_dir + "/assets") == ["___words"]
     assert output.vocabulary_by_name("../words") == output.vocabulary_by_name("words") == [b"a"]
     assert output.vocabulary_file_by_name("other") is None
     assert output.num_buckets_for_transformed_feature("id") == 2
@@ -236,7 +236,7 @@ def test_a_v1_folder_with_a_lost_op_is_exported_without_it(tmp_path):
 
 @pytest.mark.skipif("taxi_transform" not in old.MODELS, reason="needs TFCO_MODELS")
 def test_the_taxi_graph_of_2021(tmp_path):
-    _files.copy(
+    files.copy(
         str(folder := old.MODELS["taxi_transform"] / "model"), str(tmp_path / "transform_fn")
     )
     output = tft.TFTransformOutput(tmp_path)

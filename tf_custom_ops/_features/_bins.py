@@ -7,16 +7,16 @@ from typing import ClassVar
 import numpy as np
 import tensorflow as tf
 
-from tf_custom_ops import _bucketize, _search, _tables
+from tf_custom_ops import _tables
+from tf_custom_ops._base import Data, Names
 from tf_custom_ops._features import _encodings
 from tf_custom_ops._features._analyzer import Arrays
 from tf_custom_ops._features._layout import Layout, check_names, plain_name
 from tf_custom_ops._features._lookup import Lookup, RowLookup
 from tf_custom_ops._features._measures import SummaryOf
 from tf_custom_ops._features._recipe import Recipe
-from tf_custom_ops._summaries import Lists, Summaries
+from tf_custom_ops._quantiles import Lists, Summaries, narrow_boundaries, search_kernel
 from tf_custom_ops._tables import AnyTensor, Shape
-from tf_custom_ops._typing import Data, Names
 
 
 @dataclass
@@ -71,7 +71,7 @@ class Bins(Recipe[Summaries]):
             )
         table = lookup.table("float_boundaries")
         if lookup.float_dtype(values) == tf.float32:
-            table = _search.narrow_boundaries(table)
+            table = narrow_boundaries(table)
         bins = tf.cast(lookup.count_passed(tf.cast(values, table.dtype), table), tf.int32)
         return tf.where(tf.math.is_nan(values), self.num_bins, bins)
 
@@ -86,7 +86,7 @@ class Bins(Recipe[Summaries]):
         else:
             boundaries, gap = lookup.matrix("integer_boundaries"), None
         dtype = tf.int64 if self.output_mode == "int" else tf.int32  # As `encode` needs them.
-        bins = _bucketize.search_kernel(flat, boundaries, "right", gap, dtype)
+        bins = search_kernel(flat, boundaries, "right", gap, dtype)
         bins = bins if flat is values else tf.reshape(bins, values.shape)
         # The largest integer passes the filler too.
         return (

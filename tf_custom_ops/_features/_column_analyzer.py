@@ -18,10 +18,8 @@ from tf_custom_ops._features._layout import Layout
 from tf_custom_ops._features._measures import Moments, SummaryOf, ranges_of
 from tf_custom_ops._features._recipe import Recipe
 from tf_custom_ops._groups import Groups, Part
-from tf_custom_ops._sketch import QuantileSketch
-from tf_custom_ops._sketched_column import SketchedColumn
-from tf_custom_ops._summaries import Lists, Summaries
-from tf_custom_ops._tables import Cells, Name, readings
+from tf_custom_ops._quantiles import Lists, QuantileSketch, SketchedColumn, Summaries
+from tf_custom_ops._tables import Array, Name, conversions
 
 MAX_NUMBERS = 2**28  # In the tables of a feature without keys.
 _SAMPLED_KEYS = 1024  # That tell whether a dtype is too coarse.
@@ -178,7 +176,7 @@ class ColumnAnalyzer:
         names = iter(self._measured_names(self._layout))
         for name, size in self._layout.sizes.items():
             column = batch.columns[name]
-            cells = column.read(readings.as_numbers)
+            cells = column.read(conversions.as_numbers)
             values = np.asarray(cells.values)
             if size > 1 and values.shape[1:][-1:] != (size,):
                 raise ValueError(
@@ -196,12 +194,12 @@ class ColumnAnalyzer:
             matrix = values.reshape(-1, size)
             is_split = self._is_by_list or size == 1
             for part in np.ascontiguousarray(matrix.T) if is_split else [matrix]:
-                rows, is_ragged = Cells(part, None, row_splits), row_splits is not None
+                rows, is_ragged = Array(part, None, row_splits), row_splits is not None
                 yield next(names), _tables.Column(rows, column.label, ragged=is_ragged)
 
     def _measured(
         self, layout: Layout, by: tuple[Name, ...]
-    ) -> tuple[dict[str, Cells], list[Measured]]:
+    ) -> tuple[dict[str, Array], list[Measured]]:
         """Returns the keys, and measures that cover each list and each of its keys in turn."""
         if by not in self._groups:
             return {}, [self._sketches[name].sketch._summaries() for name in layout.widths]

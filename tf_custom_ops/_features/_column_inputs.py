@@ -6,12 +6,12 @@ from typing import NamedTuple
 import tensorflow as tf
 
 from tf_custom_ops import _tables
+from tf_custom_ops._base import Foreign
 from tf_custom_ops._features import _keys
 from tf_custom_ops._features._input_types import note_times
 from tf_custom_ops._features._inputs import Inputs, IsTensor, Reader, read_table
 from tf_custom_ops._features._layout import Layout
 from tf_custom_ops._tables import WHOLE, AnyTensor, Name, Shape
-from tf_custom_ops._typing import Foreign
 
 
 class FrameColumns(dict[Name, AnyTensor]):

@@ -8,6 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from tf_custom_ops import _tables
+from tf_custom_ops._base import Json
 from tf_custom_ops._features import _keys
 from tf_custom_ops._features._analyzer import Arrays
 from tf_custom_ops._features._column_analyzer import ColumnAnalyzer, check_size
@@ -15,9 +16,8 @@ from tf_custom_ops._features._feature import Feature, Keying, Learned, Tensors, 
 from tf_custom_ops._features._layout import ORDER, Layout
 from tf_custom_ops._features._lookup import KeyedLookup, Lookup, RowLookup
 from tf_custom_ops._features._recipe import Recipe
-from tf_custom_ops._summaries import Lists
+from tf_custom_ops._quantiles import Lists
 from tf_custom_ops._tables import WHOLE, AnyTensor, Name
-from tf_custom_ops._typing import Json
 
 
 @dataclass

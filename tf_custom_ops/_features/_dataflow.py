@@ -19,9 +19,9 @@ from typing import Any, NamedTuple, TypeAlias, TypeVar
 import tensorflow as tf
 from tensorflow.core.framework.node_def_pb2 import NodeDef
 
+from tf_custom_ops._base import Nested
+from tf_custom_ops._base.tf_private import op_def, pruned, set_control_inputs
 from tf_custom_ops._tables import AnyTensor, Name
-from tf_custom_ops._tf_private import op_def, pruned, set_control_inputs
-from tf_custom_ops._typing import Nested
 
 Parts: TypeAlias = Nested[AnyTensor | tf.Operation]
 ColumnName = TypeVar("ColumnName", bound=Name)

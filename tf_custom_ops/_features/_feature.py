@@ -7,11 +7,11 @@ from typing import NamedTuple, Protocol
 import numpy as np
 import tensorflow as tf
 
-from tf_custom_ops import _arguments, _tables
+from tf_custom_ops import _tables
+from tf_custom_ops._base import Json, Names, check_bool, check_integer
 from tf_custom_ops._features._analyzer import Analyzer, Arrays
 from tf_custom_ops._features._layout import Layout, check_names
 from tf_custom_ops._tables import Name
-from tf_custom_ops._typing import Json, Names
 
 # The arrays as a mapper gets them, with the keys as `_keys.searchable` makes them.
 Tensors = Mapping[str, tf.Tensor]
@@ -56,8 +56,8 @@ class Keying(NamedTuple):
     def checked(cls, by: Names | None, min_count: int, missing_is_key: bool) -> "Keying":
         keying = cls(
             () if by is None else check_names(by, "by"),
-            _arguments.check_integer(min_count, "min_count", 1, 2**53),
-            _arguments.check_bool(missing_is_key, "missing_is_key"),
+            check_integer(min_count, "min_count", 1, 2**53),
+            check_bool(missing_is_key, "missing_is_key"),
         )
         if by is None and keying != cls():
             raise ValueError(f"min_count={min_count} and missing_is_key={missing_is_key} need by=")

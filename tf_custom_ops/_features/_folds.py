@@ -45,14 +45,14 @@ def changes_as_float32(column: _tables.Column) -> bool:
     return bool(np.any((large.astype(np.float32) != large) & (large == np.trunc(large))))
 
 
-def _exact(column: _tables.Column) -> _tables.Cells:
+def _exact(column: _tables.Column) -> _tables.Array:
     """Times and whole decimals become integers, which floats might round."""
-    cells = column.cells
+    cells = column.array
     if cells.is_time:
-        return column.read(_tables.readings.as_values)
+        return column.read(_tables.conversions.as_values)
     if cells.values.dtype == object and not cells.is_text:
         with contextlib.suppress(TypeError):
-            return column.read(_tables.readings.as_keys)
+            return column.read(_tables.conversions.as_keys)
     return cells
 
 

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tf_custom_ops import _tables
+from tf_custom_ops._base import Untyped
 from tf_custom_ops._features import _folds, _keys
 from tf_custom_ops._features._feature import Keying, Learned
 from tf_custom_ops._features._folds import Sums
@@ -29,8 +30,7 @@ from tf_custom_ops._groups import (
     Sum,
     Variance,
 )
-from tf_custom_ops._tables import WHOLE, Cells, ColumnType, Name, readings
-from tf_custom_ops._typing import Untyped
+from tf_custom_ops._tables import WHOLE, Array, ColumnType, Name, conversions
 
 _FOLD = "(the fold)"
 # For these, what the other folds gave follows from the `Sums` of each fold. For any other
@@ -64,7 +64,7 @@ class _WithKernels(Statistic):
         return [own, *others]
 
     def _finish(
-        self, results: Sequence[Cells], types: Mapping[Role, ColumnType]
+        self, results: Sequence[Array], types: Mapping[Role, ColumnType]
     ) -> list[np.ndarray]:
         floats = [np.asarray(cells.values, np.float64) for cells in results]
         return [
@@ -302,5 +302,5 @@ def _pairs_of(statistic: Correlation) -> str:
 
 def _paired(x: _tables.Column, y: _tables.Column) -> _tables.Column:
     """Returns `x` with a gap wherever `y` has one, for counting."""
-    gaps = y.read(readings.as_numbers).gaps()
-    return _tables.Column(x.cells.with_missing_rows(gaps), x.label)
+    gaps = y.read(conversions.as_numbers).null_mask()
+    return _tables.Column(x.array.with_missing_rows(gaps), x.label)

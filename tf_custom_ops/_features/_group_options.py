@@ -8,11 +8,11 @@ import numbers
 from collections.abc import Mapping
 from typing import Literal, NamedTuple
 
-from tf_custom_ops import _arguments, _groups
+from tf_custom_ops import _groups
+from tf_custom_ops._base import Json, Names, check_bool, check_integer
 from tf_custom_ops._features._layout import Layout, check_names
 from tf_custom_ops._groups import Count, Plan, Statistic
 from tf_custom_ops._tables import Name
-from tf_custom_ops._typing import Json, Names
 
 Smoothing = float | Literal["auto"]
 
@@ -45,8 +45,8 @@ class Options(NamedTuple):
         return cls(
             checked,
             _check_smoothing(smoothing),
-            _arguments.check_bool(fill_missing, "fill_missing"),
-            None if fold_by is None else _arguments.check_integer(folds, "folds", 2, _MOST_FOLDS),
+            check_bool(fill_missing, "fill_missing"),
+            None if fold_by is None else check_integer(folds, "folds", 2, _MOST_FOLDS),
             () if fold_by is None else check_names(fold_by, "fold_by"),
         )
 

@@ -8,6 +8,7 @@ from typing import cast
 import numpy as np
 import tensorflow as tf
 
+from tf_custom_ops._base import Json
 from tf_custom_ops._features import _folds, _input_types, _keys
 from tf_custom_ops._features._analyzer import Arrays
 from tf_custom_ops._features._feature import Feature, Keying, Learned, Tensors, require_shapes
@@ -17,7 +18,6 @@ from tf_custom_ops._features._inputs import Inputs
 from tf_custom_ops._features._layout import Layout
 from tf_custom_ops._groups import Statistic
 from tf_custom_ops._tables import Name, Shape
-from tf_custom_ops._typing import Json
 
 
 @dataclasses.dataclass

@@ -15,10 +15,10 @@ import numpy as np
 import tensorflow as tf
 
 from tf_custom_ops import _tables
+from tf_custom_ops._base import Json
 from tf_custom_ops._features import _keys
 from tf_custom_ops._features._layout import Layout, plain_name
 from tf_custom_ops._tables import WHOLE, AnyTensor, Name
-from tf_custom_ops._typing import Json
 
 # The bits of each dtype's fraction, its smallest normal number and its largest, and how many of
 # its steps the middle half of a column must span. Whoever chooses 16 bits expects less of them.
@@ -56,12 +56,12 @@ class InputTypes:
             if column.tensor is not None:
                 dtypes.add(column.tensor.dtype.name)
                 continue
-            dtypes.add(column.cells.values.dtype.name)
-            if column.cells.is_time:
-                sizes = np.abs(np.asarray(column.read(_tables.readings.as_numbers).values))
+            dtypes.add(column.array.values.dtype.name)
+            if column.array.is_time:
+                sizes = np.abs(np.asarray(column.read(_tables.conversions.as_numbers).values))
                 if (sizes := sizes[sizes > 0]).size:
                     self._add_times(name, float(sizes.min()), float(sizes.max()))
-            elif is_new and not _may_be_dates(column.cells):
+            elif is_new and not _may_be_dates(column.array):
                 self._no_dates.add(name)
 
     def merge(self, other: InputTypes) -> None:
@@ -210,7 +210,7 @@ def _columns_for(
         yield f"the column {name!r} of inputs", matrix
 
 
-def _may_be_dates(cells: _tables.Cells) -> bool:
+def _may_be_dates(cells: _tables.Array) -> bool:
     """Whether its first values are missing or 0, or could be microseconds since 1970."""
     if not isinstance(cells.values, np.ndarray):
         return False

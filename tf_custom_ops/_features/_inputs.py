@@ -4,9 +4,9 @@ from collections.abc import Callable, Mapping
 from typing import TypeAlias
 
 from tf_custom_ops import _tables
+from tf_custom_ops._base import Json
 from tf_custom_ops._features._input_types import note_times
 from tf_custom_ops._tables import WHOLE, AnyTensor, Column, Name, Shape
-from tf_custom_ops._typing import Json
 
 Inputs: TypeAlias = AnyTensor | Mapping[Name, AnyTensor]
 Shapes: TypeAlias = Shape | Mapping[Name, Shape]

@@ -14,11 +14,11 @@ import numpy as np
 import tensorflow as tf
 
 from tf_custom_ops import _tables
+from tf_custom_ops._base import Json
 from tf_custom_ops._features._analyzer import Arrays
 from tf_custom_ops._features._feature import Keying, Tensors, require_shapes
 from tf_custom_ops._groups import Groups, Plan, Statistic
-from tf_custom_ops._tables import Cells, Keys, Name
-from tf_custom_ops._typing import Json
+from tf_custom_ops._tables import Array, Keys, Name
 
 # The text of a missing key. It is not UTF-8, so no `str` has it.
 MISSING = b"\xff\xfe(missing key)\xfe\xff"
@@ -47,13 +47,13 @@ def key_columns(
         str(name): batch.columns[name].without_unit_axis() for name in keying.by
     }
     for name, column in columns.items() if keying.missing_is_key and not empty_is_key else ():
-        if (cells := column.cells).is_text and (is_empty := _is_empty(cells)).any():
+        if (cells := column.array).is_text and (is_empty := _is_empty(cells)).any():
             missing = is_empty if cells.missing is None else is_empty | cells.missing
             columns[name] = _tables.Column(cells.with_values(cells.values, missing), column.label)
     return columns
 
 
-def _is_empty(cells: Cells) -> np.ndarray:
+def _is_empty(cells: Array) -> np.ndarray:
     """Marks the empty strings that are not missing."""
     if not cells.is_text:
         return np.zeros(len(cells), bool)
@@ -61,7 +61,7 @@ def _is_empty(cells: Cells) -> np.ndarray:
     return is_empty if cells.missing is None else is_empty & ~cells.missing
 
 
-def learn(keys: Mapping[str, Cells], keying: Keying) -> LearnedKeys:
+def learn(keys: Mapping[str, Array], keying: Keying) -> LearnedKeys:
     parts = list(keys.values())
     is_kept = np.ones(len(parts[0]), bool)
     for part in () if keying.missing_is_key else parts:
@@ -100,7 +100,7 @@ def text_of(inputs: Mapping[Name, _tables.AnyTensor], keying: Keying, facts: Jso
     return joined(parts)
 
 
-def text_of_cells(parts: Sequence[Cells]) -> tf.Tensor:
+def text_of_cells(parts: Sequence[Array]) -> tf.Tensor:
     return joined([as_text(_tables.Column(part, "a key").keys()) for part in parts])
 
 
@@ -197,7 +197,7 @@ def to_columns(arrays: Arrays, by: Sequence[Name], dtypes: Sequence[str] | None)
             values = _tables.Text.of(np.array(texts, object), is_bytes=dtype == "bytes")
         else:
             values = np.array([0 if text == MISSING else int(text) for text in texts], dtype)
-        columns[name] = _tables.to_numpy(Cells(values, _tables.if_any(missing)))
+        columns[name] = _tables.to_numpy(Array(values, _tables.if_any(missing)))
     return columns  # type: ignore[return-value]
 
 

@@ -8,9 +8,9 @@ import itertools
 import numbers
 from collections.abc import Mapping
 
-from tf_custom_ops import _arguments
+from tf_custom_ops import _base
+from tf_custom_ops._base import Json, Names
 from tf_custom_ops._tables import WHOLE, Name, Shape
-from tf_custom_ops._typing import Json, Names
 
 # The array that holds `Layout.first_lists`. Since a mapper reads it as it does the tables, a traced
 # function survives learning the same columns in another order.
@@ -89,7 +89,7 @@ class Layout:
 
 
 def check_names(names: Names, argument: str) -> tuple[Name, ...]:
-    return tuple(map(plain_name, _arguments.check_names(names, argument)))
+    return tuple(map(plain_name, _base.check_names(names, argument)))
 
 
 def plain_name(name: Name) -> Name:

@@ -6,8 +6,8 @@ import functools
 import numpy as np
 import tensorflow as tf
 
-from tf_custom_ops import _search
 from tf_custom_ops._features._feature import Tensors
+from tf_custom_ops._quantiles import count_passed, count_passed_in_rows, take
 
 
 class Lookup(abc.ABC):
@@ -23,12 +23,12 @@ class Lookup(abc.ABC):
         return self._tensors[name]
 
     def count_passed(self, values: tf.Tensor, table: tf.Tensor) -> tf.Tensor:
-        return _search.count_passed(values, table, self.starts, self.lengths, self._max_length)
+        return count_passed(values, table, self.starts, self.lengths, self._max_length)
 
     def at(self, table: tf.Tensor, index: tf.Tensor | int) -> tf.Tensor:
         """Returns an entry of each list: the nearest that it has, and anything if it is empty."""
         index = tf.minimum(self.lengths - 1, index)
-        return _search.take(table, self.starts + tf.maximum(index, 0))
+        return take(table, self.starts + tf.maximum(index, 0))
 
     @abc.abstractmethod
     def float_dtype(self, values: tf.Tensor) -> tf.DType:
@@ -81,7 +81,7 @@ class RowLookup(Lookup):
         if not self._max_length:
             return super().count_passed(values, table)
         matrix = tf.reshape(table, [-1, self._max_length])
-        count = _search.count_passed_in_rows(values, matrix, tf.convert_to_tensor(self.rows))
+        count = count_passed_in_rows(values, matrix, tf.convert_to_tensor(self.rows))
         return count if values.dtype.is_floating else tf.minimum(count, self.lengths)
 
     def float_dtype(self, values: tf.Tensor) -> tf.DType:
@@ -103,8 +103,8 @@ class KeyedLookup(Lookup):
         shape = tf.shape(starts, tf.int64)
         # Before anything is learned there is one empty list, which stands for all.
         cells = tf.minimum(tf.cast(lists, tf.int64), shape[0] - 1) * shape[1] + groups
-        self.starts = _search.take(tf.reshape(starts, [-1]), cells)
-        self.lengths = _search.take(tf.reshape(lengths, [-1]), cells)
+        self.starts = take(tf.reshape(starts, [-1]), cells)
+        self.lengths = take(tf.reshape(lengths, [-1]), cells)
 
     def float_dtype(self, values: tf.Tensor) -> tf.DType:
         return tf.float64

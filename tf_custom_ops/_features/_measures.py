@@ -10,8 +10,8 @@ import numpy as np
 import tensorflow as tf
 
 from tf_custom_ops._groups import Input, Request, Role, Statistic
-from tf_custom_ops._summaries import Summaries
-from tf_custom_ops._tables import Cells, ColumnType
+from tf_custom_ops._quantiles import Summaries
+from tf_custom_ops._tables import Array, ColumnType
 
 
 class Moments(NamedTuple):
@@ -30,7 +30,7 @@ class MomentsOf(Statistic):
         values: dict[Role, Input] = {"value": Input(self.column, takes_vectors=True)}
         return [Request("count", values), Request("mean", values), Request("variance", values, [0])]
 
-    def _finish(self, results: Sequence[Cells], types: Mapping[Role, ColumnType]) -> Moments:
+    def _finish(self, results: Sequence[Array], types: Mapping[Role, ColumnType]) -> Moments:
         """Of vectors, it gives those of all groups for each index in turn."""
         return Moments(*(np.asarray(cells.values, np.float64).T.ravel() for cells in results))
 
@@ -43,7 +43,7 @@ class SummaryOf(Statistic):
     def _requests(self) -> list[Request]:
         return [Request("summary", {"value": Input(self.column)}, [self.epsilon], (None,))]
 
-    def _finish(self, results: Sequence[Cells], types: Mapping[Role, ColumnType]) -> Summaries:
+    def _finish(self, results: Sequence[Array], types: Mapping[Role, ColumnType]) -> Summaries:
         """A row of a summary comes as four words: the value, and the bits of its three ranks."""
         [cells], dtype = results, types["value"].dtype
         assert cells.row_splits is not None

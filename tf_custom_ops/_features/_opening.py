@@ -2,8 +2,8 @@
 
 import tensorflow as tf
 
-from tf_custom_ops import _arguments, _tables
-from tf_custom_ops._typing import Data, Weights
+from tf_custom_ops import _tables
+from tf_custom_ops._base import Data, Weights, check_integer
 
 
 def open_table(
@@ -15,7 +15,7 @@ def open_table(
     if not tf.executing_eagerly():
         raise RuntimeError("a layer learns only eagerly, and not in a tf.function or Dataset.map")
     if steps is not None:
-        steps = _arguments.check_integer(steps, "steps", 1, tf.int64.max)
+        steps = check_integer(steps, "steps", 1, tf.int64.max)
     if _tables.is_list_of_arrays(data):
         raise TypeError(
             f"data is a {type(data).__name__} of arrays. Pass "

@@ -14,7 +14,7 @@ from tf_custom_ops._features._analyzer import Arrays
 from tf_custom_ops._features._lookup import Lookup
 from tf_custom_ops._features._measures import SummaryOf, from_both_ends
 from tf_custom_ops._features._recipe import Recipe
-from tf_custom_ops._summaries import Lists, Summaries
+from tf_custom_ops._quantiles import Lists, Summaries
 
 _SMALLEST_TAIL = 1e-7  # Ranks 0 and 1 count as this far in, which is 5.2 standard deviations.
 

@@ -11,7 +11,7 @@ from tf_custom_ops._features._analyzer import Arrays
 from tf_custom_ops._features._lookup import Lookup
 from tf_custom_ops._features._measures import Moments
 from tf_custom_ops._groups import Statistic
-from tf_custom_ops._summaries import Lists, Summaries
+from tf_custom_ops._quantiles import Lists, Summaries
 from tf_custom_ops._tables import AnyTensor, Shape
 
 Measured = TypeVar("Measured", bound=Summaries | Moments)

@@ -11,7 +11,7 @@ import tensorflow as tf
 from tf_custom_ops._features._analyzer import Arrays
 from tf_custom_ops._features._lookup import Lookup
 from tf_custom_ops._features._recipe import Measured, Recipe
-from tf_custom_ops._summaries import Lists
+from tf_custom_ops._quantiles import Lists
 
 
 @dataclass

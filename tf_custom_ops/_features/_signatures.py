@@ -5,8 +5,8 @@ from collections.abc import Iterator, Mapping, Sequence
 import tensorflow as tf
 
 from tf_custom_ops import _tables
-from tf_custom_ops._tables import WHOLE, AnyTensor, Name, conversion
-from tf_custom_ops._typing import Data, Foreign
+from tf_custom_ops._base import Data, Foreign
+from tf_custom_ops._tables import WHOLE, AnyTensor, Name, casting
 
 
 def specs_from_data(table: _tables.Table) -> dict[Name, tf.TypeSpec]:
@@ -18,7 +18,7 @@ def specs_from_data(table: _tables.Table) -> dict[Name, tf.TypeSpec]:
         return {WHOLE: tf.TensorSpec([None, len(columns)], tf.float64)}
     specs = {}
     for name, column in columns.items():
-        is_text = not column.holds_numbers and column.cells.is_text
+        is_text = not column.holds_numbers and column.array.is_text
         like = column.declared_spec or (_spec_of(column, tf.string) if is_text else column.spec)
         dtype = tf.float64 if table.may_drift and not is_text else like.dtype
         specs[name] = tf.TensorSpec([None, *like.shape[1:]], dtype)
@@ -76,14 +76,14 @@ def sources(
 def read_input(columns: Sequence[_tables.Column], spec: tf.TypeSpec) -> AnyTensor:
     """Several columns are put side by side."""
     if len(columns) == 1:
-        return conversion.convert(columns[0], spec)
+        return casting.convert(columns[0], spec)
     matrix = tf.stack([read_as(column, spec.dtype) for column in columns], axis=1)
-    return conversion.conform(matrix, spec, ", ".join(column.label for column in columns))
+    return casting.conform(matrix, spec, ", ".join(column.label for column in columns))
 
 
 def read_as(column: _tables.Column, dtype: tf.DType) -> AnyTensor:
     """Returns the column in its own shape."""
-    return conversion.convert(column, _spec_of(column, dtype))
+    return casting.convert(column, _spec_of(column, dtype))
 
 
 def _spec_of(column: _tables.Column, dtype: tf.DType) -> tf.TypeSpec:
@@ -92,7 +92,7 @@ def _spec_of(column: _tables.Column, dtype: tf.DType) -> tf.TypeSpec:
         splits = tensor.row_splits.dtype
         return tf.RaggedTensorSpec(tensor.shape, dtype, tensor.ragged_rank, splits)
     if tensor is not None:
-        return type(conversion.type_of(tensor))(tensor.shape, dtype)
+        return type(casting.type_of(tensor))(tensor.shape, dtype)
     if (row := column.row_shape) is None:
-        return tf.RaggedTensorSpec([None, None, *column.cells.values.shape[1:]], dtype, 1)
+        return tf.RaggedTensorSpec([None, None, *column.array.values.shape[1:]], dtype, 1)
     return tf.TensorSpec([None, *row], dtype)

@@ -9,8 +9,7 @@ import tensorflow as tf
 
 from tf_custom_ops import _tables
 from tf_custom_ops._groups import Groups, Plan, Results
-from tf_custom_ops._sketched_column import SketchedColumn
-from tf_custom_ops._summaries import Summaries
+from tf_custom_ops._quantiles import SketchedColumn, Summaries
 
 
 class Tallies:

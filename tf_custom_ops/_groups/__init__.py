@@ -1,5 +1,6 @@
 """Group-by: the statistics, the plan of an aggregation, and its state."""
 
+from tf_custom_ops._groups._aggregate import aggregate
 from tf_custom_ops._groups._plan import Plan, Use, describe, is_key_dtype, is_plain, type_of_spec
 from tf_custom_ops._groups._state import Groups, Part, Results
 from tf_custom_ops._groups._statistic import Input, Request, Role, Statistic
@@ -36,6 +37,7 @@ __all__ = [
     "Sum",
     "Use",
     "Variance",
+    "aggregate",
     "describe",
     "is_key_dtype",
     "is_plain",

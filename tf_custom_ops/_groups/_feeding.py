@@ -6,23 +6,23 @@ import numpy as np
 import tensorflow as tf
 
 from tf_custom_ops import _tables
+from tf_custom_ops._base import ops
+from tf_custom_ops._base.tf_private import UnaryDataset
 from tf_custom_ops._groups._plan import Use, is_plain
-from tf_custom_ops._library import ops
-from tf_custom_ops._tables import Cells, Text, readings
-from tf_custom_ops._tf_private import UnaryDataset
+from tf_custom_ops._tables import Array, Text, conversions
 
 
-def feed_cells(handle: tf.Tensor, columns: Iterable[Cells], first_row: int) -> None:
+def feed_cells(handle: tf.Tensor, columns: Iterable[Array], first_row: int) -> None:
     """Lends the kernel the columns' own memory."""
     element: list[tf.Tensor] = []
 
     def place(array: np.ndarray | None) -> int:
         if array is None:
             return -1
-        element.append(_tables.lend(array))
+        element.append(_tables.zero_copy_tensor(array))
         return len(element) - 1
 
-    def describe(cells: Cells) -> dict[str, int | str]:
+    def describe(cells: Array) -> dict[str, int | str]:
         values, start = cells.values, len(element)
         layout, codes = "", None
         if not isinstance(values, Text):
@@ -57,7 +57,7 @@ def can_feed_dataset(table: _tables.Table, uses: Sequence[Use]) -> bool:
         spec = column.declared_spec
         if spec is None or not is_plain(spec) or not spec.shape[1:].is_fully_defined():
             return False
-        if use.input.reading is readings.as_keys and spec.dtype.is_floating:
+        if use.input.reading is conversions.as_keys and spec.dtype.is_floating:
             return False
         if len(spec.shape) > 1 and not use.input.takes_vectors:
             return False

@@ -9,12 +9,11 @@ from typing import Any, NamedTuple, get_args
 
 import tensorflow as tf
 
-from tf_custom_ops import _arguments, _tables
+from tf_custom_ops import _tables
+from tf_custom_ops._base import Names, as_list, ops
+from tf_custom_ops._base.tf_private import eager_mode
 from tf_custom_ops._groups._statistic import Input, Request, Role, Statistic
-from tf_custom_ops._library import ops
-from tf_custom_ops._tables import ColumnType, readings
-from tf_custom_ops._tf_private import eager_mode
-from tf_custom_ops._typing import Names
+from tf_custom_ops._tables import ColumnType, conversions
 
 Types = Mapping[Input, ColumnType]
 
@@ -40,9 +39,9 @@ class Use(NamedTuple):
             raise ValueError(f"{problem} does not exist{note}")
         is_ragged = isinstance(spec, tf.RaggedTensorSpec | tf.SparseTensorSpec)
         fits = isinstance(spec, tf.TensorSpec) or (is_ragged and self.takes_ragged)
-        if self.input.reading is readings.as_keys:
+        if self.input.reading is conversions.as_keys:
             wanted, fits = "integers, bools or strings", fits and is_key_dtype(spec.dtype)
-        elif self.input.reading in readings.OF_NUMBERS:
+        elif self.input.reading in conversions.OF_NUMBERS:
             wanted, fits = "real numbers", fits and _is_number(spec.dtype)
         else:
             wanted = "real numbers or strings"
@@ -63,7 +62,7 @@ class Plan:
     """Keys and named statistics, checked as far as that can be done without the data."""
 
     def __init__(self, by: Names, statistics: Mapping[str, Statistic]) -> None:
-        keys = _arguments.as_list(by)
+        keys = as_list(by)
         if not all(isinstance(key, str) for key in keys):
             raise TypeError(f"by must be the name of a column or a list of names, got {by!r}")
         if len(set(keys)) < len(keys):
@@ -78,7 +77,7 @@ class Plan:
                 )
             if name in keys:
                 raise ValueError(f"the result {name!r} has the name of a key; give it another")
-        self.keys = {str(key): Input(str(key), readings.as_keys) for key in keys}
+        self.keys = {str(key): Input(str(key), conversions.as_keys) for key in keys}
         self.statistics = dict(statistics)
         self.requests = {name: each._requests() for name, each in statistics.items()}
         self.is_weighted = False

@@ -11,11 +11,11 @@ import numpy as np
 import tensorflow as tf
 
 from tf_custom_ops import _tables
+from tf_custom_ops._base import ops
 from tf_custom_ops._groups import _feeding
 from tf_custom_ops._groups._plan import Plan, Types, Use, type_of_spec
 from tf_custom_ops._groups._statistic import Input
-from tf_custom_ops._library import ops
-from tf_custom_ops._tables import Cells, ColumnType, Name, Text, readings
+from tf_custom_ops._tables import Array, ColumnType, Name, Text, conversions
 
 
 class Unnamed(str, enum.Enum):
@@ -56,8 +56,8 @@ class Part(NamedTuple):
 class Results(NamedTuple):
     """The groups in ascending order of key, with missing keys last."""
 
-    keys: dict[str, Cells]
-    statistics: dict[str, Any]  # `Cells`, unless a statistic finishes otherwise.
+    keys: dict[str, Array]
+    statistics: dict[str, Any]  # `Array`, unless a statistic finishes otherwise.
 
 
 class Groups:
@@ -119,13 +119,13 @@ class Groups:
         self.expect_weights(batch.weights is not None)
         names = (use.input.name for use in self._uses)
         batch.require_equal_lengths(name for name in names if not isinstance(name, Unnamed))
-        columns: dict[Input, Cells] = {}
+        columns: dict[Input, Array] = {}
         types: dict[Input, ColumnType] = {}
         for use in self._uses:
             if use.input not in columns:
                 source = _column_for(use.input, batch)
                 cells = columns[use.input] = _read(use, source, batch)
-                types[use.input] = ColumnType.of(cells, source.cells, may_drift=self._may_drift)
+                types[use.input] = ColumnType.of(cells, source.array, may_drift=self._may_drift)
             use.check(_spec_of(columns[use.input], types[use.input]))
         self._widen(types)
         cast = [each.cast(columns[column]) for column, each in self._types.items()]
@@ -194,7 +194,7 @@ class Groups:
     def __setstate__(self, part: Part) -> None:
         self.merge(part)
 
-    def _finished(self, flat: list[tuple[Cells, np.ndarray]], count: int) -> dict[str, object]:
+    def _finished(self, flat: list[tuple[Array, np.ndarray]], count: int) -> dict[str, object]:
         """A `count` of -1 stands for as many groups as the first result of a fixed size has."""
         for spec, (cells, _) in zip(self._specs, flat, strict=True):
             if count < 0 and spec.shape.num_elements():
@@ -202,7 +202,7 @@ class Groups:
         results = (
             cells.reshape((count, *spec.shape))
             if spec.shape.is_fully_defined()
-            else Cells(cells.values, row_splits=row_splits)
+            else Array(cells.values, row_splits=row_splits)
             for spec, (cells, row_splits) in zip(self._specs, flat, strict=True)
         )
         finished = {}
@@ -246,8 +246,8 @@ def _types_of(part: Part, inputs: list[Input]) -> Types:
     stored = inputs
     if len(part.types) < len(inputs):  # Release 0.2 had one input for a list's values and order.
         stored = [
-            each._replace(reading=readings.as_exact_values)
-            if each.reading is readings.as_order
+            each._replace(reading=conversions.as_exact_values)
+            if each.reading is conversions.as_order
             else each
             for each in inputs
         ]
@@ -266,13 +266,13 @@ def _column_for(column: Input, batch: _tables.Batch) -> _tables.Column:
     return batch.columns[column.name]
 
 
-def _read(use: Use, source: _tables.Column, batch: _tables.Batch) -> Cells:
+def _read(use: Use, source: _tables.Column, batch: _tables.Batch) -> Array:
     as_lists = use.takes_ragged and not use.input.takes_vectors
     cells = source.read(use.input.reading, as_lists=as_lists)
     return cells.with_missing_rows(batch.row_weights() == 0) if use.input.needs_weight else cells
 
 
-def _spec_of(cells: Cells, of: ColumnType) -> tf.TypeSpec:
+def _spec_of(cells: Array, of: ColumnType) -> tf.TypeSpec:
     if cells.row_splits is None:
         return tf.TensorSpec(cells.values.shape, of.dtype)
     return tf.RaggedTensorSpec([len(cells), None, *of.shape], of.dtype, ragged_rank=1)
@@ -282,11 +282,11 @@ def _outputs_for(dtype: tf.DType) -> list[tf.DType]:
     return [tf.uint8, tf.int64, tf.bool] if dtype == tf.string else [dtype, tf.bool]
 
 
-def _next_cells(arrays: Iterator[np.ndarray], dtype: tf.DType) -> Cells:
+def _next_cells(arrays: Iterator[np.ndarray], dtype: tf.DType) -> Array:
     values: np.ndarray | Text
     if dtype == tf.string:
         data, offsets = next(arrays), next(arrays)
         values = Text("offsets", (offsets, data), (len(offsets) - 1,))
     else:
         values = next(arrays)
-    return Cells(values, _tables.if_any(next(arrays)))
+    return Array(values, _tables.if_any(next(arrays)))

@@ -9,8 +9,8 @@ from typing import ClassVar, Literal, NamedTuple
 
 import numpy as np
 
-from tf_custom_ops._tables import Cells, ColumnType, readings
-from tf_custom_ops._typing import Json
+from tf_custom_ops._base import Json
+from tf_custom_ops._tables import Array, ColumnType, conversions
 
 # The ops have an attribute `{role}_columns` for each.
 Role = Literal["value", "weight", "order", "partner"]
@@ -20,7 +20,7 @@ class Input(NamedTuple):
     """A column, and how it is read. One that is read in two ways is two inputs."""
 
     name: Hashable
-    reading: readings.Reading = readings.as_numbers
+    reading: conversions.Reading = conversions.as_numbers
     takes_vectors: bool = False  # Then each of their elements has a result of its own.
     needs_weight: bool = False  # Whether a row's values are gaps if the table gives it no weight.
 
@@ -63,7 +63,7 @@ class Statistic(abc.ABC):
     def _requests(self) -> Sequence[Request]:
         """Returns what the kernels must compute. `tfco.data.aggregate` needs it to be one thing."""
 
-    def _finish(self, results: Sequence[Cells], types: Mapping[Role, ColumnType]) -> object:
+    def _finish(self, results: Sequence[Array], types: Mapping[Role, ColumnType]) -> object:
         """Returns the statistic of all groups, from the result of each request.
 
         `types` are those of the first request's inputs.

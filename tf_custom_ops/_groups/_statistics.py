@@ -14,13 +14,14 @@ from typing import ClassVar
 import numpy as np
 from numpy.typing import ArrayLike
 
-from tf_custom_ops import _arguments
+from tf_custom_ops._base import check_bool, check_epsilon, check_integer
 from tf_custom_ops._groups._statistic import Input, Request, Role, Statistic
-from tf_custom_ops._tables import Cells, ColumnType, readings
+from tf_custom_ops._quantiles import check_fractions
+from tf_custom_ops._tables import Array, ColumnType, conversions
 
 
 def _numbers(column: str) -> dict[Role, Input]:
-    return {"value": Input(column, readings.as_exact, takes_vectors=True)}
+    return {"value": Input(column, conversions.as_exact, takes_vectors=True)}
 
 
 @dataclass(eq=False)
@@ -40,7 +41,7 @@ class Count(Statistic):
     _is_total: ClassVar = True
 
     def _requests(self) -> list[Request]:
-        values = Input(self.column, readings.as_exact_values, takes_vectors=True)
+        values = Input(self.column, conversions.as_exact_values, takes_vectors=True)
         count = Request("count", {} if self.column is None else {"value": values})
         return [count.weighted_by(self.weights)]
 
@@ -59,7 +60,7 @@ class CountDistinct(Statistic):
     _is_total: ClassVar = True
 
     def _requests(self) -> list[Request]:
-        values = Input(self.column, readings.as_identities)
+        values = Input(self.column, conversions.as_identities)
         return [Request("count_distinct", {"value": values}, takes_weights=False)]
 
 
@@ -87,16 +88,16 @@ class List(Statistic):
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.last is not None:
-            self.last = _arguments.check_integer(self.last, "last", 1, 2**63 - 1)
+            self.last = check_integer(self.last, "last", 1, 2**63 - 1)
 
     def _requests(self) -> list[Request]:
-        inputs: dict[Role, Input] = {"value": Input(self.column, readings.as_exact_values)}
+        inputs: dict[Role, Input] = {"value": Input(self.column, conversions.as_exact_values)}
         if self.order_by is not None:
-            inputs["order"] = Input(self.order_by, readings.as_order)
+            inputs["order"] = Input(self.order_by, conversions.as_order)
         kept = [] if self.last is None else [self.last]
         return [Request("list", inputs, kept, (None,), takes_weights=False)]
 
-    def _finish(self, results: Sequence[Cells], types: Mapping[Role, ColumnType]) -> Cells:
+    def _finish(self, results: Sequence[Array], types: Mapping[Role, ColumnType]) -> Array:
         return types["value"].restore(results[0])
 
 
@@ -234,9 +235,9 @@ class Quantiles(Statistic):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self.fractions = _arguments.check_fractions(self.fractions).tolist()
-        self.epsilon = _arguments.check_epsilon(self.epsilon)
-        self.interpolate = _arguments.check_bool(self.interpolate, "interpolate")
+        self.fractions = check_fractions(self.fractions).tolist()
+        self.epsilon = check_epsilon(self.epsilon)
+        self.interpolate = check_bool(self.interpolate, "interpolate")
 
     def _requests(self) -> list[Request]:
         kernel = "interpolated_quantiles" if self.interpolate else "quantiles"

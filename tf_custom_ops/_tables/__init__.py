@@ -1,13 +1,12 @@
 """Turns data as people hold it into batches of named columns. Every call that takes data uses it.
 
-A `Table` yields `Batch`es of `Column`s. Whatever held a column, it is read in one form, `Cells`,
-and from there as numbers, keys or other `readings`. docs/reference/tables.md has the rules.
+A `Table` yields `Batch`es of `Column`s. Whatever held a column, it is read in one form, `Array`,
+and from there as numbers, keys or other `conversions`. docs/reference/tables.md has the rules.
 """
 
-from tf_custom_ops._tables import _conversion as conversion
-from tf_custom_ops._tables import _readings as readings
+from tf_custom_ops._tables import casting, conversions
+from tf_custom_ops._tables._array import Array, if_any, runs, splits_of
 from tf_custom_ops._tables._batch import Batch
-from tf_custom_ops._tables._cells import Cells, if_any, runs, splits_of
 from tf_custom_ops._tables._column import Column
 from tf_custom_ops._tables._datasets import first_components, is_batched, refuse_endless
 from tf_custom_ops._tables._dense import KERNEL_DTYPES, as_numbers, to_array
@@ -21,7 +20,7 @@ from tf_custom_ops._tables._kinds import (
     iterate,
     refuse_paths,
 )
-from tf_custom_ops._tables._memory import lend, view_of
+from tf_custom_ops._tables._memory import view_of, zero_copy_tensor
 from tf_custom_ops._tables._names import (
     WHOLE,
     Name,
@@ -59,8 +58,8 @@ __all__ = [
     "KERNEL_DTYPES",
     "WHOLE",
     "AnyTensor",
+    "Array",
     "Batch",
-    "Cells",
     "Column",
     "ColumnType",
     "Keys",
@@ -74,7 +73,8 @@ __all__ = [
     "as_numbers",
     "can_repeat",
     "can_take_rows",
-    "conversion",
+    "casting",
+    "conversions",
     "dense_shape",
     "describe",
     "exact_dtype",
@@ -89,13 +89,11 @@ __all__ = [
     "is_tensor",
     "iterate",
     "keys_to_frame",
-    "lend",
     "naming",
     "nest",
     "open_stream",
     "pick_numbers",
     "read_columns",
-    "readings",
     "refuse_endless",
     "refuse_paths",
     "require",
@@ -112,4 +110,5 @@ __all__ = [
     "value_shape",
     "view_of",
     "with_stored_values",
+    "zero_copy_tensor",
 ]

@@ -1,4 +1,4 @@
-"""Reads each of Arrow's layouts as `Cells`."""
+"""Reads each of Arrow's layouts as `Array`."""
 
 import dataclasses
 import decimal
@@ -6,8 +6,8 @@ import json
 
 import numpy as np
 
+from tf_custom_ops._tables._array import Array, if_any, runs
 from tf_custom_ops._tables._c_stream import Chunk
-from tf_custom_ops._tables._cells import Cells, if_any, runs
 from tf_custom_ops._tables._errors import not_numbers
 from tf_custom_ops._tables._frames import EXTENSION_METADATA, EXTENSION_NAME
 from tf_custom_ops._tables._text import Text
@@ -24,14 +24,14 @@ _LISTS = {"+l": "i4", "+vl": "i4", "+L": "i8", "+vL": "i8"}
 _OTHERS = {"+s": "structs", "+m": "maps", "tt": "times of day", "ti": "intervals", "+u": "unions"}
 
 
-def read_chunk(chunk: Chunk, label: str) -> Cells:
+def read_chunk(chunk: Chunk, label: str) -> Array:
     """An extension type may mean anything by its storage, so only those named here are read."""
     metadata = chunk.metadata
     extension = metadata.get(EXTENSION_NAME, b"").decode(errors="replace")
     if extension in ("", "arrow.json", "arrow.uuid"):
         return _read_storage(chunk, label)
     if extension == "arrow.bool8":
-        return Cells(chunk.rows(1, "i1") != 0, chunk.missing())
+        return Array(chunk.rows(1, "i1") != 0, chunk.missing())
     if extension == "arrow.fixed_shape_tensor":
         tensor = json.loads(metadata[EXTENSION_METADATA])
         if (axes := tensor.get("permutation") or []) == sorted(axes):
@@ -39,10 +39,10 @@ def read_chunk(chunk: Chunk, label: str) -> Cells:
     raise not_numbers(label, f"the extension type {extension!r}: convert it to a plain type")
 
 
-def _read_storage(chunk: Chunk, label: str) -> Cells:
+def _read_storage(chunk: Chunk, label: str) -> Array:
     kind, _, detail = chunk.format.partition(":")
     if kind == "n":
-        return Cells.of_gaps((chunk.length,))
+        return Array.of_nulls((chunk.length,))
     if kind == "+r":
         return _read_runs(chunk, label)
     if kind[:2] in _OTHERS:
@@ -58,7 +58,7 @@ def _read_storage(chunk: Chunk, label: str) -> Cells:
             items = items[chunk.array.offset * width : (chunk.array.offset + chunk.length) * width]
         matrix = items.reshape((chunk.length, width, *items.values.shape[1:]))
         return matrix.with_missing_rows(missing)
-    return Cells(_read_values(chunk, missing, label), missing)
+    return Array(_read_values(chunk, missing, label), missing)
 
 
 def _read_values(chunk: Chunk, missing: np.ndarray | None, label: str) -> np.ndarray | Text:
@@ -88,13 +88,13 @@ def _read_values(chunk: Chunk, missing: np.ndarray | None, label: str) -> np.nda
     raise not_numbers(label, f"Arrow's type {chunk.format!r}")
 
 
-def _read_runs(chunk: Chunk, label: str) -> Cells:
+def _read_runs(chunk: Chunk, label: str) -> Array:
     ends = chunk.child(0).rows(1, _PLAIN[chunk.child(0).format]).astype(np.int64)
     lengths = np.diff(np.clip(ends - chunk.array.offset, 0, chunk.length), prepend=0)
     return read_chunk(chunk.child(1), label).take(np.repeat(np.arange(len(ends)), lengths))
 
 
-def _read_lists(chunk: Chunk, missing: np.ndarray | None, label: str) -> Cells:
+def _read_lists(chunk: Chunk, missing: np.ndarray | None, label: str) -> Array:
     dtype, items = _LISTS[chunk.format], read_chunk(chunk.child(0), label)
     if chunk.format.startswith("+v"):
         starts, lengths = chunk.rows(1, dtype), chunk.rows(2, dtype)
@@ -107,7 +107,7 @@ def _read_lists(chunk: Chunk, missing: np.ndarray | None, label: str) -> Cells:
         items = items[starts[0] : starts[-1] + lengths[-1]]
     else:
         items = items.take(runs(starts, lengths))
-    return Cells.of_lists(items.stacked(label), lengths, if_any(missing))
+    return Array.of_lists(items.stacked(label), lengths, if_any(missing))
 
 
 def _words(chunk: Chunk, bits: int, missing: np.ndarray | None) -> np.ndarray:

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 import numpy as np
 import tensorflow as tf
 
-from tf_custom_ops._tables import _readings
+from tf_custom_ops._tables import conversions
 from tf_custom_ops._tables._column import Column
 from tf_custom_ops._tables._dense import as_numbers
 from tf_custom_ops._tables._errors import invalid_argument
@@ -38,7 +38,7 @@ class Batch:
         """Returns a weight for each row, unchecked. Eager only."""
         if self.weights is None:
             return np.ones(self.num_rows)
-        cells = self.weights.read(_readings.as_numbers)
+        cells = self.weights.read(conversions.as_numbers)
         weights = np.asarray(cells.values)
         if cells.row_splits is not None or weights.size not in (1, self.num_rows):
             raise ValueError(f"{self.weights.label} must be one for each row, got {weights.shape}")

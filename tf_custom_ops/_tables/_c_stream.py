@@ -12,8 +12,8 @@ from typing import NamedTuple
 import numpy as np
 import numpy.typing as npt
 
+from tf_custom_ops._base import ArrowStreamable
 from tf_custom_ops._tables._memory import array_at
-from tf_custom_ops._typing import ArrowStreamable
 
 _Release = ctypes.CFUNCTYPE(None, c_void_p)
 

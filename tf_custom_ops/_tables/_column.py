@@ -11,14 +11,14 @@ from typing import NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from tf_custom_ops._tables import _objects, _readings, _sources, _tensors
-from tf_custom_ops._tables._cells import Cells, if_any
+from tf_custom_ops._base import Foreign, Frame
+from tf_custom_ops._tables import _objects, _sources, _tensors, conversions
+from tf_custom_ops._tables._array import Array, if_any
 from tf_custom_ops._tables._errors import not_numbers, not_rectangular
 from tf_custom_ops._tables._frames import frame_column
 from tf_custom_ops._tables._numerals import first_non_number
 from tf_custom_ops._tables._tensors import AnyTensor, Keys
 from tf_custom_ops._tables._text import Text
-from tf_custom_ops._typing import Foreign, Frame
 
 
 class InFrame(NamedTuple):
@@ -33,19 +33,19 @@ class Ranks:
 
     def __init__(self) -> None:
         self._ranks: dict[object, int] = {}
-        self._last: tuple[Foreign, Cells] | None = None
+        self._last: tuple[Foreign, Array] | None = None
 
     @property
     def categories(self) -> list[object]:
         return list(self._ranks)
 
-    def read(self, categories: Foreign, codes: Cells, label: str) -> Cells:
+    def read(self, categories: Foreign, codes: Array, label: str) -> Array:
         last = self._last
         if not (last and type(last[0]) is type(categories) and last[0].equals(categories)):
             last = self._last = categories, self._of(categories, label)
         return last[1].take(np.asarray(codes.values), codes.missing)
 
-    def _of(self, categories: Foreign, label: str) -> Cells:
+    def _of(self, categories: Foreign, label: str) -> Array:
         """New categories have a known place only if they follow the last of the known ones."""
         listed = getattr(categories, "to_pylist", None) or categories.to_list
         values, known = listed(), len(self._ranks)
@@ -59,7 +59,7 @@ class Ranks:
             )
         ranks = np.zeros(len(values), np.int64)
         ranks[~is_null] = order
-        return Cells(ranks, if_any(is_null))
+        return Array(ranks, if_any(is_null))
 
 
 class Column:
@@ -136,7 +136,7 @@ class Column:
     @property
     def is_scalar(self) -> bool:
         data = self._data
-        if isinstance(data, Cells):
+        if isinstance(data, Array):
             return data.values.shape == ()
         if hasattr(data, "shape"):
             return data.shape == ()
@@ -205,7 +205,7 @@ class Column:
         for index in range(first, last + 1):
             offset = self.chunk_ends[index] - len(self.chunks[index])
             parts.append(self.chunks[index][max(start - offset, 0) : stop - offset])
-        part = Column(Cells.concatenate(parts), self.label, ragged=self._ragged)
+        part = Column(Array.concatenate(parts), self.label, ragged=self._ragged)
         part._whole, part._first_row = self._whole, self._first_row + start
         return part
 
@@ -217,12 +217,12 @@ class Column:
         """Returns a column that does not change if the user refills the memory of this one."""
         if self.tensor is not None:
             return self
-        column = Column(self.cells.copy(), self.label, ragged=self._ragged)
+        column = Column(self.array.copy(), self.label, ragged=self._ragged)
         column.is_chunk, column.holds_numbers = self._whole.is_chunk, self.holds_numbers
         if self._whole is not self:
             column._list_length = self._whole._list_length
         column.is_categorical = self._whole.is_categorical
-        column._has_gaps = self._whole._has_gaps
+        column._has_nulls = self._whole._has_nulls
         column._has_fractional_categories = self._whole._has_fractional_categories
         column._categories = self._whole._categories and [
             (categories, codes.copy()) for categories, codes in self._whole._categories
@@ -240,7 +240,7 @@ class Column:
 
     def without_unit_axis(self) -> Column:
         """Reads the shape [n, 1], which Keras gives a column, as [n]. Eager only."""
-        cells = self.cells
+        cells = self.array
         if cells.row_splits is None and cells.values.shape[1:] == (1,):
             cells = cells.reshape((len(cells),))
         elif self._whole._list_length == 1 and len(cells.values.shape) == 1:
@@ -263,29 +263,29 @@ class Column:
     # Reading it.
 
     @functools.cached_property
-    def cells(self) -> Cells:
-        return Cells.concatenate(self.chunks)
+    def array(self) -> Array:
+        return Array.concatenate(self.chunks)
 
-    def read(self, reading: _readings.Reading, *, as_lists: bool = False) -> Cells:
+    def read(self, reading: conversions.Reading, *, as_lists: bool = False) -> Array:
         """Eager only. With `as_lists`, the rows of a matrix are read as ragged ones."""
-        cells, whole = self.cells, self._whole
-        if reading is _readings.as_order and whole._in_order is not None:
+        cells, whole = self.array, self._whole
+        if reading is conversions.as_order and whole._in_order is not None:
             return whole._in_order[self._first_row : self._first_row + len(cells)]
-        has_gaps = whole._has_gaps
+        has_nulls = whole._has_nulls
         if as_lists or self._ragged:
             cells = cells.as_lists()
         elif whole._list_length is not None:
             cells = cells.as_matrix(whole._list_length)
-            has_gaps |= whole.has_missing_lists
-        if reading in _readings.OF_NUMBERS and cells.is_text:
+            has_nulls |= whole.has_missing_lists
+        if reading in conversions.OF_NUMBERS and cells.is_text:
             example = first_non_number(whole.chunks)
             if example is None and whole.is_chunk:
                 return cells.with_values(np.full(cells.values.shape, np.nan), None)
             found = "strings" if example is None else f"the string {example!r:.80}"
             raise not_numbers(self.label, found)
-        if reading is _readings.as_keys and whole._has_fractional_categories:
+        if reading is conversions.as_keys and whole._has_fractional_categories:
             return _as_labels(cells)
-        return reading(cells, self.label, has_gaps)
+        return reading(cells, self.label, has_nulls)
 
     def numbers(self) -> AnyTensor:
         """Returns the column in its own dtype, as far as that can hold its gaps."""
@@ -295,7 +295,7 @@ class Column:
     def _numbers(self) -> AnyTensor:
         data = self.tensor
         if data is None or (data.dtype == tf.string and tf.executing_eagerly()):
-            cells = self.read(_readings.as_numbers)
+            cells = self.read(conversions.as_numbers)
             return _with_rows(tf.convert_to_tensor(cells.values), cells)
         if data.dtype != tf.uint64:
             _tensors.exact_dtype(data.dtype, self.label)
@@ -305,7 +305,7 @@ class Column:
         """Returns integers, bools or strings."""
         data = self.tensor
         if data is None or (data.dtype.is_floating and tf.executing_eagerly()):
-            cells = self.read(_readings.as_keys)
+            cells = self.read(conversions.as_keys)
             values = cells.strings() if cells.is_text else tf.convert_to_tensor(cells.values)
             data, missing = _with_rows(values, cells), cells.missing
         else:
@@ -317,11 +317,11 @@ class Column:
         return Keys(data, None if missing is None else tf.constant(missing))
 
     @functools.cached_property
-    def chunks(self) -> list[Cells]:
+    def chunks(self) -> list[Array]:
         """The cells as they lie in memory, with their lists."""
         chunks = _sources.read_chunks(self._data, self.label)
         is_uniform = len({chunk.values.dtype for chunk in chunks}) == 1
-        return chunks if is_uniform else [Cells.concatenate(chunks)]
+        return chunks if is_uniform else [Array.concatenate(chunks)]
 
     @functools.cached_property
     def _list_length(self) -> int | None:
@@ -354,45 +354,45 @@ class Column:
         return self._data if isinstance(self._data, AnyTensor) else None
 
     @functools.cached_property
-    def _has_gaps(self) -> bool:
+    def _has_nulls(self) -> bool:
         return any(chunk.missing is not None for chunk in self.chunks)
 
     @functools.cached_property
-    def _categories(self) -> list[tuple[Foreign, Cells]] | None:
+    def _categories(self) -> list[tuple[Foreign, Array]] | None:
         return _sources.ordered_categories(self._data)
 
     @functools.cached_property
-    def _in_order(self) -> Cells | None:
+    def _in_order(self) -> Array | None:
         """The ranks of an ordered categorical."""
         if self._categories is None:
             return None
         ranks = self.ranks = self.ranks or Ranks()
-        return Cells.concatenate([ranks.read(*chunk, self.label) for chunk in self._categories])
+        return Array.concatenate([ranks.read(*chunk, self.label) for chunk in self._categories])
 
     @functools.cached_property
     def _has_fractional_categories(self) -> bool:
         """Fractions are refused as keys. But if they are categories, their text is the key."""
         if self.chunks[0].values.dtype.kind != "f" or not self.is_categorical:
             return False
-        floats = np.asarray(_readings.as_numbers(self.cells, self.label, True).values)
+        floats = np.asarray(conversions.as_numbers(self.array, self.label, True).values)
         with np.errstate(invalid="ignore"):
             return bool(np.any(floats % 1 > 0) or np.any(np.abs(floats) > 2**53))
 
 
-def _is_blank(cells: Cells) -> bool:
+def _is_blank(cells: Array) -> bool:
     if not len(cells) or cells.values.shape[1:]:
         return not len(cells)
-    gaps = cells.gaps() if cells.row_splits is None else cells.missing_rows
+    gaps = cells.null_mask() if cells.row_splits is None else cells.missing_rows
     return gaps is not None and bool(gaps.all())
 
 
-def _as_labels(floats: Cells) -> Cells:
+def _as_labels(floats: Array) -> Array:
     distinct, codes = np.unique(np.asarray(floats.values), return_inverse=True)
     labels = np.array(list(map(_sources.label_of, distinct.tolist())), object)
-    return floats.with_values(Text.of(labels)[codes.ravel()], floats.gaps())
+    return floats.with_values(Text.of(labels)[codes.ravel()], floats.null_mask())
 
 
-def _with_rows(values: tf.Tensor, cells: Cells) -> tf.Tensor | tf.RaggedTensor:
+def _with_rows(values: tf.Tensor, cells: Array) -> tf.Tensor | tf.RaggedTensor:
     if cells.row_splits is None:
         return values
     return tf.RaggedTensor.from_row_splits(values, cells.row_splits, validate=False)

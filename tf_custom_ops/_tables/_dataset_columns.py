@@ -4,11 +4,11 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import tensorflow as tf
 
+from tf_custom_ops._base.tf_private import data_nest
 from tf_custom_ops._tables import _datasets
 from tf_custom_ops._tables._column import Column
 from tf_custom_ops._tables._names import Name, describe, split_columns
 from tf_custom_ops._tables._parts import Element, Parts
-from tf_custom_ops._tf_private import data_nest
 
 
 def components(

@@ -5,10 +5,9 @@ from collections.abc import Iterator, Sequence
 
 import tensorflow as tf
 
-from tf_custom_ops._library import ops
+from tf_custom_ops._base import Nested, ops
+from tf_custom_ops._base.tf_private import UnaryDataset, data_nest, structure
 from tf_custom_ops._tables._tensors import AnyTensor
-from tf_custom_ops._tf_private import UnaryDataset, data_nest, structure
-from tf_custom_ops._typing import Nested
 
 # These end only when their inputs do, though TensorFlow may not know their length.
 _READ_ALL_INPUT = frozenset(

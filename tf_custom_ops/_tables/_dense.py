@@ -3,7 +3,7 @@
 import numpy as np
 import tensorflow as tf
 
-from tf_custom_ops._tables import _readings, _tensors
+from tf_custom_ops._tables import _tensors, conversions
 from tf_custom_ops._tables._column import Column, InFrame
 from tf_custom_ops._tables._errors import not_numbers
 from tf_custom_ops._tables._frames import as_float_matrix, as_frame
@@ -33,7 +33,7 @@ def to_array(data: object, label: str) -> np.ndarray:
     if type(data) is np.ndarray and data.dtype in (np.float32, np.float64, np.int64):
         return data
     if (frame := as_frame(data, label)) is None:
-        return np.asarray(Column(data, label, ragged=False).read(_readings.as_numbers).values)
+        return np.asarray(Column(data, label, ragged=False).read(conversions.as_numbers).values)
     if (matrix := as_float_matrix(frame, frame.columns)) is not None:
         return matrix
     columns = [to_array(InFrame(frame, name), f"{label}[{name!r}]") for name in frame.columns]

@@ -12,7 +12,7 @@ import narwhals.stable.v2 as nw
 import numpy as np
 from narwhals.dependencies import get_pandas, get_polars, get_pyarrow
 
-from tf_custom_ops._typing import Foreign, Frame
+from tf_custom_ops._base import Foreign, Frame
 
 EXTENSION_NAME, EXTENSION_METADATA = b"ARROW:extension:name", b"ARROW:extension:metadata"
 # requirements/oldest.txt tests these.

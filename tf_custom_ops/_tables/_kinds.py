@@ -10,11 +10,11 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from tf_custom_ops._base import Foreign
 from tf_custom_ops._tables._frames import is_instance, is_series
 from tf_custom_ops._tables._names import is_table
 from tf_custom_ops._tables._streams import stream_kind
 from tf_custom_ops._tables._tensors import is_tensor
-from tf_custom_ops._typing import Foreign
 
 _FORMATS = {"csv": "csv", "tsv": "csv", "json": "json", "jsonl": "json", "orc": "orc"}
 _FORMATS |= {"parquet": "parquet", "pq": "parquet", "arrow": "arrow", "feather": "arrow"}

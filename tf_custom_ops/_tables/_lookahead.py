@@ -8,7 +8,7 @@ import contextlib
 import itertools
 from collections.abc import Iterator, Sequence
 
-from tf_custom_ops._tables._cells import Cells
+from tf_custom_ops._tables._array import Array
 from tf_custom_ops._tables._column import Column
 from tf_custom_ops._tables._names import Name, is_one_row
 from tf_custom_ops._tables._parts import Element
@@ -116,7 +116,7 @@ class RowShape:
             self._had_blanks = True
             if not self._is_known:
                 return column
-            return Column(Cells.of_gaps((column.num_rows or 0, *self._shape)), column.label)
+            return Column(Array.of_nulls((column.num_rows or 0, *self._shape)), column.label)
         if shape and self._had_blanks and not self._is_known:
             raise ValueError(
                 f"{column.label} has rows of the shape {shape} after too many missing ones to "

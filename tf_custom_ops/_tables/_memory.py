@@ -27,7 +27,7 @@ def array_at(
     return np.asarray(_Memory(address, shape, np.dtype(dtype), owner))
 
 
-def lend(array: np.ndarray) -> tf.Tensor:
+def zero_copy_tensor(array: np.ndarray) -> tf.Tensor:
     """Returns a tensor over the memory of `array`, to be passed to one of our ops and no other.
 
     TensorFlow's own kernels abort on a tensor that is not aligned to 64 bytes.

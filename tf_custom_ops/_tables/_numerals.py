@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 import tensorflow as tf
 
-from tf_custom_ops._tables._cells import Cells
+from tf_custom_ops._tables._array import Array
 
 _SEARCHED_AT_ONCE = 2**16
 
@@ -18,7 +18,7 @@ _GAP = rf"(?i:|[{_DASHES}]+|\?|\.|#?n/?a|n\.a\.|nan|null|none|missing|\\N)"
 _MOST_PLACEHOLDERS = 5
 
 
-def looks_like_numbers(text: Cells) -> bool | None:
+def looks_like_numbers(text: Array) -> bool | None:
     """Whether at least half are numbers such as "$1,400", leaving aside the words for a gap.
 
     Returns None if there is nothing else.
@@ -33,7 +33,7 @@ def looks_like_numbers(text: Cells) -> bool | None:
     return len(_other_than(r"\d*", strings)) > 0 or len(_other_than(r"0\d+", values)) == len(values)
 
 
-def first_non_number(chunks: Sequence[Cells]) -> str | None:
+def first_non_number(chunks: Sequence[Array]) -> str | None:
     """Returns the first string that is no plain number, or else the first of all."""
     first = None
     for strings in _strings(chunks):
@@ -50,10 +50,10 @@ def _other_than(pattern: str, strings: tf.Tensor) -> tf.Tensor:
     return tf.boolean_mask(strings, ~matches)
 
 
-def _strings(chunks: Sequence[Cells]) -> Iterator[tf.Tensor]:
+def _strings(chunks: Sequence[Array]) -> Iterator[tf.Tensor]:
     """Yields those that are no gaps, as flat tensors."""
     for chunk in chunks:
-        flat = Cells(chunk.values, chunk.missing).reshape((chunk.values.size,))
+        flat = Array(chunk.values, chunk.missing).reshape((chunk.values.size,))
         for start in range(0, len(flat), _SEARCHED_AT_ONCE):
             part = flat[start : start + _SEARCHED_AT_ONCE]
             if part.missing is None:

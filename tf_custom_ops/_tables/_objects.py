@@ -1,4 +1,4 @@
-"""Reads NumPy arrays, and lists of Python objects, as `Cells`."""
+"""Reads NumPy arrays, and lists of Python objects, as `Array`."""
 
 import datetime
 import decimal
@@ -10,11 +10,11 @@ import numpy as np
 import tensorflow as tf
 from narwhals.dependencies import get_pandas
 
-from tf_custom_ops._tables._cells import Cells, if_any
+from tf_custom_ops._base import Foreign
+from tf_custom_ops._tables._array import Array, if_any
 from tf_custom_ops._tables._errors import TextAndNumbersError, not_numbers, not_rectangular
 from tf_custom_ops._tables._tensors import is_tensor
 from tf_custom_ops._tables._text import Text
-from tf_custom_ops._typing import Foreign
 
 _NUMBERS = (numbers.Real, decimal.Decimal, np.bool_)
 _TIMES = (datetime.date, datetime.timedelta, np.datetime64, np.timedelta64)
@@ -22,7 +22,7 @@ _EPOCH = datetime.datetime(1970, 1, 1, tzinfo=datetime.timezone.utc)
 _MICROSECOND = datetime.timedelta(microseconds=1)
 
 
-def read_array(array: np.ndarray, label: str) -> Cells:
+def read_array(array: np.ndarray, label: str) -> Array:
     missing = if_any(np.ma.getmaskarray(array)) if np.ma.isMaskedArray(array) else None
     array = np.asarray(array)
     kind = array.dtype.kind
@@ -36,21 +36,21 @@ def read_array(array: np.ndarray, label: str) -> Cells:
         flat = flat.stacked(label)
         return flat.reshape(array.shape + flat.values.shape[1:])
     if kind in "SU":
-        return Cells(Text.of(array, is_bytes=kind == "S"), missing)
+        return Array(Text.of(array, is_bytes=kind == "S"), missing)
     if array.dtype == tf.bfloat16.as_numpy_dtype:
-        return Cells(array.astype(np.float32), missing)
+        return Array(array.astype(np.float32), missing)
     if kind not in "biufmM" or array.dtype.itemsize > 8:
         raise not_numbers(label, f"{array.flat[0] if array.size else array!r:.80}")
-    return Cells(
+    return Array(
         array if array.dtype.isnative else array.astype(array.dtype.newbyteorder()), missing
     )
 
 
-def read_objects(cells: Sequence[object] | np.ndarray, label: str) -> Cells:
+def read_objects(cells: Sequence[object] | np.ndarray, label: str) -> Array:
     """Reads one value or list for each row. The first that is no gap says what the rest must be."""
     first = next((cell for cell in cells if not is_gap(cell)), None)
     if first is None:
-        return Cells.of_gaps((len(cells),))
+        return Array.of_nulls((len(cells),))
     if (array := _plain_numbers(cells, first)) is not None:
         return read_array(array, label)
     objects = cells if isinstance(cells, np.ndarray) else np.fromiter(cells, object, len(cells))
@@ -64,7 +64,7 @@ def read_objects(cells: Sequence[object] | np.ndarray, label: str) -> Cells:
     if isinstance(present[0], str | bytes):  # They were tensors or arrays without an axis.
         found = read_objects(present, label)
     else:
-        found = Cells((_read_times if isinstance(first, _TIMES) else _read_numbers)(present, label))
+        found = Array((_read_times if isinstance(first, _TIMES) else _read_numbers)(present, label))
     return found if gaps is None else found.take(np.cumsum(~gaps) - 1, gaps)
 
 
@@ -114,7 +114,7 @@ def _plain_numbers(cells: Sequence[object] | np.ndarray, first: object) -> np.nd
     return array
 
 
-def _read_text(cells: np.ndarray, first: str | bytes, label: str) -> Cells:
+def _read_text(cells: np.ndarray, first: str | bytes, label: str) -> Array:
     kinds = set(map(type, cells))
     missing = None
     if not all(issubclass(kind, str | bytes) for kind in kinds):
@@ -124,10 +124,10 @@ def _read_text(cells: np.ndarray, first: str | bytes, label: str) -> Cells:
                 error = TextAndNumbersError if is_number_or_time(cell) else TypeError
                 raise error(f"{label} mixes text such as {first!r:.80} with {cell!r:.80}")
         cells = np.where(missing, "", cells)
-    return Cells(Text.of(cells, is_bytes=isinstance(first, bytes)), missing)
+    return Array(Text.of(cells, is_bytes=isinstance(first, bytes)), missing)
 
 
-def _read_lists(rows: list[Foreign], gaps: np.ndarray | None, label: str) -> Cells:
+def _read_lists(rows: list[Foreign], gaps: np.ndarray | None, label: str) -> Array:
     for row in rows:
         if not is_sequence(row):
             raise not_rectangular(label, f"{row!r:.80} among its lists")
@@ -138,7 +138,7 @@ def _read_lists(rows: list[Foreign], gaps: np.ndarray | None, label: str) -> Cel
         items = read_array(np.concatenate(rows), label)
     else:
         items = read_objects([item for row in rows for item in row], label)
-    return Cells.of_lists(items.stacked(label), lengths, gaps)
+    return Array.of_lists(items.stacked(label), lengths, gaps)
 
 
 def _read_numbers(cells: list[SupportsFloat], label: str) -> np.ndarray:

@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tf_custom_ops._base import Weights
 from tf_custom_ops._tables._column import Column
 from tf_custom_ops._tables._kinds import is_array
 from tf_custom_ops._tables._names import Name, is_table, read_columns, require
-from tf_custom_ops._typing import Weights
 
 
 class Element(NamedTuple):

@@ -33,7 +33,7 @@ def _is_plain_text(column: Column) -> bool:
     if (spec := column.declared_spec) is not None:
         return getattr(spec, "dtype", None) == "string"
     try:
-        cells = column.head(1).cells
+        cells = column.head(1).array
     except (TypeError, ValueError):
         return False
     return cells.is_text and cells.row_splits is None and not column.is_categorical
@@ -63,16 +63,16 @@ def _is_other_than_numbers(column: Column) -> bool:
 
 
 def _looks_like_numbers(column: Column) -> bool | None:
-    sample, end = column.head(_SAMPLE_ROWS).cells, _SAMPLE_ROWS
+    sample, end = column.head(_SAMPLE_ROWS).array, _SAMPLE_ROWS
     while len(sample):
         if sample.row_splits is not None:
             return False
         if sample.is_text:
             if (is_numeric := _numerals.looks_like_numbers(sample)) is not None:
                 return is_numeric
-        elif (gaps := sample.gaps()) is None or not gaps.all():
+        elif (gaps := sample.null_mask()) is None or not gaps.all():
             return False
         if end >= (column.num_rows or 0):
             break
-        sample, end = column[end : end + _MOST_ROWS].cells, end + _MOST_ROWS
+        sample, end = column[end : end + _MOST_ROWS].array, end + _MOST_ROWS
     return None

@@ -1,4 +1,4 @@
-"""Reads a column of any library as `Cells`."""
+"""Reads a column of any library as `Array`."""
 
 import collections
 
@@ -7,10 +7,11 @@ import numpy as np
 import tensorflow as tf
 from narwhals.dependencies import get_pandas, get_polars, get_pyarrow
 
+from tf_custom_ops._base import Foreign
 from tf_custom_ops._tables import _objects, _tensors
+from tf_custom_ops._tables._array import Array, if_any
 from tf_custom_ops._tables._arrow import read_chunk
 from tf_custom_ops._tables._c_stream import chunks_of
-from tf_custom_ops._tables._cells import Cells, if_any
 from tf_custom_ops._tables._frames import (
     as_arrow,
     as_pandas_array,
@@ -20,13 +21,12 @@ from tf_custom_ops._tables._frames import (
 )
 from tf_custom_ops._tables._memory import view_of
 from tf_custom_ops._tables._text import Text
-from tf_custom_ops._typing import Foreign
 
 
-def read_chunks(data: Foreign, label: str) -> list[Cells]:
+def read_chunks(data: Foreign, label: str) -> list[Array]:
     """Returns the pieces that the column lies in: one, unless it has Arrow's layout."""
     data = _simplified(data)
-    if isinstance(data, Cells):
+    if isinstance(data, Array):
         return [data]
     if isinstance(data, tf.TypeSpec):
         return [_read_no_rows(data, label)]
@@ -51,18 +51,18 @@ def is_categorical(data: Foreign) -> bool:
     return get_pyarrow().types.is_dictionary(arrow.type)
 
 
-def ordered_categories(data: Foreign) -> list[tuple[Foreign, Cells]] | None:
+def ordered_categories(data: Foreign) -> list[tuple[Foreign, Array]] | None:
     """Returns the categories and the codes of each chunk, if it is an ordered categorical."""
     if not is_categorical(data):
         return None
     data = _simplified(data)
     if is_instance(data, get_pandas(), "Categorical"):
-        codes = Cells(data.codes, if_any(data.codes < 0))
+        codes = Array(data.codes, if_any(data.codes < 0))
         return [(data.categories, codes)] if data.ordered else None
     if is_instance(data, get_polars(), "Series"):
         if not isinstance(data.dtype, get_polars().Enum):
             return None
-        return [(data.dtype.categories, Cells.concatenate(read_chunks(data.to_physical(), "")))]
+        return [(data.dtype.categories, Array.concatenate(read_chunks(data.to_physical(), "")))]
     if not data.type.ordered:
         return None
     return [(chunk.dictionary, read_chunks(chunk.indices, "")[0]) for chunk in data.chunks]
@@ -92,7 +92,7 @@ def head(data: Foreign, count: int) -> Foreign:
 
 def _simplified(data: Foreign) -> Foreign:
     """Brings the many kinds of column down to those that `read_chunks` tells apart."""
-    is_plain = isinstance(data, np.ndarray | list | tuple | Cells | tf.TypeSpec)
+    is_plain = isinstance(data, np.ndarray | list | tuple | Array | tf.TypeSpec)
     if is_plain or _tensors.is_tensor(data):
         return data
     data = to_native(data)
@@ -119,16 +119,16 @@ def _from_pandas(array: Foreign) -> np.ndarray:
     return np.asarray(array)
 
 
-def _read_categorical(categorical: Foreign, label: str) -> Cells:
+def _read_categorical(categorical: Foreign, label: str) -> Array:
     values, codes = categorical.categories, categorical.codes
     missing = if_any(codes < 0)
     if len(values) > len(codes):  # A batch must cost no more than its rows.
         used = np.unique(codes[codes >= 0])
         values, codes = values.take(used), np.searchsorted(used, codes)
     try:
-        categories = Cells.concatenate(read_chunks(values, label))
+        categories = Array.concatenate(read_chunks(values, label))
     except TypeError:  # They are intervals, say, or of several kinds.
-        categories = Cells(Text.of(np.array(list(map(label_of, values)), object)))
+        categories = Array(Text.of(np.array(list(map(label_of, values)), object)))
     return categories.take(codes, missing)
 
 
@@ -139,16 +139,16 @@ def label_of(category: object) -> str | bytes:
     return category if isinstance(category, str | bytes) else str(category)
 
 
-def _read_tensor(column: _tensors.AnyTensor, label: str) -> Cells:
+def _read_tensor(column: _tensors.AnyTensor, label: str) -> Array:
     values, *splits = _tensors.to_plain(column)
     if values.dtype == tf.string:
-        cells = Cells(Text.of(values))
+        cells = Array(Text.of(values))
     else:
         cells = _objects.read_array(view_of(values), label)
-    return Cells(cells.values, None, view_of(splits[0])) if splits else cells
+    return Array(cells.values, None, view_of(splits[0])) if splits else cells
 
 
-def _read_no_rows(spec: tf.TypeSpec, label: str) -> Cells:
+def _read_no_rows(spec: tf.TypeSpec, label: str) -> Array:
     if not isinstance(spec, tf.TensorSpec | tf.RaggedTensorSpec | tf.SparseTensorSpec):
         raise TypeError(f"{label} must be a tensor, got {spec}")
     shape = [0, *(size or 0 for size in _tensors.value_shape(spec))]

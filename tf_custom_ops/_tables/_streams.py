@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from narwhals.dependencies import get_duckdb, get_polars, get_pyarrow
 
+from tf_custom_ops._base import Foreign
 from tf_custom_ops._tables._frames import (
     as_frame,
     is_instance,
@@ -14,7 +15,6 @@ from tf_custom_ops._tables._frames import (
     to_native,
 )
 from tf_custom_ops._tables._names import Name
-from tf_custom_ops._typing import Foreign
 
 _BATCH_ROWS = 2**17
 

@@ -7,6 +7,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from tf_custom_ops._base import Data, Weights
 from tf_custom_ops._tables import _dataset_columns, _datasets, _kinds
 from tf_custom_ops._tables._batch import Batch
 from tf_custom_ops._tables._column import Column, Ranks
@@ -30,7 +31,6 @@ from tf_custom_ops._tables._skipped import SkippedColumns
 from tf_custom_ops._tables._slices import plan_slices
 from tf_custom_ops._tables._streams import open_stream
 from tf_custom_ops._tables._tensors import dense_shape
-from tf_custom_ops._typing import Data, Weights
 
 
 class Table:

@@ -95,7 +95,7 @@ def to_plain(column: AnyTensor) -> tuple[tf.Tensor, ...]:
 
 
 def keys_of_floats(floats: tf.Tensor, label: str) -> Keys:
-    """What `_readings.as_keys` does eagerly."""
+    """What `conversions.as_keys` does eagerly."""
     limit = 2.0 ** {tf.float64: 53, tf.float32: 24, tf.float16: 11}.get(floats.dtype, 8)
     gaps = tf.math.is_nan(floats)
     values = tf.where(gaps, tf.zeros_like(floats), floats)

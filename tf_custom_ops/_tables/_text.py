@@ -11,15 +11,15 @@ from typing import ClassVar, Literal
 import numpy as np
 import tensorflow as tf
 
-from tf_custom_ops._library import ops
-from tf_custom_ops._tables._memory import lend
+from tf_custom_ops._base import ops
+from tf_custom_ops._tables._memory import zero_copy_tensor
 
 _INLINE_BYTES = 12  # A string view holds so many itself, and points into a buffer for more.
 
 
 @dataclasses.dataclass(frozen=True)
 class Text:
-    """An array of strings. It has the few methods of a NumPy array that `Cells` needs.
+    """An array of strings. It has the few methods of a NumPy array that `Array` needs.
 
     Attributes:
       layout: What `parts` holds. "": a flat tensor or NumPy array of strings. "offsets": n + 1
@@ -140,9 +140,9 @@ class Text:
         if self.layout == "":
             return [_encoded(self.parts[0])]
         if self.layout == "views":
-            return list(map(lend, self.parts))
+            return list(map(zero_copy_tensor, self.parts))
         offsets, data = self.parts
-        return [lend(offsets), lend(data[offsets[0] : offsets[-1]])]
+        return [zero_copy_tensor(offsets), zero_copy_tensor(data[offsets[0] : offsets[-1]])]
 
     def to_tensor(self, missing: np.ndarray | None = None) -> tf.Tensor:
         """A missing string becomes any string."""
@@ -151,7 +151,9 @@ class Text:
         if text.layout == "views":
             first = ops.tfco_unpack_string_views(first, others, [])
         elif text.layout == "offsets":
-            first = ops.tfco_unpack_strings(others[0], lend(text.parts[0].astype(np.int64)))
+            first = ops.tfco_unpack_strings(
+                others[0], zero_copy_tensor(text.parts[0].astype(np.int64))
+            )
         if text.codes is not None:
             first = tf.gather(first, text.codes.astype(np.int64))
         return first if len(self.shape) == 1 else tf.reshape(first, self.shape)

@@ -12,9 +12,9 @@ from typing import Literal
 import numpy as np
 import tensorflow as tf
 
-from tf_custom_ops._tables._cells import Cells
-from tf_custom_ops._tables._readings import largest_integer
+from tf_custom_ops._tables._array import Array
 from tf_custom_ops._tables._text import Text
+from tf_custom_ops._tables.conversions import largest_integer
 
 # What the values stood for before they were read, if not for numbers or `str`.
 Form = Literal["bytes", "datetime64[us]", "timedelta64[us]"]
@@ -34,13 +34,13 @@ class ColumnType:
     largest_integer: int = dataclasses.field(default=0, compare=False)
 
     @classmethod
-    def of(cls, read: Cells, source: Cells, *, may_drift: bool) -> ColumnType:
+    def of(cls, read: Array, source: Array, *, may_drift: bool) -> ColumnType:
         """Describes what was `read` from `source`. The values count only if it may drift."""
         dtype = tf.string if read.is_text else tf.as_dtype(read.values.dtype)
         plain = cls(dtype, read.values.shape[1:], _form_of(source))
         if not may_drift:
             return plain
-        gaps = read.gaps()
+        gaps = read.null_mask()
         return dataclasses.replace(
             plain,
             has_values=read.values.size > 0 and not (gaps is not None and gaps.all()),
@@ -70,7 +70,7 @@ class ColumnType:
         has_values = self.has_values or other.has_values
         return ColumnType(dtype, self.shape, with_values[0].form, has_values, largest)
 
-    def cast(self, cells: Cells) -> Cells:
+    def cast(self, cells: Array) -> Array:
         """`cells` must be of a type that was joined into this one."""
         values = cells.values
         if isinstance(values, Text) == (self.dtype == tf.string):
@@ -82,7 +82,7 @@ class ColumnType:
         blank = np.full(values.shape, b"" if is_text else 0, self.dtype.as_numpy_dtype)
         return cells.with_values(Text.of(blank) if is_text else blank, np.ones(values.shape, bool))
 
-    def restore(self, cells: Cells) -> Cells:
+    def restore(self, cells: Array) -> Array:
         """Turns values of this type back into what they stood for."""
         values = cells.values
         if isinstance(values, Text):
@@ -95,7 +95,7 @@ class ColumnType:
         return self.dtype.name + (f" of shape {list(self.shape)}" if self.shape else "")
 
 
-def _form_of(cells: Cells) -> Form | None:
+def _form_of(cells: Array) -> Form | None:
     if isinstance(cells.values, Text):
         return "bytes" if cells.values.is_bytes else None
     if cells.is_time:

@@ -1,4 +1,4 @@
-"""Gives `Cells` back as NumPy arrays, as Python values or as the columns of a frame."""
+"""Gives `Array` back as NumPy arrays, as Python values or as the columns of a frame."""
 
 import itertools
 from collections.abc import Mapping
@@ -8,21 +8,21 @@ import narwhals.stable.v2 as nw
 import numpy as np
 from narwhals.dependencies import get_pandas, get_polars, get_pyarrow
 
-from tf_custom_ops._tables._cells import Cells
+from tf_custom_ops._base import Foreign, Frame
+from tf_custom_ops._tables._array import Array
 from tf_custom_ops._tables._frames import as_arrow, can_take_rows
-from tf_custom_ops._tables._readings import largest_integer
 from tf_custom_ops._tables._text import Text
-from tf_custom_ops._typing import Foreign, Frame
+from tf_custom_ops._tables.conversions import largest_integer
 
 
-def to_numpy(cells: Cells) -> np.ndarray:
+def to_numpy(cells: Array) -> np.ndarray:
     """Lists become an array of arrays.
 
     A gap is NaT among times, NaN among integers that floats hold, and else None.
     """
     values, missing = cells.values, cells.missing
     if cells.row_splits is not None:
-        items = to_numpy(Cells(values, missing))
+        items = to_numpy(Array(values, missing))
         bounds = itertools.pairwise(cells.row_splits.tolist())
         return _objects([items[start:end] for start, end in bounds])
     array = values.to_objects() if isinstance(values, Text) else values
@@ -35,7 +35,7 @@ def to_numpy(cells: Cells) -> np.ndarray:
     return _with_none(array, missing)
 
 
-def to_python(cells: Cells) -> list[object]:
+def to_python(cells: Array) -> list[object]:
     """A gap is None."""
     array = to_numpy(cells.with_values(cells.values, None))
     if cells.row_splits is not None:
@@ -45,14 +45,14 @@ def to_python(cells: Cells) -> list[object]:
     return _with_none(array, cells.missing).tolist()
 
 
-def to_frame(columns: Mapping[str, Cells], like: Frame) -> Frame:
+def to_frame(columns: Mapping[str, Array], like: Frame) -> Frame:
     """Returns a frame of the same library."""
     backend = like.implementation
     write = _to_polars if backend.is_polars() else _to_arrow if backend.is_pyarrow() else _to_pandas
     return nw.from_dict({name: write(cells) for name, cells in columns.items()}, backend=backend)
 
 
-def keys_to_frame(keys: Mapping[str, Cells], like: Frame) -> Frame:
+def keys_to_frame(keys: Mapping[str, Array], like: Frame) -> Frame:
     """Returns keys in the dtypes that they have in a Polars frame or an Arrow table."""
     schema = like.to_native().schema
     if like.implementation.is_polars():
@@ -63,7 +63,7 @@ def keys_to_frame(keys: Mapping[str, Cells], like: Frame) -> Frame:
     return nw.from_dict(columns, backend=like.implementation)
 
 
-def take_keys(frame: Frame, keys: Mapping[str, Cells], rows: np.ndarray) -> Frame:
+def take_keys(frame: Frame, keys: Mapping[str, Array], rows: np.ndarray) -> Frame:
     """Returns keys as they are in `rows` of the frame, where Arrow cannot take rows of them all."""
     parts = []
     for name, cells in keys.items():
@@ -77,12 +77,12 @@ def take_keys(frame: Frame, keys: Mapping[str, Cells], rows: np.ndarray) -> Fram
     return nw.concat(parts, how="horizontal")
 
 
-def _to_pandas(cells: Cells) -> Foreign:
+def _to_pandas(cells: Array) -> Foreign:
     array = to_numpy(cells)
     return get_pandas().Series(array if array.ndim == 1 else _objects(list(array)), copy=False)
 
 
-def _to_polars(cells: Cells) -> Foreign:
+def _to_polars(cells: Array) -> Foreign:
     polars, values = get_polars(), cells.values
     if isinstance(values, Text):
         series = polars.Series(values.to_bytes(), dtype=polars.Binary)
@@ -104,7 +104,7 @@ def _to_polars(cells: Cells) -> Foreign:
     return polars.Series([[]], dtype=filled.dtype).append(filled).gather(places)
 
 
-def _to_arrow(cells: Cells) -> Foreign:
+def _to_arrow(cells: Array) -> Foreign:
     pyarrow, values = get_pyarrow(), cells.values
     if isinstance(values, Text):
         assert values.layout == "offsets" and values.codes is None

@@ -11,8 +11,8 @@ from apache_beam.utils.timestamp import Timestamp
 from apache_beam.utils.windowed_value import WindowedValue
 
 from tf_custom_ops import _tables
+from tf_custom_ops._base import Untyped
 from tf_custom_ops._groups import Groups, Max, Min, Part, Plan, Statistic
-from tf_custom_ops._typing import Untyped
 
 # Groups are dealt by key into this many parts, and a worker merges one part at a time.
 _PARTS = 1024
@@ -119,7 +119,9 @@ class _AggregateBundle(beam.DoFn):
         uses = [use for use in self._plan.uses if use.input.name != _TIME]
         for use in uses:
             table.require([use.input.name], use.user)
-        orders = [use.input.name for use in uses if use.input.reading is _tables.readings.as_order]
+        orders = [
+            use.input.name for use in uses if use.input.reading is _tables.conversions.as_order
+        ]
         for batch in table.batches([use.input.name for use in uses]):
             if _TIME in self._plan.statistics:
                 times = _tables.Column(np.full(batch.num_rows, timestamp.micros), _TIME)

@@ -7,8 +7,8 @@ import numpy as np
 import tensorflow as tf
 from numpy.typing import ArrayLike, DTypeLike
 
-from tf_custom_ops import _arguments, _sketch
-from tf_custom_ops._typing import Untyped
+from tf_custom_ops._base import Untyped, check_epsilon
+from tf_custom_ops._quantiles import QuantileSketch, check_dtype, check_fractions
 
 # An op call costs as much as appending hundreds of numbers to a list.
 _MAX_PENDING = 4096
@@ -18,7 +18,7 @@ class _Accumulator:
     """A sketch, made once it is needed, and single numbers that wait to enter it together."""
 
     def __init__(self) -> None:
-        self.sketch: _sketch.QuantileSketch | None = None
+        self.sketch: QuantileSketch | None = None
         self.values: list[float] = []
         self.weights: list[float] = []
 
@@ -50,10 +50,10 @@ class QuantilesCombineFn(beam.CombineFn):
         dtype: tf.DType | DTypeLike = "float64",
     ) -> None:
         super().__init__()
-        self._fractions = _arguments.check_fractions(fractions)
-        self._epsilon = _arguments.check_epsilon(epsilon)
+        self._fractions = check_fractions(fractions)
+        self._epsilon = check_epsilon(epsilon)
         self._weighted = weighted
-        self._dtype = _sketch.check_dtype(dtype).name
+        self._dtype = check_dtype(dtype).name
 
     def create_accumulator(self) -> _Accumulator:
         return _Accumulator()
@@ -101,9 +101,9 @@ class QuantilesCombineFn(beam.CombineFn):
         if len(accumulator.values) >= _MAX_PENDING:
             self._flush(accumulator)
 
-    def _flush(self, accumulator: _Accumulator) -> _sketch.QuantileSketch:
+    def _flush(self, accumulator: _Accumulator) -> QuantileSketch:
         if accumulator.sketch is None:
-            accumulator.sketch = _sketch.QuantileSketch(self._epsilon, dtype=self._dtype)
+            accumulator.sketch = QuantileSketch(self._epsilon, dtype=self._dtype)
         if accumulator.values:
             accumulator.sketch.update(accumulator.values, accumulator.weights or None)
             accumulator.values, accumulator.weights = [], []

@@ -5,9 +5,10 @@ from collections.abc import Callable, Hashable, Iterable, Mapping
 
 import tensorflow as tf
 
-from tf_custom_ops import _groups, _library, _tables
+from tf_custom_ops import _groups, _tables
+from tf_custom_ops._base import ops
+from tf_custom_ops._base.tf_private import UnaryDataset
 from tf_custom_ops._groups import Input, Plan, Request, Statistic, Use
-from tf_custom_ops._tf_private import UnaryDataset
 
 
 def aggregate(
@@ -60,7 +61,7 @@ class _AggregateDataset(UnaryDataset):
         parts = _tables.first_components(dataset)
         assert isinstance(parts, Mapping)
         starts = {name: tf.nest.flatten(parts[name])[0] for name in names}
-        handle = _library.ops.tfco_aggregate_dataset(
+        handle = ops.tfco_aggregate_dataset(
             dataset._variant_tensor,
             components=[starts[name] for name in names],
             split_components=[
@@ -88,7 +89,7 @@ def _inputs(specs: Mapping[Hashable, tf.TypeSpec], plan: Plan) -> list[Input]:
 def _any_use(specs: Mapping[Hashable, tf.TypeSpec]) -> Use:
     """A use of one column that can tell the number of rows, for a plan that names none."""
     for name, spec in specs.items():
-        column = Input(name, _tables.readings.as_values, takes_vectors=True)
+        column = Input(name, _tables.conversions.as_values, takes_vectors=True)
         with contextlib.suppress(TypeError, ValueError):
             (use := Use("the count of rows", column, takes_ragged=True)).check(spec)
             return use

@@ -6,10 +6,10 @@ from typing import Literal, TypeAlias, get_args
 
 import tensorflow as tf
 
-from tf_custom_ops import _library, _tables
+from tf_custom_ops import _tables
+from tf_custom_ops._base import Nested, ops
+from tf_custom_ops._base.tf_private import StructuredFunctionWrapper, UnaryDataset, data_nest
 from tf_custom_ops._groups import is_key_dtype
-from tf_custom_ops._tf_private import StructuredFunctionWrapper, UnaryDataset, data_nest
-from tf_custom_ops._typing import Nested
 
 Order = Literal["sorted", "first_seen", "consecutive"]
 Specs: TypeAlias = Nested[tf.TypeSpec]
@@ -80,9 +80,9 @@ class _ReducerDataset(UnaryDataset):
             arguments[f"{role}_func_other_arguments"] = traced.function.captured_inputs
         key_types = [spec.dtype for spec in data_nest.flatten(key_spec)]
         if (key_types, order, with_keys) == ([tf.int64], "sorted", False):
-            handle = _library.ops.tfco_group_by_reducer_dataset(**arguments)
+            handle = ops.tfco_group_by_reducer_dataset(**arguments)
         else:
-            handle = _library.ops.tfco_keyed_reducer_dataset(
+            handle = ops.tfco_keyed_reducer_dataset(
                 **arguments, key_types=key_types, order=order, with_keys=with_keys
             )
         super().__init__(dataset, handle)

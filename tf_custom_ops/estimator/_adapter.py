@@ -13,7 +13,7 @@ from typing import NoReturn
 
 import tensorflow as tf
 
-from tf_custom_ops import _tree_messages
+from tf_custom_ops._base import protos
 from tf_custom_ops.estimator import _tf_private
 
 _VERSION = "2.8.0"
@@ -61,7 +61,7 @@ def _refuse_strategies(*_: object) -> NoReturn:
 
 
 _require_estimator()
-_provide("tensorflow.core.kernels.boosted_trees", boosted_trees_pb2=_tree_messages)
+_provide("tensorflow.core.kernels.boosted_trees", boosted_trees_pb2=protos)
 _provide(
     "tensorflow.python.distribute.estimator_training",
     init_run_config=_refuse_strategies,

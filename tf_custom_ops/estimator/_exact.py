@@ -8,11 +8,11 @@ import numpy as np
 import tensorflow as tf
 from tensorflow_estimator.python.estimator.canned import boosted_trees_utils
 
-from tf_custom_ops import _library, _tree_messages
+from tf_custom_ops._base import ops, protos
 
 _STAND_INS = {
-    "Exp": _library.ops.tfco_exp_like_stock,
-    "Reciprocal": _library.ops.tfco_reciprocal_like_stock,
+    "Exp": ops.tfco_exp_like_stock,
+    "Reciprocal": ops.tfco_reciprocal_like_stock,
 }
 
 
@@ -26,7 +26,7 @@ def round_as_before(op: tf.Operation) -> tf.Tensor | None:
 
 def _read_explanation(serialized: bytes) -> tuple[np.ndarray, np.ndarray]:
     """2.8.4 explains in float64. From protobuf 7 on, NumPy would read the logits as float32."""
-    path = _tree_messages.DebugOutput.FromString(serialized)
+    path = protos.DebugOutput.FromString(serialized)
     return np.array(path.feature_ids, np.int64), np.array(path.logits_path, np.float64)
 
 

@@ -10,7 +10,8 @@ import tensorflow as tf
 from google.protobuf.message import Message
 from tensorflow_estimator.python.estimator.canned import boosted_trees
 
-from tf_custom_ops import _tree_messages, raw_ops
+from tf_custom_ops import raw_ops
+from tf_custom_ops._base import protos
 
 
 def with_categorical_features(explanations: tf.Tensor) -> tf.Tensor:
@@ -20,11 +21,11 @@ def with_categorical_features(explanations: tf.Tensor) -> tf.Tensor:
 
     @functools.lru_cache(maxsize=1)
     def paths_in(ensemble: bytes) -> list[dict[int, list[int]]]:
-        return list(map(_paths, _tree_messages.TreeEnsemble.FromString(ensemble).trees))
+        return list(map(_paths, protos.TreeEnsemble.FromString(ensemble).trees))
 
     def correct(rows: np.ndarray, ensemble: bytes) -> np.ndarray:
         paths, corrected = paths_in(ensemble), []
-        for row in map(_tree_messages.DebugOutput.FromString, rows):
+        for row in map(protos.DebugOutput.FromString, rows):
             leaves = zip(paths, row.leaf_node_ids, strict=True)
             row.feature_ids[:] = [feature for tree, leaf in leaves for feature in tree[leaf]]
             corrected.append(row.SerializeToString())

@@ -14,7 +14,7 @@ from tensorflow_estimator.python.estimator.head.binary_class_head import BinaryC
 from tensorflow_estimator.python.estimator.model_fn import EstimatorSpec
 from tensorflow_estimator.python.estimator.run_config import RunConfig
 
-from tf_custom_ops._bucketize import search_kernel
+from tf_custom_ops._quantiles import search_kernel
 from tf_custom_ops.estimator import (
     _exact,
     _explanations,

@@ -12,7 +12,7 @@ from tensorflow_estimator.python.estimator.canned import boosted_trees
 from tensorflow_estimator.python.estimator.estimator import Estimator
 from tensorflow_estimator.python.estimator.training import _TrainingExecutor
 
-from tf_custom_ops import _tree_messages
+from tf_custom_ops._base import protos
 from tf_custom_ops.estimator import _columns
 from tf_custom_ops.estimator._settings import Column
 from tf_custom_ops.saved_model import _ops
@@ -59,7 +59,7 @@ def _require_trees(checkpoint: str) -> None:
     reader = tf.train.load_checkpoint(checkpoint)
     for key in reader.get_variable_to_shape_map():
         if re.search(r"boosted_trees[^/]*_serialized$", key) and not _IS_TRAINING.get():
-            ensemble = _tree_messages.TreeEnsemble.FromString(reader.get_tensor(key))
+            ensemble = protos.TreeEnsemble.FromString(reader.get_tensor(key))
             has_splits = any(len(tree.nodes) > 1 for tree in ensemble.trees)
             if not (has_splits or ensemble.growing_metadata.num_layers_attempted):
                 raise ValueError(

@@ -4,7 +4,7 @@ import numpy as np
 import tensorflow as tf
 from tensorflow_estimator.python.estimator.canned import boosted_trees
 
-from tf_custom_ops._warnings import warn
+from tf_custom_ops._base import warn
 
 
 class EarlyEndCheck(tf.compat.v1.train.SessionRunHook):

@@ -7,10 +7,10 @@ from typing import NamedTuple
 import keras
 import tensorflow as tf
 
-from tf_custom_ops import _arguments, _tables
+from tf_custom_ops import _tables
+from tf_custom_ops._base import Data, Weights, check_bool
 from tf_custom_ops._features import _opening, _signatures
 from tf_custom_ops._tables import Name
-from tf_custom_ops._typing import Data, Weights
 from tf_custom_ops.layers import _model
 from tf_custom_ops.layers._base import AdaptableLayer
 from tf_custom_ops.layers._lessons import Lesson, OurLesson, Teach, lesson_for, refuse_own_adapt
@@ -54,7 +54,7 @@ def adapt(
         that its key names. The other arguments are those of a layer's `adapt`; a pair is `(x, y)`
         unless `weighted` is True. Keras's layers take no weights.
     """
-    reset_state = _arguments.check_bool(reset_state, "reset_state")
+    reset_state = check_bool(reset_state, "reset_state")
     open_table = functools.partial(
         _opening.open_table, weights=sample_weight, weighted=weighted, steps=steps
     )

@@ -10,14 +10,14 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from tf_custom_ops import _arguments, _tables, _tf_private
+from tf_custom_ops import _tables
+from tf_custom_ops._base import Data, Names, Weights, check_bool, tf_private
 from tf_custom_ops._features import _input_types, _keys, _opening, _resuming
 from tf_custom_ops._features._analyzer import feed
 from tf_custom_ops._features._feature import Feature, FeatureAnalyzer, Learned
 from tf_custom_ops._features._inputs import Inputs
 from tf_custom_ops._features._layout import Layout, check_names
 from tf_custom_ops._tables import Name
-from tf_custom_ops._typing import Data, Names, Weights
 from tf_custom_ops.layers import _backends
 from tf_custom_ops.layers._store import Snapshot, with_checksum
 from tf_custom_ops.layers._stored_layer import StoredLayer
@@ -34,7 +34,7 @@ class AdaptableLayer(StoredLayer):
 
     def __init__(self, feature: Feature, resumable: bool, **kwargs: object) -> None:
         super().__init__(feature, **kwargs)
-        self.resumable = _arguments.check_bool(resumable, "resumable")
+        self.resumable = check_bool(resumable, "resumable")
         self._calls = _Calls()
         self.autocast = False
         # XLA has no strings. Another backend must try to compile it, to get the error in `call`.
@@ -150,7 +150,7 @@ class AdaptableLayer(StoredLayer):
 
     def _resumed(self, reset_state: bool) -> FeatureAnalyzer | None:
         """Returns an analyzer that has seen all that the layer has, or None to start afresh."""
-        if _arguments.check_bool(reset_state, "reset_state"):
+        if check_bool(reset_state, "reset_state"):
             return None
         if not self.resumable:
             raise ValueError(f"reset_state=False needs {self.name} to be made with resumable=True")
@@ -198,7 +198,7 @@ class AdaptableLayer(StoredLayer):
         training = options.get("training")
         if _backends.is_tensorflow():
             return self._map(self._read(inputs, training), self._checked_state(), **options)
-        if _tf_private.in_symbolic_scope():  # The backend traces the call for its shapes alone.
+        if tf_private.in_symbolic_scope():  # The backend traces the call for its shapes alone.
             specs = keras.tree.map_structure(lambda x: keras.KerasTensor(x.shape, x.dtype), inputs)
             outputs = self.compute_output_spec(specs, **options)
             return keras.tree.map_structure(lambda x: keras.ops.zeros(x.shape, x.dtype), outputs)
@@ -209,12 +209,12 @@ class AdaptableLayer(StoredLayer):
     def _checked_state(self) -> Snapshot:
         """Tracing goes on if nothing is learned, since Keras traces a model before it loads it."""
         state = self._calls.snapshot or self._snapshot()
-        if _tf_private.in_symbolic_scope():  # Only shapes count, so no input is refused.
+        if tf_private.in_symbolic_scope():  # Only shapes count, so no input is refused.
             shapes = {"shapes": state.layout.facts.get("shapes", {})}
             return state._replace(layout=Layout(state.layout.widths, shapes))
         if state.has_learned:
             return state
-        if _tf_private.in_save_context():
+        if tf_private.in_save_context():
             raise RuntimeError(self._nothing_learned)
         # The values may yet come: from `stateless_call`, or between tracing and running.
         has_learned = self._feature.has_learned(state.tensors)
@@ -230,7 +230,7 @@ class AdaptableLayer(StoredLayer):
         return _keys.text_of(columns, keying, layout.facts)
 
     def _require_learned(self, has_learned: tf.Tensor) -> None:
-        cannot_assert = _tf_private.is_compiled_by_xla() and not _tf_private.in_stateless_scope()
+        cannot_assert = tf_private.is_compiled_by_xla() and not tf_private.in_stateless_scope()
         if tf.executing_eagerly() or cannot_assert:
             raise RuntimeError(self._nothing_learned)
         tf.debugging.Assert(has_learned, [self._nothing_learned])

@@ -9,6 +9,8 @@ import numpy as np
 import tensorflow as tf
 
 from tf_custom_ops import _tables
+from tf_custom_ops._base import Names
+from tf_custom_ops._base.tf_private import layers_in_their_first_call
 from tf_custom_ops._features import _input_types
 from tf_custom_ops._features._column_inputs import ColumnReader, FrameColumns, side_by_side
 from tf_custom_ops._features._columns import ColumnFeature
@@ -18,8 +20,6 @@ from tf_custom_ops._features._layout import ORDER, Layout, check_names
 from tf_custom_ops._features._recipe import Recipe
 from tf_custom_ops._features._scaling import Scaling
 from tf_custom_ops._tables import WHOLE, AnyTensor, Name, Shape
-from tf_custom_ops._tf_private import layers_in_their_first_call
-from tf_custom_ops._typing import Names
 from tf_custom_ops.layers import _backends
 from tf_custom_ops.layers._base import AdaptableLayer
 from tf_custom_ops.layers._store import Snapshot

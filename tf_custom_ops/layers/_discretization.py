@@ -6,12 +6,12 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from tf_custom_ops import _arguments, _sketch, _tables
+from tf_custom_ops import _tables
+from tf_custom_ops._base import Data, Names, check_epsilon, check_integer, warn
 from tf_custom_ops._features import _encodings
 from tf_custom_ops._features._bins import Bins, read_boundaries
 from tf_custom_ops._features._feature import FeatureAnalyzer, Keying, Learned
-from tf_custom_ops._typing import Data, Names
-from tf_custom_ops._warnings import warn
+from tf_custom_ops._quantiles import MAX_BINS
 from tf_custom_ops.layers._column_layer import ColumnLayer
 
 
@@ -65,8 +65,8 @@ class QuantileDiscretization(ColumnLayer):
             if num_bins not in (None, needed):
                 raise ValueError(f"bin_boundaries make {needed} bins, but num_bins is {num_bins}")
             num_bins = needed
-        num_bins = _arguments.check_integer(num_bins, "num_bins", 1, _sketch.MAX_BINS)
-        recipe = Bins(num_bins, _arguments.check_epsilon(epsilon), output_mode)
+        num_bins = check_integer(num_bins, "num_bins", 1, MAX_BINS)
+        recipe = Bins(num_bins, check_epsilon(epsilon), output_mode)
         keying = Keying.checked(by, min_count, missing_is_key)
         super().__init__(recipe, columns, keying, resumable, **kwargs)
         self.num_bins, self.epsilon, self.output_mode = num_bins, recipe.epsilon, output_mode

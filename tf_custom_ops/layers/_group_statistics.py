@@ -7,6 +7,8 @@ import keras
 import tensorflow as tf
 
 from tf_custom_ops import _tables
+from tf_custom_ops._base import Json, Names
+from tf_custom_ops._base.tf_private import in_save_context
 from tf_custom_ops._features import _folds, _input_types, _keys
 from tf_custom_ops._features._feature import FeatureAnalyzer, Keying, Learned
 from tf_custom_ops._features._group_options import Options, Smoothing, statistics_from_config
@@ -15,8 +17,6 @@ from tf_custom_ops._features._inputs import Inputs, Reader, Shapes, read_table, 
 from tf_custom_ops._features._layout import Layout
 from tf_custom_ops._groups import Statistic
 from tf_custom_ops._tables import WHOLE, Name
-from tf_custom_ops._tf_private import in_save_context
-from tf_custom_ops._typing import Json, Names
 from tf_custom_ops.layers import _backends
 from tf_custom_ops.layers._base import AdaptableLayer
 from tf_custom_ops.layers._store import Snapshot

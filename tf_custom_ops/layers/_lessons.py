@@ -15,7 +15,7 @@ from tf_custom_ops import _tables
 from tf_custom_ops._features._feature import FeatureAnalyzer
 from tf_custom_ops._features._folds import Sums
 from tf_custom_ops._features._inputs import Inputs
-from tf_custom_ops._tables import AnyTensor, Name, conversion
+from tf_custom_ops._tables import AnyTensor, Name, casting
 from tf_custom_ops.layers._base import AdaptableLayer
 
 # Given a layer, it does all that can fail, and returns the function that then changes the layer.
@@ -146,7 +146,7 @@ class _NumbersLesson(Lesson):
     def _check_precision(self, dtype: str) -> None:
         """Large numbers, such as times, must spread over a hundred steps of `dtype`."""
         with np.errstate(invalid="ignore", over="ignore"):
-            step = np.maximum(-self._least, self._greatest) / conversion.EXACT_UP_TO[dtype]
+            step = np.maximum(-self._least, self._greatest) / casting.EXACT_UP_TO[dtype]
             spread = self._greatest - self._least
             is_coarse = (step > 1) & (spread >= 1) & (spread < 100 * step)
         problem = f"numbers that are too close for {dtype} to tell apart: subtract an offset"

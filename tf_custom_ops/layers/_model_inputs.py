@@ -6,8 +6,8 @@ import keras
 import tensorflow as tf
 
 from tf_custom_ops import _tables
+from tf_custom_ops._base import Nested
 from tf_custom_ops._tables import Name
-from tf_custom_ops._typing import Nested
 
 
 def declared_inputs(model: keras.Model) -> Nested[keras.KerasTensor] | None:

@@ -2,9 +2,9 @@
 
 import keras
 
-from tf_custom_ops import _arguments, _sketch
+from tf_custom_ops._base import Names, check_bool, check_epsilon, check_integer
 from tf_custom_ops._features._ranks import Ranks
-from tf_custom_ops._typing import Names
+from tf_custom_ops._quantiles import MAX_BINS
 from tf_custom_ops.layers._scaler import Scaler
 
 _DISTRIBUTIONS = ("uniform", "normal")
@@ -47,10 +47,10 @@ class QuantileNormalization(Scaler):
                 f"output_distribution must be one of {_DISTRIBUTIONS}, got {output_distribution!r}"
             )
         recipe = Ranks(
-            _arguments.check_integer(num_quantiles, "num_quantiles", 2, _sketch.MAX_BINS),
+            check_integer(num_quantiles, "num_quantiles", 2, MAX_BINS),
             output_distribution == "normal",
-            _arguments.check_bool(fill_missing, "fill_missing"),
-            _arguments.check_epsilon(epsilon),
+            check_bool(fill_missing, "fill_missing"),
+            check_epsilon(epsilon),
         )
         super().__init__(recipe, columns, by, min_count, missing_is_key, resumable, **kwargs)
         self.num_quantiles, self.epsilon = recipe.max_length, recipe.epsilon

@@ -5,11 +5,10 @@ from dataclasses import dataclass
 import keras
 import numpy as np
 
-from tf_custom_ops import _arguments
+from tf_custom_ops._base import Names, check_bool, check_epsilon
 from tf_custom_ops._features._measures import SummaryOf
 from tf_custom_ops._features._scaling import Scaling, without_noise
-from tf_custom_ops._summaries import Summaries
-from tf_custom_ops._typing import Names
+from tf_custom_ops._quantiles import Summaries
 from tf_custom_ops.layers._scaler import Scaler
 
 
@@ -72,8 +71,8 @@ class RobustScaling(Scaler):
         resumable: bool = False,
         **kwargs: object,
     ) -> None:
-        fill_missing = _arguments.check_bool(fill_missing, "fill_missing")
-        recipe = _Robust(fill_missing, _arguments.check_epsilon(epsilon))
+        fill_missing = check_bool(fill_missing, "fill_missing")
+        recipe = _Robust(fill_missing, check_epsilon(epsilon))
         super().__init__(recipe, columns, by, min_count, missing_is_key, resumable, **kwargs)
         self.epsilon = recipe.epsilon
 

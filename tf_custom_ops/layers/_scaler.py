@@ -2,10 +2,10 @@
 
 from typing import Any
 
+from tf_custom_ops._base import Data, Names
 from tf_custom_ops._features._feature import Keying
 from tf_custom_ops._features._ranks import Ranks
 from tf_custom_ops._features._scaling import Scaling
-from tf_custom_ops._typing import Data, Names
 from tf_custom_ops.layers._column_layer import ColumnLayer
 
 

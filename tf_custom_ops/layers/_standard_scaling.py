@@ -3,10 +3,9 @@
 import keras
 import numpy as np
 
-from tf_custom_ops import _arguments
+from tf_custom_ops._base import Names, check_bool
 from tf_custom_ops._features._measures import Moments, MomentsOf
 from tf_custom_ops._features._scaling import Scaling, without_noise
-from tf_custom_ops._typing import Names
 from tf_custom_ops.layers._scaler import Scaler
 
 
@@ -45,5 +44,5 @@ class StandardScaling(Scaler):
         resumable: bool = False,
         **kwargs: object,
     ) -> None:
-        recipe = _Standard(_arguments.check_bool(fill_missing, "fill_missing"))
+        recipe = _Standard(check_bool(fill_missing, "fill_missing"))
         super().__init__(recipe, columns, by, min_count, missing_is_key, resumable, **kwargs)

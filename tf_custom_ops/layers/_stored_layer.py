@@ -8,11 +8,10 @@ from collections.abc import Callable, Collection, Mapping, MutableMapping, Seque
 import keras
 import numpy as np
 
+from tf_custom_ops._base import Json, warn
 from tf_custom_ops._features import _formats
 from tf_custom_ops._features._feature import Feature, FeatureAnalyzer, Learned
 from tf_custom_ops._features._layout import ORDER, Layout
-from tf_custom_ops._typing import Json
-from tf_custom_ops._warnings import warn
 from tf_custom_ops.layers._store import NOT_IN_WEIGHTS, Store, Values, check, values_of
 
 _HEADER = "_header"

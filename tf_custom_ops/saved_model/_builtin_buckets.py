@@ -5,7 +5,8 @@ from collections.abc import Callable
 import numpy as np
 import tensorflow as tf
 
-from tf_custom_ops import _tf_private, raw_ops
+from tf_custom_ops import raw_ops
+from tf_custom_ops._base import tf_private
 
 
 def bucketize(values: tf.Tensor, boundaries: tf.Tensor) -> tf.Tensor:
@@ -38,7 +39,7 @@ def largest_up_to(buckets: np.ndarray, boundaries: np.ndarray) -> np.ndarray:
     candidates = np.sort(
         np.append(boundaries[~np.isnan(boundaries)], np.array([-np.inf, np.inf], np.float32))
     )
-    with _tf_private.eager_mode():
+    with tf_private.eager_mode():
         (their_buckets,) = raw_ops.BoostedTreesBucketize(
             float_values=[candidates], bucket_boundaries=[boundaries]
         )

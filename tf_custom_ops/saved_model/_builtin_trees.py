@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from tf_custom_ops._search import take
+from tf_custom_ops._quantiles import take
 from tf_custom_ops.saved_model._builtin_buckets import largest_up_to
 
 _PAIRS_IN_A_GROUP = 2**14  # Of an example and a tree.

@@ -5,7 +5,7 @@ import dataclasses
 import tensorflow as tf
 from tensorflow.core.protobuf.meta_graph_pb2 import MetaGraphDef
 
-from tf_custom_ops import _files, _tf_private
+from tf_custom_ops._base import files, tf_private
 from tf_custom_ops.saved_model import _errors, _graph, _ops, _repair, _resources
 from tf_custom_ops.saved_model import _files as model_files
 from tf_custom_ops.saved_model._load import load
@@ -54,14 +54,14 @@ class Report:
         return "\n".join(filter(None, parts))
 
 
-def check(path: _files.AnyPath, tags: model_files.Tags = None) -> Report:
+def check(path: files.AnyPath, tags: model_files.Tags = None) -> Report:
     """Raises OSError or ValueError if files are missing or damaged, or `tags` select no graph."""
-    folder = _files.locate(path)
+    folder = files.locate(path)
     model = model_files.read_model(folder, tags)
     model_files.verify_checkpoint(model, folder)
     ops = set().union(*(_graph.op_names(graph.graph_def) for graph in model.meta_graphs))
     lacking = set(filter(_ops.tensorflow_lacks, ops))
-    supplied = set(filter(_tf_private.has_kernel, lacking))
+    supplied = set(filter(tf_private.has_kernel, lacking))
     graphs = [_check_graph(folder, graph) for graph in model.meta_graphs]
     ok = lacking == supplied and all(g.load_error is None and not g.lost for g in graphs)
     return Report(ok, tf.__version__, sorted(supplied), sorted(lacking - supplied), graphs)

@@ -8,7 +8,7 @@ from pathlib import Path
 from tensorflow.core.protobuf.meta_graph_pb2 import MetaGraphDef
 from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
-from tf_custom_ops import _files, _warnings
+from tf_custom_ops._base import files, warn
 from tf_custom_ops.saved_model import _files as model_files
 from tf_custom_ops.saved_model import _repair, _resources, _rewrite, _signatures
 from tf_custom_ops.saved_model._compare import Comparison, NotComparable
@@ -48,8 +48,8 @@ class Conversion:
 
 
 def convert(
-    src: _files.AnyPath,
-    dst: _files.AnyPath,
+    src: files.AnyPath,
+    dst: files.AnyPath,
     tags: model_files.Tags = None,
     *,
     inputs: object = None,
@@ -80,10 +80,10 @@ def convert(
     >>> predict(x=tf.constant([0.5]), y=tf.constant([2.0]))["probabilities"].shape
     TensorShape([1, 2])
     """
-    source, destination = _files.locate(src), _files.locate(dst)
+    source, destination = files.locate(src), files.locate(dst)
     model = model_files.read_model(source, tags)
-    _files.require_absent(destination)
-    if _files.lies_in(destination, source):
+    files.require_absent(destination)
+    if files.lies_in(destination, source):
         raise ValueError(f"dst must lie outside src, got {destination}")
     model_files.verify_checkpoint(model, source)
     feeds = _feeds_by_signature(inputs, model)
@@ -95,15 +95,15 @@ def convert(
             conversion.renamed_inputs.update(_repair.repair(meta_graph).renamed_inputs)
 
     def fill(folder: Path) -> None:
-        _files.copy(source, str(folder), leave_out=_NOT_COPIED)
+        files.copy(source, str(folder), leave_out=_NOT_COPIED)
         for meta_graph, given in zip(model.meta_graphs, feeds, strict=True):
             with _naming_the_graph(model, meta_graph) as prefix:
                 _convert_graph(meta_graph, folder, given, conversion, prefix)
         model_files.write_model(model, folder)
 
-    _files.create_folder(destination, fill)
+    files.create_folder(destination, fill)
     for old, new in conversion.renamed_inputs.items():
-        _warnings.warn(_renaming(old, new))
+        warn(_renaming(old, new))
     return conversion
 
 

@@ -8,8 +8,8 @@ import tensorflow as tf
 from google.protobuf import message, text_format
 from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
-from tf_custom_ops import _files
-from tf_custom_ops._files import join
+from tf_custom_ops._base import files
+from tf_custom_ops._base.files import join
 from tf_custom_ops.saved_model import _errors
 
 Tags = str | Iterable[str] | None
@@ -22,13 +22,13 @@ def read_model(folder: str, tags: Tags = None) -> SavedModel:
     Raises FileNotFoundError if `folder` holds no model, and ValueError if it is damaged or has no
     such graph.
     """
-    if not _files.is_folder(folder):
+    if not files.is_folder(folder):
         raise FileNotFoundError(f"{folder} is not a folder")
-    names = _files.entries(folder)
+    names = files.entries(folder)
     if BINARY_FILE not in names and TEXT_FILE not in names:
         raise FileNotFoundError(f"{folder} holds no {BINARY_FILE}{_hint(folder, names)}")
     file = join(folder, BINARY_FILE if BINARY_FILE in names else TEXT_FILE)
-    content = _files.read(file)
+    content = files.read(file)
     try:
         if BINARY_FILE in names:
             model = SavedModel.FromString(content)
@@ -82,7 +82,7 @@ def advice_on_tags(offered: Sequence[list[str]]) -> str:
 
 
 def write_model(model: SavedModel, folder: Path) -> None:
-    _files.write_in_place(folder / BINARY_FILE, model.SerializeToString(deterministic=True))
+    files.write_in_place(folder / BINARY_FILE, model.SerializeToString(deterministic=True))
 
 
 def verify_checkpoint(model: SavedModel, folder: str) -> None:

@@ -9,7 +9,7 @@ from tensorflow.core.framework.function_pb2 import FunctionDef
 from tensorflow.core.framework.graph_pb2 import GraphDef
 from tensorflow.core.framework.node_def_pb2 import NodeDef
 
-from tf_custom_ops import _tf_private
+from tf_custom_ops._base import tf_private
 from tf_custom_ops.saved_model import _ops
 
 Function: TypeAlias = tf.types.experimental.ConcreteFunction
@@ -80,7 +80,7 @@ class Body:
 def output_index(node: NodeDef, reference: str) -> int:
     """Returns which of the outputs of `node` a reference means."""
     _, *argument, index = reference.split(":") if ":" in reference else (reference, "0")
-    op_def = _tf_private.op_def(node.op)
+    op_def = tf_private.op_def(node.op)
     if not argument or op_def is None:
         return int(index)
     position = 0

@@ -10,7 +10,7 @@ from tensorflow.core.framework.node_def_pb2 import NodeDef
 from tensorflow.core.framework.types_pb2 import DT_INT64
 from tensorflow.core.protobuf.meta_graph_pb2 import MetaGraphDef, TensorInfo
 
-from tf_custom_ops._tf_private import sanitize_arg_name
+from tf_custom_ops._base.tf_private import sanitize_arg_name
 from tf_custom_ops.saved_model import _graph, _signatures
 
 

@@ -10,7 +10,7 @@ import tensorflow as tf
 from tensorflow.core.protobuf.meta_graph_pb2 import AssetFileDef, MetaGraphDef
 from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
-from tf_custom_ops import _files, _tf_private
+from tf_custom_ops._base import files, tf_private
 from tf_custom_ops.saved_model import _files as model_files
 from tf_custom_ops.saved_model import _graph, _ops, _repair, _resources, _saving_again, _signatures
 from tf_custom_ops.saved_model._graph import Function
@@ -19,7 +19,7 @@ from tf_custom_ops.saved_model._graph import Function
 LoadedModel = Any
 
 
-def load(path: _files.AnyPath, tags: model_files.Tags = None) -> LoadedModel:
+def load(path: files.AnyPath, tags: model_files.Tags = None) -> LoadedModel:
     """Loads a SavedModel from a folder, to which it never writes.
 
     Unlike `tf.saved_model.load`, it accepts inputs whose names cannot be Python parameters, such
@@ -45,7 +45,7 @@ def load(path: _files.AnyPath, tags: model_files.Tags = None) -> LoadedModel:
     >>> outputs["probabilities"].shape
     TensorShape([3, 2])
     """
-    folder = _files.locate(path)
+    folder = files.locate(path)
     model = model_files.read_model(folder, tags)
     if len(model.meta_graphs) > 1:
         raise ValueError(f"tags must be one of {model_files.tags_of(model)}, got None")
@@ -79,7 +79,7 @@ def load(path: _files.AnyPath, tags: model_files.Tags = None) -> LoadedModel:
 def _load_repaired(folder: str, meta_graph: MetaGraphDef) -> LoadedModel:
     """Loads `meta_graph` with the variables and assets in `folder`."""
     # Assets may be read after the scratch folder is gone, so they get absolute paths.
-    assets = _lasting_local_path(_files.join(folder, "assets"))
+    assets = _lasting_local_path(files.join(folder, "assets"))
     for asset in meta_graph.asset_file_def:
         asset.filename = str(assets / asset.filename)
     if "saved_model_assets" in meta_graph.collection_def:
@@ -87,22 +87,22 @@ def _load_repaired(folder: str, meta_graph: MetaGraphDef) -> LoadedModel:
             asset = AssetFileDef.FromString(packed.value)
             asset.filename = str(assets / asset.filename)
             packed.Pack(asset)
-    variables = _files.join(folder, "variables")
+    variables = files.join(folder, "variables")
     with tempfile.TemporaryDirectory() as scratch:
         model_files.write_model(SavedModel(meta_graphs=[meta_graph]), Path(scratch))
-        if _files.is_local(folder):
+        if files.is_local(folder):
             Path(scratch, "variables").symlink_to(Path(variables).absolute())
-        elif _files.is_folder(variables):
-            _files.copy(variables, _files.join(scratch, "variables"))
+        elif files.is_folder(variables):
+            files.copy(variables, files.join(scratch, "variables"))
         return tf.saved_model.load(scratch)
 
 
 def _lasting_local_path(folder: str) -> Path:
     """The loader takes no URL for an asset's absolute path, so a remote folder is copied."""
-    if not _files.is_local(folder) and _files.is_folder(folder):
+    if not files.is_local(folder) and files.is_folder(folder):
         copy = tempfile.mkdtemp(prefix="tfco-assets-")
         atexit.register(shutil.rmtree, copy, ignore_errors=True)
-        _files.copy(folder, copy)
+        files.copy(folder, copy)
         return Path(copy)
     return Path(folder).absolute()
 
@@ -124,7 +124,7 @@ def _accept_original_names(
             self,
         ) -> tuple[tuple[tf.TypeSpec, ...], dict[str, tf.TypeSpec]]:
             args, inputs = super().structured_input_signature
-            if _tf_private.in_save_context():  # The saved model must load without a repair.
+            if tf_private.in_save_context():  # The saved model must load without a repair.
                 return args, inputs
             return args, {originals.get(name, name): spec for name, spec in inputs.items()}
 

@@ -6,7 +6,8 @@ import numpy as np
 import tensorflow as tf
 from tensorflow.core.framework.graph_pb2 import GraphDef
 
-from tf_custom_ops import _library, _tf_private, raw_ops
+from tf_custom_ops import raw_ops
+from tf_custom_ops._base import ops, tf_private
 from tf_custom_ops.saved_model._builtin_trees import NodeTables
 from tf_custom_ops.saved_model._resources import Resource, Resources
 
@@ -24,14 +25,14 @@ class LoadedResources(Resources):
         """Returns the outputs of `op`, whose one input is the handle."""
         arguments = {} if num_features is None else {"num_features": num_features}
         with self._session.graph.as_default():
-            arguments[_tf_private.op_def(op).input_arg[0].name] = _handle(resource)
+            arguments[tf_private.op_def(op).input_arg[0].name] = _handle(resource)
             return self._session.run(tf.nest.flatten(getattr(raw_ops, op)(**arguments)))
 
     def _trees(self, resource: Resource, dimension: int) -> NodeTables:
         with self._session.graph.as_default():
             handle = _handle(resource)
             _, serialized = raw_ops.BoostedTreesSerializeEnsemble(tree_ensemble_handle=handle)
-            tables = _library.ops.tfco_ensemble_node_tables(serialized, logits_dimension=dimension)
+            tables = ops.tfco_ensemble_node_tables(serialized, logits_dimension=dimension)
             return NodeTables(*self._session.run(tables))
 
 

@@ -2,7 +2,7 @@
 
 from tensorflow.core.framework.node_def_pb2 import NodeDef
 
-from tf_custom_ops import _tf_private
+from tf_custom_ops._base import tf_private
 
 _PREFIX = "Tfco>"
 ENSEMBLE_HANDLE = "BoostedTreesEnsembleResourceHandleOp"
@@ -38,7 +38,7 @@ def is_ours(op: str) -> bool:
 
 def tensorflow_lacks(op: str) -> bool:
     """Whether this TensorFlow could not run `op` without the plugin."""
-    return is_ours(op) or not _tf_private.has_kernel(op)
+    return is_ours(op) or not tf_private.has_kernel(op)
 
 
 def refuse_contrib_trees(ops: set[str]) -> None:

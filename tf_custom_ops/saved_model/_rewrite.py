@@ -11,7 +11,7 @@ from tensorflow.core.framework.function_pb2 import FunctionDef
 from tensorflow.core.framework.node_def_pb2 import NodeDef
 from tensorflow.core.protobuf.meta_graph_pb2 import MetaGraphDef
 
-from tf_custom_ops import _tf_private
+from tf_custom_ops._base import tf_private
 from tf_custom_ops.saved_model import (
     _errors,
     _graph,
@@ -67,7 +67,7 @@ def rewrite(meta_graph: MetaGraphDef, session: tf.compat.v1.Session) -> list[flo
 
     listed = meta_graph.meta_info_def.stripped_op_list.op
     known = {op_def.name: op_def for op_def in listed}
-    op_defs = [known.get(op) or _tf_private.op_def(op) for op in sorted(_graph.op_names(graph))]
+    op_defs = [known.get(op) or tf_private.op_def(op) for op in sorted(_graph.op_names(graph))]
     meta_graph.meta_info_def.ClearField("stripped_op_list")
     meta_graph.meta_info_def.stripped_op_list.op.extend(op_defs)
     return rewriter.boundaries
@@ -187,7 +187,7 @@ def _count_classes(body: _graph.Body, reference: str) -> int | None:
 def _without_defaults(function: FunctionDef) -> FunctionDef:
     """An older TensorFlow, as in a server, complains of attributes that were added since."""
     for node in function.node_def:
-        for attribute in getattr(_tf_private.op_def(node.op), "attr", ()):
+        for attribute in getattr(tf_private.op_def(node.op), "attr", ()):
             has_default = attribute.HasField("default_value")
             if has_default and node.attr.get(attribute.name) == attribute.default_value:
                 del node.attr[attribute.name]

@@ -9,8 +9,9 @@ import numpy as np
 import tensorflow as tf
 from tensorflow.core.protobuf.meta_graph_pb2 import SignatureDef, TensorInfo
 
-from tf_custom_ops import _files, _tables, _tf_private
-from tf_custom_ops._tables import conversion
+from tf_custom_ops import _tables
+from tf_custom_ops._base import files, tf_private
+from tf_custom_ops._tables import casting
 from tf_custom_ops.saved_model import _errors, _signatures
 
 Feeds = dict[str, np.ndarray]  # By the name of a tensor.
@@ -36,7 +37,7 @@ class Rows:
     def feeds(self, wanted: Mapping[str, TensorInfo]) -> Feeds:
         """Raises ValueError or TypeError, naming the column that is missing or does not fit."""
         # Old scripts often turn eager execution off.
-        with _tf_private.eager_mode():
+        with tf_private.eager_mode():
             return self._feeds(wanted)
 
     def _feeds(self, wanted: Mapping[str, TensorInfo]) -> Feeds:
@@ -51,7 +52,7 @@ class Rows:
                 parts = _sparse(column, tf.as_dtype(info.dtype))
             else:
                 spec = tf.TensorSpec(tf.TensorShape(info.tensor_shape), info.dtype)
-                parts = [conversion.convert(column, spec, may_merge=True)]
+                parts = [casting.convert(column, spec, may_merge=True)]
             feeds.update(zip(_signatures.tensor_names(info), map(np.array, parts), strict=True))
         return feeds
 
@@ -67,9 +68,9 @@ class Rows:
         return self._names.get(_signatures.tensor_names(info)[0], [])
 
 
-def _read_npz(path: _files.AnyPath) -> dict[str, np.ndarray]:
-    file = _files.locate(path)
-    content = io.BytesIO(_files.read(file))
+def _read_npz(path: files.AnyPath) -> dict[str, np.ndarray]:
+    file = files.locate(path)
+    content = io.BytesIO(files.read(file))
     try:
         with np.lib.npyio.NpzFile(content) as arrays:
             return dict(arrays)
@@ -87,7 +88,7 @@ def _sparse(column: _tables.Column, dtype: tf.DType) -> list[tf.Tensor]:
         shape = [None] * (2 if column.tensor is None else column.tensor.shape.rank)
     else:
         shape = [None, *(row or [1])]
-    sparse = conversion.convert(column, tf.SparseTensorSpec(shape, dtype), may_merge=True)
+    sparse = casting.convert(column, tf.SparseTensorSpec(shape, dtype), may_merge=True)
     if dtype == tf.string and row is not None:  # As feature columns read dense text.
         sparse = tf.sparse.retain(sparse, sparse.values != "")
     return [sparse.indices, sparse.values, sparse.dense_shape]

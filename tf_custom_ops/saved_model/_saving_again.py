@@ -15,7 +15,7 @@ import tensorflow as tf
 from tensorflow.core.protobuf.meta_graph_pb2 import MetaGraphDef
 from tensorflow.core.protobuf.saver_pb2 import SaverDef
 
-from tf_custom_ops import _tf_private
+from tf_custom_ops._base import tf_private
 from tf_custom_ops.saved_model import _graph, _ops, _replacements, _signatures
 from tf_custom_ops.saved_model._graph import Function
 
@@ -108,7 +108,7 @@ class _ModelState(tf.saved_model.experimental.TrackableResource):
 
         It is hidden from `tf.saved_model.save`, whose loader restores no variable below a function.
         """
-        state = {} if _tf_private.in_save_context() else {"state": self}
+        state = {} if tf_private.in_save_context() else {"state": self}
         return own(*args, **kwargs) | state
 
     def _create_resource(self) -> tf.Tensor:
@@ -148,6 +148,6 @@ def _load_with_state(loader: Any, *args: Any, **kwargs: Any) -> Any:
     return loaded
 
 
-_Loader = _tf_private.load_v1_in_v2._EagerSavedModelLoader
+_Loader = tf_private.load_v1_in_v2._EagerSavedModelLoader
 _load, _extract_signatures = _Loader.load, _Loader._extract_signatures
 _Loader.load, _Loader._extract_signatures = _load_with_state, _signatures_with_state

@@ -6,7 +6,7 @@ import copy
 import tensorflow as tf
 from tensorflow.core.protobuf.meta_graph_pb2 import MetaGraphDef
 
-from tf_custom_ops import _files, _tf_private
+from tf_custom_ops._base import files, tf_private
 from tf_custom_ops.saved_model import _errors, _signatures
 
 
@@ -26,8 +26,8 @@ def _load(session: tf.compat.v1.Session, meta_graph: MetaGraphDef, folder: str) 
     # The import clears the devices of the message that it is given.
     saver = tf.compat.v1.train.import_meta_graph(copy.deepcopy(meta_graph), clear_devices=True)
     if saver is not None:
-        saver.restore(session, _files.join(folder, "variables", "variables"))
-    assets = _tf_private.get_asset_tensors(folder, meta_graph)
+        saver.restore(session, files.join(folder, "variables", "variables"))
+    assets = tf_private.get_asset_tensors(folder, meta_graph)
     if init_ops := _signatures.init_ops(meta_graph):
         session.run(init_ops, assets)
         return

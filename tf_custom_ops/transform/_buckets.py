@@ -3,7 +3,8 @@
 import numpy as np
 import tensorflow as tf
 
-from tf_custom_ops import _search, _tables
+from tf_custom_ops import _tables
+from tf_custom_ops._quantiles import count_passed
 from tf_custom_ops._tables import AnyTensor
 from tf_custom_ops.transform import _analyzers, _quantiles, _reductions, _tracing, _values
 from tf_custom_ops.transform._tracing import describe, scope
@@ -47,7 +48,7 @@ def bucketize_per_key(
         rows, last = reply.find(keys) + 1, int(num_buckets) - 1
         values, table = tf.cast(_values.stored(x), boundaries.dtype), tf.reshape(boundaries, [-1])
         length = tf.constant(last, tf.int64)
-        buckets = _search.count_passed(values, table, rows * last, length, last)
+        buckets = count_passed(values, table, rows * last, length, last)
         if values.dtype.is_floating:
             buckets = tf.where(tf.math.is_nan(values), length, buckets)
         buckets = tf.where(rows > 0, buckets, -1)

@@ -11,7 +11,7 @@ from typing import Literal, TypeAlias
 import numpy as np
 import tensorflow as tf
 
-from tf_custom_ops._tables import AnyTensor, conversion
+from tf_custom_ops._tables import AnyTensor, casting
 
 Parser: TypeAlias = (
     tf.io.FixedLenFeature | tf.io.VarLenFeature | tf.io.SparseFeature | tf.io.RaggedFeature
@@ -97,7 +97,7 @@ class Feature:
 
     @classmethod
     def of_output(cls, name: str, tensor: AnyTensor) -> Feature:
-        feature = cls.of(name, conversion.type_of(tensor))
+        feature = cls.of(name, casting.type_of(tensor))
         if feature.kind == "ragged":
             feature.values = f"{name}$ragged_values"
         return feature

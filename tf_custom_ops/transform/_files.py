@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import tensorflow as tf
 
-from tf_custom_ops import _files
+from tf_custom_ops._base import files
 
 FUNCTION, METADATA = "transform_fn", "transformed_metadata"
 PARTS = (METADATA, FUNCTION)  # Once the function is there, so is its metadata.
@@ -72,19 +72,19 @@ def encode(entries: tf.Tensor, file_format: str) -> np.ndarray:
     def as_records(folder: Path) -> bytes:
         dataset = tf.data.experimental.to_variant(tf.data.Dataset.from_tensor_slices(entries))
         path = str(folder / "records")
-        with _files.os_errors():
+        with files.os_errors():
             tf.raw_ops.DatasetToTFRecord(
                 input_dataset=dataset, filename=path, compression_type="GZIP"
             )
         # That op ignores a failure to write the last block. A gzip file ends with the size of its
         # content, and a record has 16 bytes of framing.
         size = int(tf.strings.length(entries).numpy().sum(dtype=np.int64)) + 16 * len(entries)
-        content = _files.read(path)
+        content = files.read(path)
         if len(content) < _EMPTY_GZIP or content[-4:] != (size % 2**32).to_bytes(4, "little"):
             raise OSError(f"only a part of {path} was written: is the disk full?")
         return content
 
-    return np.frombuffer(_files.in_temporary_folder(as_records), np.uint8)
+    return np.frombuffer(files.in_temporary_folder(as_records), np.uint8)
 
 
 def read_records(path: str | tf.Tensor) -> tf.Tensor:

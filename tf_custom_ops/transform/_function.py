@@ -8,9 +8,9 @@ import tensorflow as tf
 from tensorflow.core.protobuf.meta_graph_pb2 import TensorInfo
 
 from tf_custom_ops import saved_model
+from tf_custom_ops._base.tf_private import resource_of, set_control_inputs
 from tf_custom_ops._features._dataflow import Dataflow, Evaluator, flatten
-from tf_custom_ops._tables import AnyTensor, conversion
-from tf_custom_ops._tf_private import resource_of, set_control_inputs
+from tf_custom_ops._tables import AnyTensor, casting
 from tf_custom_ops.saved_model import _files
 from tf_custom_ops.transform import _lookups
 
@@ -35,10 +35,10 @@ class SavedFunction:
         else:
             signature, graph = v1.signature_def[_V1_SIGNATURE], self.loaded.graph
             inputs = _tensors_of(signature.inputs, graph)
-            self.input_specs = {name: conversion.type_of(each) for name, each in inputs.items()}
+            self.input_specs = {name: casting.type_of(each) for name, each in inputs.items()}
             self._outputs = _tensors_of(signature.outputs, graph)
             self.output_specs = {
-                name: conversion.type_of(each) for name, each in self._outputs.items()
+                name: casting.type_of(each) for name, each in self._outputs.items()
             }
             self._flow, self._effects = Dataflow(graph, inputs), dict[tf.Operation, list[str]]()
         self.needs = {name: self._columns_for(each) for name, each in self._outputs.items()}

@@ -9,7 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from tf_custom_ops import _tables
-from tf_custom_ops._tables import AnyTensor, Cells, Column, Name
+from tf_custom_ops._tables import AnyTensor, Array, Column, Name
 from tf_custom_ops.transform import _reading
 from tf_custom_ops.transform._feature import Feature, Features
 
@@ -83,12 +83,12 @@ def read(instances: Sequence[Instance], features: Features) -> dict[str, AnyTens
                 if 0 not in feature.shape:
                     raise ValueError(f"an instance has no value for {name!r}: {at_fault!r:.200}")
             label = _tables.describe("data", name)
-            items = Column(list(itertools.chain.from_iterable(lists)), label).cells
+            items = Column(list(itertools.chain.from_iterable(lists)), label).array
             is_float = name == feature.values and feature.dtype.is_floating
             if is_float and items.values.dtype.kind in "iu":  # Python's 7 also stands for 7.0.
-                items = Cells(np.asarray(items.values, np.float64), items.missing)
+                items = Array(np.asarray(items.values, np.float64), items.missing)
             lengths = np.fromiter(map(len, lists), np.int64, len(lists))
-            columns[name] = Column(Cells.of_lists(items, lengths, None), label)
+            columns[name] = Column(Array.of_lists(items, lengths, None), label)
     return {
         name: _reading.read(name, feature, columns, nan_is_missing=False)
         for name, feature in features.items()

@@ -6,7 +6,7 @@ import numpy as np
 import tensorflow as tf
 
 from tf_custom_ops._features._dataflow import flatten
-from tf_custom_ops._tables import Cells, splits_of, view_of
+from tf_custom_ops._tables import Array, splits_of, view_of
 from tf_custom_ops.transform import _values
 from tf_custom_ops.transform._reading import Values, as_tensor
 
@@ -38,7 +38,7 @@ def joined(batches: Iterable[tuple[int, Batch]], *, copy: bool) -> Iterator[Batc
             yield batch
         else:
             if copy:
-                batch = {n: x.copy() if isinstance(x, Cells) else x for n, x in batch.items()}
+                batch = {n: x.copy() if isinstance(x, Array) else x for n, x in batch.items()}
             waiting.append(batch)
             rows, size = rows + count, size + num_bytes
     if waiting:
@@ -51,12 +51,12 @@ def _are_alike(first: Batch, second: Batch) -> bool:
 
 
 def _value_shape(values: Values) -> tuple[int, ...]:
-    stored = values.values if isinstance(values, Cells) else _values.stored(values)
+    stored = values.values if isinstance(values, Array) else _values.stored(values)
     return tuple(stored.shape)[1:]
 
 
 def _num_bytes(values: Values) -> int:
-    if isinstance(values, Cells):
+    if isinstance(values, Array):
         return values.values.nbytes
     if not isinstance(values, tf.Tensor):
         return sum(map(_num_bytes, flatten(values)))
@@ -71,8 +71,8 @@ def _join(batches: Sequence[Batch]) -> Batch:
 
 
 def _concatenate(parts: Sequence[Values]) -> Values:
-    if all(isinstance(part, Cells) for part in parts):
-        return Cells.concatenate(parts)
+    if all(isinstance(part, Array) for part in parts):
+        return Array.concatenate(parts)
     tensors = list(map(as_tensor, parts))
     if isinstance(tensors[0], tf.SparseTensor):
         return _concatenate_sparse(tensors)

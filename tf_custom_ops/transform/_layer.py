@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING
 import keras
 import tensorflow as tf
 
-from tf_custom_ops import _files, _tables, _tf_private
+from tf_custom_ops import _tables
+from tf_custom_ops._base import Data, Json, files, tf_private
 from tf_custom_ops._tables import AnyTensor
-from tf_custom_ops._typing import Data, Json
 from tf_custom_ops.layers import _backends
 from tf_custom_ops.transform import _instances, _reading
 from tf_custom_ops.transform._program import Program
@@ -76,14 +76,14 @@ class TransformFeaturesLayer(keras.layers.Layer):
         self._allow_non_tensor_positional_args = True
         self.built = True
 
-    def write(self, path: _files.AnyPath) -> TFTransformOutput:
+    def write(self, path: files.AnyPath) -> TFTransformOutput:
         """Writes the folder that Transform would, whole or not at all. Needs the extra `transform`.
 
         In a folder that exists, it replaces `transform_fn` and `transformed_metadata`.
         """
         from tf_custom_ops.transform._output import TFTransformOutput  # That one makes layers.
 
-        self._program.write(_files.locate(path))
+        self._program.write(files.locate(path))
         return TFTransformOutput(path)
 
     def get_config(self) -> dict[str, object]:
@@ -110,7 +110,7 @@ class TransformFeaturesLayer(keras.layers.Layer):
 
     @tf.autograph.experimental.do_not_convert
     def call(self, inputs: Mapping[str, AnyTensor]) -> dict[str, AnyTensor]:
-        if not _backends.is_tensorflow() and _tf_private.in_symbolic_scope():
+        if not _backends.is_tensorflow() and tf_private.in_symbolic_scope():
             specs = self.compute_output_spec(inputs).items()
             return {name: keras.ops.zeros([n or 1 for n in x.shape], x.dtype) for name, x in specs}
         features, outputs = self._program.notes.inputs, self._outputs_of(inputs)

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 from google.protobuf import text_format
 
-from tf_custom_ops import _files
+from tf_custom_ops._base import files
 from tf_custom_ops.transform import schema_utils
 from tf_custom_ops.transform._feature import Features, Parser
 from tf_custom_ops.transform._notes import Notes
@@ -63,9 +63,9 @@ def require_known_shapes(outputs: Features) -> None:
             )
 
 
-def read_metadata(path: _files.AnyPath) -> DatasetMetadata:
+def read_metadata(path: files.AnyPath) -> DatasetMetadata:
     """Reads the folder that `write_metadata` has written."""
-    text = _files.read(file := _files.join(_files.locate(path), _FILE))
+    text = files.read(file := files.join(files.locate(path), _FILE))
     try:
         schema = text_format.Parse(text, schema_pb2.Schema(), allow_unknown_extension=True)
     except (text_format.ParseError, UnicodeError) as error:
@@ -73,8 +73,8 @@ def read_metadata(path: _files.AnyPath) -> DatasetMetadata:
     return DatasetMetadata(schema)
 
 
-def write_metadata(metadata: DatasetMetadata, path: _files.AnyPath) -> None:
+def write_metadata(metadata: DatasetMetadata, path: files.AnyPath) -> None:
     """Writes the schema into a folder, which it makes if need be."""
-    text, folder = text_format.MessageToString(metadata.schema), _files.locate(path)
-    _files.make_folder(folder)
-    _files.write(_files.join(folder, _FILE), text.encode())
+    text, folder = text_format.MessageToString(metadata.schema), files.locate(path)
+    files.make_folder(folder)
+    files.write(files.join(folder, _FILE), text.encode())

@@ -8,8 +8,7 @@ import zlib
 from collections.abc import Iterable
 from pathlib import Path
 
-from tf_custom_ops import _files
-from tf_custom_ops._typing import Untyped
+from tf_custom_ops._base import Untyped, files
 from tf_custom_ops.transform._feature import Feature, Features
 
 _FORMAT = 2
@@ -37,12 +36,12 @@ class Notes:
         checksums = {each.name: _checksum(each.read_bytes()) for each in assets}
         fields = {"format": _FORMAT} | dataclasses.asdict(self) | {"checksums": checksums}
         (file := saved_model / _FILE).parent.mkdir()
-        _files.write_in_place(file, json.dumps(fields).encode())
+        files.write_in_place(file, json.dumps(fields).encode())
 
     @classmethod
     def read(cls, saved_model: str) -> Notes | None:
         """Returns None for a SavedModel that Transform wrote."""
-        if not _files.exists(file := _files.join(saved_model, _FILE)):
+        if not files.exists(file := files.join(saved_model, _FILE)):
             return None
         fields = read_json(file)
         if isinstance(version := fields.pop("format", None), int) and version > _FORMAT:
@@ -67,16 +66,16 @@ class Notes:
     def verify(self, saved_model: str, assets: Iterable[str] | None = None) -> None:
         """Raises ValueError unless these assets, by default all, are as they were written."""
         for name in self.checksums if assets is None else filter(self.checksums.get, assets):
-            if not _files.exists(file := _files.join(saved_model, ASSETS, name)):
+            if not files.exists(file := files.join(saved_model, ASSETS, name)):
                 raise _damaged(file, "it is missing")
-            if (found := _checksum(_files.read(file))) != self.checksums[name]:
+            if (found := _checksum(files.read(file))) != self.checksums[name]:
                 raise _damaged(file, f"its {found[0]:,} bytes are not those that were written")
 
 
 def read_json(file: str) -> dict[str, Untyped]:
     """Returns the JSON object in a file."""
     try:
-        fields = json.loads(_files.read(file))
+        fields = json.loads(files.read(file))
     except (ValueError, RecursionError) as error:
         raise _damaged(file, f"it is not JSON ({error})") from None
     if not isinstance(fields, dict):

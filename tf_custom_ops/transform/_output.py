@@ -8,9 +8,8 @@ from typing import TYPE_CHECKING
 
 import tensorflow as tf
 
-from tf_custom_ops import _files
+from tf_custom_ops._base import Data, files
 from tf_custom_ops._tables import AnyTensor
-from tf_custom_ops._typing import Data
 from tf_custom_ops.transform import _files as token_files
 from tf_custom_ops.transform._feature import Parser
 from tf_custom_ops.transform._files import ASSET_MAP, FUNCTION, METADATA
@@ -48,8 +47,8 @@ class TFTransformOutput:
     PRE_TRANSFORM_FEATURE_STATS_PATH = "pre_transform_feature_stats/FeatureStats.pb"
     POST_TRANSFORM_FEATURE_STATS_PATH = "post_transform_feature_stats/FeatureStats.pb"
 
-    def __init__(self, transform_output_dir: _files.AnyPath) -> None:
-        self._location = _files.locate(transform_output_dir)
+    def __init__(self, transform_output_dir: files.AnyPath) -> None:
+        self._location = files.locate(transform_output_dir)
 
     def __reduce__(self) -> tuple[type[TFTransformOutput], tuple[str]]:
         return TFTransformOutput, (self._location,)
@@ -58,7 +57,7 @@ class TFTransformOutput:
 
     @property
     def transform_savedmodel_dir(self) -> str:
-        return _files.read_parts(self._location, lambda find: find(FUNCTION))
+        return files.read_parts(self._location, lambda find: find(FUNCTION))
 
     def transform_features_layer(self) -> TransformFeaturesLayer:
         """Returns the same layer each time."""
@@ -84,7 +83,7 @@ class TFTransformOutput:
     # Vocabularies.
 
     def vocabulary_file_by_name(self, vocab_filename: str) -> str | None:
-        return _files.read_parts(self._location, lambda find: _vocabulary(find, vocab_filename))
+        return files.read_parts(self._location, lambda find: _vocabulary(find, vocab_filename))
 
     def vocabulary_by_name(self, vocab_filename: str) -> list[bytes]:
         def read(find: Callable[[str], str]) -> list[bytes]:
@@ -93,10 +92,10 @@ class TFTransformOutput:
             if path.endswith(token_files.RECORDS_SUFFIX):
                 with tf.init_scope():
                     return token_files.read_records(path).numpy().tolist()
-            content = _files.read(path)
+            content = files.read(path)
             return content.removesuffix(b"\n").split(b"\n") if content else []
 
-        return _files.read_parts(self._location, read)
+        return files.read_parts(self._location, read)
 
     def vocabulary_size_by_name(self, vocab_filename: str) -> int:
         return len(self.vocabulary_by_name(vocab_filename))
@@ -107,7 +106,7 @@ class TFTransformOutput:
     def transformed_metadata(self) -> DatasetMetadata:
         from tf_custom_ops.transform import _metadata
 
-        return _files.read_parts(
+        return files.read_parts(
             self._location, lambda find: _metadata.read_metadata(find(METADATA))
         )
 
@@ -116,7 +115,7 @@ class TFTransformOutput:
         """That in the subfolder `metadata` or, without one, that of the function's inputs."""
         from tf_custom_ops.transform import _metadata
 
-        if _files.exists(folder := _files.join(self._location, self.RAW_METADATA_DIR)):
+        if files.exists(folder := files.join(self._location, self.RAW_METADATA_DIR)):
             return _metadata.read_metadata(folder)
         parsers = {name: each.parser for name, each in self._program.notes.inputs.items()}
         return _metadata.DatasetMetadata.from_feature_spec(parsers)
@@ -143,11 +142,11 @@ class TFTransformOutput:
 
     @property
     def pre_transform_statistics_path(self) -> str:
-        return _files.join(self._location, self.PRE_TRANSFORM_FEATURE_STATS_PATH)
+        return files.join(self._location, self.PRE_TRANSFORM_FEATURE_STATS_PATH)
 
     @property
     def post_transform_statistics_path(self) -> str:
-        return _files.join(self._location, self.POST_TRANSFORM_FEATURE_STATS_PATH)
+        return files.join(self._location, self.POST_TRANSFORM_FEATURE_STATS_PATH)
 
 
 def _vocabulary(find: Callable[[str], str], key: str) -> str | None:
@@ -158,6 +157,6 @@ def _vocabulary(find: Callable[[str], str], key: str) -> str | None:
     for name in mapped, safe, safe + token_files.RECORDS_SUFFIX, token_files.plain_name(key):
         if notes:
             notes.verify(function, [name])
-        if _files.exists(path := _files.join(function, ASSETS, name)):
+        if files.exists(path := files.join(function, ASSETS, name)):
             return path
     return None

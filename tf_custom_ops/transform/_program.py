@@ -14,7 +14,8 @@ from pathlib import Path
 
 import tensorflow as tf
 
-from tf_custom_ops import _files, saved_model
+from tf_custom_ops import saved_model
+from tf_custom_ops._base import files
 from tf_custom_ops.saved_model import _files as model_files
 from tf_custom_ops.saved_model import _graph, _ops
 from tf_custom_ops.transform._feature import features_of
@@ -99,16 +100,16 @@ def copy_parts(location: str, folder: Path) -> None:
         model_files.verify_checkpoint(model_files.read_model(function), function)
         if notes := Notes.read(function):
             notes.verify(function)
-        _files.copy(function, str(folder / FUNCTION))
-        if _files.is_folder(metadata := find(METADATA)):
+        files.copy(function, str(folder / FUNCTION))
+        if files.is_folder(metadata := find(METADATA)):
             read_asset_map(metadata)
-            _files.copy(metadata, str(folder / METADATA))
+            files.copy(metadata, str(folder / METADATA))
 
-    _files.read_parts(location, copy)
+    files.read_parts(location, copy)
 
 
 def read_asset_map(metadata: str) -> dict[str, str]:
-    return read_json(file) if _files.exists(file := _files.join(metadata, ASSET_MAP)) else {}
+    return read_json(file) if files.exists(file := files.join(metadata, ASSET_MAP)) else {}
 
 
 def write(folder: Path, notes: Notes, location: str) -> None:
@@ -116,13 +117,13 @@ def write(folder: Path, notes: Notes, location: str) -> None:
     from tf_custom_ops.transform import _metadata  # It needs the extra.
 
     def fill(new: Path) -> None:
-        _files.copy(str(folder), str(new))
+        files.copy(str(folder), str(new))
         notes.verify(str(new / FUNCTION))
         if not (new / METADATA).exists():
             _metadata.require_known_shapes(notes.outputs)
             _metadata.write_metadata(_metadata.of_outputs(notes), new / METADATA)
             if notes.asset_names:
                 asset_map = json.dumps(notes.asset_names).encode()
-                _files.write_in_place(new / METADATA / ASSET_MAP, asset_map)
+                files.write_in_place(new / METADATA / ASSET_MAP, asset_map)
 
-    _files.replace_parts(location, PARTS, fill)
+    files.replace_parts(location, PARTS, fill)

@@ -12,8 +12,7 @@ from tf_custom_ops._features._analyzer import Arrays
 from tf_custom_ops._features._measures import SummaryOf
 from tf_custom_ops._features._tallies import Sketches, Tallies
 from tf_custom_ops._groups import Plan, Results
-from tf_custom_ops._sketch import MAX_BINS
-from tf_custom_ops._summaries import Lists, Summaries
+from tf_custom_ops._quantiles import MAX_BINS, Lists, Summaries
 from tf_custom_ops._tables import AnyTensor
 from tf_custom_ops.transform import _tracing, _values
 from tf_custom_ops.transform._tracing import Question, Reply, describe, scope

@@ -12,7 +12,7 @@ import tensorflow as tf
 from tf_custom_ops._features._analyzer import Arrays
 from tf_custom_ops._features._tallies import Tallies
 from tf_custom_ops._groups import Count, Plan, Results, Sum
-from tf_custom_ops._tables import AnyTensor, Cells
+from tf_custom_ops._tables import AnyTensor, Array
 from tf_custom_ops.transform import _files, _information, _reductions, _tracing, _values
 from tf_custom_ops.transform._tracing import Question, Reply, describe
 
@@ -209,5 +209,5 @@ def _refuse_repeats(texts: tf.Tensor, weights: np.ndarray, results: dict[str, Re
         )
 
 
-def _as_tensor(keys: Cells) -> tf.Tensor:
+def _as_tensor(keys: Array) -> tf.Tensor:
     return keys.strings() if keys.is_text else tf.constant(keys.values)

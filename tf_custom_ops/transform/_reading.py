@@ -6,12 +6,12 @@ from collections.abc import Mapping
 import numpy as np
 import tensorflow as tf
 
-from tf_custom_ops._tables import AnyTensor, Cells, Column, Name, conversion
+from tf_custom_ops._tables import AnyTensor, Array, Column, Name, casting
 from tf_custom_ops.transform._feature import Feature
 
 Columns = Mapping[Name, Column]
-Values = conversion.Values
-as_tensor = conversion.as_tensor
+Values = casting.Values
+as_tensor = casting.as_tensor
 
 _SAMPLE_ROWS = 100
 
@@ -19,10 +19,10 @@ _SAMPLE_ROWS = 100
 def infer(name: str, column: Column) -> Feature:
     """Tensors stay as they are. Anything else is floats, int64 or strings."""
     if column.tensor is not None or column.declared_spec is not None:
-        return Feature.of(name, column.declared_spec or conversion.type_of(column.tensor))
-    cells = column.head(_SAMPLE_ROWS).cells
+        return Feature.of(name, column.declared_spec or casting.type_of(column.tensor))
+    cells = column.head(_SAMPLE_ROWS).array
     if cells.row_splits is not None or not cells.is_text:  # Later rows may change the type.
-        cells = column.cells
+        cells = column.array
     dtype, is_guess = "int64", True
     if cells.is_text or (column.holds_objects and not len(cells)):
         dtype = "string"
@@ -35,7 +35,7 @@ def infer(name: str, column: Column) -> Feature:
     return Feature("dense", dtype, shape, name, is_inferred=is_guess)
 
 
-def _infer_floats(cells: Cells) -> tuple[str, bool]:
+def _infer_floats(cells: Array) -> tuple[str, bool]:
     """Returns the dtype, and whether later values may yet be ids or times that it would damage.
 
     Whole numbers with missing values are how pandas holds integers. Only a `feature_spec` can say
@@ -48,13 +48,13 @@ def _infer_floats(cells: Cells) -> tuple[str, bool]:
     return "float32", _are_whole(_floats(cells[:_SAMPLE_ROWS]))
 
 
-def _floats(cells: Cells) -> np.ndarray:
+def _floats(cells: Array) -> np.ndarray:
     values = np.asarray(cells.values)
     values = values if cells.missing is None else np.where(cells.missing, np.nan, values)
     return values.astype(np.float64, copy=False)
 
 
-def _large_floats(cells: Cells) -> np.ndarray | None:
+def _large_floats(cells: Array) -> np.ndarray | None:
     """Returns the values, if they are wider than float32 and one is past its integers."""
     if cells.is_text or cells.values.dtype not in (np.float64, object):
         return None
@@ -77,13 +77,13 @@ def _lost_in_float32(floats: np.ndarray) -> str | None:
         is_changed |= (rounded != finite) & (np.abs(finite) <= 2.0**64)
     if is_changed.any():
         return f"change {finite[is_changed][0]}"
-    return f"merge the numbers near {finite[0]}" if conversion.merges(finite, tf.float32) else None
+    return f"merge the numbers near {finite[0]}" if casting.merges(finite, tf.float32) else None
 
 
 def check_inferred(column: Column, feature: Feature) -> None:
     """Raises if float32 was inferred for a column, and would damage its values."""
     if feature.is_inferred and feature.dtype_name == "float32" and column.tensor is None:
-        large = _large_floats(column.cells)
+        large = _large_floats(column.array)
         if large is not None and (loss := _lost_in_float32(large)):
             raise TypeError(
                 f"{column.label} is read as float32, which would {loss}: give analyze a "
@@ -113,7 +113,7 @@ def read_in_place(
 
     def convert(column: Column, spec: tf.TypeSpec) -> Values:
         default = None if feature.default is None else feature.default_values
-        return conversion.convert_lazily(
+        return casting.convert_lazily(
             column, spec, may_merge=True, default=default, nan_is_missing=nan_is_missing
         )
 
@@ -123,7 +123,7 @@ def read_in_place(
     if len(parts) < len(feature.parts):
         raise ValueError(f"{values.label} must be a tensor, or the columns {feature.columns}")
     lists = convert(values, _lists_of(feature.dtype))
-    indices = [conversion.convert(part, _lists_of(tf.int64)) for part in parts]
+    indices = [casting.convert(part, _lists_of(tf.int64)) for part in parts]
     if feature.kind == "ragged":
         return _ragged(lists, indices, feature, values.label)
     return _indexed(lists, dict(zip(parts, indices, strict=True)), feature)
@@ -131,7 +131,7 @@ def read_in_place(
 
 def conform(tensor: AnyTensor, feature: Feature, label: str) -> AnyTensor:
     """Casts and reshapes a tensor. Also works in a graph."""
-    return conversion.conform(tensor, feature.spec, label, may_merge=not feature.is_inferred)
+    return casting.conform(tensor, feature.spec, label, may_merge=not feature.is_inferred)
 
 
 def _lists_of(dtype: tf.DType) -> tf.RaggedTensorSpec:

@@ -31,7 +31,7 @@ from tf_custom_ops._groups import (
     Sum,
     Variance,
 )
-from tf_custom_ops._tables import AnyTensor, Cells, readings
+from tf_custom_ops._tables import AnyTensor, Array, conversions
 from tf_custom_ops.transform import _files, _tracing, _values
 from tf_custom_ops.transform._tracing import Question, Reply
 
@@ -57,7 +57,7 @@ class _OfFinite(Statistic):
     statistic: Statistic
 
     def _requests(self) -> list[Request]:
-        inputs: dict[Role, Input] = {"value": Input("x", readings.as_finite, takes_vectors=True)}
+        inputs: dict[Role, Input] = {"value": Input("x", conversions.as_finite, takes_vectors=True)}
         return [request._replace(inputs=inputs) for request in self.statistic._requests()]
 
 
@@ -219,7 +219,7 @@ def count_keys(keys: tf.Tensor, with_file: bool = False) -> Reply:
     return _ask({"key": keys}, {"keys": Plan("key", {"count": Count()})}, conclude)
 
 
-def in_text_order(keys: Cells) -> tuple[tf.Tensor, np.ndarray]:
+def in_text_order(keys: Array) -> tuple[tf.Tensor, np.ndarray]:
     """Takes sorted strings or integers. Returns them sorted as text, and where each one was."""
     if keys.is_text:
         return keys.strings(), np.arange(len(keys))

@@ -8,8 +8,8 @@ from pathlib import Path
 import tensorflow as tf
 from tensorflow.core.framework.attr_value_pb2 import AttrValue
 
-from tf_custom_ops import _files
-from tf_custom_ops._tf_private import forget_initializer, resource_of
+from tf_custom_ops._base import files
+from tf_custom_ops._base.tf_private import forget_initializer, resource_of
 from tf_custom_ops.saved_model import _files as model_files
 from tf_custom_ops.saved_model import _graph
 from tf_custom_ops.transform._notes import Notes
@@ -36,7 +36,7 @@ def save(
     module.transform_fn = function
     module.kept = [*kept, *resources, *function.variables]
     options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
-    with _files.os_errors():
+    with files.os_errors():
         tf.saved_model.save(module, folder, signatures={}, options=options)
     _rename_tables(Path(folder))
     notes.write(Path(folder))

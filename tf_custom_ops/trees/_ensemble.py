@@ -4,8 +4,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from tf_custom_ops import _files
-from tf_custom_ops._arguments import check_integer
+from tf_custom_ops._base import check_integer, files
 from tf_custom_ops.saved_model import _files as model_files
 from tf_custom_ops.trees import _text, _xgboost
 from tf_custom_ops.trees._export import Export
@@ -89,7 +88,7 @@ class Ensemble:
         return feature_matrix(self._export, self._forest.features, inputs)
 
     def save_xgboost(
-        self, path: _files.AnyPath, inputs: object, *, output_margin: bool = False
+        self, path: files.AnyPath, inputs: object, *, output_margin: bool = False
     ) -> None:
         """Writes the trees as a model of XGBoost, which predicts from `feature_matrix`.
 
@@ -110,7 +109,7 @@ class Ensemble:
             raise ValueError("inputs must have at least one row, got 0")
         trees, logits = self._forest.trees, self._export.logits
         text = _xgboost.to_json(trees, self._names, logits, objective, matrix)
-        _files.write(_files.locate(path), text.encode())
+        files.write(files.locate(path), text.encode())
 
     def _tree(self, index: int) -> Tree:
         if not self._forest.trees:
@@ -118,7 +117,7 @@ class Ensemble:
         return self._forest.trees[check_integer(index, "tree", 0, len(self) - 1)]
 
 
-def load(path: _files.AnyPath, tags: model_files.Tags = None) -> Ensemble:
+def load(path: files.AnyPath, tags: model_files.Tags = None) -> Ensemble:
     """Opens the trees of a model that a BoostedTrees estimator exported.
 
     Args:

@@ -6,7 +6,8 @@ import numpy as np
 import tensorflow as tf
 from tensorflow.core.protobuf.meta_graph_pb2 import MetaGraphDef, TensorInfo
 
-from tf_custom_ops import _files, _tree_messages, raw_ops
+from tf_custom_ops import raw_ops
+from tf_custom_ops._base import files, protos
 from tf_custom_ops.saved_model import _errors, _graph, _ops, _resources, _signatures
 from tf_custom_ops.saved_model import _files as model_files
 from tf_custom_ops.saved_model._inlining import inline_trees
@@ -26,8 +27,8 @@ class Export:
         ensemble: A TreeEnsemble of boosted_trees.proto.
     """
 
-    def __init__(self, path: _files.AnyPath, tags: model_files.Tags) -> None:
-        folder = _files.locate(path)
+    def __init__(self, path: files.AnyPath, tags: model_files.Tags) -> None:
+        folder = files.locate(path)
         self.meta_graph = _read_graph(folder, tags)
         _ops.refuse_contrib_trees(_graph.op_names(self.meta_graph.graph_def))
         _resources.require_nothing_lost(self.meta_graph)
@@ -44,7 +45,7 @@ class Export:
         with self.session.graph.as_default():
             state = raw_ops.BoostedTreesSerializeEnsemble(tree_ensemble_handle=handle)
         _, serialized = self.evaluate(state)
-        self.ensemble = _tree_messages.TreeEnsemble.FromString(serialized)
+        self.ensemble = protos.TreeEnsemble.FromString(serialized)
 
     def evaluate(self, tensors: Sequence[tf.Tensor]) -> list[np.ndarray]:
         """Returns the values of tensors that need no input."""

@@ -4,7 +4,7 @@ import dataclasses
 
 import tensorflow as tf
 
-from tf_custom_ops import _files
+from tf_custom_ops._base import files
 from tf_custom_ops.saved_model import _files as model_files
 from tf_custom_ops.trees._ensemble import Ensemble
 from tf_custom_ops.trees._export import Export
@@ -55,7 +55,7 @@ class Inspection:
         )
 
 
-def inspect(path: _files.AnyPath, tags: model_files.Tags, tree: int | None) -> Inspection:
+def inspect(path: files.AnyPath, tags: model_files.Tags, tree: int | None) -> Inspection:
     export = Export(path, tags)
     ensemble = Ensemble(export)
     trees = ensemble._forest.trees

@@ -6,9 +6,8 @@ from collections.abc import Iterable, Iterator
 import apache_beam as beam
 from apache_beam.transforms.window import GlobalWindows
 
-from tf_custom_ops import _files
+from tf_custom_ops._base import Untyped, files
 from tf_custom_ops._features._analyzer import Analyzer
-from tf_custom_ops._typing import Untyped
 from tf_custom_ops.transform import _metadata, _program
 from tf_custom_ops.transform._feature import Features
 from tf_custom_ops.transform._files import FUNCTION, METADATA, Scratch
@@ -50,9 +49,9 @@ class AnalyzeDataset(beam.PTransform):
                 _conclude, function, features, beam.pvalue.AsDict(states)
             )
         folder = answers | "Save" >> beam.Map(_save, function, features, location)
-        path = folder | "Path" >> beam.Map(_files.join, FUNCTION)
+        path = folder | "Path" >> beam.Map(files.join, FUNCTION)
         learned = folder | "Metadata" >> beam.Map(
-            lambda folder: _metadata.read_metadata(_files.join(folder, METADATA))
+            lambda folder: _metadata.read_metadata(files.join(folder, METADATA))
         )
         notes = stage.notes()
         return path, BeamDatasetMetadata(_metadata.of_outputs(notes), learned, notes.asset_names)

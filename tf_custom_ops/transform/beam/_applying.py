@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 import apache_beam as beam
 from apache_beam.utils import shared
 
-from tf_custom_ops._typing import Untyped
+from tf_custom_ops._base import Untyped
 from tf_custom_ops.transform import _instances, _reading, schema_utils
 from tf_custom_ops.transform._feature import Features
 from tf_custom_ops.transform._metadata import DatasetMetadata

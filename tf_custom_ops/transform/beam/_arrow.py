@@ -7,8 +7,8 @@ import numpy as np
 import pyarrow as pa
 
 from tf_custom_ops import _tables
+from tf_custom_ops._base import Foreign
 from tf_custom_ops._tables import AnyTensor
-from tf_custom_ops._typing import Foreign
 from tf_custom_ops.transform import _instances
 from tf_custom_ops.transform._feature import Features
 

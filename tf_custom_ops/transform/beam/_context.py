@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import tensorflow as tf
 
-from tf_custom_ops import _arguments, _files
+from tf_custom_ops._base import check_integer, files
 from tf_custom_ops.transform import _left_out
 
 
@@ -36,7 +36,7 @@ class Context:
 
     def __init__(
         self,
-        temp_dir: _files.AnyPath | None = None,
+        temp_dir: files.AnyPath | None = None,
         desired_batch_size: int | None = None,
         passthrough_keys: Iterable[str] | None = None,
         use_deep_copy_optimization: bool | None = None,
@@ -46,11 +46,9 @@ class Context:
         _left_out.refuse_v1(force_tf_compat_v1)
         self._given: dict[str, object] = {}
         if temp_dir is not None:
-            self._given["temp_dir"] = _files.locate(temp_dir)
+            self._given["temp_dir"] = files.locate(temp_dir)
         if (size := desired_batch_size) is not None:
-            self._given["batch_size"] = _arguments.check_integer(
-                size, "desired_batch_size", 1, 2**31
-            )
+            self._given["batch_size"] = check_integer(size, "desired_batch_size", 1, 2**31)
         if passthrough_keys is not None:
             self._given["passthrough_keys"] = tuple(sorted(passthrough_keys))
 
@@ -64,7 +62,7 @@ class Context:
     def create_base_temp_dir(cls) -> str:
         if (parent := _options().temp_dir) is None:
             raise ValueError("AnalyzeDataset must be applied inside `with Context(temp_dir=...)`")
-        _files.make_folder(folder := _files.join(parent, "tftransform_tmp"))
+        files.make_folder(folder := files.join(parent, "tftransform_tmp"))
         return folder
 
     @classmethod
@@ -77,7 +75,7 @@ class Context:
 
 
 def new_temp_dir() -> str:
-    return _files.join(Context.create_base_temp_dir(), uuid.uuid4().hex)
+    return files.join(Context.create_base_temp_dir(), uuid.uuid4().hex)
 
 
 def _options() -> _Options:

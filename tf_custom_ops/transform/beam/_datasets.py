@@ -6,8 +6,8 @@ from typing import NamedTuple, TypeAlias
 import apache_beam as beam
 
 from tf_custom_ops import _tables
+from tf_custom_ops._base import Untyped
 from tf_custom_ops._tables import AnyTensor
-from tf_custom_ops._typing import Untyped
 from tf_custom_ops.transform import _instances, _left_out, _reading, schema_utils
 from tf_custom_ops.transform._feature import Feature, Features, features_of
 from tf_custom_ops.transform._metadata import DatasetMetadata

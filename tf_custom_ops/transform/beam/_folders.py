@@ -5,7 +5,7 @@ from pathlib import Path
 
 import apache_beam as beam
 
-from tf_custom_ops import _files
+from tf_custom_ops._base import files
 from tf_custom_ops.transform import _metadata, _program
 from tf_custom_ops.transform._files import FUNCTION, METADATA, PARTS
 from tf_custom_ops.transform._metadata import DatasetMetadata
@@ -16,9 +16,9 @@ from tf_custom_ops.transform.beam._datasets import BeamDatasetMetadata, Metadata
 class WriteTransformFn(beam.PTransform):
     """Writes a transform_fn to a folder that `TFTransformOutput` reads, whole or not at all."""
 
-    def __init__(self, path: _files.AnyPath) -> None:
+    def __init__(self, path: files.AnyPath) -> None:
         super().__init__()
-        self._location = _files.locate(path)
+        self._location = files.locate(path)
 
     def _extract_input_pvalues(
         self, pair: TransformFn
@@ -34,23 +34,23 @@ class WriteTransformFn(beam.PTransform):
 class ReadTransformFn(beam.PTransform):
     """Gives a pipeline the transform_fn in a folder, ours or Transform's."""
 
-    def __init__(self, path: _files.AnyPath) -> None:
+    def __init__(self, path: files.AnyPath) -> None:
         super().__init__()
-        self._location = _files.locate(path)
+        self._location = files.locate(path)
 
     def expand(self, begin: beam.pvalue.PBegin) -> TransformFn:
-        metadata = _files.read_parts(
+        metadata = files.read_parts(
             self._location, lambda find: _metadata.read_metadata(find(METADATA))
         )
-        return begin.pipeline | beam.Create([_files.join(self._location, FUNCTION)]), metadata
+        return begin.pipeline | beam.Create([files.join(self._location, FUNCTION)]), metadata
 
 
 class WriteMetadata(beam.PTransform):
     """Writes metadata into a folder."""
 
-    def __init__(self, path: _files.AnyPath, pipeline: beam.Pipeline) -> None:
+    def __init__(self, path: files.AnyPath, pipeline: beam.Pipeline) -> None:
         super().__init__()
-        self._location, self.pipeline = _files.locate(path), pipeline
+        self._location, self.pipeline = files.locate(path), pipeline
 
     def _extract_input_pvalues(self, metadata: Metadata) -> tuple[Metadata, list[beam.PCollection]]:
         if isinstance(metadata, BeamDatasetMetadata):
@@ -66,7 +66,7 @@ def _write(path: str, metadata: DatasetMetadata, location: str) -> str:
     def write(folder: Path) -> None:
         _program.copy_parts(os.path.dirname(path), folder)
         _metadata.write_metadata(metadata, folder / METADATA)
-        _files.replace_parts(location, PARTS, lambda new: _files.copy(str(folder), str(new)))
+        files.replace_parts(location, PARTS, lambda new: files.copy(str(folder), str(new)))
 
-    _files.in_temporary_folder(write)
+    files.in_temporary_folder(write)
     return location

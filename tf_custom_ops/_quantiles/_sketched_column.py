@@ -7,7 +7,7 @@ from typing import NamedTuple
 import tensorflow as tf
 
 from tf_custom_ops import _tables
-from tf_custom_ops._sketch import QuantileSketch
+from tf_custom_ops._quantiles._sketch import QuantileSketch
 from tf_custom_ops._tables import ColumnType
 
 

@@ -15,15 +15,15 @@ from typing import TypeAlias
 import numpy as np
 import tensorflow as tf
 
-from tf_custom_ops._tables import _readings
-from tf_custom_ops._tables._cells import Cells, if_any, splits_of
+from tf_custom_ops._tables import conversions
+from tf_custom_ops._tables._array import Array, if_any, splits_of
 from tf_custom_ops._tables._column import Column
 from tf_custom_ops._tables._memory import view_of
 from tf_custom_ops._tables._tensors import HALVES, AnyTensor, with_stored_values
 from tf_custom_ops._tables._text import Text
 
-# Cells stand for a dense tensor. They have its dtype and shape, and may view the user's memory.
-Values: TypeAlias = AnyTensor | Cells
+# Array stand for a dense tensor. They have its dtype and shape, and may view the user's memory.
+Values: TypeAlias = AnyTensor | Array
 
 # Each float dtype holds every integer up to this.
 EXACT_UP_TO = {"bfloat16": 2**8, "float16": 2**11, "float32": 2**24, "float64": 2**53}
@@ -56,7 +56,7 @@ def convert_lazily(
     """
     if column.tensor is not None:
         return conform(column.tensor, spec, column.label, may_merge=may_merge)
-    cells, label = column.cells, column.label
+    cells, label = column.array, column.label
     is_dense = isinstance(spec, tf.TensorSpec)
     if is_dense or _keeps_positions(spec):
         cells = _reshaped(cells, spec.shape, label)
@@ -66,7 +66,7 @@ def convert_lazily(
     values = _cast(cells, dtype, label, may_merge)
     if is_dense and default is None and dtype.is_floating:
         return _filled(values, None, dtype, None, label)  # Missing values are NaN already.
-    missing = cells.gaps() if nan_is_missing or not dtype.is_floating else cells.missing
+    missing = cells.null_mask() if nan_is_missing or not dtype.is_floating else cells.missing
     if is_dense:
         return _filled(values, missing, dtype, default, label)
 
@@ -84,7 +84,7 @@ def convert_lazily(
 
 
 def as_tensor(values: Values) -> AnyTensor:
-    if not isinstance(values, Cells):
+    if not isinstance(values, Array):
         return values
     return values.strings() if values.is_text else tf.constant(values.values)
 
@@ -143,13 +143,13 @@ def merges(values: np.ndarray, dtype: tf.DType) -> bool:
 # Values.
 
 
-def _cast(cells: Cells, dtype: tf.DType, label: str, may_merge: bool) -> np.ndarray | Text:
+def _cast(cells: Array, dtype: tf.DType, label: str, may_merge: bool) -> np.ndarray | Text:
     """A missing float becomes NaN. Any other missing value may become anything."""
     values = cells.values
     if cells.missing is None and values.dtype.kind != "O" and values.dtype == dtype.as_numpy_dtype:
         return values
     if cells.is_text != (dtype == tf.string):
-        missing = cells.gaps()
+        missing = cells.null_mask()
         is_present = np.ones(values.shape, bool) if missing is None else ~missing
         if is_present.any():
             found = np.asarray(cells.strings() if cells.is_text else values)[is_present]
@@ -162,9 +162,12 @@ def _cast(cells: Cells, dtype: tf.DType, label: str, may_merge: bool) -> np.ndar
     if dtype.is_complex:
         return np.asarray(_cast(cells, dtype.real_dtype, label, may_merge), dtype.as_numpy_dtype)
     if cells.is_time:  # Only float64 keeps a fraction of a microsecond.
-        reading = _readings.as_values if dtype == tf.float64 else _readings.as_keys
+        reading = conversions.as_values if dtype == tf.float64 else conversions.as_keys
         cells = reading(cells, label, False)
-    values, missing = np.asarray(cells.values), cells.missing if dtype.is_floating else cells.gaps()
+    values, missing = (
+        np.asarray(cells.values),
+        cells.missing if dtype.is_floating else cells.null_mask(),
+    )
     if dtype.is_floating and values.dtype.kind in "fO":
         values = values if missing is None else np.where(missing, np.nan, values)
         return _round(values, dtype, label, may_merge)
@@ -196,7 +199,7 @@ def _to_integers(values: np.ndarray, dtype: tf.DType, label: str) -> np.ndarray:
 def _integers_to_floats(values: np.ndarray, dtype: tf.DType, label: str) -> np.ndarray:
     with np.errstate(over="ignore", invalid="ignore"):
         floats = values.astype(dtype.as_numpy_dtype)
-        if _readings.largest_integer(Cells(values)) > EXACT_UP_TO[dtype.name]:
+        if conversions.largest_integer(Array(values)) > EXACT_UP_TO[dtype.name]:
             wide = floats.astype(np.float64)
             is_past_the_end = wide >= float(np.iinfo(values.dtype).max + 1)
             if (changed := values[is_past_the_end | (wide.astype(values.dtype) != values)]).size:
@@ -233,9 +236,9 @@ def _cast_tensor(values: tf.Tensor, dtype: tf.DType, label: str, may_merge: bool
     if np.can_cast(source.as_numpy_dtype, dtype.as_numpy_dtype) and source.size < dtype.size:
         return tf.cast(values, dtype)
     if not tf.is_symbolic_tensor(values):
-        cells = Cells(values.numpy().astype(np.float32) if source in HALVES else view_of(values))
+        cells = Array(values.numpy().astype(np.float32) if source in HALVES else view_of(values))
         cast = _cast(cells, dtype, label, may_merge)
-        missing = None if dtype.is_floating else cells.gaps()
+        missing = None if dtype.is_floating else cells.null_mask()
         return as_tensor(_filled(cast, missing, dtype, None, label))
     result = tf.cast(values, dtype)
     if source.is_floating and dtype.is_floating:
@@ -260,7 +263,7 @@ def _filled(
 ) -> Values:
     if isinstance(values, Text):
         if missing is None:
-            return Cells(values) if values.layout else values.to_tensor()
+            return Array(values) if values.layout else values.to_tensor()
         text = tf.constant("" if default is None else default, tf.string)
         return tf.where(missing, text, values.to_tensor(missing))
     if missing is not None and default is not None:
@@ -270,7 +273,7 @@ def _filled(
             f"{label} has missing values, which {dtype.name} cannot hold: fill them, or read it as "
             "floats, as a sparse input such as a VarLenFeature, or with a default_value"
         )
-    return tf.constant(values) if values.itemsize == 2 else Cells(values)  # Cells hold no halves.
+    return tf.constant(values) if values.itemsize == 2 else Array(values)  # Array hold no halves.
 
 
 def _changed(label: str, dtype: tf.DType, value: object, advice: str) -> TypeError:
@@ -285,7 +288,7 @@ def _keeps_positions(spec: tf.TypeSpec) -> bool:
     return isinstance(spec, tf.SparseTensorSpec) and spec.shape[1:].as_list() != [None]
 
 
-def _reshaped(cells: Cells, shape: tf.TensorShape, label: str) -> Cells:
+def _reshaped(cells: Array, shape: tf.TensorShape, label: str) -> Array:
     """An empty list is a missing row, as in an `Example`."""
     if cells.row_splits is not None:
         row = shape[1:]
@@ -293,7 +296,7 @@ def _reshaped(cells: Cells, shape: tf.TensorShape, label: str) -> Cells:
             cells = dataclasses.replace(cells, missing_rows=if_any(cells.lengths == 0))
         elif row.num_elements():
             missing = np.ones((len(cells), *row), bool)
-            cells = Cells(np.full(missing.shape, np.nan), if_any(missing))
+            cells = Array(np.full(missing.shape, np.nan), if_any(missing))
         cells = cells.stacked(label)
     fitted = _fitted(cells.values.shape, shape, label)
     return cells if fitted == cells.values.shape else cells.reshape(fitted)
@@ -323,14 +326,14 @@ def _fitted(found: tuple[int, ...], shape: tf.TensorShape, label: str) -> tuple[
     raise ValueError(f"{label} must have rows of shape {wanted[1:]}, got {list(found[1:])}{advice}")
 
 
-def _as_lists(cells: Cells, *, flatten: bool) -> Cells:
+def _as_lists(cells: Array, *, flatten: bool) -> Array:
     """A single value is a list of one."""
     cells = cells if flatten else cells.as_lists()
     splits = np.arange(len(cells) + 1) if cells.row_splits is None else cells.row_splits
-    items, shape = Cells(cells.values, cells.missing), cells.values.shape
+    items, shape = Array(cells.values, cells.missing), cells.values.shape
     if flatten:
         items, splits = items.reshape((math.prod(shape),)), splits * math.prod(shape[1:])
-    return Cells(items.values, items.missing, splits)
+    return Array(items.values, items.missing, splits)
 
 
 def _conform_dense(tensor: tf.Tensor, spec: tf.TypeSpec, label: str) -> AnyTensor:

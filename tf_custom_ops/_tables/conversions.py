@@ -1,4 +1,4 @@
-"""The ways to read `Cells`. Each gives text, or an array of bools, integers or floats.
+"""The ways to read `Array`. Each gives text, or an array of bools, integers or floats.
 
 A time counts in microseconds, since 1970 in UTC.
 """
@@ -8,18 +8,18 @@ from collections.abc import Callable
 
 import numpy as np
 
-from tf_custom_ops._tables._cells import Cells
+from tf_custom_ops._tables._array import Array
 from tf_custom_ops._tables._tensors import not_whole
 from tf_custom_ops._tables._text import Text
 
 # Takes the cells, their label, and whether their column has gaps in these rows or in others.
-Reading = Callable[[Cells, str, bool], Cells]
+Reading = Callable[[Array, str, bool], Array]
 
 _MICROSECOND = np.timedelta64(1, "us")
 _FINE_UNITS = ("ns", "ps", "fs", "as")
 
 
-def as_numbers(cells: Cells, label: str, has_gaps: bool) -> Cells:
+def as_numbers(cells: Array, label: str, has_nulls: bool) -> Array:
     """Takes no text. Gives NaN for a gap, so integers become float64 if their column has any."""
     values, missing = cells.values, cells.missing
     assert isinstance(values, np.ndarray)
@@ -30,7 +30,7 @@ def as_numbers(cells: Cells, label: str, has_gaps: bool) -> Cells:
         values = values.astype(np.float64)
     elif values.dtype == np.float16:
         values = values.astype(np.float32)
-    elif values.dtype.kind != "f" and has_gaps:
+    elif values.dtype.kind != "f" and has_nulls:
         if (largest := largest_integer(cells)) > 2**53:
             raise TypeError(
                 f"{label} has gaps, so it is read as float64, which would round {largest}: "
@@ -40,16 +40,16 @@ def as_numbers(cells: Cells, label: str, has_gaps: bool) -> Cells:
     return cells.with_values(values if missing is None else np.where(missing, np.nan, values), None)
 
 
-def as_finite(cells: Cells, label: str, has_gaps: bool) -> Cells:
+def as_finite(cells: Array, label: str, has_nulls: bool) -> Array:
     """Like `as_numbers`, but an infinity is a gap too."""
-    numbers = as_numbers(cells, label, has_gaps)
+    numbers = as_numbers(cells, label, has_nulls)
     values = np.asarray(numbers.values)
     if not (is_infinite := np.isinf(values)).any():
         return numbers
     return numbers.with_values(np.where(is_infinite, np.nan, values), None)
 
 
-def as_values(cells: Cells, label: str, has_gaps: bool) -> Cells:
+def as_values(cells: Array, label: str, has_nulls: bool) -> Array:
     """Gives text or numbers. Times stay exact as integers, unless they are finer."""
     if cells.is_text:
         return cells
@@ -57,28 +57,28 @@ def as_values(cells: Cells, label: str, has_gaps: bool) -> Cells:
         whole, rest, missing = _microseconds(cells, label)
         if rest is None:
             return cells.with_values(whole, missing)
-    return as_numbers(cells, label, has_gaps)
+    return as_numbers(cells, label, has_nulls)
 
 
-def as_exact(cells: Cells, label: str, has_gaps: bool) -> Cells:
+def as_exact(cells: Array, label: str, has_nulls: bool) -> Array:
     """Like `as_numbers`, but integers and bools stay so, with their gaps marked as missing."""
-    return cells if cells.values.dtype.kind in "biu" else as_numbers(cells, label, has_gaps)
+    return cells if cells.values.dtype.kind in "biu" else as_numbers(cells, label, has_nulls)
 
 
-def as_exact_values(cells: Cells, label: str, has_gaps: bool) -> Cells:
+def as_exact_values(cells: Array, label: str, has_nulls: bool) -> Array:
     """Like `as_values`, but integers and bools stay so."""
-    return cells if cells.values.dtype.kind in "biu" else as_values(cells, label, has_gaps)
+    return cells if cells.values.dtype.kind in "biu" else as_values(cells, label, has_nulls)
 
 
-def as_order(cells: Cells, label: str, has_gaps: bool) -> Cells:
+def as_order(cells: Array, label: str, has_nulls: bool) -> Array:
     """Gives values to sort by. For an ordered categorical, `Column.read` passes its ranks."""
-    return as_exact_values(cells, label, has_gaps)
+    return as_exact_values(cells, label, has_nulls)
 
 
 OF_NUMBERS = (as_numbers, as_finite, as_exact)  # These take no text.
 
 
-def as_identities(cells: Cells, label: str, has_gaps: bool) -> Cells:
+def as_identities(cells: Array, label: str, has_nulls: bool) -> Array:
     """Gives values that are equal only if the cells are."""
     values = cells.values
     if cells.is_time:
@@ -90,10 +90,10 @@ def as_identities(cells: Cells, label: str, has_gaps: bool) -> Cells:
         return cells
     if values.dtype == object and not all(map(_survives_float64, _present(cells))):
         return _whole_decimals(cells, f"{label} has decimals that float64 cannot tell apart")
-    return as_numbers(cells, label, has_gaps)
+    return as_numbers(cells, label, has_nulls)
 
 
-def as_keys(cells: Cells, label: str, has_gaps: bool) -> Cells:
+def as_keys(cells: Array, label: str, has_nulls: bool) -> Array:
     """Gives text, bools or integers. A float stands for an integer of a column that has gaps."""
     values = cells.values
     if isinstance(values, Text) or values.dtype.kind in "biu":
@@ -106,7 +106,7 @@ def as_keys(cells: Cells, label: str, has_gaps: bool) -> Cells:
         return cells.with_values(whole, missing)
     if values.dtype == object:
         return _whole_decimals(cells, f"{label} is a key")
-    gaps = cells.gaps()
+    gaps = cells.null_mask()
     values = values if gaps is None else np.where(gaps, 0, values)
     limit = 2.0 ** (np.finfo(values.dtype).nmant + 1)
     unfit = values[(values != np.trunc(values)) | (np.abs(values) > limit)]
@@ -115,7 +115,7 @@ def as_keys(cells: Cells, label: str, has_gaps: bool) -> Cells:
     return cells.with_values(values.astype(np.int64), gaps)
 
 
-def largest_integer(cells: Cells) -> int:
+def largest_integer(cells: Array) -> int:
     """Returns the largest magnitude that is no gap."""
     assert isinstance(cells.values, np.ndarray)
     present = True if cells.missing is None else ~cells.missing
@@ -125,7 +125,7 @@ def largest_integer(cells: Cells) -> int:
     )
 
 
-def _present(cells: Cells) -> np.ndarray:
+def _present(cells: Array) -> np.ndarray:
     assert isinstance(cells.values, np.ndarray)
     return cells.values.ravel() if cells.missing is None else cells.values[~cells.missing]
 
@@ -134,7 +134,7 @@ def _survives_float64(number: decimal.Decimal) -> bool:
     return abs(number) <= 2**53 and number in (float(number), decimal.Decimal(repr(float(number))))
 
 
-def _whole_decimals(cells: Cells, reason: str) -> Cells:
+def _whole_decimals(cells: Array, reason: str) -> Array:
     assert isinstance(cells.values, np.ndarray)
     for number in _present(cells):
         if not -(2**63) <= number < 2**63 or number != int(number):
@@ -144,11 +144,11 @@ def _whole_decimals(cells: Cells, reason: str) -> Cells:
 
 
 def _microseconds(
-    cells: Cells, label: str
+    cells: Array, label: str
 ) -> tuple[np.ndarray, np.ndarray | None, np.ndarray | None]:
     """Returns the whole microseconds, their fractions unless all are 0, and the gaps."""
     assert isinstance(cells.values, np.ndarray)
-    gaps, times = cells.gaps(), cells.values
+    gaps, times = cells.null_mask(), cells.values
     unit, _ = np.datetime_data(times.dtype)
     if gaps is not None:
         times = np.where(gaps, 0, times.view(np.int64)).view(times.dtype)
@@ -162,7 +162,7 @@ def _microseconds(
         return np.asarray(whole), np.asarray(rest / _MICROSECOND) if rest.any() else None, gaps
     tick = int(np.array(1, times.dtype) // _MICROSECOND)
     ticks = times.view(np.int64)
-    if tick > 1 and largest_integer(Cells(ticks)) * tick >= 2**63:
+    if tick > 1 and largest_integer(Array(ticks)) * tick >= 2**63:
         farthest = cells.values.flat[np.abs(ticks).argmax()]
         raise TypeError(f"{label} holds {farthest}, whose microseconds do not fit int64")
     return np.asarray(ticks * tick) if tick > 1 else ticks, None, gaps

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tf_custom_ops import _tables
-from tf_custom_ops._library import ops
+from tf_custom_ops._base import ops
 
 
 class Lists(NamedTuple):

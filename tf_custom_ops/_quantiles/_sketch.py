@@ -11,9 +11,11 @@ import numpy as np
 import tensorflow as tf
 from numpy.typing import ArrayLike, DTypeLike
 
-from tf_custom_ops import _arguments, _search, _tables, _tf_private
-from tf_custom_ops._library import ops
-from tf_custom_ops._summaries import Summaries
+from tf_custom_ops import _tables
+from tf_custom_ops._base import check_epsilon, check_integer, ops, tf_private
+from tf_custom_ops._quantiles._fractions import as_fractions
+from tf_custom_ops._quantiles._search import narrow_boundaries
+from tf_custom_ops._quantiles._summaries import Summaries
 
 MAX_BINS = 2**24
 _MAX_COLUMNS = 2**20
@@ -65,7 +67,7 @@ class _State(tf.saved_model.experimental.TrackableResource):
         return ops.tfco_sketch_restore(self.resource_handle, restored_tensors["bytes"])
 
 
-class QuantileSketch(tf.Module, _tf_private.KerasSaveable):
+class QuantileSketch(tf.Module, tf_private.KerasSaveable):
     """Weighted quantiles of a stream, in little memory.
 
     The quantile at a fraction is the smallest value whose cumulative weight reaches that fraction
@@ -98,15 +100,15 @@ class QuantileSketch(tf.Module, _tf_private.KerasSaveable):
         num_columns: int | None = None,
     ) -> None:
         super().__init__()
-        self._epsilon = _arguments.check_epsilon(epsilon)
+        self._epsilon = check_epsilon(epsilon)
         self._dtype = check_dtype(dtype)
         if num_columns is not None:
-            num_columns = _arguments.check_integer(num_columns, "num_columns", 1, _MAX_COLUMNS)
+            num_columns = check_integer(num_columns, "num_columns", 1, _MAX_COLUMNS)
         self._num_columns = num_columns
         if not tf.executing_eagerly() and not tf.inside_function():
             raise RuntimeError("a QuantileSketch keeps no state between runs of a v1 Session")
         self._state = _State(self._epsilon, self._dtype, num_columns)  # The name is in checkpoints.
-        _tf_private.extend_keras_files(_sketches_of)
+        tf_private.extend_keras_files(_sketches_of)
 
     @property
     def epsilon(self) -> float:
@@ -161,7 +163,7 @@ class QuantileSketch(tf.Module, _tf_private.KerasSaveable):
 
         Without any weight the result is NaN; an int64 sketch raises `FailedPreconditionError`.
         """
-        tensor = _arguments.as_fractions(fractions)
+        tensor = as_fractions(fractions)
         result = ops.tfco_sketch_quantiles(self._handle, tensor, dtype=self._dtype)
         return self._with_shape(result, tensor.shape)
 
@@ -177,7 +179,7 @@ class QuantileSketch(tf.Module, _tf_private.KerasSaveable):
           balanced: Whether to cut between values, as `QuantileDiscretization` does, so that ties
             leave no bin empty. Such boundaries are always unique. Needs `num_bins <= 4 / epsilon`.
         """
-        num_bins = _arguments.check_integer(num_bins, "num_bins", 1, MAX_BINS)
+        num_bins = check_integer(num_bins, "num_bins", 1, MAX_BINS)
         if balanced:
             return self._balanced_boundaries(num_bins)
         result = ops.tfco_sketch_boundaries(self._handle, num_bins, dtype=self._dtype)
@@ -272,7 +274,7 @@ class QuantileSketch(tf.Module, _tf_private.KerasSaveable):
         floats, integers, splits = ops.tfco_summary_bins(*summaries, num_bins)
         result = integers if self._dtype == tf.int64 else floats
         if self._dtype == tf.float32:
-            result = _search.narrow_boundaries(result)
+            result = narrow_boundaries(result)
         if not self._num_columns:
             return result
         splits.set_shape([self._num_columns + 1])
@@ -310,7 +312,7 @@ def _parts(value: object) -> Iterable[tuple[object, object]]:
         return ((key if isinstance(key, str | int) else i, part) for i, (key, part) in items)
     if isinstance(value, list | tuple | collections.deque):
         return enumerate(value)
-    if isinstance(value, _tf_private.KerasSaveable | type):
+    if isinstance(value, tf_private.KerasSaveable | type):
         return ()
     package = str(type(value).__module__).partition(".")[0]
     return _attributes(value) if isinstance(value, tf.Module) or package not in _OPAQUE else ()

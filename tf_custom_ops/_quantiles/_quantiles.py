@@ -5,9 +5,10 @@ from typing import Any
 import tensorflow as tf
 from numpy.typing import ArrayLike
 
-from tf_custom_ops import _arguments, _tables
-from tf_custom_ops._sketched_column import SketchedColumn
-from tf_custom_ops._typing import Data, Names, Weights
+from tf_custom_ops import _tables
+from tf_custom_ops._base import Data, Names, Weights, check_epsilon, check_names
+from tf_custom_ops._quantiles._fractions import check_fractions
+from tf_custom_ops._quantiles._sketched_column import SketchedColumn
 
 
 @tf.autograph.experimental.do_not_convert
@@ -46,12 +47,10 @@ def quantiles(
       A float32, float64 or int64 tensor, as the data is, or a dict of them for a table.
     """
     if not tf.is_tensor(fractions):
-        fractions = _arguments.check_fractions(fractions)
-    epsilon = _arguments.check_epsilon(epsilon)
+        fractions = check_fractions(fractions)
+    epsilon = check_epsilon(epsilon)
     table = _tables.Table(data, weights=weights, weighted=weighted)
-    names = table.pick_numbers(
-        None if columns is None else _arguments.check_names(columns, "columns")
-    )
+    names = table.pick_numbers(None if columns is None else check_names(columns, "columns"))
     if per_column:
         table.look_ahead(names)
     sketched = {

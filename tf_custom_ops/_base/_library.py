@@ -9,7 +9,7 @@ from urllib.parse import unquote
 
 import tensorflow as tf
 
-_PACKAGE = Path(__file__).resolve().parent
+_PACKAGE = Path(__file__).resolve().parents[1]
 # A library built for another version can load without error and then corrupt memory, so the
 # version is part of the file's name.
 _PREFIX = "libtfco-tf"

@@ -6,14 +6,15 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tf_custom_ops import _arguments, _library, _search, _tables, _tf_private
+from tf_custom_ops import _tables
+from tf_custom_ops._base import Data, check_integer, ops, tf_private
+from tf_custom_ops._quantiles._search import Side, count_passed
 from tf_custom_ops._tables import AnyTensor
-from tf_custom_ops._typing import Data
 
 
 @tf.autograph.experimental.do_not_convert
 def bucketize(
-    values: Data, boundaries: Data, *, side: _search.Side = "right", nan_bin: int | None = None
+    values: Data, boundaries: Data, *, side: Side = "right", nan_bin: int | None = None
 ) -> Any:
     """Returns each value's bin, as `np.searchsorted(boundaries, values, side)` does.
 
@@ -37,7 +38,7 @@ def bucketize(
     if side not in ("left", "right"):
         raise ValueError(f"side must be 'left' or 'right', got {side!r}")
     if nan_bin is not None:
-        nan_bin = _arguments.check_integer(nan_bin, "nan_bin", tf.int32.min, tf.int32.max)
+        nan_bin = check_integer(nan_bin, "nan_bin", tf.int32.min, tf.int32.max)
     _tables.refuse_paths(values, "values")
     if _tables.is_read_in_batches(values):
         return _bin_batches(values, boundaries, side, nan_bin)
@@ -64,7 +65,7 @@ def bucketize(
 
 
 def _bin_batches(
-    batches: Data, boundaries: Data, side: _search.Side, nan_bin: int | None
+    batches: Data, boundaries: Data, side: Side, nan_bin: int | None
 ) -> Iterable[object]:
     @tf.autograph.experimental.do_not_convert
     def bin_batch(features: Data, *labels_and_weights: object) -> object:
@@ -86,7 +87,7 @@ def _bin_batches(
 def _bin_column(
     column: AnyTensor,
     boundaries: AnyTensor,
-    side: _search.Side,
+    side: Side,
     nan_bin: int | None,
     label: str | None = None,
 ) -> AnyTensor:
@@ -113,7 +114,7 @@ def _bin_column(
     if nan_bin is None and width is not None:
         nan_bin = width + 1
     # Any other graph may be exported or compiled, also long after it was traced.
-    is_local = tf.executing_eagerly() or _tf_private.is_in_input_pipeline()
+    is_local = tf.executing_eagerly() or tf_private.is_in_input_pipeline()
     if is_local and nan_bin is not None:
         return _tables.with_stored_values(column, search_kernel(values, boundaries, side, nan_bin))
     return _tables.with_stored_values(column, _search_in_graph(values, boundaries, side, nan_bin))
@@ -122,25 +123,25 @@ def _bin_column(
 def search_kernel(
     values: tf.Tensor,
     boundaries: tf.Tensor,
-    side: _search.Side,
+    side: Side,
     nan_bin: int | None,
     dtype: tf.DType = tf.int32,
 ) -> tf.Tensor:
     """Without `nan_bin`, NaN goes in the last bin, as in NumPy."""
     nan_bucket = [] if nan_bin is None else [nan_bin]
-    return _library.ops.tfco_search_buckets(
+    return ops.tfco_search_buckets(
         values, boundaries, side=side, nan_bucket=nan_bucket, out_type=dtype
     )
 
 
 def _search_in_graph(
-    values: tf.Tensor, boundaries: tf.Tensor, side: _search.Side, nan_bin: int | None
+    values: tf.Tensor, boundaries: tf.Tensor, side: Side, nan_bin: int | None
 ) -> tf.Tensor:
     """The same in TensorFlow's own ops. XLA cannot raise, so there bad boundaries give bin -1."""
     if boundaries.shape.rank not in (None, 1, 2):
         raise ValueError(f"boundaries must be a vector or a matrix, got shape {boundaries.shape}")
     if (known := tf.get_static_value(boundaries)) is not None:
-        with _tf_private.eager_mode():
+        with tf_private.eager_mode():
             search_kernel(np.zeros([0, *known.shape[:-1]], known.dtype), known, side, None)
     is_number = tf.equal(boundaries, boundaries)
     width = tf.shape(boundaries)[-1]
@@ -151,7 +152,7 @@ def _search_in_graph(
     starts = tf.reshape(tf.range(tf.size(lengths)) * width, tf.shape(lengths))
     wide = tf.cast(values, boundaries.dtype)
     max_length = 2**30 if boundaries.shape[-1] is None else boundaries.shape[-1]
-    bins = _search.count_passed(wide, table, starts, lengths, max_length, side)
+    bins = count_passed(wide, table, starts, lengths, max_length, side)
     bins = tf.where(tf.equal(wide, wide), bins, width + 1 if nan_bin is None else nan_bin)
 
     # Only the rows of a matrix may end in NaN.
@@ -160,7 +161,7 @@ def _search_in_graph(
         & (tf.reduce_all(is_number) | tf.equal(tf.rank(boundaries), 2))
         & tf.equal(tf.size(bins, tf.int64), tf.size(values, tf.int64))
     )
-    if not _tf_private.is_compiled_by_xla():
+    if not tf_private.is_compiled_by_xla():
         demand = "boundaries must ascend, hold no NaN and fit the columns of the values, got"
         check = tf.raw_ops.Assert(condition=is_valid, data=[demand, boundaries], summarize=20)
         with tf.control_dependencies([check]):

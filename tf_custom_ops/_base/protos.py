@@ -1,4 +1,4 @@
-"""The classes of boosted_trees.proto, as attributes: `_tree_messages.TreeEnsemble()`.
+"""The classes of boosted_trees.proto, as attributes: `protos.TreeEnsemble()`.
 
 Generated code would work with one protobuf release alone, and TensorFlow's changes from version to
 version. The classes live in a pool of their own, so they clash with no other copy of the schema.
@@ -52,7 +52,7 @@ def _parse(source: str) -> descriptor_pb2.FileDescriptorProto:
 
 
 _POOL = descriptor_pool.DescriptorPool()
-_POOL.Add(_parse(resources.files(__package__).joinpath(_FILE).read_text("utf-8")))
+_POOL.Add(_parse(resources.files("tf_custom_ops").joinpath(_FILE).read_text("utf-8")))
 DESCRIPTOR = _POOL.FindFileByName(_FILE)
 
 

@@ -4,9 +4,9 @@ import contextlib
 
 import tensorflow as tf
 
-from tf_custom_ops import _library
+from tf_custom_ops._base._library import ops
 
-for _wrapper in dir(_library.ops):
+for _wrapper in dir(ops):
     if _wrapper.startswith("Tfco_"):
         _name = _wrapper.removeprefix("Tfco_")
         tf.no_gradient(f"Tfco>{_name}")

@@ -13,7 +13,7 @@ from tf_custom_ops._tables._text import Text
 
 
 @dataclasses.dataclass(frozen=True)
-class Cells:
+class Array:
     """Some rows of a column. Wherever it can be, each array is a view of the user's memory.
 
     Attributes:
@@ -29,16 +29,16 @@ class Cells:
     missing_rows: np.ndarray | None = None
 
     @classmethod
-    def of_gaps(cls, shape: tuple[int, ...]) -> Cells:
+    def of_nulls(cls, shape: tuple[int, ...]) -> Array:
         return cls(np.full(shape, np.nan))
 
     @classmethod
-    def of_lists(cls, items: Cells, lengths: np.ndarray, missing_rows: np.ndarray | None) -> Cells:
+    def of_lists(cls, items: Array, lengths: np.ndarray, missing_rows: np.ndarray | None) -> Array:
         """`items` must not be ragged itself."""
         return cls(items.values, items.missing, splits_of(lengths), if_any(missing_rows))
 
     @classmethod
-    def concatenate(cls, parts: Sequence[Cells]) -> Cells:
+    def concatenate(cls, parts: Sequence[Array]) -> Array:
         if len(parts) == 1:
             return parts[0]
         first, values = parts[0], [part.values for part in parts]
@@ -75,24 +75,24 @@ class Cells:
         assert isinstance(self.values, Text)
         return self.values.to_tensor(self.missing)
 
-    def gaps(self) -> np.ndarray | None:
+    def null_mask(self) -> np.ndarray | None:
         """Marks the values that are missing, NaN or NaT. None if there is none."""
         values = self.values
         if isinstance(values, Text) or values.dtype.kind not in "fmM":
             return self.missing
         return if_any(either(np.isnan(values), self.missing))
 
-    def copy(self) -> Cells:
+    def copy(self) -> Array:
         """Returns cells that do not change if the user refills the memory that these view."""
         values = self.values
         values = values.copy(self.missing) if isinstance(values, Text) else values.copy()
         marks = (self.missing, self.row_splits, self.missing_rows)
-        return Cells(values, *(None if each is None else each.copy() for each in marks))
+        return Array(values, *(None if each is None else each.copy() for each in marks))
 
-    def with_values(self, values: np.ndarray | Text, missing: np.ndarray | None) -> Cells:
-        return Cells(values, missing, self.row_splits, self.missing_rows)
+    def with_values(self, values: np.ndarray | Text, missing: np.ndarray | None) -> Array:
+        return Array(values, missing, self.row_splits, self.missing_rows)
 
-    def with_missing_rows(self, rows: np.ndarray | None) -> Cells:
+    def with_missing_rows(self, rows: np.ndarray | None) -> Array:
         """Makes a gap of each value of the marked rows."""
         if rows is None or not rows.any():
             return self
@@ -102,17 +102,17 @@ class Cells:
         marks = np.broadcast_to(rows.reshape(rows.shape + (1,) * (len(shape) - 1)), shape)
         return self.with_values(self.values, either(marks, self.missing))
 
-    def __getitem__(self, rows: slice) -> Cells:
+    def __getitem__(self, rows: slice) -> Array:
         if self.row_splits is None:
-            return Cells(self.values[rows], _part(self.missing, rows))
+            return Array(self.values[rows], _part(self.missing, rows))
         start, stop, _ = rows.indices(len(self))
         splits = self.row_splits[start : stop + 1]
-        items = Cells(self.values, self.missing)[splits[0] : splits[-1]]
-        return Cells(
+        items = Array(self.values, self.missing)[splits[0] : splits[-1]]
+        return Array(
             items.values, items.missing, splits - splits[0], _part(self.missing_rows, rows)
         )
 
-    def take(self, rows: np.ndarray, missing: np.ndarray | None = None) -> Cells:
+    def take(self, rows: np.ndarray, missing: np.ndarray | None = None) -> Array:
         """Returns the rows of these indices. Where `missing` is true, it gives a gap instead."""
         if missing is not None:
             if not len(self):
@@ -122,27 +122,27 @@ class Cells:
             values = self.values
             if isinstance(values, Text) and self.missing is not None:
                 values = values.without(self.missing)
-            return Cells(values[rows], _part(self.missing, rows)).with_missing_rows(missing)
+            return Array(values[rows], _part(self.missing, rows)).with_missing_rows(missing)
         lengths = self.lengths[rows] * (True if missing is None else ~missing)
-        items = Cells(self.values, self.missing).take(runs(self.row_splits[rows], lengths))
-        return Cells.of_lists(items, lengths, either(_part(self.missing_rows, rows), missing))
+        items = Array(self.values, self.missing).take(runs(self.row_splits[rows], lengths))
+        return Array.of_lists(items, lengths, either(_part(self.missing_rows, rows), missing))
 
     def list_lengths(self) -> set[int]:
         """Returns the least and the greatest length of the lists that are no gaps."""
         lengths = self.lengths if self.missing_rows is None else self.lengths[~self.missing_rows]
         return {int(lengths.min()), int(lengths.max())} if len(lengths) else set()
 
-    def as_matrix(self, width: int) -> Cells:
+    def as_matrix(self, width: int) -> Array:
         """Stacks lists that all have this length. A gap for a list becomes a row of gaps."""
         num_lists = len(self) if self.missing_rows is None else int(np.sum(~self.missing_rows))
-        matrix = Cells(self.values, self.missing).reshape(
+        matrix = Array(self.values, self.missing).reshape(
             (num_lists, width, *self.values.shape[1:])
         )
         if self.missing_rows is None:
             return matrix
         return matrix.take(np.cumsum(~self.missing_rows) - 1, self.missing_rows)
 
-    def stacked(self, label: str) -> Cells:
+    def stacked(self, label: str) -> Array:
         """Returns these cells without lists, which must have one length."""
         if self.row_splits is None:
             return self
@@ -151,24 +151,24 @@ class Cells:
             raise not_rectangular(label, f"lists of the lengths {min(lengths)} and {max(lengths)}")
         return self.as_matrix(max(lengths, default=0))
 
-    def as_lists(self) -> Cells:
+    def as_lists(self) -> Array:
         """Undoes `as_matrix`. A vector stays as it is."""
         if self.row_splits is not None or len(self.values.shape) < 2:
             return self
         count, width, *inner = self.values.shape
-        return Cells.of_lists(self.reshape((count * width, *inner)), np.full(count, width), None)
+        return Array.of_lists(self.reshape((count * width, *inner)), np.full(count, width), None)
 
-    def reshape(self, shape: tuple[int, ...]) -> Cells:
+    def reshape(self, shape: tuple[int, ...]) -> Array:
         missing = None if self.missing is None else self.missing.reshape(shape)
         return self.with_values(self.values.reshape(shape), missing)
 
-    def _blank_row(self) -> Cells:
+    def _blank_row(self) -> Array:
         if self.row_splits is not None:
-            return Cells.of_lists(self, np.zeros(1, np.int64), None)
+            return Array.of_lists(self, np.zeros(1, np.int64), None)
         shape = (1, *self.values.shape[1:])
         if isinstance(self.values, Text):
-            return Cells(Text.of(np.full(shape, b"", object), is_bytes=self.values.is_bytes))
-        return Cells(np.zeros(shape, self.values.dtype))
+            return Array(Text.of(np.full(shape, b"", object), is_bytes=self.values.is_bytes))
+        return Array(np.zeros(shape, self.values.dtype))
 
 
 def splits_of(lengths: np.ndarray) -> np.ndarray:

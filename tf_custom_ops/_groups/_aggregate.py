@@ -8,8 +8,10 @@ import narwhals.stable.v2 as nw
 import tensorflow as tf
 
 from tf_custom_ops import _tables
-from tf_custom_ops._groups import Groups, Plan, Request, Statistic
-from tf_custom_ops._typing import Data
+from tf_custom_ops._base import Data
+from tf_custom_ops._groups._plan import Plan
+from tf_custom_ops._groups._state import Groups
+from tf_custom_ops._groups._statistic import Request, Statistic
 
 _FIRST_ROW = "(the first row of the group)"
 

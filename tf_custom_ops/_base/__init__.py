@@ -1,0 +1,47 @@
+"""What every other package uses: the ops, checks of arguments, types, files and protos."""
+
+from tf_custom_ops._base import _gradients as _gradients
+from tf_custom_ops._base import files, protos, tf_private
+from tf_custom_ops._base._arguments import (
+    as_list,
+    check_bool,
+    check_epsilon,
+    check_integer,
+    check_names,
+)
+from tf_custom_ops._base._library import library_path, ops
+from tf_custom_ops._base._typing import (
+    ArrowStreamable,
+    Data,
+    Foreign,
+    Frame,
+    Json,
+    Names,
+    Nested,
+    Untyped,
+    Weights,
+)
+from tf_custom_ops._base._warnings import warn
+
+__all__ = [
+    "ArrowStreamable",
+    "Data",
+    "Foreign",
+    "Frame",
+    "Json",
+    "Names",
+    "Nested",
+    "Untyped",
+    "Weights",
+    "as_list",
+    "check_bool",
+    "check_epsilon",
+    "check_integer",
+    "check_names",
+    "files",
+    "library_path",
+    "ops",
+    "protos",
+    "tf_private",
+    "warn",
+]

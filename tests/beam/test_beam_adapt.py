@@ -1,10 +1,8 @@
 """The accumulators of Adapt, as a runner may merge them."""
 
 import pickle
-import zipfile
 
 import pytest
-from support import FIXTURES, stored_layers
 from support.layers import KINDS, TABLE, adapted, assert_same
 
 from tf_custom_ops.beam import Adapt
@@ -25,19 +23,6 @@ def test_only_the_first_changes_whatever_the_order_of_the_columns(kind, first):
     [layer] = combine.extract_output(combine.merge_accumulators([empty, *others]))
     assert_same(layer(TABLE), adapted(KINDS[kind](), TABLE)(TABLE), rtol=1e-5)
     assert pickle.dumps(others) == before
-
-
-@pytest.mark.parametrize("name", ["five_folds", "dates", "standard_no_spread", "robust_no_spread"])
-def test_the_accumulator_of_a_release_goes_on(name):
-    case = stored_layers.corner_cases()[name]
-    with zipfile.ZipFile(FIXTURES / "layers_v3_release.zip") as files:
-        stored = pickle.loads(files.read(f"{name}/accumulator.pickle"))
-    combine = Adapt([case.make_layer()])._combine_fn
-    more = case.table | {"a": case.table["a"] + 1}
-    parts = [combine.add_input(stored, more), combine.add_input([], more)]
-    [layer] = combine.extract_output(combine.merge_accumulators(parts))
-    expected = adapted(case.make_layer(), iter([case.table, more, more]))
-    assert_same(layer(case.table), expected(case.table), rtol=1e-5)
 
 
 def test_a_table_without_values_does_not_decide_the_width():

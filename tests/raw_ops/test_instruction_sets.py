@@ -18,6 +18,7 @@ def test_recorded_outputs(name):
         pytest.skip(f"this machine does not run {name}")
     code = """
         import sys, pytest
+        from tf_custom_ops._base import ops
 
         names, active = ops.tfco_instruction_sets()
         assert names[active] == sys.argv[1]

@@ -8,6 +8,7 @@ import tensorflow as tf
 
 from tf_custom_ops import _tables
 from tf_custom_ops._quantiles._sketch import QuantileSketch
+from tf_custom_ops._quantiles._summaries import Summaries
 from tf_custom_ops._tables import ColumnType
 
 
@@ -58,6 +59,14 @@ class SketchedColumn:
         with _tables.naming(label):
             self._widen(sketch.dtype, label)
             self.sketch.merge(sketch if sketch.dtype == self.sketch.dtype else sketch._as_float64())
+
+    def compact(self, *, keep_exact: bool = False) -> None:
+        """With `keep_exact`, a column that still has all its values is left alone."""
+        self.sketch._compact(keep_exact=keep_exact)
+
+    def summaries(self) -> Summaries:
+        """Eager only."""
+        return self.sketch._summaries()
 
     def _widen(self, dtype: tf.DType, label: str) -> None:
         sketch, own = self.sketch, ColumnType(self.sketch.dtype)

@@ -64,11 +64,45 @@ class Summaries(NamedTuple):
     def shares_below(self, cuts: Lists) -> np.ndarray:
         """Returns the share of its summary's weight below each cut, which lies between two rows."""
         owners = cuts.owners
-        below, above = self.row_splits[owners], self.row_splits[owners + 1] - 1
-        while np.any(above - below > 1):
-            middle = (below + above) // 2
-            is_below = (self.values[middle] < cuts.values) | (middle == below)
-            below, above = np.where(is_below, middle, below), np.where(is_below, above, middle)
+        first, last = self.row_splits[owners], self.row_splits[owners + 1] - 1
+        below = _bisect(self.values[1:], first, last - 1, cuts.values, np.less)
+        return self._ranks_between(below, np.minimum(below + 1, last)) / self.weights[owners]
+
+    def boundary_rows(self, num_buckets: int) -> np.ndarray:
+        """Returns the rows that cut each summary into buckets of equal weight; -1 if it is empty.
+
+        Entry [s, i] is the first row of summary s whose cumulative weight exceeds the share
+        `(i + 1) / num_buckets`, which is TensorFlow Transform's rule.
+        """
+        ends = self._ranks_between(slice(None, -1), slice(1, None))
+        is_filled = np.diff(self.row_splits) > 0
+        first, last = (
+            self.row_splits[:-1][is_filled, None],
+            self.row_splits[1:][is_filled, None] - 1,
+        )
+        totals, step = self.weights[is_filled, None], 2**20 // max(len(is_filled), 1) + 1
+        rows = np.full([len(is_filled), num_buckets - 1], -1)
+        for start in range(1, num_buckets, step):  # About a million boundaries at a time.
+            targets = np.arange(start, min(start + step, num_buckets)) * totals / num_buckets
+            found = _bisect(ends, first, last, targets, np.less_equal)
+            rows[is_filled, start - 1 : start - 1 + step] = found
+        return rows
+
+    def _ranks_between(self, below: np.ndarray | slice, above: np.ndarray | slice) -> np.ndarray:
+        """Estimates the weight below a point between two adjacent rows. Exact if the summary is."""
         weight, least, greatest = self.ranks.T
-        bounds = (least + weight)[below] / 2 + (greatest - weight)[above] / 2
-        return bounds / self.weights[owners]
+        return (least + weight)[below] / 2 + (greatest - weight)[above] / 2
+
+
+def _bisect(
+    keys: np.ndarray, low: np.ndarray, high: np.ndarray, targets: np.ndarray, precedes: np.ufunc
+) -> np.ndarray:
+    """For each target, returns the first index in [low, high) whose key does not precede it.
+
+    Gives `high` if there is none. All searches advance together.
+    """
+    while np.any(is_open := low < high):
+        middle = (low + high) // 2
+        is_later = is_open & precedes(keys.take(middle, mode="clip"), targets)
+        low, high = np.where(is_later, middle + 1, low), np.where(is_later, high, middle)
+    return low

@@ -8,7 +8,7 @@ import keras
 
 from tf_custom_ops import _tables
 from tf_custom_ops._base import Json, Untyped
-from tf_custom_ops._features._analyzer import feed
+from tf_custom_ops._analysis._analyzer import feed
 from tf_custom_ops._features._feature import FeatureAnalyzer
 from tf_custom_ops._tables import Name
 from tf_custom_ops.layers import _adapting

@@ -13,7 +13,7 @@ import tensorflow as tf
 from tf_custom_ops import _tables
 from tf_custom_ops._base import Data, Names, Weights, check_bool, tf_private
 from tf_custom_ops._features import _input_types, _keys, _opening, _resuming
-from tf_custom_ops._features._analyzer import feed
+from tf_custom_ops._analysis._analyzer import feed
 from tf_custom_ops._features._feature import Feature, FeatureAnalyzer, Learned
 from tf_custom_ops._features._inputs import Inputs
 from tf_custom_ops._features._layout import Layout, check_names

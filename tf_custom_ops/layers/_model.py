@@ -11,7 +11,7 @@ from tf_custom_ops import _tables
 from tf_custom_ops._base import Data, Nested
 from tf_custom_ops._features import _signatures
 from tf_custom_ops._features._inputs import Inputs
-from tf_custom_ops._features._planner import Trace, refuse_second_pass
+from tf_custom_ops._analysis._planner import Trace, refuse_second_pass
 from tf_custom_ops._tables import AnyTensor, Name
 from tf_custom_ops.layers import _backends, _model_inputs
 from tf_custom_ops.layers._lessons import (

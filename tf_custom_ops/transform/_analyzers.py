@@ -8,8 +8,8 @@ import numpy as np
 import tensorflow as tf
 
 from tf_custom_ops import _tables
-from tf_custom_ops._features._analyzer import Arrays
-from tf_custom_ops._features._tallies import Covariance
+from tf_custom_ops._analysis._analyzer import Arrays
+from tf_custom_ops.transform._combiners import Covariance
 from tf_custom_ops._tables import AnyTensor
 from tf_custom_ops.transform import _reductions, _tracing, _values
 from tf_custom_ops.transform._tracing import Question, describe, scope

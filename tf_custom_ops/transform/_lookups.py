@@ -7,7 +7,7 @@ from typing import TypeAlias
 import tensorflow as tf
 
 from tf_custom_ops._base.tf_private import eager_mode
-from tf_custom_ops._features._analyzer import Arrays
+from tf_custom_ops._analysis._analyzer import Arrays
 from tf_custom_ops._tables import splits_of
 from tf_custom_ops.transform import _files
 

@@ -8,9 +8,9 @@ import tensorflow as tf
 
 from tf_custom_ops import _tables
 from tf_custom_ops._features import _keys
-from tf_custom_ops._features._analyzer import Arrays
+from tf_custom_ops._analysis._analyzer import Arrays
 from tf_custom_ops._features._measures import SummaryOf
-from tf_custom_ops._features._tallies import Sketches, Tallies
+from tf_custom_ops.transform._combiners import Sketches, Tallies
 from tf_custom_ops._groups import Plan, Results
 from tf_custom_ops._quantiles import MAX_BINS, Lists, Summaries
 from tf_custom_ops._tables import AnyTensor

@@ -9,8 +9,8 @@ from collections.abc import Callable, Hashable
 import numpy as np
 import tensorflow as tf
 
-from tf_custom_ops._features._analyzer import Arrays
-from tf_custom_ops._features._tallies import Tallies
+from tf_custom_ops._analysis._analyzer import Arrays
+from tf_custom_ops.transform._combiners import Tallies
 from tf_custom_ops._groups import Count, Plan, Results, Sum
 from tf_custom_ops._tables import AnyTensor, Array
 from tf_custom_ops.transform import _files, _information, _reductions, _tracing, _values

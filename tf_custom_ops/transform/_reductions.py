@@ -15,8 +15,8 @@ import tensorflow as tf
 
 from tf_custom_ops import _tables
 from tf_custom_ops._features import _keys
-from tf_custom_ops._features._analyzer import Arrays
-from tf_custom_ops._features._tallies import Tallies
+from tf_custom_ops._analysis._analyzer import Arrays
+from tf_custom_ops.transform._combiners import Tallies
 from tf_custom_ops._groups import (
     Count,
     Input,

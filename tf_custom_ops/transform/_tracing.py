@@ -16,9 +16,9 @@ import numpy as np
 import tensorflow as tf
 
 from tf_custom_ops._base.files import write_in_place
-from tf_custom_ops._features._analyzer import Analyzer, Arrays
-from tf_custom_ops._features._dataflow import flatten
-from tf_custom_ops._features._planner import Trace
+from tf_custom_ops._analysis._analyzer import Analyzer, Arrays
+from tf_custom_ops._analysis._dataflow import flatten
+from tf_custom_ops._analysis._planner import Trace
 from tf_custom_ops._tables import AnyTensor
 from tf_custom_ops.transform import _files, _lookups
 

@@ -16,7 +16,7 @@ from typing import Any, Generic, TypeVar
 
 import tensorflow as tf
 
-from tf_custom_ops._features._dataflow import (
+from tf_custom_ops._analysis._dataflow import (
     ColumnName,
     Dataflow,
     Parts,

@@ -1,0 +1,1 @@
+"""Analyzers, and the passes over the data that feed them."""

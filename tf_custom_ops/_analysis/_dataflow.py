@@ -19,8 +19,7 @@ from typing import Any, NamedTuple, TypeAlias, TypeVar
 import tensorflow as tf
 from tensorflow.core.framework.node_def_pb2 import NodeDef
 
-from tf_custom_ops._base import Nested
-from tf_custom_ops._base.tf_private import op_def, pruned, set_control_inputs
+from tf_custom_ops._base import Nested, tf_private
 from tf_custom_ops._tables import AnyTensor, Name
 
 Parts: TypeAlias = Nested[AnyTensor | tf.Operation]
@@ -78,7 +77,7 @@ class Dataflow:
                 inherited = [each for earlier in chained[op] for each in earlier.control_inputs]
             else:  # It still follows all of them.
                 inherited = list(_reachable(chained[op], chained.__getitem__))
-            set_control_inputs(op, list(dict.fromkeys(others + inherited)))
+            tf_private.set_control_inputs(op, list(dict.fromkeys(others + inherited)))
 
     def columns_for(self, tensors: Parts) -> list[Name]:
         """Returns the columns that a structure of tensors or ops is computed from."""
@@ -108,7 +107,7 @@ class Dataflow:
         names = self.columns_for([fetches, effects])
         feeds = flatten([self._inputs[name] for name in names])
         with tf.init_scope():
-            function = pruned(self.graph, feeds, [*fetches, *effects])
+            function = tf_private.pruned(self.graph, feeds, [*fetches, *effects])
 
         def run(columns: Mapping[Name, AnyTensor]) -> Parts:
             values = function(flatten([columns[name] for name in names]))[: len(fetches)]
@@ -157,7 +156,7 @@ class Dataflow:
                     yield from self._parts_of(inner)
 
     def _only_observes(self, node: NodeDef) -> bool:
-        definition = op_def(node.op)
+        definition = tf_private.op_def(node.op)
         if definition is not None and node.op not in _CALLERS:
             return node.op in _OBSERVERS or not definition.is_stateful
         bodies = (self._bodies[function] for function in self._called(node))
@@ -165,7 +164,7 @@ class Dataflow:
 
     @staticmethod
     def _called(node: NodeDef) -> list[str]:
-        if op_def(node.op) is None:
+        if tf_private.op_def(node.op) is None:
             return [node.op]
         values = [value for _, value in sorted(node.attr.items())]
         return [

@@ -8,9 +8,9 @@ import numpy as np
 import tensorflow as tf
 
 from tf_custom_ops import _tables
+from tf_custom_ops._analysis import Arrays
 from tf_custom_ops._base import Data, Names
 from tf_custom_ops._features import _encodings
-from tf_custom_ops._analysis._analyzer import Arrays
 from tf_custom_ops._features._layout import Layout, check_names, plain_name
 from tf_custom_ops._features._lookup import Lookup, RowLookup
 from tf_custom_ops._features._measures import SummaryOf

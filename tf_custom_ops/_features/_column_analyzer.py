@@ -10,8 +10,8 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 
 from tf_custom_ops import _tables
+from tf_custom_ops._analysis import Arrays
 from tf_custom_ops._features import _keys
-from tf_custom_ops._analysis._analyzer import Arrays
 from tf_custom_ops._features._feature import Keying, Learned
 from tf_custom_ops._features._input_types import InputTypes
 from tf_custom_ops._features._layout import Layout

@@ -8,9 +8,9 @@ import numpy as np
 import tensorflow as tf
 
 from tf_custom_ops import _tables
+from tf_custom_ops._analysis import Arrays
 from tf_custom_ops._base import Json
 from tf_custom_ops._features import _keys
-from tf_custom_ops._analysis._analyzer import Arrays
 from tf_custom_ops._features._column_analyzer import ColumnAnalyzer, check_size
 from tf_custom_ops._features._feature import Feature, Keying, Learned, Tensors, require_shapes
 from tf_custom_ops._features._layout import ORDER, Layout

@@ -8,8 +8,8 @@ import numpy as np
 import tensorflow as tf
 
 from tf_custom_ops import _tables
+from tf_custom_ops._analysis import Analyzer, Arrays
 from tf_custom_ops._base import Json, Names, check_bool, check_integer
-from tf_custom_ops._analysis._analyzer import Analyzer, Arrays
 from tf_custom_ops._features._layout import Layout, check_names
 from tf_custom_ops._tables import Name
 

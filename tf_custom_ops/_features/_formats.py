@@ -12,9 +12,9 @@ from collections.abc import Callable, Mapping
 import numpy as np
 import tensorflow as tf
 
+from tf_custom_ops._analysis import Arrays
 from tf_custom_ops._base import Json
 from tf_custom_ops._features import _keys
-from tf_custom_ops._analysis._analyzer import Arrays
 from tf_custom_ops._features._feature import Feature, Learned
 from tf_custom_ops._features._layout import Layout
 from tf_custom_ops._tables import WHOLE

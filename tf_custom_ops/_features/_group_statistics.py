@@ -8,9 +8,9 @@ from typing import cast
 import numpy as np
 import tensorflow as tf
 
+from tf_custom_ops._analysis import Arrays
 from tf_custom_ops._base import Json
 from tf_custom_ops._features import _folds, _input_types, _keys
-from tf_custom_ops._analysis._analyzer import Arrays
 from tf_custom_ops._features._feature import Feature, Keying, Learned, Tensors, require_shapes
 from tf_custom_ops._features._group_analyzer import GroupAnalyzer
 from tf_custom_ops._features._group_options import Options, layout_of, shape_of

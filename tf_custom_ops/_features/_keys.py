@@ -14,8 +14,8 @@ import numpy as np
 import tensorflow as tf
 
 from tf_custom_ops import _tables
+from tf_custom_ops._analysis import Arrays
 from tf_custom_ops._base import Json
-from tf_custom_ops._analysis._analyzer import Arrays
 from tf_custom_ops._features._feature import Keying, Tensors, require_shapes
 from tf_custom_ops._groups import Groups, Plan, Statistic
 from tf_custom_ops._tables import Array, Keys, Name

@@ -10,7 +10,7 @@ from typing import ClassVar
 import numpy as np
 import tensorflow as tf
 
-from tf_custom_ops._analysis._analyzer import Arrays
+from tf_custom_ops._analysis import Arrays
 from tf_custom_ops._features._lookup import Lookup
 from tf_custom_ops._features._measures import SummaryOf, from_both_ends
 from tf_custom_ops._features._recipe import Recipe

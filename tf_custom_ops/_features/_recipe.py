@@ -7,7 +7,7 @@ from typing import ClassVar, Generic, TypeVar
 import numpy as np
 import tensorflow as tf
 
-from tf_custom_ops._analysis._analyzer import Arrays
+from tf_custom_ops._analysis import Arrays
 from tf_custom_ops._features._lookup import Lookup
 from tf_custom_ops._features._measures import Moments
 from tf_custom_ops._groups import Statistic

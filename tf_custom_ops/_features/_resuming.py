@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tf_custom_ops._analysis._analyzer import Arrays
+from tf_custom_ops._analysis import Arrays
 from tf_custom_ops._features._feature import Feature, FeatureAnalyzer, Learned
 from tf_custom_ops._features._layout import Layout
 from tf_custom_ops._tables import WHOLE

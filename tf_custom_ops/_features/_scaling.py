@@ -8,7 +8,7 @@ from typing import ClassVar
 import numpy as np
 import tensorflow as tf
 
-from tf_custom_ops._analysis._analyzer import Arrays
+from tf_custom_ops._analysis import Arrays
 from tf_custom_ops._features._lookup import Lookup
 from tf_custom_ops._features._recipe import Measured, Recipe
 from tf_custom_ops._quantiles import Lists

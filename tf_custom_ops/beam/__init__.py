@@ -2,6 +2,7 @@
 
 from tf_custom_ops.beam._adapt import Adapt
 from tf_custom_ops.beam._aggregate import Aggregate
+from tf_custom_ops.beam._analyzers import MergeAnalyzers as MergeAnalyzers  # For transform.beam.
 
 # Pickles of pipelines and of their accumulators name these classes by this path.
 from tf_custom_ops.beam._quantiles import (

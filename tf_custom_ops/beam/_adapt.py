@@ -7,8 +7,8 @@ import apache_beam as beam
 import keras
 
 from tf_custom_ops import _tables
+from tf_custom_ops._analysis import feed
 from tf_custom_ops._base import Json, Untyped
-from tf_custom_ops._analysis._analyzer import feed
 from tf_custom_ops._features._feature import FeatureAnalyzer
 from tf_custom_ops._tables import Name
 from tf_custom_ops.layers import _adapting
@@ -69,7 +69,7 @@ class _AdaptFn(beam.CombineFn):
         if not analyzers and all(column.is_blank for column in table.columns.values()):
             return analyzers  # A table without values does not tell which columns hold numbers.
         analyzers = analyzers or [layer._new_analyzer(table, None) for layer in self._new_layers()]
-        feed(analyzers, table, [name for each in analyzers for name in each.columns(table)])
+        feed(analyzers, table.batches([n for each in analyzers for n in each.columns(table)]))
         return analyzers
 
     def merge_accumulators(self, accumulators: Iterable[Analyzers]) -> Analyzers:

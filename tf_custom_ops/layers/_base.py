@@ -11,9 +11,9 @@ import numpy as np
 import tensorflow as tf
 
 from tf_custom_ops import _tables
+from tf_custom_ops._analysis import feed
 from tf_custom_ops._base import Data, Names, Weights, check_bool, tf_private
 from tf_custom_ops._features import _input_types, _keys, _opening, _resuming
-from tf_custom_ops._analysis._analyzer import feed
 from tf_custom_ops._features._feature import Feature, FeatureAnalyzer, Learned
 from tf_custom_ops._features._inputs import Inputs
 from tf_custom_ops._features._layout import Layout, check_names
@@ -119,7 +119,7 @@ class AdaptableLayer(StoredLayer):
             )
         table = _opening.open_table(data, sample_weight, weighted, steps)
         analyzer = resumed or self._new_analyzer(table, columns)
-        feed([analyzer], table, analyzer.columns(table), verbose)
+        feed([analyzer], table.batches(analyzer.columns(table), verbose=verbose))
         self._prepare(self._finish(analyzer))()
 
     def update_state(self, data: Data, sample_weight: Weights | None = None) -> None:
@@ -128,7 +128,7 @@ class AdaptableLayer(StoredLayer):
         analyzer = (
             self._pending or self._resumed(not self.resumable) or self._new_analyzer(table, None)
         )
-        feed([analyzer], table, analyzer.columns(table))
+        feed([analyzer], table.batches(analyzer.columns(table)))
         self._pending = analyzer
 
     def finalize_state(self) -> None:

@@ -8,10 +8,10 @@ import numpy as np
 import tensorflow as tf
 
 from tf_custom_ops import _tables
+from tf_custom_ops._analysis import Trace, refuse_second_pass
 from tf_custom_ops._base import Data, Nested
 from tf_custom_ops._features import _signatures
 from tf_custom_ops._features._inputs import Inputs
-from tf_custom_ops._analysis._planner import Trace, refuse_second_pass
 from tf_custom_ops._tables import AnyTensor, Name
 from tf_custom_ops.layers import _backends, _model_inputs
 from tf_custom_ops.layers._lessons import (
@@ -91,14 +91,18 @@ def _run_pass(
     sources: Mapping[Name, list[Name]],
     verbose: bool,
 ) -> None:
-    evaluator = trace.evaluator([trace.asked[lesson] for lesson in lessons])
+    evaluator = trace.evaluator([trace.analyzer_inputs[lesson] for lesson in lessons])
     others = []
     for lesson in lessons:
-        given = trace.asked[lesson][0] if isinstance(trace.asked[lesson][0], dict) else ()
+        given = (
+            trace.analyzer_inputs[lesson][0]
+            if isinstance(trace.analyzer_inputs[lesson][0], dict)
+            else ()
+        )
         needed = [name for name in lesson.other_columns if name not in given]
         table.require(needed, str(lesson))
         others += needed
-        used = trace.columns_for(trace.asked[lesson])
+        used = trace.columns_for(trace.analyzer_inputs[lesson])
         lesson.columns = [name for each in used for name in sources[each]]
     names = [name for each in evaluator.columns for name in sources[each]]
     table.require(names, "the model")
@@ -106,7 +110,7 @@ def _run_pass(
     unchanged = {
         tensor.ref(): [name for each in trace.columns_in(tensor) for name in sources[each]]
         for lesson in lessons
-        for tensor in tf.nest.flatten(trace.asked[lesson])
+        for tensor in tf.nest.flatten(trace.analyzer_inputs[lesson])
         if isinstance(lesson, OurLesson) and isinstance(tensor, tf.Tensor)
     }
     for batch in table.batches([*names, *others], verbose=verbose):
@@ -115,7 +119,7 @@ def _run_pass(
             for each in evaluator.columns
         }
         for lesson, calls in zip(lessons, evaluator.run(inputs), strict=True):
-            traced = tf.nest.flatten(trace.asked[lesson])
+            traced = tf.nest.flatten(trace.analyzer_inputs[lesson])
             parts = [
                 _as_times(values, [batch.columns[name] for name in unchanged[tensor.ref()]])
                 if isinstance(tensor, tf.Tensor) and isinstance(lesson, OurLesson)
@@ -167,7 +171,7 @@ class _Forward:
 
         Returns whether there was one. It is called as it is from then on.
         """
-        released = self._inverted - set(trace.asked) - set(self.copies)
+        released = self._inverted - set(trace.analyzer_inputs) - set(self.copies)
         self._stand_ins = {
             key: call for key, call in self._stand_ins.items() if key not in released
         }
@@ -210,8 +214,8 @@ class _Forward:
             if options.get("invert"):
                 self._inverted.add(lesson)
             else:
-                trace.ask(lesson, lesson.to_see(inputs))
-            return trace.stand_in(lesson, self._stand_ins[lesson](inputs, **options))
+                trace.add_analyzer(lesson, lesson.to_see(inputs))
+            return trace.placeholder_like(lesson, self._stand_ins[lesson](inputs, **options))
 
         return call
 

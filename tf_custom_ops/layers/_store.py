@@ -14,10 +14,10 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from tf_custom_ops._analysis import Arrays
 from tf_custom_ops._base import Foreign
 from tf_custom_ops._base.tf_private import in_save_context, outside_any_call
 from tf_custom_ops._features import _keys
-from tf_custom_ops._analysis._analyzer import Arrays
 from tf_custom_ops._features._feature import Feature, Learned, Tensors
 from tf_custom_ops._features._layout import ORDER, Layout
 

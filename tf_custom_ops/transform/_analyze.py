@@ -8,8 +8,8 @@ from typing import TypeVar, cast
 import tensorflow as tf
 
 from tf_custom_ops import _tables
+from tf_custom_ops._analysis import refuse_second_pass
 from tf_custom_ops._base import Data
-from tf_custom_ops._analysis._planner import refuse_second_pass
 from tf_custom_ops.transform import _instances, _joining, _left_out, _reading
 from tf_custom_ops.transform._feature import Features, Parser, features_of
 from tf_custom_ops.transform._files import FUNCTION

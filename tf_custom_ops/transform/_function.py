@@ -8,8 +8,8 @@ import tensorflow as tf
 from tensorflow.core.protobuf.meta_graph_pb2 import TensorInfo
 
 from tf_custom_ops import saved_model
+from tf_custom_ops._analysis import Dataflow, Evaluator, flatten
 from tf_custom_ops._base.tf_private import resource_of, set_control_inputs
-from tf_custom_ops._analysis._dataflow import Dataflow, Evaluator, flatten
 from tf_custom_ops._tables import AnyTensor, casting
 from tf_custom_ops.saved_model import _files
 from tf_custom_ops.transform import _lookups

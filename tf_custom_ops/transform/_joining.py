@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 import numpy as np
 import tensorflow as tf
 
-from tf_custom_ops._analysis._dataflow import flatten
+from tf_custom_ops._analysis import flatten
 from tf_custom_ops._tables import Array, splits_of, view_of
 from tf_custom_ops.transform import _values
 from tf_custom_ops.transform._reading import Values, as_tensor

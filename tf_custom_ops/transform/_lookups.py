@@ -6,8 +6,8 @@ from typing import TypeAlias
 
 import tensorflow as tf
 
+from tf_custom_ops._analysis import Arrays
 from tf_custom_ops._base.tf_private import eager_mode
-from tf_custom_ops._analysis._analyzer import Arrays
 from tf_custom_ops._tables import splits_of
 from tf_custom_ops.transform import _files
 
@@ -55,7 +55,7 @@ def _fill(
 
 
 def of_keys(keys: Arrays) -> Table:
-    """Numbers strings that `_keys.to_arrays` has packed."""
+    """Numbers strings that `pack_strings` has packed."""
     with tf.init_scope():
         return _new_table(_Initializer(tf.string, lambda table: _number(table, unpack(keys)), None))
 

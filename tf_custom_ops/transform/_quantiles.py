@@ -7,14 +7,12 @@ import numpy as np
 import tensorflow as tf
 
 from tf_custom_ops import _tables
-from tf_custom_ops._features import _keys
-from tf_custom_ops._analysis._analyzer import Arrays
-from tf_custom_ops._features._measures import SummaryOf
-from tf_custom_ops.transform._combiners import Sketches, Tallies
+from tf_custom_ops._analysis import Arrays, SummaryOf, pack_strings
 from tf_custom_ops._groups import Plan, Results
 from tf_custom_ops._quantiles import MAX_BINS, Lists, Summaries
 from tf_custom_ops._tables import AnyTensor
 from tf_custom_ops.transform import _tracing, _values
+from tf_custom_ops.transform._combiners import Sketches, Tallies
 from tf_custom_ops.transform._tracing import Question, Reply, describe, scope
 
 # Transform's summary is exact for fewer than 96 / epsilon values, and ours for 4 / epsilon.
@@ -107,7 +105,7 @@ def quantiles_by_key(
         _check_size(len(texts), "keys", num_buckets, "num_buckets")
         boundaries = _at(summaries.values, _boundary_rows(summaries, num_buckets))
         boundaries = np.where(_ties_go_right(boundaries), boundaries, _next_above(boundaries))
-        return {"boundaries": np.insert(boundaries, 0, 0, axis=0)} | _keys.to_arrays(texts)
+        return {"boundaries": np.insert(boundaries, 0, 0, axis=0)} | pack_strings(texts)
 
     start = functools.partial(Tallies, plans)
     reply = _tracing.ask(Question(inputs, start, conclude, (num_buckets, epsilon)))

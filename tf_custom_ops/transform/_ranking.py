@@ -9,11 +9,11 @@ from collections.abc import Callable, Hashable
 import numpy as np
 import tensorflow as tf
 
-from tf_custom_ops._analysis._analyzer import Arrays
-from tf_custom_ops.transform._combiners import Tallies
+from tf_custom_ops._analysis import Arrays
 from tf_custom_ops._groups import Count, Plan, Results, Sum
 from tf_custom_ops._tables import AnyTensor, Array
 from tf_custom_ops.transform import _files, _information, _reductions, _tracing, _values
+from tf_custom_ops.transform._combiners import Tallies
 from tf_custom_ops.transform._tracing import Question, Reply, describe
 
 _NO_LABEL = -1

@@ -14,9 +14,7 @@ import numpy as np
 import tensorflow as tf
 
 from tf_custom_ops import _tables
-from tf_custom_ops._features import _keys
-from tf_custom_ops._analysis._analyzer import Arrays
-from tf_custom_ops.transform._combiners import Tallies
+from tf_custom_ops._analysis import Arrays, pack_strings
 from tf_custom_ops._groups import (
     Count,
     Input,
@@ -33,6 +31,7 @@ from tf_custom_ops._groups import (
 )
 from tf_custom_ops._tables import AnyTensor, Array, conversions
 from tf_custom_ops.transform import _files, _tracing, _values
+from tf_custom_ops.transform._combiners import Tallies
 from tf_custom_ops.transform._tracing import Question, Reply
 
 MAX_ELEMENTS = 2**28  # Of a result that has a number for each element of a row.
@@ -186,7 +185,7 @@ def reduce_by_key(
     def conclude(results: dict[str, Results]) -> Arrays:
         found = measure.conclude(_arrays(results["keys"], 1 + elementwise))
         texts = results["keys"].keys["key"].strings()
-        answer = _keys.to_arrays(texts)
+        answer = pack_strings(texts)
         if filename is not None:
             answer["file"] = file_by_key(texts, for_file(found))
         for name, part in found.items():
@@ -207,7 +206,7 @@ def count_keys(keys: tf.Tensor, with_file: bool = False) -> Reply:
     def conclude(results: dict[str, Results]) -> Arrays:
         texts, order = in_text_order(results["keys"].keys["key"])
         counts = np.asarray(results["keys"].statistics["count"].values)[order]
-        answer = _keys.to_arrays(texts) | {"counts": counts}
+        answer = pack_strings(texts) | {"counts": counts}
         return answer | {"file": file_by_key(texts, [counts])} if with_file else answer
 
     if keys.dtype.is_floating:  # Six decimals, as in Transform, unless they lose something.
@@ -240,7 +239,7 @@ def spelled(numbers: np.ndarray) -> tf.Tensor:
 
 
 def has_line_break(texts: tf.Tensor) -> np.ndarray:
-    packed = _keys.to_arrays(texts)
+    packed = pack_strings(texts)
     breaks = np.flatnonzero((packed["key_bytes"] == ord("\n")) | (packed["key_bytes"] == ord("\r")))
     marks = np.zeros(len(texts), bool)
     marks[np.searchsorted(_tables.splits_of(packed["key_lengths"]), breaks, "right") - 1] = True

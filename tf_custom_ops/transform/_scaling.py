@@ -9,7 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from tf_custom_ops import _tables
-from tf_custom_ops._analysis._analyzer import Arrays
+from tf_custom_ops._analysis import Arrays
 from tf_custom_ops._tables import AnyTensor
 from tf_custom_ops.transform import _analyzers, _reductions, _values
 from tf_custom_ops.transform._tracing import describe, scope

@@ -12,10 +12,8 @@ import numpy as np
 import tensorflow as tf
 
 from tf_custom_ops import _tables
+from tf_custom_ops._analysis import Analyzer, Evaluator, Trace
 from tf_custom_ops._base.tf_private import ResourceTracker, resource_tracker_scope
-from tf_custom_ops._analysis._analyzer import Analyzer
-from tf_custom_ops._analysis._dataflow import Evaluator
-from tf_custom_ops._analysis._planner import Trace
 from tf_custom_ops._tables import AnyTensor, Name
 from tf_custom_ops.transform import _reading, _saving, _tracing, _values
 from tf_custom_ops.transform._feature import Feature, Features

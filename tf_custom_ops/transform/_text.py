@@ -7,11 +7,11 @@ import numpy as np
 import tensorflow as tf
 
 from tf_custom_ops import _tables
-from tf_custom_ops._analysis._analyzer import Arrays
-from tf_custom_ops.transform._combiners import Tallies
+from tf_custom_ops._analysis import Arrays
 from tf_custom_ops._groups import Count, Plan, Results
 from tf_custom_ops._tables import AnyTensor
 from tf_custom_ops.transform import _analyzers, _sparse, _tracing, _values
+from tf_custom_ops.transform._combiners import Tallies
 from tf_custom_ops.transform._tracing import Question, describe, scope
 
 

@@ -15,10 +15,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
+from tf_custom_ops._analysis import Analyzer, Arrays, Trace, flatten
 from tf_custom_ops._base.files import write_in_place
-from tf_custom_ops._analysis._analyzer import Analyzer, Arrays
-from tf_custom_ops._analysis._dataflow import flatten
-from tf_custom_ops._analysis._planner import Trace
 from tf_custom_ops._tables import AnyTensor
 from tf_custom_ops.transform import _files, _lookups
 
@@ -105,7 +103,7 @@ class Tracing:
         self.questions[name] = question
         if name in self._answers:
             return Reply(self, name, self._answers[name].arrays)
-        self.trace.ask(name, question.inputs)
+        self.trace.add_analyzer(name, question.inputs)
         return Reply(self, name, None)
 
 
@@ -117,7 +115,7 @@ class Reply:
 
     def tensor(self, part: str, dtype: tf.DType, shape: Sequence[int | None] = ()) -> tf.Tensor:
         if self._arrays is None:
-            return self._tracing.trace.unknown(self._name, tf.TensorSpec(shape, dtype))
+            return self._tracing.trace.placeholder(self._name, tf.TensorSpec(shape, dtype))
         exact = self._arrays[part]
         with np.errstate(over="ignore"):
             cast = exact.astype(dtype.as_numpy_dtype)
@@ -143,7 +141,7 @@ class Reply:
         return asset.asset_path
 
     def keys(self) -> tf.Tensor:
-        """Returns the strings that `_keys.to_arrays` has put into the answer."""
+        """Returns the strings that `pack_strings` has put into the answer."""
         if self._arrays is None:
             return self.tensor("keys", tf.string, [None])
         return _lookups.unpack(self._arrays)

@@ -6,8 +6,8 @@ from collections.abc import Iterable, Iterator
 import apache_beam as beam
 from apache_beam.transforms.window import GlobalWindows
 
+from tf_custom_ops._analysis import Analyzer
 from tf_custom_ops._base import Untyped, files
-from tf_custom_ops._analysis._analyzer import Analyzer
 from tf_custom_ops.transform import _metadata, _program
 from tf_custom_ops.transform._feature import Features
 from tf_custom_ops.transform._files import FUNCTION, METADATA, Scratch

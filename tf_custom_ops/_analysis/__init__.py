@@ -1,10 +1,11 @@
-"""Full-pass analysis, which the layers and `transform` share. It needs neither Keras nor Beam.
+"""Full-pass analysis, which the layers and `transform` share. It has no layer and no Beam.
 
 An `Analyzer` accumulates batches, merges with others, and finishes into a result. A `Trace` of a
 function tells which analyzers depend on the results of which, and `run_passes` reads the data once
 for each such level.
 """
 
+from tf_custom_ops._analysis import backends
 from tf_custom_ops._analysis._analyzer import (
     Analyzer,
     Arrays,
@@ -27,6 +28,7 @@ __all__ = [
     "Phase",
     "SummaryOf",
     "Trace",
+    "backends",
     "feed",
     "flatten",
     "pack_strings",

@@ -11,14 +11,13 @@ import numpy as np
 import tensorflow as tf
 
 from tf_custom_ops import _tables
-from tf_custom_ops._analysis import feed
+from tf_custom_ops._analysis import backends, feed
 from tf_custom_ops._base import Data, Names, Weights, check_bool, tf_private
 from tf_custom_ops._features import _input_types, _keys, _opening, _resuming
 from tf_custom_ops._features._feature import Feature, FeatureAnalyzer, Learned
 from tf_custom_ops._features._inputs import Inputs
 from tf_custom_ops._features._layout import Layout, check_names
 from tf_custom_ops._tables import Name
-from tf_custom_ops.layers import _backends
 from tf_custom_ops.layers._store import Snapshot, with_checksum
 from tf_custom_ops.layers._stored_layer import StoredLayer
 
@@ -38,7 +37,7 @@ class AdaptableLayer(StoredLayer):
         self._calls = _Calls()
         self.autocast = False
         # XLA has no strings. Another backend must try to compile it, to get the error in `call`.
-        self.supports_jit = not (feature.keying.by and _backends.is_tensorflow())
+        self.supports_jit = not (feature.keying.by and backends.is_tensorflow())
         self._convert_input_args = False
         self._allow_non_tensor_positional_args = True
 
@@ -196,15 +195,15 @@ class AdaptableLayer(StoredLayer):
     def _run(self, inputs: object, **options: bool | None) -> Inputs:
         """Does the work of `call`, which `stateless_call` reaches without `__call__`."""
         training = options.get("training")
-        if _backends.is_tensorflow():
+        if backends.is_tensorflow():
             return self._map(self._read(inputs, training), self._checked_state(), **options)
         if tf_private.in_symbolic_scope():  # The backend traces the call for its shapes alone.
             specs = keras.tree.map_structure(lambda x: keras.KerasTensor(x.shape, x.dtype), inputs)
             outputs = self.compute_output_spec(specs, **options)
             return keras.tree.map_structure(lambda x: keras.ops.zeros(x.shape, x.dtype), outputs)
-        inputs = keras.tree.map_structure(lambda x: _backends.to_tensorflow(x, self.name), inputs)
+        inputs = keras.tree.map_structure(lambda x: backends.to_tensorflow(x, self.name), inputs)
         outputs = self._map(self._read(inputs, training), self._checked_state(), **options)
-        return keras.tree.map_structure(_backends.from_tensorflow, outputs)
+        return keras.tree.map_structure(backends.from_tensorflow, outputs)
 
     def _checked_state(self) -> Snapshot:
         """Tracing goes on if nothing is learned, since Keras traces a model before it loads it."""

@@ -9,6 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from tf_custom_ops import _tables
+from tf_custom_ops._analysis import backends
 from tf_custom_ops._base import Names
 from tf_custom_ops._base.tf_private import layers_in_their_first_call
 from tf_custom_ops._features import _input_types
@@ -20,7 +21,6 @@ from tf_custom_ops._features._layout import ORDER, Layout, check_names
 from tf_custom_ops._features._recipe import Recipe
 from tf_custom_ops._features._scaling import Scaling
 from tf_custom_ops._tables import WHOLE, AnyTensor, Name, Shape
-from tf_custom_ops.layers import _backends
 from tf_custom_ops.layers._base import AdaptableLayer
 from tf_custom_ops.layers._store import Snapshot
 
@@ -74,7 +74,7 @@ class ColumnLayer(AdaptableLayer):
         return [*self._feature.recipe.BLANKS, *[ORDER] * is_order_learned]
 
     def _layout_for(self, inputs: object) -> Layout:
-        specs = _backends.as_readable(inputs)
+        specs = backends.as_readable(inputs)
         columns = _tables.read_columns(specs, "inputs")
         if WHOLE in columns:
             self._reader.refuse_if_keyed()
@@ -178,11 +178,11 @@ class ColumnLayer(AdaptableLayer):
     def _read(self, inputs: object, training: object = None) -> Inputs:
         if isinstance(inputs, FrameColumns):
             return inputs
-        if _backends.is_any_tensor(inputs):
+        if backends.is_any_tensor(inputs):
             self._reader.refuse_if_keyed()
             return inputs
         if _tables.is_table(inputs):
-            return self._reader.read_table(inputs, self._layout_in_a_call, _backends.is_any_tensor)
+            return self._reader.read_table(inputs, self._layout_in_a_call, backends.is_any_tensor)
         is_series = hasattr(type(inputs), "reindex")
         layout = (
             self._layout if is_series and not tf.executing_eagerly() else self._layout_in_a_call

@@ -7,6 +7,7 @@ import keras
 import tensorflow as tf
 
 from tf_custom_ops import _tables
+from tf_custom_ops._analysis import backends
 from tf_custom_ops._base import Json, Names
 from tf_custom_ops._base.tf_private import in_save_context
 from tf_custom_ops._features import _folds, _input_types, _keys
@@ -17,7 +18,6 @@ from tf_custom_ops._features._inputs import Inputs, Reader, Shapes, read_table, 
 from tf_custom_ops._features._layout import Layout
 from tf_custom_ops._groups import Statistic
 from tf_custom_ops._tables import WHOLE, Name
-from tf_custom_ops.layers import _backends
 from tf_custom_ops.layers._base import AdaptableLayer
 from tf_custom_ops.layers._store import Snapshot
 from tf_custom_ops.layers._stored_layer import StoredLayer
@@ -134,7 +134,7 @@ class GroupStatistics(AdaptableLayer):
         return [*self._feature.options.value_columns, *self._feature.options.fold_by]
 
     def _layout_for(self, inputs: object) -> Layout:
-        specs = _backends.as_readable(inputs)
+        specs = backends.as_readable(inputs)
         columns = specs.items() if isinstance(specs, Mapping) else ()
         return self._layout_of({name: _tables.dense_shape(spec) for name, spec in columns})
 
@@ -181,7 +181,7 @@ class GroupStatistics(AdaptableLayer):
         else:
             self._check_one_key(in_training=bool(training))
         facts = self._layout_in_a_call.facts
-        columns = read_table(inputs, readers, self.name, _backends.is_any_tensor, facts)
+        columns = read_table(inputs, readers, self.name, backends.is_any_tensor, facts)
         return columns if is_table else columns[WHOLE]
 
     def _fold_by(self, table: object, training: object) -> Collection[Name]:

@@ -8,12 +8,12 @@ import numpy as np
 import tensorflow as tf
 
 from tf_custom_ops import _tables
-from tf_custom_ops._analysis import Trace, refuse_second_pass
+from tf_custom_ops._analysis import Trace, backends, refuse_second_pass
 from tf_custom_ops._base import Data, Nested
 from tf_custom_ops._features import _signatures
 from tf_custom_ops._features._inputs import Inputs
 from tf_custom_ops._tables import AnyTensor, Name
-from tf_custom_ops.layers import _backends, _model_inputs
+from tf_custom_ops.layers import _model_inputs
 from tf_custom_ops.layers._lessons import (
     Lesson,
     LookupLesson,
@@ -35,7 +35,7 @@ def learn_model(
     verbose: bool,
 ) -> dict[Lesson, Teach]:
     """Changes no layer. A later pass runs copies of the layers that earlier ones have taught."""
-    if not _backends.is_tensorflow():
+    if not backends.is_tensorflow():
         raise RuntimeError(
             f"a whole model is adapted only under the TensorFlow backend, but the backend is "
             f"{keras.backend.backend()!r}: pass a dict of its layers"

@@ -10,9 +10,9 @@ import keras
 import tensorflow as tf
 
 from tf_custom_ops import _tables
+from tf_custom_ops._analysis import backends
 from tf_custom_ops._base import Data, Json, files, tf_private
 from tf_custom_ops._tables import AnyTensor
-from tf_custom_ops.layers import _backends
 from tf_custom_ops.transform import _instances, _reading
 from tf_custom_ops.transform._program import Program
 
@@ -71,7 +71,7 @@ class TransformFeaturesLayer(keras.layers.Layer):
         self._program = program
         with tf.init_scope():
             self._anchor = _Anchor(program)
-        self.supports_jit = not _backends.is_tensorflow()  # Then it says what to do instead.
+        self.supports_jit = not backends.is_tensorflow()  # Then it says what to do instead.
         self._convert_input_args = False
         self._allow_non_tensor_positional_args = True
         self.built = True
@@ -110,23 +110,23 @@ class TransformFeaturesLayer(keras.layers.Layer):
 
     @tf.autograph.experimental.do_not_convert
     def call(self, inputs: Mapping[str, AnyTensor]) -> dict[str, AnyTensor]:
-        if not _backends.is_tensorflow() and tf_private.in_symbolic_scope():
+        if not backends.is_tensorflow() and tf_private.in_symbolic_scope():
             specs = self.compute_output_spec(inputs).items()
             return {name: keras.ops.zeros([n or 1 for n in x.shape], x.dtype) for name, x in specs}
         features, outputs = self._program.notes.inputs, self._outputs_of(inputs)
         tensors = {
             name: _reading.conform(
-                _backends.to_tensorflow(inputs[name], self.name),
+                backends.to_tensorflow(inputs[name], self.name),
                 features[name],
                 _tables.describe("inputs", name),
             )
             for name in self._program.load().inputs_for(outputs, inputs)
         }
         results = self._program.load()(tensors, outputs)
-        if _backends.is_tensorflow():
+        if backends.is_tensorflow():
             return results
         return {
-            n: x if x.dtype == tf.string else _backends.from_tensorflow(x)
+            n: x if x.dtype == tf.string else backends.from_tensorflow(x)
             for n, x in results.items()
         }
 
@@ -164,7 +164,7 @@ class TransformFeaturesLayer(keras.layers.Layer):
         tensors = inputs if isinstance(inputs, Mapping) else {}
         return {
             name: tensors[name]
-            if _backends.is_any_tensor(tensors.get(name))
+            if backends.is_any_tensor(tensors.get(name))
             else _reading.read(name, features[name], columns)
             for name in self._program.load().inputs_for(outputs, given)
         }

@@ -24,7 +24,7 @@ from tf_custom_ops.transform._analyzers import (
     sum,
     var,
 )
-from tf_custom_ops.transform._annotations import (
+from tf_custom_ops.transform._annotators import (
     annotate_asset,
     get_num_buckets_for_transformed_feature,
     make_and_track_object,
@@ -35,26 +35,27 @@ from tf_custom_ops.transform._buckets import (
     bucketize,
     bucketize_per_key,
     estimated_probability_density,
+    quantiles,
 )
-from tf_custom_ops.transform._layer import TransformFeaturesLayer
-from tf_custom_ops.transform._output import TFTransformOutput
-from tf_custom_ops.transform._quantiles import quantiles
-from tf_custom_ops.transform._scaling import (
+from tf_custom_ops.transform._mappers import (
+    bag_of_words,
+    deduplicate_tensor_per_row,
+    hash_strings,
+    ngrams,
     scale_by_min_max,
     scale_by_min_max_per_key,
     scale_to_0_1,
     scale_to_0_1_per_key,
     scale_to_z_score,
     scale_to_z_score_per_key,
-)
-from tf_custom_ops.transform._sparse import (
-    deduplicate_tensor_per_row,
     segment_indices,
     sparse_tensor_left_align,
     sparse_tensor_to_dense_with_shape,
+    tfidf,
+    word_count,
 )
-from tf_custom_ops.transform._text import bag_of_words, hash_strings, ngrams, tfidf, word_count
-from tf_custom_ops.transform._vocabularies import (
+from tf_custom_ops.transform._output import TFTransformOutput, TransformFeaturesLayer
+from tf_custom_ops.transform._vocabulary import (
     apply_vocabulary,
     compute_and_apply_vocabulary,
     vocabulary,

@@ -11,7 +11,7 @@ from tf_custom_ops import _tables
 from tf_custom_ops._analysis import Arrays
 from tf_custom_ops._tables import AnyTensor
 from tf_custom_ops.transform import _reductions, _tracing, _values
-from tf_custom_ops.transform._combiners import Covariance
+from tf_custom_ops.transform._reductions import Covariance
 from tf_custom_ops.transform._tracing import Question, describe, scope
 from tf_custom_ops.transform._values import TensorLike
 

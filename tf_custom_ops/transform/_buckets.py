@@ -1,14 +1,243 @@
-"""Transform's buckets. A value that equals a boundary goes right, and NaN goes last."""
+"""Transform's quantiles and buckets.
+
+A quantile is the smallest value whose cumulative weight exceeds a fraction of the total. A value
+that equals a boundary goes to the bucket on its right, and NaN to the last bucket.
+"""
+
+import functools
+import numbers
 
 import numpy as np
 import tensorflow as tf
 
 from tf_custom_ops import _tables
-from tf_custom_ops._quantiles import count_passed
+from tf_custom_ops._analysis import Arrays, SummaryOf, pack_strings
+from tf_custom_ops._groups import Plan, Results
+from tf_custom_ops._quantiles import MAX_BINS, Lists, Summaries, count_passed
 from tf_custom_ops._tables import AnyTensor
-from tf_custom_ops.transform import _analyzers, _quantiles, _reductions, _tracing, _values
-from tf_custom_ops.transform._tracing import describe, scope
+from tf_custom_ops.transform import _analyzers, _reductions, _tracing, _values
+from tf_custom_ops.transform._reductions import Sketches, Tallies
+from tf_custom_ops.transform._tracing import Question, Reply, describe, scope
 from tf_custom_ops.transform._values import TensorLike
+
+# Transform's summary is exact for fewer than 96 / epsilon values, and ours for 4 / epsilon.
+_FINER = 24
+# Keys are laid side by side on the float32 line. Beyond this many, the line starts again.
+_KEYS_ON_A_LINE = 1024
+MAX_BOUNDARIES = 2**26  # Of all keys or elements together.
+
+
+def quantiles(
+    x: tf.Tensor,
+    num_buckets: int,
+    epsilon: float,
+    weights: tf.Tensor | None = None,
+    reduce_instance_dims: bool = True,
+    name: str | None = None,
+) -> tf.Tensor:
+    """Returns `num_buckets - 1` float32 boundaries, within a rank error of `epsilon`.
+
+    They are a matrix of one row, or have a vector for each element of a row of `x`. NaN is
+    skipped, and no values give zeros. `weights` has one for each value, or for each row if the
+    elements are apart.
+
+    Wider numbers are rounded down, so a value stays in the bucket that it begins. If even that
+    would exceed `epsilon`, as for times that are seconds apart, they are int64 or float64 instead.
+    """
+    with scope(name, "quantiles"):
+        x = _values.numbers(x)
+        reply, shape = _ask(x, num_buckets, epsilon, weights, not reduce_instance_dims)
+        if reply.array("needs exact"):
+            return reply.tensor("exact", _kernel_dtype(x), shape)
+        return reply.tensor("rounded", tf.float32, shape)
+
+
+def exact_quantiles(
+    x: AnyTensor, num_buckets: int, epsilon: float, weights: tf.Tensor | None, elementwise: bool
+) -> tf.Tensor:
+    """`quantiles` in a dtype that holds the values of `x`."""
+    reply, shape = _ask(x, num_buckets, epsilon, weights, elementwise)
+    return reply.tensor("exact", _kernel_dtype(x), shape)
+
+
+def _ask(
+    x: AnyTensor, num_buckets: int, epsilon: float, weights: tf.Tensor | None, elementwise: bool
+) -> tuple[Reply, list[int]]:
+    """Also returns the shape of the boundaries."""
+    sketch_epsilon = _sketch_epsilon(x, num_buckets, epsilon)
+    row_shape = x.shape[1:] if elementwise else tf.TensorShape([])
+    if elementwise and not (isinstance(x, tf.Tensor) and row_shape.num_elements()):
+        raise ValueError(
+            f"{describe('x', x)} is {_values.kind(x)}, but quantiles by element need a dense "
+            "tensor with rows of a known shape"
+        )
+    width, dtype = row_shape.num_elements() if elementwise else None, _kernel_dtype(x)
+    if elementwise:
+        _check_size(row_shape.num_elements(), "elements", num_buckets, describe("num_buckets", x))
+    shape = [*(list(row_shape) or [1]), num_buckets - 1]
+    values = tf.reshape(x, [-1, width]) if elementwise else _values.flat(x)
+    inputs = {"x": tf.cast(values, dtype), **_weights_input(weights)}
+    start = functools.partial(
+        Sketches, "x", None if weights is None else "weights", dtype, sketch_epsilon, width
+    )
+
+    def conclude(summaries: Summaries) -> Arrays:
+        rows = _boundary_rows(summaries, num_buckets).reshape(shape)
+        rounded = _rounded_down(summaries.values)
+        passed = _at(_shares_passed(summaries, rounded), rows)
+        return {
+            "exact": _at(summaries.values, rows),
+            "rounded": _at(rounded, rows),
+            "needs exact": np.array(passed.max() > epsilon / 2),
+        }
+
+    return _tracing.ask(Question(inputs, start, conclude, (num_buckets, epsilon))), shape
+
+
+def quantiles_by_key(
+    x: AnyTensor, keys: tf.Tensor, num_buckets: int, epsilon: float, weights: AnyTensor | None
+) -> tuple[Reply, tf.Tensor]:
+    """Returns a reply with the keys, and their boundaries with a first row for unseen ones."""
+    epsilon, dtype = _sketch_epsilon(x, num_buckets, epsilon), _kernel_dtype(x)
+    inputs = {"x": tf.cast(_values.flat(x), dtype), "key": _values.spread(x, keys)}
+    inputs |= _weights_input(weights)
+    plan = Plan("key", {"summary": SummaryOf("x", epsilon)})
+    plans = {"keys": plan if weights is None else plan.weighted_by("weights")}
+
+    def conclude(results: dict[str, Results]) -> Arrays:
+        key_cells, statistics = results["keys"]
+        texts, summaries = key_cells["key"].strings(), statistics["summary"]
+        _check_size(len(texts), "keys", num_buckets, "num_buckets")
+        boundaries = _at(summaries.values, _boundary_rows(summaries, num_buckets))
+        boundaries = np.where(_ties_go_right(boundaries), boundaries, _next_above(boundaries))
+        return {"boundaries": np.insert(boundaries, 0, 0, axis=0)} | pack_strings(texts)
+
+    start = functools.partial(Tallies, plans)
+    reply = _tracing.ask(Question(inputs, start, conclude, (num_buckets, epsilon)))
+    return reply, reply.tensor("boundaries", dtype, [None, int(num_buckets) - 1])
+
+
+def _check_size(count: int, noun: str, num_buckets: int, label: str) -> None:
+    if count * (int(num_buckets) - 1) > MAX_BOUNDARIES:
+        raise ValueError(
+            f"{label} must be at most {MAX_BOUNDARIES // count + 1} for {count} {noun}, which may "
+            f"have {MAX_BOUNDARIES} boundaries together, got {num_buckets}"
+        )
+
+
+def _sketch_epsilon(x: AnyTensor, num_buckets: int, epsilon: float | None) -> float:
+    """Returns the epsilon of our sketch."""
+    check_num_buckets(x, num_buckets)
+    if not (isinstance(epsilon, numbers.Real) and float(epsilon) > 0):
+        raise ValueError(f"{describe('epsilon', x)} must be a number above 0, got {epsilon!r}")
+    return min(float(epsilon), 1) / _FINER
+
+
+def check_num_buckets(x: AnyTensor, num_buckets: int) -> None:
+    if not isinstance(num_buckets, numbers.Integral):
+        raise TypeError(f"{describe('num_buckets', x)} must be an integer, got {num_buckets!r}")
+    if not 2 <= num_buckets <= MAX_BINS:
+        raise ValueError(
+            f"{describe('num_buckets', x)} must be between 2 and {MAX_BINS}, got {num_buckets}"
+        )
+
+
+def _kernel_dtype(x: AnyTensor) -> tf.DType:
+    return tf.float64 if x.dtype == tf.uint64 else _tables.exact_dtype(x.dtype, "x")
+
+
+def _weights_input(weights: AnyTensor | None) -> dict[str, tf.Tensor]:
+    """Transform skips a value whose weight is NaN."""
+    if weights is None:
+        return {}
+    flat = tf.cast(_values.flat(_values.numbers(weights, "weights")), tf.float64)
+    return {"weights": tf.where(tf.math.is_nan(flat), tf.zeros_like(flat), flat)}
+
+
+def _boundary_rows(summaries: Summaries, num_buckets: int) -> np.ndarray:
+    """Returns for each summary the rows of its boundaries, or -1 if it is empty.
+
+    It bisects all summaries at once, for about a million boundaries at a time.
+    """
+    _, ranks, splits = summaries
+    weight, least, greatest = ranks.T
+    # The rank at which each value gives way to the next. It is exact if the summary is.
+    ends = (least + weight)[:-1] / 2 + (greatest - weight)[1:] / 2
+    is_filled = np.diff(splits) > 0
+    totals, step = summaries.weights[is_filled, None], 2**20 // max(len(is_filled), 1) + 1
+    rows = np.full([len(is_filled), num_buckets - 1], -1)
+    for start in range(1, num_buckets, step):
+        targets = np.arange(start, min(start + step, num_buckets)) * totals / num_buckets
+        low = np.broadcast_to(splits[:-1][is_filled, None], targets.shape)
+        high = np.broadcast_to(splits[1:][is_filled, None] - 1, targets.shape)
+        while np.any(is_open := low < high):
+            middle = (low + high) // 2
+            is_later = is_open & (ends.take(middle, mode="clip") <= targets)
+            low, high = np.where(is_later, middle + 1, low), np.where(is_later, high, middle)
+        rows[is_filled, start - 1 : start - 1 + step] = low
+    return rows
+
+
+def _at(values: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """The row -1 gives 0."""
+    return np.append(values, np.zeros(1, values.dtype))[rows]
+
+
+@np.errstate(over="ignore")
+def _rounded_down(values: np.ndarray) -> np.ndarray:
+    nearest = values.astype(np.float32)
+    return np.where(nearest > values, np.nextafter(nearest, np.float32(-np.inf)), nearest)
+
+
+def _shares_passed(summaries: Summaries, rounded: np.ndarray) -> np.ndarray:
+    """Returns for each row the share of its summary's weight that rounding down moves it past."""
+    owners = Lists(rounded, summaries.row_splits).owners
+    is_first = np.ones(len(rounded), bool)
+    is_first[1:] = (rounded[1:] != rounded[:-1]) | (owners[1:] != owners[:-1])
+    firsts = np.maximum.accumulate(np.where(is_first, np.arange(len(rounded)), 0))
+    below = summaries.ranks[:, 1]
+    return (below - below[firsts]) / summaries.weights[owners]
+
+
+def _next_above(values: np.ndarray) -> np.ndarray:
+    """TensorFlow compares a subnormal as 0."""
+    if values.dtype.kind != "f":
+        return values + (values < np.iinfo(values.dtype).max)
+    with np.errstate(over="ignore"):
+        return np.where(values == 0, np.finfo(values.dtype).tiny, np.nextafter(values, np.inf))
+
+
+@np.errstate(invalid="ignore", over="ignore", divide="ignore")
+def _ties_go_right(exact: np.ndarray) -> np.ndarray:
+    """Returns, for each boundary of each key, whether a value that equals it passes it.
+
+    Of equal boundaries, it passes only the first. But Transform moves the boundaries of key k to
+    [k, k + 1] and compares there, in float32, so rounding has a say. This rounds in the same way,
+    for the keys whose boundaries stay well apart on that line. Equal boundaries are first parted by
+    a millionth of the range, and a key's first boundary is the last of the key before it, unless
+    one of the two has no range.
+    """
+    boundaries = exact.astype(np.float32)
+    first, gaps = boundaries[:, :1], np.diff(boundaries)
+    least_step = np.float32(1e-6) * (boundaries[:, -1:] - first)
+    steps = np.maximum(gaps, np.where(least_step > 0, least_step, np.float32(1e-6)))
+    line = np.hstack([first, first + np.cumsum(steps, axis=1)])
+    span = line[:, -1:] - first
+    scale = np.float32(1) / np.where(span == 0, np.float32(1), span)
+    places = np.arange(len(line)) % _KEYS_ON_A_LINE
+    shift = places[:, None].astype(np.float32) - first * scale
+    line = line * scale + shift
+    follows = (places > 0) & (span[:, 0] > 0) & (np.roll(span[:, 0], 1) > 0)
+    line[follows, 0] = np.roll(line[:, -1], 1)[follows]
+    passes = boundaries * scale + shift >= line
+    is_new = np.ones(exact.shape, bool)
+    is_new[:, 1:] = exact[:, 1:] != exact[:, :-1]
+    rounding = np.spacing(np.abs(shift) + 1)
+    is_apart = np.all(~is_new[:, 1:] | (gaps * scale > 1000 * rounding), axis=1, keepdims=True)
+    is_sound = np.isfinite(line) & (boundaries == exact)
+    # The passed ones among equal boundaries must come first, or the result would not ascend.
+    is_sound[:, 1:] &= is_new[:, 1:] | (passes[:, 1:] <= passes[:, :-1])
+    return np.where(is_apart & is_sound.all(axis=1, keepdims=True), passes, is_new)
 
 
 def bucketize(
@@ -23,7 +252,7 @@ def bucketize(
     with scope(name, "bucketize"):
         x = _values.numbers(x)
         epsilon = _epsilon(x, num_buckets, epsilon)
-        boundaries = _quantiles.exact_quantiles(x, num_buckets, epsilon, weights, elementwise)
+        boundaries = exact_quantiles(x, num_buckets, epsilon, weights, elementwise)
         if not elementwise:
             return apply_buckets(x, boundaries)
         width = x.shape[1:].num_elements()
@@ -44,7 +273,7 @@ def bucketize_per_key(
     with scope(name, "bucketize_per_key"):
         x = _values.numbers(x)
         epsilon, keys = _epsilon(x, num_buckets, epsilon), _values.keys_for(x, key)
-        reply, boundaries = _quantiles.quantiles_by_key(x, keys, num_buckets, epsilon, weights)
+        reply, boundaries = quantiles_by_key(x, keys, num_buckets, epsilon, weights)
         rows, last = reply.find(keys) + 1, int(num_buckets) - 1
         values, table = tf.cast(_values.stored(x), boundaries.dtype), tf.reshape(boundaries, [-1])
         length = tf.constant(last, tf.int64)
@@ -133,7 +362,7 @@ def _shares(counts: tf.Tensor) -> tf.Tensor:
 
 
 def _epsilon(x: AnyTensor, num_buckets: int, epsilon: float | None) -> float:
-    _quantiles.check_num_buckets(x, num_buckets)
+    check_num_buckets(x, num_buckets)
     return min(1 / num_buckets, 0.01) if epsilon is None else epsilon
 
 

@@ -9,8 +9,8 @@ from google.protobuf import text_format
 from tf_custom_ops._base import files
 from tf_custom_ops.transform import schema_utils
 from tf_custom_ops.transform._feature import Features, Parser
-from tf_custom_ops.transform._notes import Notes
-from tf_custom_ops.transform._schema_protos import schema_pb2
+from tf_custom_ops.transform._transform_fn import Notes
+from tf_custom_ops.transform.schema_utils import schema_pb2
 
 _FILE = "schema.pbtxt"
 

@@ -18,7 +18,7 @@ import tensorflow as tf
 from tf_custom_ops._analysis import Analyzer, Arrays, Trace, flatten
 from tf_custom_ops._base.files import write_in_place
 from tf_custom_ops._tables import AnyTensor
-from tf_custom_ops.transform import _files, _lookups
+from tf_custom_ops.transform import _assets
 
 _CURRENT = contextvars.ContextVar["Tracing | None"]("tracing", default=None)
 
@@ -41,8 +41,8 @@ class Resources:
     """The files, tables and other objects that all tracings of one analysis share."""
 
     def __init__(self) -> None:
-        self.scratch = _files.Scratch()
-        self.tables: dict[object, _lookups.Table] = {}
+        self.scratch = _assets.Scratch()
+        self.tables: dict[object, _assets.Table] = {}
         self.objects: dict[str | int, object] = {}
         self._files: dict[str, tuple[np.ndarray, tf.saved_model.Asset]] = {}
 
@@ -144,7 +144,7 @@ class Reply:
         """Returns the strings that `pack_strings` has put into the answer."""
         if self._arrays is None:
             return self.tensor("keys", tf.string, [None])
-        return _lookups.unpack(self._arrays)
+        return _assets.unpack(self._arrays)
 
     def find(self, keys: tf.Tensor) -> tf.Tensor:
         """Returns the place of each string among `keys()`, or -1."""
@@ -152,7 +152,7 @@ class Reply:
             return tf.zeros_like(keys, tf.int64) + self.tensor("keys", tf.int64)
         tables = self._tracing.resources.tables
         if self._name not in tables:
-            tables[self._name] = _lookups.of_keys(self._arrays)
+            tables[self._name] = _assets.table_of_keys(self._arrays)
         return tables[self._name].lookup(keys)
 
 

@@ -4,9 +4,9 @@ import math
 
 import tensorflow as tf
 
-from tf_custom_ops.transform import _instances, _left_out, schema_utils
+from tf_custom_ops.transform import _batches, _left_out, schema_utils
 from tf_custom_ops.transform._feature import features_of
-from tf_custom_ops.transform._schema_protos import schema_pb2
+from tf_custom_ops.transform.schema_utils import schema_pb2
 
 __all__ = ["ExampleProtoCoder"]
 
@@ -26,10 +26,10 @@ class ExampleProtoCoder:
             self._columns |= dict.fromkeys(feature.parts, (_LISTS[tf.int64], None))
             self._columns[feature.values] = _LISTS[feature.dtype], size
 
-    def encode(self, instance: _instances.Instance) -> bytes | tf.train.Example:
+    def encode(self, instance: _batches.Instance) -> bytes | tf.train.Example:
         example = tf.train.Example()
         for name, (kind, size) in self._columns.items():
-            feature, items = example.features.feature[name], _instances.items_of(instance[name])
+            feature, items = example.features.feature[name], _batches.items_of(instance[name])
             if size not in (None, len(items)):
                 raise ValueError(f"{name!r} must have {size} values, got {instance[name]!r:.80}")
             if instance[name] is not None:

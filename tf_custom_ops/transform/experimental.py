@@ -3,15 +3,15 @@
 import tensorflow as tf
 
 from tf_custom_ops._tables import AnyTensor
-from tf_custom_ops.transform import _left_out, _values, _vocabularies
-from tf_custom_ops.transform._annotations import (
+from tf_custom_ops.transform import _left_out, _values, _vocabulary
+from tf_custom_ops.transform._annotators import (
     annotate_sparse_output_shape,
     annotate_true_sparse_output,
     get_vocabulary_size_by_name,
 )
-from tf_custom_ops.transform._ranking import Ranking
-from tf_custom_ops.transform._text import document_frequency, idf
+from tf_custom_ops.transform._mappers import document_frequency, idf
 from tf_custom_ops.transform._tracing import scope
+from tf_custom_ops.transform._vocabulary import Ranking
 
 __all__ = [
     "annotate_sparse_output_shape",
@@ -30,7 +30,7 @@ def approximate_vocabulary(
     *,
     vocab_filename: str | None = None,
     store_frequency: bool = False,
-    reserved_tokens: _vocabularies.Tokens | None = None,
+    reserved_tokens: _vocabulary.Tokens | None = None,
     weights: tf.Tensor | None = None,
     file_format: str = "text",
     name: str | None = None,
@@ -39,14 +39,14 @@ def approximate_vocabulary(
     with scope(name, "approximate_vocabulary"):
         x = _values.tokens(x)
         ranking = Ranking(
-            _vocabularies.checked_top_k(x, top_k, "top_k"),
+            _vocabulary.checked_top_k(x, top_k, "top_k"),
             file_format,
             store_frequency,
-            _vocabularies.checked_reserved(x, reserved_tokens, file_format),
+            _vocabulary.checked_reserved(x, reserved_tokens, file_format),
             has_float_counts=True,
         )
         prefix = "approx_vocab_" if store_frequency else "approx_vocab_frequency_"  # As Transform.
-        return _vocabularies.learn(x, ranking, weights, None, vocab_filename, prefix)
+        return _vocabulary.learn(x, ranking, weights, None, vocab_filename, prefix)
 
 
 def compute_and_apply_approximate_vocabulary(
@@ -59,12 +59,12 @@ def compute_and_apply_approximate_vocabulary(
     weights: tf.Tensor | None = None,
     file_format: str = "text",
     store_frequency: bool = False,
-    reserved_tokens: _vocabularies.Tokens | None = None,
+    reserved_tokens: _vocabulary.Tokens | None = None,
     name: str | None = None,
 ) -> AnyTensor:
     """`approximate_vocabulary` and `apply_vocabulary` in one."""
     with scope(name, "compute_and_apply_approximate_vocabulary"):
-        x = _vocabularies.without_spaces(x, store_frequency, file_format)
+        x = _vocabulary.without_spaces(x, store_frequency, file_format)
         path = approximate_vocabulary(
             x,
             top_k,
@@ -75,7 +75,7 @@ def compute_and_apply_approximate_vocabulary(
             file_format=file_format,
             name=name,
         )
-        return _vocabularies.look_up(
+        return _vocabulary.look_up(
             x, path, default_value, num_oov_buckets, file_format, store_frequency
         )
 

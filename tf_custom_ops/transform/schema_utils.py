@@ -9,7 +9,16 @@ import tensorflow as tf
 
 from tf_custom_ops.transform import _left_out
 from tf_custom_ops.transform._feature import Feature, Parser, features_of
-from tf_custom_ops.transform._schema_protos import schema_pb2
+
+try:
+    from tensorflow_metadata.proto.v0 import schema_pb2
+except ModuleNotFoundError as error:
+    raise ModuleNotFoundError(
+        "schemas need the package tensorflow-metadata: install tf-custom-ops with the extra "
+        "`transform`",
+        name=error.name,
+    ) from error
+
 
 __all__ = ["schema_as_feature_spec", "schema_from_feature_spec"]
 

@@ -1,4 +1,4 @@
-"""Transform's instance dicts: a dict for each row, with the flat columns of each feature."""
+"""Turns tables, datasets and Transform's instance dicts into batches of tensors, and back."""
 
 import copy
 import itertools
@@ -9,9 +9,10 @@ import numpy as np
 import tensorflow as tf
 
 from tf_custom_ops import _tables
-from tf_custom_ops._tables import AnyTensor, Array, Column, Name
-from tf_custom_ops.transform import _reading
-from tf_custom_ops.transform._feature import Feature, Features
+from tf_custom_ops._analysis import flatten
+from tf_custom_ops._tables import AnyTensor, Array, Column, Name, splits_of, view_of
+from tf_custom_ops.transform import _feature, _values
+from tf_custom_ops.transform._feature import Feature, Features, Values, as_tensor
 
 Instance = Mapping[str, object]
 # The values of each column, and where each row begins among them.
@@ -72,7 +73,7 @@ def items_of(value: object) -> Sequence[object]:
     return (value,) if np.isscalar(value) else np.array(value, object).ravel().tolist()
 
 
-def read(instances: Sequence[Instance], features: Features) -> dict[str, AnyTensor]:
+def read_instances(instances: Sequence[Instance], features: Features) -> dict[str, AnyTensor]:
     """NaN is a value here, as it is in an `Example`."""
     columns: dict[Name, Column] = {}
     for feature in features.values():
@@ -90,7 +91,7 @@ def read(instances: Sequence[Instance], features: Features) -> dict[str, AnyTens
             lengths = np.fromiter(map(len, lists), np.int64, len(lists))
             columns[name] = Column(Array.of_lists(items, lengths, None), label)
     return {
-        name: _reading.read(name, feature, columns, nan_is_missing=False)
+        name: _feature.read(name, feature, columns, nan_is_missing=False)
         for name, feature in features.items()
     }
 
@@ -101,8 +102,8 @@ def as_table(instances: Iterable[Instance]) -> dict[str, list[object]]:
     return {name: [each.get(name) for each in instances] for name in names}
 
 
-def flatten(name: str, feature: Feature, tensor: AnyTensor) -> FlatColumns:
-    """Undoes `_reading.read`."""
+def to_flat_columns(name: str, feature: Feature, tensor: AnyTensor) -> FlatColumns:
+    """Undoes `_feature.read`."""
     dtype = feature.parser.dtype
     if isinstance(tensor, tf.Tensor):
         values = tf.cast(tensor, dtype).numpy()
@@ -129,14 +130,14 @@ def flatten(name: str, feature: Feature, tensor: AnyTensor) -> FlatColumns:
     return flat | {feature.values: (values.ravel(), splits * int(np.prod(values.shape[1:])))}
 
 
-def write(
+def write_instances(
     tensors: Mapping[str, AnyTensor], features: Features, others: Mapping[str, Sequence[object]]
 ) -> Iterator[dict[str, object]]:
     """A scalar becomes a Python object, and anything else an array. `others` are more columns."""
     columns = dict(others)
     for name, tensor in tensors.items():
         feature = features[name]
-        for key, (values, splits) in flatten(name, feature, tensor).items():
+        for key, (values, splits) in to_flat_columns(name, feature, tensor).items():
             if feature.is_fixed:
                 rows = values.reshape([len(splits) - 1, *feature.sizes])
                 columns[key] = list(rows) if feature.shape else rows.tolist()
@@ -150,3 +151,92 @@ def write(
 def require_equal_lengths(lengths: Mapping[str, int]) -> None:
     if len(set(lengths.values())) > 1:
         raise ValueError(f"the outputs must have equal numbers of rows, got {lengths}")
+
+
+Batch = dict[str, Values]
+
+# A function may make a row a thousand times as large, as `one_hot` does.
+MOST_ROWS = 2**16
+# That may also be why the user's batches are small.
+_MOST_BATCHES = 32
+_ENOUGH_BYTES = 8 << 20
+
+
+def joined(batches: Iterable[tuple[int, Batch]], *, copy: bool) -> Iterator[Batch]:
+    """Takes each batch with its number of rows. The rows keep their order.
+
+    Args:
+      copy: Whether a batch's memory may be refilled for the next, as by a generator.
+    """
+    waiting: list[Batch] = []
+    rows = size = 0
+    for count, batch in batches:
+        num_bytes = sum(map(_num_bytes, batch.values()))
+        is_large = count > MOST_ROWS // 2 or num_bytes >= _ENOUGH_BYTES
+        is_full = rows + count > MOST_ROWS or size >= _ENOUGH_BYTES or len(waiting) == _MOST_BATCHES
+        if waiting and (is_large or is_full or not _are_alike(waiting[0], batch)):
+            yield _join(waiting)
+            waiting, rows, size = [], 0, 0
+        if is_large:
+            yield batch
+        else:
+            if copy:
+                batch = {n: x.copy() if isinstance(x, Array) else x for n, x in batch.items()}
+            waiting.append(batch)
+            rows, size = rows + count, size + num_bytes
+    if waiting:
+        yield _join(waiting)
+
+
+def _are_alike(first: Batch, second: Batch) -> bool:
+    """Each batch may be padded to a width of its own."""
+    return all(_value_shape(first[name]) == _value_shape(second[name]) for name in first)
+
+
+def _value_shape(values: Values) -> tuple[int, ...]:
+    stored = values.values if isinstance(values, Array) else _values.stored(values)
+    return tuple(stored.shape)[1:]
+
+
+def _num_bytes(values: Values) -> int:
+    if isinstance(values, Array):
+        return values.values.nbytes
+    if not isinstance(values, tf.Tensor):
+        return sum(map(_num_bytes, flatten(values)))
+    size = values.shape.num_elements() * values.dtype.size
+    return size + view_of(tf.strings.length(values)).sum() if values.dtype == tf.string else size
+
+
+def _join(batches: Sequence[Batch]) -> Batch:
+    if len(batches) == 1:
+        return batches[0]
+    return {name: _concatenate([batch[name] for batch in batches]) for name in batches[0]}
+
+
+def _concatenate(parts: Sequence[Values]) -> Values:
+    if all(isinstance(part, Array) for part in parts):
+        return Array.concatenate(parts)
+    tensors = list(map(as_tensor, parts))
+    if isinstance(tensors[0], tf.SparseTensor):
+        return _concatenate_sparse(tensors)
+    if isinstance(tensors[0], tf.RaggedTensor):
+        return _concatenate_ragged(tensors)
+    return tf.concat(tensors, 0)
+
+
+def _concatenate_ragged(parts: Sequence[tf.RaggedTensor]) -> tf.RaggedTensor:
+    """`tf.concat` would run several ops for each part."""
+    lengths = np.concatenate([np.diff(view_of(part.row_splits)) for part in parts])
+    values = _concatenate([part.values for part in parts])
+    splits = splits_of(lengths).astype(lengths.dtype)
+    return tf.RaggedTensor.from_row_splits(values, splits, validate=False)
+
+
+def _concatenate_sparse(parts: Sequence[tf.SparseTensor]) -> tf.SparseTensor:
+    """`tf.sparse.concat` would run several ops for each part, and sort the values."""
+    shapes = np.stack([view_of(part.dense_shape) for part in parts])
+    indices, starts = [part.indices.numpy() for part in parts], splits_of(shapes[:, 0])
+    for each, start in zip(indices, starts, strict=False):
+        each[:, 0] += start
+    values = tf.concat([part.values for part in parts], 0)
+    return tf.SparseTensor(np.concatenate(indices), values, [starts[-1], *shapes.max(axis=0)[1:]])

@@ -1,0 +1,353 @@
+"""Saves, loads and runs a transform_fn: the SavedModel of an analyzed `preprocessing_fn`."""
+
+from __future__ import annotations
+
+import collections
+import dataclasses
+import functools
+import io
+import json
+import shutil
+import threading
+import uuid
+import zipfile
+import zlib
+from collections.abc import Callable, Collection, Iterable, Mapping
+from pathlib import Path
+
+import tensorflow as tf
+from tensorflow.core.framework.attr_value_pb2 import AttrValue
+from tensorflow.core.protobuf.meta_graph_pb2 import TensorInfo
+
+from tf_custom_ops import saved_model
+from tf_custom_ops._analysis import Dataflow, Evaluator, flatten
+from tf_custom_ops._base import Untyped, files
+from tf_custom_ops._base.tf_private import forget_initializer, resource_of, set_control_inputs
+from tf_custom_ops._tables import AnyTensor, casting
+from tf_custom_ops.saved_model import _files as model_files
+from tf_custom_ops.saved_model import _graph, _ops
+from tf_custom_ops.transform import _assets
+from tf_custom_ops.transform._assets import ASSET_MAP, FUNCTION, METADATA, PARTS, Scratch
+from tf_custom_ops.transform._feature import Feature, Features, features_of
+
+_FORMAT = 2
+_FILE = "assets.extra/tf_custom_ops.json"
+ASSETS = "assets"
+
+
+@dataclasses.dataclass
+class Notes:
+    """Attributes:
+    ranges: The least and the greatest id of each output of ids.
+    asset_names: The file of each key that `TFTransformOutput` can be asked for.
+    checksums: The size and the CRC-32 of each asset. Format 1 has none.
+    """
+
+    inputs: Features
+    outputs: Features
+    ranges: dict[str, list[int]] = dataclasses.field(default_factory=dict)
+    asset_names: dict[str, str] = dataclasses.field(default_factory=dict)
+    checksums: dict[str, list[int]] = dataclasses.field(default_factory=dict)
+
+    def write(self, saved_model: Path) -> None:
+        """Records the assets that the SavedModel has."""
+        assets = sorted((saved_model / ASSETS).glob("*"))
+        checksums = {each.name: _checksum(each.read_bytes()) for each in assets}
+        fields = {"format": _FORMAT} | dataclasses.asdict(self) | {"checksums": checksums}
+        (file := saved_model / _FILE).parent.mkdir()
+        files.write_in_place(file, json.dumps(fields).encode())
+
+    @classmethod
+    def read(cls, saved_model: str) -> Notes | None:
+        """Returns None for a SavedModel that Transform wrote."""
+        if not files.exists(file := files.join(saved_model, _FILE)):
+            return None
+        fields = read_json(file)
+        if isinstance(version := fields.pop("format", None), int) and version > _FORMAT:
+            raise ValueError(
+                f"{file} has format {version}, but this version reads only up to {_FORMAT}: "
+                "upgrade tf-custom-ops"
+            )
+        expected = {each.name for each in dataclasses.fields(cls)}
+        if version == 1:
+            fields["checksums"] = {}
+        if version not in (1, _FORMAT) or fields.keys() != expected:
+            raise _damaged(file, "it does not have the fields of its format")
+        if not all(isinstance(each, dict) for each in fields.values()):
+            raise _damaged(file, "a field is not a JSON object")
+        try:
+            for side in "inputs", "outputs":
+                fields[side] = {name: Feature(**each) for name, each in fields[side].items()}
+        except (TypeError, ValueError) as error:
+            raise _damaged(file, str(error)) from None
+        return cls(**fields)
+
+    def verify(self, saved_model: str, assets: Iterable[str] | None = None) -> None:
+        """Raises ValueError unless these assets, by default all, are as they were written."""
+        for name in self.checksums if assets is None else filter(self.checksums.get, assets):
+            if not files.exists(file := files.join(saved_model, ASSETS, name)):
+                raise _damaged(file, "it is missing")
+            if (found := _checksum(files.read(file))) != self.checksums[name]:
+                raise _damaged(file, f"its {found[0]:,} bytes are not those that were written")
+
+
+def read_json(file: str) -> dict[str, Untyped]:
+    """Returns the JSON object in a file."""
+    try:
+        fields = json.loads(files.read(file))
+    except (ValueError, RecursionError) as error:
+        raise _damaged(file, f"it is not JSON ({error})") from None
+    if not isinstance(fields, dict):
+        raise _damaged(file, "it holds no JSON object")
+    return fields
+
+
+def _checksum(content: bytes) -> list[int]:
+    return [len(content), zlib.crc32(content)]
+
+
+def _damaged(file: str, fault: str) -> ValueError:
+    return ValueError(f"{file} is damaged: {fault}. Copy or write the folder again")
+
+
+_V1_TAG, _V1_SIGNATURE = "transform", "transform_signature"
+
+Tensors = dict[str, AnyTensor]
+
+
+class SavedFunction:
+    """Attributes:
+    loaded: Owns the tables, variables and assets.
+    needs: For each output, the inputs that it is computed from.
+    """
+
+    def __init__(self, folder: Path, owner: object) -> None:
+        """`owner` keeps the folder on the disk, and lives as long as any function that needs it."""
+        graphs = model_files.read_model(str(folder), None).meta_graphs
+        v1 = next((each for each in graphs if _V1_SIGNATURE in each.signature_def), None)
+        self.loaded = saved_model.load(folder, None if v1 is None else _V1_TAG)
+        if v1 is None:
+            self._open_v2(folder)
+        else:
+            signature, graph = v1.signature_def[_V1_SIGNATURE], self.loaded.graph
+            inputs = _tensors_of(signature.inputs, graph)
+            self.input_specs = {name: casting.type_of(each) for name, each in inputs.items()}
+            self._outputs = _tensors_of(signature.outputs, graph)
+            self.output_specs = {
+                name: casting.type_of(each) for name, each in self._outputs.items()
+            }
+            self._flow, self._effects = Dataflow(graph, inputs), dict[tf.Operation, list[str]]()
+        self.needs = {name: self._columns_for(each) for name, each in self._outputs.items()}
+        self._evaluators: dict[tuple[tuple[str, ...], tuple[tf.Operation, ...]], Evaluator] = {}
+        self._pruning = threading.Lock()  # TensorFlow changes a graph while it prunes it.
+        for captured, _ in self._flow.graph.captures:
+            captured.owner = owner
+            if resource_of(captured) is not None:
+                _assets.free_with(captured)
+
+    def outputs_of(self, inputs: Collection[str]) -> list[str]:
+        return [name for name, needs in self.needs.items() if all(n in inputs for n in needs)]
+
+    def inputs_for(self, outputs: Collection[str], given: Collection[str]) -> list[str]:
+        """Returns those of the given inputs that `__call__` uses."""
+        needs = [*(self.needs[name] for name in outputs), *self._effects_of(given).values()]
+        return list(dict.fromkeys(name for each in needs for name in each))
+
+    def __call__(self, inputs: Mapping[str, AnyTensor], outputs: Collection[str]) -> Tensors:
+        """Also runs the assertions on these inputs."""
+        effects = tuple(self._effects_of(inputs))
+        with self._pruning:
+            if (key := (tuple(outputs), effects)) not in self._evaluators:
+                fetches = {name: flatten(self._outputs[name]) for name in outputs}
+                self._evaluators[key] = self._flow.evaluator(fetches, effects)
+        results = self._evaluators[key].run(inputs)
+        return {name: _assembled(results[name], self.output_specs[name]) for name in outputs}
+
+    def _effects_of(self, given: Collection[str]) -> dict[tf.Operation, list[str]]:
+        return {op: needs for op, needs in self._effects.items() if all(n in given for n in needs)}
+
+    def _columns_for(self, tensors: object) -> list[str]:
+        return list(map(str, self._flow.columns_for(tensors)))
+
+    def _open_v2(self, folder: Path) -> None:
+        if not hasattr(self.loaded, "transform_fn"):
+            raise ValueError(f"{folder.name} is a SavedModel, but not of a preprocessing_fn")
+        [function] = getattr(
+            self.loaded.transform_fn, "concrete_functions", [self.loaded.transform_fn]
+        )
+        graph = function.graph
+        self.input_specs = dict(function.structured_input_signature[0][0])
+        self.output_specs = dict(function.structured_outputs)
+        self._outputs = _split(graph.outputs, self.output_specs)
+        # Each result waits for every effect, even one of a column that it does not use.
+        for output in graph.outputs:
+            if output.op.type == "Identity":
+                set_control_inputs(output.op, [])
+        self._flow = Dataflow(graph, _split(graph.inputs, self.input_specs))
+        self._flow.unchain_observers()
+        self._effects = {op: self._columns_for(op) for op in self._flow.effects()}
+
+
+def _split(
+    tensors: list[tf.Tensor], specs: Mapping[str, tf.TypeSpec]
+) -> dict[str, list[tf.Tensor]]:
+    """A function's tensors are in the order of their names."""
+    remaining = iter(tensors)
+    return {name: [next(remaining) for _ in flatten(specs[name])] for name in sorted(specs)}
+
+
+def _tensors_of(infos: Mapping[str, TensorInfo], graph: tf.Graph) -> Tensors:
+    with graph.as_default():
+        find = tf.compat.v1.saved_model.get_tensor_from_tensor_info
+        return {name: find(infos[name], graph) for name in sorted(infos)}
+
+
+def _assembled(parts: list[tf.Tensor], spec: tf.TypeSpec) -> AnyTensor:
+    for part, part_spec in zip(parts, flatten(spec), strict=True):
+        part.set_shape(part_spec.shape)
+    return tf.nest.pack_sequence_as(spec, parts, expand_composites=True)
+
+
+class Program:
+    """It never changes, so layers and threads may share one.
+
+    Args:
+      fill: Writes the folder's content to the path that it is given.
+    """
+
+    def __init__(self, fill: Callable[[Path], None]) -> None:
+        self._scratch = Scratch()
+        self.folder = self._scratch.path
+        self._function: SavedFunction | None = None
+        self._loading = threading.Lock()
+        with tf.init_scope():
+            fill(self.folder)
+        self.notes = Notes.read(str(self.folder / FUNCTION)) or Notes(
+            features_of(self.load().input_specs, "inputs"),
+            features_of(self.load().output_specs, "outputs"),
+        )
+
+    def load(self) -> SavedFunction:
+        """Loads the function on the first call. Writing the folder does not need it."""
+        with self._loading:
+            if self._function is None:
+                with tf.init_scope():
+                    self._function = SavedFunction(self.folder / FUNCTION, self._scratch)
+            return self._function
+
+    @classmethod
+    def open(cls, location: str) -> Program:
+        """Ops that stock TensorFlow has lost are replaced, so that an export needs no plugin."""
+
+        def fill(folder: Path) -> None:
+            copy_parts(location, folder)
+            graphs = model_files.read_model(str(function := folder / FUNCTION)).meta_graphs
+            ops = set().union(*(_graph.op_names(each.graph_def) for each in graphs))
+            if not ops.isdisjoint([_ops.BUCKETIZE, _ops.CONTRIB_BUCKETIZE]):
+                saved_model.convert(old := function.rename(folder / "old"), function)
+                shutil.rmtree(old)
+
+        return cls._of_stored(fill)
+
+    @classmethod
+    def from_archive(cls, archive: bytes) -> Program:
+        try:
+            return cls._of_stored(zipfile.ZipFile(io.BytesIO(archive)).extractall)
+        except (zipfile.BadZipFile, zlib.error) as error:
+            raise ValueError(f"the folder in the layer's config is damaged: {error}") from None
+
+    @classmethod
+    def _of_stored(cls, fill: Callable[[Path], None]) -> Program:
+        program = cls(fill)
+        program.load()  # If it is damaged, it is refused now.
+        return program
+
+    @functools.cached_property
+    def archive(self) -> bytes:
+        """The folder as a zip file."""
+        self.notes.verify(str(self.folder / FUNCTION))
+        content = io.BytesIO()
+        with zipfile.ZipFile(content, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as file:
+            for path in sorted(self.folder.rglob("*")):
+                file.write(path, path.relative_to(self.folder))
+        return content.getvalue()
+
+    def write(self, location: str) -> None:
+        write(self.folder, self.notes, location)
+
+
+def copy_parts(location: str, folder: Path) -> None:
+    """Copies the function and the metadata of one write. Raises ValueError if they are damaged."""
+
+    def copy(find: Callable[[str], str]) -> None:
+        function = find(FUNCTION)
+        model_files.verify_checkpoint(model_files.read_model(function), function)
+        if notes := Notes.read(function):
+            notes.verify(function)
+        files.copy(function, str(folder / FUNCTION))
+        if files.is_folder(metadata := find(METADATA)):
+            read_asset_map(metadata)
+            files.copy(metadata, str(folder / METADATA))
+
+    files.read_parts(location, copy)
+
+
+def read_asset_map(metadata: str) -> dict[str, str]:
+    return read_json(file) if files.exists(file := files.join(metadata, ASSET_MAP)) else {}
+
+
+def write(folder: Path, notes: Notes, location: str) -> None:
+    """Writes a private folder to a user's location. If there is no schema, the notes give one."""
+    from tf_custom_ops.transform import _metadata  # It needs the extra.
+
+    def fill(new: Path) -> None:
+        files.copy(str(folder), str(new))
+        notes.verify(str(new / FUNCTION))
+        if not (new / METADATA).exists():
+            _metadata.require_known_shapes(notes.outputs)
+            _metadata.write_metadata(_metadata.of_outputs(notes), new / METADATA)
+            if notes.asset_names:
+                asset_map = json.dumps(notes.asset_names).encode()
+                files.write_in_place(new / METADATA / ASSET_MAP, asset_map)
+
+    files.replace_parts(location, PARTS, fill)
+
+
+_FILLERS = {"InitializeTableFromTextFileV2", "InitializeTableV2", "LookupTableImportV2"}
+_FILLERS |= {"InitializeTableFromDataset"}
+
+
+def save(
+    function: tf.types.experimental.ConcreteFunction,
+    kept: Iterable[object],
+    notes: Notes,
+    folder: str,
+) -> None:
+    """`kept` are the objects that the function made. It may also use others that exist already."""
+    filled = {op.inputs[0].ref() for op in function.graph.get_operations() if op.type in _FILLERS}
+    resources = []
+    for handle, placeholder in function.graph.captures:
+        if (resource := resource_of(handle)) is not None:
+            resources.append(resource)
+            if placeholder.ref() in filled:  # From tensors that exist only inside the function.
+                forget_initializer(resource)
+    module = tf.Module()
+    module.transform_fn = function
+    module.kept = [*kept, *resources, *function.variables]
+    options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
+    with files.os_errors():
+        tf.saved_model.save(module, folder, signatures={}, options=options)
+    _rename_tables(Path(folder))
+    notes.write(Path(folder))
+
+
+def _rename_tables(folder: Path) -> None:
+    """TensorFlow names a table after the local path of its file, which is not for others to see."""
+    model = model_files.read_model(str(folder))
+    names = collections.defaultdict[bytes, str](lambda: f"hash_table_{uuid.uuid4()}")
+    for node in _graph.all_nodes(model.meta_graphs[0].graph_def):
+        if node.op == "HashTableV2" and b"/" in node.attr.get("shared_name", AttrValue()).s:
+            node.attr["shared_name"].s = names[node.attr["shared_name"].s].encode()
+    if names:
+        model_files.write_model(model, folder)
+        (folder / "fingerprint.pb").unlink(missing_ok=True)  # It describes the graph as it was.

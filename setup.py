@@ -36,7 +36,8 @@ class BuildLibrary(build_ext):
 def requirements(tensorflow: build_library.TensorFlow | None) -> list[str]:
     """requirements/oldest.txt tests the bounds. Older Keras exports named inputs as a list."""
     companions = ["keras>=3.10", installer.NUMPY]
-    return [*installer.requirements_beside(tensorflow, companions), "narwhals>=2.11"]
+    readers = ["nanoarrow>=0.7", "narwhals>=2.11"]
+    return [*installer.requirements_beside(tensorflow, companions), *readers]
 
 
 def extras(tensorflow: build_library.TensorFlow | None) -> dict[str, list[str]]:

@@ -41,7 +41,7 @@ def index(tmp_path_factory):
     for name in ("tensorflow", "tensorflow_cpu"):
         write_wheel(folder, tensorflow("2.19.1", name))
         write_wheel(folder, tensorflow("2.22.0", name))
-    for name in ("keras", "narwhals"):
+    for name in ("keras", "nanoarrow", "narwhals"):
         write_wheel(folder, distribution(name, "99"))
     write_wheel(folder, distribution("numpy", "2.5.5"))
     write_wheel(folder, distribution("numpy", "2.6.0", {"too_new.py": ""}))

@@ -59,17 +59,17 @@ def aggregate(
     can_take_all = takes_keys and _tables.can_take_rows(frame, keys)
     groups = Groups(plan, may_drift=source.may_drift)
     groups.read(source, verbose)
-    key_cells, statistics = groups.results(with_keys=not can_take_all)
+    key_arrays, statistics = groups.results(with_keys=not can_take_all)
 
     if frame is None:
-        return {name: _tables.to_numpy(cells) for name, cells in (key_cells | statistics).items()}
+        return {name: _tables.to_numpy(array) for name, array in (key_arrays | statistics).items()}
     if not keys:
         return _tables.to_frame(statistics, frame).to_native()
     if can_take_all:
         key_frame = nw.maybe_reset_index(frame[keys][statistics.pop(_FIRST_ROW).values])
     elif takes_keys:
-        key_frame = _tables.take_keys(frame, key_cells, statistics.pop(_FIRST_ROW).values)
+        key_frame = _tables.take_keys(frame, key_arrays, statistics.pop(_FIRST_ROW).values)
     else:
-        key_frame = _tables.keys_to_frame(key_cells, frame)
+        key_frame = _tables.keys_to_frame(key_arrays, frame)
     parts = [key_frame, _tables.to_frame(statistics, frame)] if statistics else [key_frame]
     return nw.concat(parts, how="horizontal").to_native()

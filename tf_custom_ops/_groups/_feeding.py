@@ -12,7 +12,7 @@ from tf_custom_ops._groups._plan import Use, is_plain
 from tf_custom_ops._tables import Array, Text, conversions
 
 
-def feed_cells(handle: tf.Tensor, columns: Iterable[Array], first_row: int) -> None:
+def feed_arrays(handle: tf.Tensor, columns: Iterable[Array], first_row: int) -> None:
     """Lends the kernel the columns' own memory."""
     element: list[tf.Tensor] = []
 
@@ -22,23 +22,23 @@ def feed_cells(handle: tf.Tensor, columns: Iterable[Array], first_row: int) -> N
         element.append(_tables.zero_copy_tensor(array))
         return len(element) - 1
 
-    def describe(cells: Array) -> dict[str, int | str]:
-        values, start = cells.values, len(element)
+    def describe(array: Array) -> dict[str, int | str]:
+        values, start = array.values, len(element)
         layout, codes = "", None
         if not isinstance(values, Text):
             place(values)
         elif len(values.shape) > 1:  # Buffers have no shape.
-            element.append(cells.strings())
+            element.append(array.strings())
         else:
             layout, codes = values.layout, values.codes
-            element.extend(values.lent_parts())
+            element.extend(values.kernel_inputs())
         return {
             "components": start,
             "text_layouts": layout,
             "buffer_counts": len(element) - start - 1 if layout == "views" else 0,
             "code_components": place(codes),
-            "split_components": place(cells.row_splits),
-            "missing_components": place(cells.missing),
+            "split_components": place(array.row_splits),
+            "missing_components": place(array.missing),
         }
 
     described = list(map(describe, columns))
@@ -57,7 +57,7 @@ def can_feed_dataset(table: _tables.Table, uses: Sequence[Use]) -> bool:
         spec = column.declared_spec
         if spec is None or not is_plain(spec) or not spec.shape[1:].is_fully_defined():
             return False
-        if use.input.reading is conversions.as_keys and spec.dtype.is_floating:
+        if use.input.conversion is conversions.as_keys and spec.dtype.is_floating:
             return False
         if len(spec.shape) > 1 and not use.input.takes_vectors:
             return False

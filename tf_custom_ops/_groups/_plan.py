@@ -39,9 +39,9 @@ class Use(NamedTuple):
             raise ValueError(f"{problem} does not exist{note}")
         is_ragged = isinstance(spec, tf.RaggedTensorSpec | tf.SparseTensorSpec)
         fits = isinstance(spec, tf.TensorSpec) or (is_ragged and self.takes_ragged)
-        if self.input.reading is conversions.as_keys:
+        if self.input.conversion is conversions.as_keys:
             wanted, fits = "integers, bools or strings", fits and is_key_dtype(spec.dtype)
-        elif self.input.reading in conversions.OF_NUMBERS:
+        elif self.input.conversion in conversions.OF_NUMBERS:
             wanted, fits = "real numbers", fits and _is_number(spec.dtype)
         else:
             wanted = "real numbers or strings"

@@ -124,12 +124,12 @@ class Groups:
         for use in self._uses:
             if use.input not in columns:
                 source = _column_for(use.input, batch)
-                cells = columns[use.input] = _read(use, source, batch)
-                types[use.input] = ColumnType.of(cells, source.array, may_drift=self._may_drift)
+                array = columns[use.input] = _read(use, source, batch)
+                types[use.input] = ColumnType.of(array, source.array, may_drift=self._may_drift)
             use.check(_spec_of(columns[use.input], types[use.input]))
         self._widen(types)
         cast = [each.cast(columns[column]) for column, each in self._types.items()]
-        _feeding.feed_cells(self._handle, cast, batch.first_row)
+        _feeding.feed_arrays(self._handle, cast, batch.first_row)
 
     def compact(self, *, keep_exact: bool = False) -> None:
         """Compacts the sketches of large groups. See `QuantileSketch._compact`."""
@@ -181,12 +181,12 @@ class Groups:
             dtypes += [*_outputs_for(spec.dtype), tf.int64]
         outputs = ops.tfco_aggregator_results(self._handle, dtypes, with_keys=with_keys)
         arrays = (output.numpy() for output in outputs)
-        key_cells = {
-            name: key.restore(_next_cells(arrays, key.dtype)) for name, key in keys.items()
+        key_arrays = {
+            name: key.restore(_next_array(arrays, key.dtype)) for name, key in keys.items()
         }
-        flat = [(_next_cells(arrays, spec.dtype), next(arrays)) for spec in self._specs]
-        count = len(next(iter(key_cells.values()))) if keys else -1 if self.plan.keys else 1
-        return Results(key_cells, self._finished(flat, count))
+        flat = [(_next_array(arrays, spec.dtype), next(arrays)) for spec in self._specs]
+        count = len(next(iter(key_arrays.values()))) if keys else -1 if self.plan.keys else 1
+        return Results(key_arrays, self._finished(flat, count))
 
     def __reduce__(self) -> tuple[type[Groups], tuple[Plan], Part | None]:
         return Groups, (self.plan,), self.whole()
@@ -196,14 +196,14 @@ class Groups:
 
     def _finished(self, flat: list[tuple[Array, np.ndarray]], count: int) -> dict[str, object]:
         """A `count` of -1 stands for as many groups as the first result of a fixed size has."""
-        for spec, (cells, _) in zip(self._specs, flat, strict=True):
+        for spec, (array, _) in zip(self._specs, flat, strict=True):
             if count < 0 and spec.shape.num_elements():
-                count = cells.values.size // spec.shape.num_elements()
+                count = array.values.size // spec.shape.num_elements()
         results = (
-            cells.reshape((count, *spec.shape))
+            array.reshape((count, *spec.shape))
             if spec.shape.is_fully_defined()
-            else Array(cells.values, row_splits=row_splits)
-            for spec, (cells, row_splits) in zip(self._specs, flat, strict=True)
+            else Array(array.values, row_splits=row_splits)
+            for spec, (array, row_splits) in zip(self._specs, flat, strict=True)
         )
         finished = {}
         for name, requests in self.plan.requests.items():
@@ -246,8 +246,8 @@ def _types_of(part: Part, inputs: list[Input]) -> Types:
     stored = inputs
     if len(part.types) < len(inputs):  # Release 0.2 had one input for a list's values and order.
         stored = [
-            each._replace(reading=conversions.as_exact_values)
-            if each.reading is conversions.as_order
+            each._replace(conversion=conversions.as_exact_values)
+            if each.conversion is conversions.as_order
             else each
             for each in inputs
         ]
@@ -268,21 +268,21 @@ def _column_for(column: Input, batch: _tables.Batch) -> _tables.Column:
 
 def _read(use: Use, source: _tables.Column, batch: _tables.Batch) -> Array:
     as_lists = use.takes_ragged and not use.input.takes_vectors
-    cells = source.read(use.input.reading, as_lists=as_lists)
-    return cells.with_missing_rows(batch.row_weights() == 0) if use.input.needs_weight else cells
+    array = source.read(use.input.conversion, as_lists=as_lists)
+    return array.with_missing_rows(batch.row_weights() == 0) if use.input.needs_weight else array
 
 
-def _spec_of(cells: Array, of: ColumnType) -> tf.TypeSpec:
-    if cells.row_splits is None:
-        return tf.TensorSpec(cells.values.shape, of.dtype)
-    return tf.RaggedTensorSpec([len(cells), None, *of.shape], of.dtype, ragged_rank=1)
+def _spec_of(array: Array, of: ColumnType) -> tf.TypeSpec:
+    if array.row_splits is None:
+        return tf.TensorSpec(array.values.shape, of.dtype)
+    return tf.RaggedTensorSpec([len(array), None, *of.shape], of.dtype, ragged_rank=1)
 
 
 def _outputs_for(dtype: tf.DType) -> list[tf.DType]:
     return [tf.uint8, tf.int64, tf.bool] if dtype == tf.string else [dtype, tf.bool]
 
 
-def _next_cells(arrays: Iterator[np.ndarray], dtype: tf.DType) -> Array:
+def _next_array(arrays: Iterator[np.ndarray], dtype: tf.DType) -> Array:
     values: np.ndarray | Text
     if dtype == tf.string:
         data, offsets = next(arrays), next(arrays)

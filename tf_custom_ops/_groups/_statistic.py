@@ -20,7 +20,7 @@ class Input(NamedTuple):
     """A column, and how it is read. One that is read in two ways is two inputs."""
 
     name: Hashable
-    reading: conversions.Reading = conversions.as_numbers
+    conversion: conversions.Conversion = conversions.as_numbers
     takes_vectors: bool = False  # Then each of their elements has a result of its own.
     needs_weight: bool = False  # Whether a row's values are gaps if the table gives it no weight.
 

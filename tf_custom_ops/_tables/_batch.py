@@ -38,9 +38,9 @@ class Batch:
         """Returns a weight for each row, unchecked. Eager only."""
         if self.weights is None:
             return np.ones(self.num_rows)
-        cells = self.weights.read(conversions.as_numbers)
-        weights = np.asarray(cells.values)
-        if cells.row_splits is not None or weights.size not in (1, self.num_rows):
+        array = self.weights.read(conversions.as_numbers)
+        weights = np.asarray(array.values)
+        if array.row_splits is not None or weights.size not in (1, self.num_rows):
             raise ValueError(f"{self.weights.label} must be one for each row, got {weights.shape}")
         return np.broadcast_to(weights.ravel(), [self.num_rows])
 
@@ -72,8 +72,8 @@ class Batch:
         if numbers.min(initial=0) >= 0 and numbers.max(initial=0) < np.inf:
             return weights
         is_bad = ~((numbers >= 0) & (numbers < np.inf))
-        is_gap = np.isnan(values.numpy()).reshape(numbers.size, -1).all(axis=1)
-        at_fault = np.argwhere(np.atleast_1d(is_bad & ~is_gap.reshape(numbers.shape)))
+        is_null = np.isnan(values.numpy()).reshape(numbers.size, -1).all(axis=1)
+        at_fault = np.argwhere(np.atleast_1d(is_bad & ~is_null.reshape(numbers.shape)))
         if not len(at_fault):
             return tf.where(is_bad, np.float64(0), weights)
         row, *inner = index = tuple(at_fault[0])

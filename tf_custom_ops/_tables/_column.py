@@ -236,18 +236,18 @@ class Column:
 
     def as_text(self) -> Column:
         """Spells out a column of Python objects."""
-        return Column([None if _objects.is_gap(x) else str(x) for x in self._data], self.label)
+        return Column([None if _objects.is_null(x) else str(x) for x in self._data], self.label)
 
     def without_unit_axis(self) -> Column:
         """Reads the shape [n, 1], which Keras gives a column, as [n]. Eager only."""
-        cells = self.array
-        if cells.row_splits is None and cells.values.shape[1:] == (1,):
-            cells = cells.reshape((len(cells),))
-        elif self._whole._list_length == 1 and len(cells.values.shape) == 1:
-            cells = cells.as_matrix(1).reshape((len(cells),))
+        array = self.array
+        if array.row_splits is None and array.values.shape[1:] == (1,):
+            array = array.reshape((len(array),))
+        elif self._whole._list_length == 1 and len(array.values.shape) == 1:
+            array = array.as_matrix(1).reshape((len(array),))
         else:
             return self
-        return Column(cells, self.label)
+        return Column(array, self.label)
 
     def as_one_row(self, *, ragged: bool = False) -> Column:
         """Returns a column whose only row is all of this one."""
@@ -266,26 +266,26 @@ class Column:
     def array(self) -> Array:
         return Array.concatenate(self.chunks)
 
-    def read(self, reading: conversions.Reading, *, as_lists: bool = False) -> Array:
+    def read(self, conversion: conversions.Conversion, *, as_lists: bool = False) -> Array:
         """Eager only. With `as_lists`, the rows of a matrix are read as ragged ones."""
-        cells, whole = self.array, self._whole
-        if reading is conversions.as_order and whole._in_order is not None:
-            return whole._in_order[self._first_row : self._first_row + len(cells)]
+        array, whole = self.array, self._whole
+        if conversion is conversions.as_order and whole._in_order is not None:
+            return whole._in_order[self._first_row : self._first_row + len(array)]
         has_nulls = whole._has_nulls
         if as_lists or self._ragged:
-            cells = cells.as_lists()
+            array = array.as_lists()
         elif whole._list_length is not None:
-            cells = cells.as_matrix(whole._list_length)
+            array = array.as_matrix(whole._list_length)
             has_nulls |= whole.has_missing_lists
-        if reading in conversions.OF_NUMBERS and cells.is_text:
+        if conversion in conversions.OF_NUMBERS and array.is_text:
             example = first_non_number(whole.chunks)
             if example is None and whole.is_chunk:
-                return cells.with_values(np.full(cells.values.shape, np.nan), None)
+                return array.with_values(np.full(array.values.shape, np.nan), None)
             found = "strings" if example is None else f"the string {example!r:.80}"
             raise not_numbers(self.label, found)
-        if reading is conversions.as_keys and whole._has_fractional_categories:
-            return _as_labels(cells)
-        return reading(cells, self.label, has_nulls)
+        if conversion is conversions.as_keys and whole._has_fractional_categories:
+            return _as_labels(array)
+        return conversion(array, self.label, has_nulls)
 
     def numbers(self) -> AnyTensor:
         """Returns the column in its own dtype, as far as that can hold its gaps."""
@@ -295,8 +295,8 @@ class Column:
     def _numbers(self) -> AnyTensor:
         data = self.tensor
         if data is None or (data.dtype == tf.string and tf.executing_eagerly()):
-            cells = self.read(conversions.as_numbers)
-            return _with_rows(tf.convert_to_tensor(cells.values), cells)
+            array = self.read(conversions.as_numbers)
+            return _with_rows(tf.convert_to_tensor(array.values), array)
         if data.dtype != tf.uint64:
             _tensors.exact_dtype(data.dtype, self.label)
         return tf.cast(data, tf.float32) if data.dtype in _tensors.HALVES else data
@@ -305,9 +305,9 @@ class Column:
         """Returns integers, bools or strings."""
         data = self.tensor
         if data is None or (data.dtype.is_floating and tf.executing_eagerly()):
-            cells = self.read(conversions.as_keys)
-            values = cells.strings() if cells.is_text else tf.convert_to_tensor(cells.values)
-            data, missing = _with_rows(values, cells), cells.missing
+            array = self.read(conversions.as_keys)
+            values = array.strings() if array.is_text else tf.convert_to_tensor(array.values)
+            data, missing = _with_rows(values, array), array.missing
         else:
             missing = None
         if not isinstance(data, tf.Tensor):
@@ -379,11 +379,11 @@ class Column:
             return bool(np.any(floats % 1 > 0) or np.any(np.abs(floats) > 2**53))
 
 
-def _is_blank(cells: Array) -> bool:
-    if not len(cells) or cells.values.shape[1:]:
-        return not len(cells)
-    gaps = cells.null_mask() if cells.row_splits is None else cells.missing_rows
-    return gaps is not None and bool(gaps.all())
+def _is_blank(array: Array) -> bool:
+    if not len(array) or array.values.shape[1:]:
+        return not len(array)
+    nulls = array.null_mask() if array.row_splits is None else array.missing_rows
+    return nulls is not None and bool(nulls.all())
 
 
 def _as_labels(floats: Array) -> Array:
@@ -392,7 +392,7 @@ def _as_labels(floats: Array) -> Array:
     return floats.with_values(Text.of(labels)[codes.ravel()], floats.null_mask())
 
 
-def _with_rows(values: tf.Tensor, cells: Array) -> tf.Tensor | tf.RaggedTensor:
-    if cells.row_splits is None:
+def _with_rows(values: tf.Tensor, array: Array) -> tf.Tensor | tf.RaggedTensor:
+    if array.row_splits is None:
         return values
-    return tf.RaggedTensor.from_row_splits(values, cells.row_splits, validate=False)
+    return tf.RaggedTensor.from_row_splits(values, array.row_splits, validate=False)

@@ -11,7 +11,7 @@ from tf_custom_ops._tables._names import Name, describe, split_columns
 from tf_custom_ops._tables._parts import Element, Parts
 
 
-def components(
+def _components(
     dataset: tf.data.Dataset, parts: Parts, names: Sequence[Name], label: str
 ) -> list[int]:
     """Returns where each column is among the tensors that a kernel gets from `dataset`."""
@@ -19,7 +19,7 @@ def components(
     return [starts[place] for place in _places(dataset, parts, names, label)]
 
 
-def read(
+def _read_dataset(
     dataset: tf.data.Dataset, parts: Parts, names: Sequence[Name], label: str
 ) -> Iterator[Element]:
     places = _places(dataset, parts, [*names, *parts.weights_column], label)
@@ -36,7 +36,7 @@ def read(
         yield Element(columns, weights, count)
 
 
-def text_that_joins(columns: Mapping[Name, Column], *, is_one_row: bool) -> list[Name]:
+def _text_that_joins(columns: Mapping[Name, Column], *, is_one_row: bool) -> list[Name]:
     """Returns the columns of text that can be read too, and leave the elements as easy to join."""
     specs = {name: column.declared_spec for name, column in columns.items()}
     return [

@@ -50,7 +50,7 @@ def can_repeat(data: object) -> bool:
     return kind.can_repeat if kind else not isinstance(data, Iterator)
 
 
-def is_endless(batches: object) -> bool:
+def is_endless_iterable(batches: object) -> bool:
     if isinstance(batches, keras.utils.PyDataset):
         return _count_batches(batches) is None
     return isinstance(batches, itertools.count | itertools.cycle)

@@ -13,7 +13,7 @@ _PADDING = r"""[\s"']*"""
 _DASHES = "\\-\u2010-\u2015\u2212\ufe63\uff0d"  # Hyphens, dashes and minus signs.
 _DIGITS = "(\\d+([,. '_\u00a0\u2009\u202f]\\d{3})*([.,]\\d*)?|[.,]\\d+)"
 _FORMATTED_NUMBER = rf"[{_DASHES}+(]?[$€£]?\s*{_DIGITS}([eE][{_DASHES}+]?\d+)?\s*[%)]?"
-_GAP = rf"(?i:|[{_DASHES}]+|\?|\.|#?n/?a|n\.a\.|nan|null|none|missing|\\N)"
+_NULL_WORD = rf"(?i:|[{_DASHES}]+|\?|\.|#?n/?a|n\.a\.|nan|null|none|missing|\\N)"
 # A few words among numbers stand for missing ones. Many are codes, like the numbers beside them.
 _MOST_PLACEHOLDERS = 5
 
@@ -24,7 +24,7 @@ def looks_like_numbers(text: Array) -> bool | None:
     Returns None if there is nothing else.
     """
     strings = tf.concat([tf.constant([], tf.string), *_strings([text])], 0)
-    if not len(values := _other_than(_GAP, strings)):
+    if not len(values := _other_than(_NULL_WORD, strings)):
         return None
     words = _other_than(_FORMATTED_NUMBER, values)
     if 2 * len(words) > len(values) or len(tf.unique(words).y) > _MOST_PLACEHOLDERS:

@@ -27,10 +27,10 @@ def read_array(array: np.ndarray, label: str) -> Array:
     array = np.asarray(array)
     kind = array.dtype.kind
     if kind in "OT":
-        cells = array.astype(object, copy=missing is not None)
+        items = array.astype(object, copy=missing is not None)
         if missing is not None:
-            cells[missing] = None
-        flat = read_objects(cells.ravel(), label)
+            items[missing] = None
+        flat = read_objects(items.ravel(), label)
         if array.ndim == 1:
             return flat
         flat = flat.stacked(label)
@@ -46,33 +46,33 @@ def read_array(array: np.ndarray, label: str) -> Array:
     )
 
 
-def read_objects(cells: Sequence[object] | np.ndarray, label: str) -> Array:
+def read_objects(items: Sequence[object] | np.ndarray, label: str) -> Array:
     """Reads one value or list for each row. The first that is no gap says what the rest must be."""
-    first = next((cell for cell in cells if not is_gap(cell)), None)
+    first = next((item for item in items if not is_null(item)), None)
     if first is None:
-        return Array.of_nulls((len(cells),))
-    if (array := _plain_numbers(cells, first)) is not None:
+        return Array.of_nulls((len(items),))
+    if (array := _plain_numbers(items, first)) is not None:
         return read_array(array, label)
-    objects = cells if isinstance(cells, np.ndarray) else np.fromiter(cells, object, len(cells))
+    objects = items if isinstance(items, np.ndarray) else np.fromiter(items, object, len(items))
     if isinstance(first, str | bytes):
         return _read_text(objects, first, label)
-    gaps = if_any(np.fromiter(map(is_gap, objects), bool, len(objects)))
-    present = (objects if gaps is None else objects[~gaps]).tolist()
+    nulls = if_any(np.fromiter(map(is_null, objects), bool, len(objects)))
+    present = (objects if nulls is None else objects[~nulls]).tolist()
     if is_sequence(first):
-        return _read_lists(present, gaps, label)
-    present = [_unwrapped(cell) for cell in present]
+        return _read_lists(present, nulls, label)
+    present = [_unwrapped(item) for item in present]
     if isinstance(present[0], str | bytes):  # They were tensors or arrays without an axis.
         found = read_objects(present, label)
     else:
         found = Array((_read_times if isinstance(first, _TIMES) else _read_numbers)(present, label))
-    return found if gaps is None else found.take(np.cumsum(~gaps) - 1, gaps)
+    return found if nulls is None else found.take(np.cumsum(~nulls) - 1, nulls)
 
 
-def is_gap(cell: object) -> bool:
+def is_null(item: object) -> bool:
     """Whether one Python object is None, NA, NaN, NaT or masked."""
-    if cell is None or cell is np.ma.masked or ((pandas := get_pandas()) and cell is pandas.NA):
+    if item is None or item is np.ma.masked or ((pandas := get_pandas()) and item is pandas.NA):
         return True
-    return not hasattr(cell, "__len__") and bool(cell != cell)
+    return not hasattr(item, "__len__") and bool(item != item)
 
 
 def is_sequence(data: object) -> TypeGuard[Sequence[object] | np.ndarray]:
@@ -84,7 +84,7 @@ def is_sequence(data: object) -> TypeGuard[Sequence[object] | np.ndarray]:
 def first_value(data: object) -> object:
     """Returns the first that is no gap, at any depth, or None."""
     if not is_sequence(data):
-        return None if is_gap(value := _unwrapped(data)) else value
+        return None if is_null(value := _unwrapped(data)) else value
     return next((value for value in map(first_value, data) if value is not None), None)
 
 
@@ -92,15 +92,15 @@ def is_number_or_time(value: object) -> bool:
     return isinstance(value, _NUMBERS + _TIMES)
 
 
-def _unwrapped(cell: object) -> object:
-    return np.asarray(cell)[()] if isinstance(cell, np.ndarray) or is_tensor(cell) else cell
+def _unwrapped(item: object) -> object:
+    return np.asarray(item)[()] if isinstance(item, np.ndarray) or is_tensor(item) else item
 
 
-def _plain_numbers(cells: Sequence[object] | np.ndarray, first: object) -> np.ndarray | None:
+def _plain_numbers(items: Sequence[object] | np.ndarray, first: object) -> np.ndarray | None:
     """NumPy's own conversion, wherever that is exact. It is far quicker than a loop."""
     if isinstance(first, np.ma.MaskedArray) or not isinstance(first_value(first), numbers.Real):
         return None
-    listed = cells.tolist() if isinstance(cells, np.ndarray) else cells
+    listed = items.tolist() if isinstance(items, np.ndarray) else items
     try:
         array = np.asarray(listed)
     except ValueError:  # The lists differ in length.
@@ -114,57 +114,57 @@ def _plain_numbers(cells: Sequence[object] | np.ndarray, first: object) -> np.nd
     return array
 
 
-def _read_text(cells: np.ndarray, first: str | bytes, label: str) -> Array:
-    kinds = set(map(type, cells))
+def _read_text(items: np.ndarray, first: str | bytes, label: str) -> Array:
+    kinds = set(map(type, items))
     missing = None
     if not all(issubclass(kind, str | bytes) for kind in kinds):
-        missing = ~np.fromiter((isinstance(cell, str | bytes) for cell in cells), bool, len(cells))
-        for cell in cells[missing]:
-            if not is_gap(cell):
-                error = TextAndNumbersError if is_number_or_time(cell) else TypeError
-                raise error(f"{label} mixes text such as {first!r:.80} with {cell!r:.80}")
-        cells = np.where(missing, "", cells)
-    return Array(Text.of(cells, is_bytes=isinstance(first, bytes)), missing)
+        missing = ~np.fromiter((isinstance(item, str | bytes) for item in items), bool, len(items))
+        for item in items[missing]:
+            if not is_null(item):
+                error = TextAndNumbersError if is_number_or_time(item) else TypeError
+                raise error(f"{label} mixes text such as {first!r:.80} with {item!r:.80}")
+        items = np.where(missing, "", items)
+    return Array(Text.of(items, is_bytes=isinstance(first, bytes)), missing)
 
 
-def _read_lists(rows: list[Foreign], gaps: np.ndarray | None, label: str) -> Array:
+def _read_lists(rows: list[Foreign], nulls: np.ndarray | None, label: str) -> Array:
     for row in rows:
         if not is_sequence(row):
             raise not_rectangular(label, f"{row!r:.80} among its lists")
-    lengths = np.zeros(len(rows if gaps is None else gaps), np.int64)
-    lengths[slice(None) if gaps is None else ~gaps] = list(map(len, rows))
+    lengths = np.zeros(len(rows if nulls is None else nulls), np.int64)
+    lengths[slice(None) if nulls is None else ~nulls] = list(map(len, rows))
     are_arrays = set(map(type, rows)) == {np.ndarray}
     if are_arrays and len({(row.dtype, row.shape[1:]) for row in rows}) == 1:
         items = read_array(np.concatenate(rows), label)
     else:
         items = read_objects([item for row in rows for item in row], label)
-    return Array.of_lists(items.stacked(label), lengths, gaps)
+    return Array.of_lists(items.stacked(label), lengths, nulls)
 
 
-def _read_numbers(cells: list[SupportsFloat], label: str) -> np.ndarray:
-    for cell in cells:
-        is_too_large = isinstance(cell, int) and not -(2**63) <= cell < 2**64
-        if is_too_large or not isinstance(cell, _NUMBERS):
-            raise not_numbers(label, f"{cell!r:.80}")
-    if any(isinstance(cell, decimal.Decimal) for cell in cells):
-        return np.array([_as_decimal(cell) for cell in cells], object)
-    array = np.asarray(cells)
+def _read_numbers(items: list[SupportsFloat], label: str) -> np.ndarray:
+    for item in items:
+        is_too_large = isinstance(item, int) and not -(2**63) <= item < 2**64
+        if is_too_large or not isinstance(item, _NUMBERS):
+            raise not_numbers(label, f"{item!r:.80}")
+    if any(isinstance(item, decimal.Decimal) for item in items):
+        return np.array([_as_decimal(item) for item in items], object)
+    array = np.asarray(items)
     if array.dtype.kind in "biu":
         return array
-    for cell in cells:
-        if isinstance(cell, numbers.Integral) and int(float(cell)) != int(cell):
-            raise TypeError(f"{label} mixes floats with {cell}, which float64 cannot hold exactly")
+    for item in items:
+        if isinstance(item, numbers.Integral) and int(float(item)) != int(item):
+            raise TypeError(f"{label} mixes floats with {item}, which float64 cannot hold exactly")
     return array.astype(np.float64) if array.dtype == object else array
 
 
-def _as_decimal(cell: SupportsFloat) -> decimal.Decimal:
-    if isinstance(cell, decimal.Decimal):
-        return cell
-    return decimal.Decimal(int(cell) if isinstance(cell, numbers.Integral) else repr(float(cell)))
+def _as_decimal(item: SupportsFloat) -> decimal.Decimal:
+    if isinstance(item, decimal.Decimal):
+        return item
+    return decimal.Decimal(int(item) if isinstance(item, numbers.Integral) else repr(float(item)))
 
 
-def _read_times(cells: list[object], label: str) -> np.ndarray:
-    times = [_as_numpy_time(cell, label) for cell in cells]
+def _read_times(items: list[object], label: str) -> np.ndarray:
+    times = [_as_numpy_time(item, label) for item in items]
     if len({time.dtype.kind for time in times}) > 1:
         raise TypeError(f"{label} mixes dates with durations")
     array = np.array(times)  # In the finest of their units, whose range may be too small.
@@ -174,16 +174,16 @@ def _read_times(cells: list[object], label: str) -> np.ndarray:
     return array
 
 
-def _as_numpy_time(cell: Foreign, label: str) -> np.datetime64 | np.timedelta64:
-    if isinstance(cell, np.datetime64 | np.timedelta64):
-        return cell
-    if getattr(cell, "nanosecond", 0) or getattr(cell, "nanoseconds", 0):  # pandas' own types.
-        return cell.to_numpy()
-    if isinstance(cell, datetime.datetime):
-        aware = cell if cell.tzinfo else cell.replace(tzinfo=_EPOCH.tzinfo)
+def _as_numpy_time(item: Foreign, label: str) -> np.datetime64 | np.timedelta64:
+    if isinstance(item, np.datetime64 | np.timedelta64):
+        return item
+    if getattr(item, "nanosecond", 0) or getattr(item, "nanoseconds", 0):  # pandas' own types.
+        return item.to_numpy()
+    if isinstance(item, datetime.datetime):
+        aware = item if item.tzinfo else item.replace(tzinfo=_EPOCH.tzinfo)
         return np.datetime64(datetime.datetime.__sub__(aware, _EPOCH) // _MICROSECOND, "us")
-    if isinstance(cell, datetime.date):
-        return np.datetime64(cell, "us")
-    if isinstance(cell, datetime.timedelta) and abs(ticks := cell // _MICROSECOND) < 2**63:
+    if isinstance(item, datetime.date):
+        return np.datetime64(item, "us")
+    if isinstance(item, datetime.timedelta) and abs(ticks := item // _MICROSECOND) < 2**63:
         return np.timedelta64(ticks, "us")
-    raise not_numbers(label, f"{cell!r:.80} among times")
+    raise not_numbers(label, f"{item!r:.80} among times")

@@ -33,10 +33,10 @@ def _is_plain_text(column: Column) -> bool:
     if (spec := column.declared_spec) is not None:
         return getattr(spec, "dtype", None) == "string"
     try:
-        cells = column.head(1).array
+        array = column.head(1).array
     except (TypeError, ValueError):
         return False
-    return cells.is_text and cells.row_splits is None and not column.is_categorical
+    return array.is_text and array.row_splits is None and not column.is_categorical
 
 
 def _is_other_than_numbers(column: Column) -> bool:
@@ -70,7 +70,7 @@ def _looks_like_numbers(column: Column) -> bool | None:
         if sample.is_text:
             if (is_numeric := _numerals.looks_like_numbers(sample)) is not None:
                 return is_numeric
-        elif (gaps := sample.null_mask()) is None or not gaps.all():
+        elif (nulls := sample.null_mask()) is None or not nulls.all():
             return False
         if end >= (column.num_rows or 0):
             break

@@ -142,10 +142,10 @@ def label_of(category: object) -> str | bytes:
 def _read_tensor(column: _tensors.AnyTensor, label: str) -> Array:
     values, *splits = _tensors.to_plain(column)
     if values.dtype == tf.string:
-        cells = Array(Text.of(values))
+        array = Array(Text.of(values))
     else:
-        cells = _objects.read_array(view_of(values), label)
-    return Array(cells.values, None, view_of(splits[0])) if splits else cells
+        array = _objects.read_array(view_of(values), label)
+    return Array(array.values, None, view_of(splits[0])) if splits else array
 
 
 def _read_no_rows(spec: tf.TypeSpec, label: str) -> Array:

@@ -120,7 +120,7 @@ class Table:
 
     def components(self, names: Sequence[Name]) -> list[int]:
         """Returns where each column is among the tensors that a kernel gets from `dataset`."""
-        return _dataset_columns.components(self.dataset, self._parts, names, self.label)
+        return _dataset_columns._components(self.dataset, self._parts, names, self.label)
 
     def progress(self, verbose: bool) -> keras.utils.Progbar:
         """Returns a bar that counts the elements of a dataset or an iterable."""
@@ -210,7 +210,7 @@ class Table:
                     f"steps applies to a dataset only, or an iterator, got {steps} for an array"
                 )
             return data, iter(())
-        if steps is None and _kinds.is_endless(data):
+        if steps is None and _kinds.is_endless_iterable(data):
             raise ValueError(f"{self.label} is an endless iterator: give a part with islice")
         batches = itertools.islice(_kinds.iterate(data), steps)
         first = next(batches, np.empty(0))
@@ -266,11 +266,13 @@ class Table:
                 self._parts.split, itertools.islice(_kinds.iterate(self._data), self._steps)
             )
         if self.dataset is not None:
-            sampled = _dataset_columns.text_that_joins(
+            sampled = _dataset_columns._text_that_joins(
                 {name: self.columns[name] for name in (skipped.waiting if skipped else [])},
                 is_one_row=any(self.columns[name].is_scalar for name in names[:1]),
             )
-            return _dataset_columns.read(self.dataset, self._parts, names + sampled, self.label)
+            return _dataset_columns._read_dataset(
+                self.dataset, self._parts, names + sampled, self.label
+            )
         assert self.stream is not None
         if skipped and skipped.waiting and self.stream.can_peek:
             for element in itertools.islice(self._from_stream(skipped.waiting), 1):

@@ -97,12 +97,12 @@ def to_plain(column: AnyTensor) -> tuple[tf.Tensor, ...]:
 def keys_of_floats(floats: tf.Tensor, label: str) -> Keys:
     """What `conversions.as_keys` does eagerly."""
     limit = 2.0 ** {tf.float64: 53, tf.float32: 24, tf.float16: 11}.get(floats.dtype, 8)
-    gaps = tf.math.is_nan(floats)
-    values = tf.where(gaps, tf.zeros_like(floats), floats)
+    nulls = tf.math.is_nan(floats)
+    values = tf.where(nulls, tf.zeros_like(floats), floats)
     unfit = tf.boolean_mask(values, (values != tf.floor(values)) | (tf.abs(values) > limit))
     message = not_whole(label, floats.dtype.name, limit)
     with tf.control_dependencies([tf.debugging.Assert(tf.size(unfit) == 0, [message, unfit])]):
-        return Keys(tf.cast(values, tf.int64), gaps)
+        return Keys(tf.cast(values, tf.int64), nulls)
 
 
 def not_whole(label: str, dtype: str, limit: float) -> str:

@@ -135,7 +135,7 @@ class Text:
         views, *buffers = self.parts
         return dataclasses.replace(self, parts=(views * ~missing.reshape(-1, 1), *buffers))
 
-    def lent_parts(self) -> list[tf.Tensor]:
+    def kernel_inputs(self) -> list[tf.Tensor]:
         """Returns `parts` as `Tfco>AggregatorUpdate` takes them."""
         if self.layout == "":
             return [_encoded(self.parts[0])]
@@ -147,7 +147,7 @@ class Text:
     def to_tensor(self, missing: np.ndarray | None = None) -> tf.Tensor:
         """A missing string becomes any string."""
         text = self._with_used_entries() if self.layout == "offsets" else self._decoded()
-        first, *others = (text if missing is None else text.without(missing)).lent_parts()
+        first, *others = (text if missing is None else text.without(missing)).kernel_inputs()
         if text.layout == "views":
             first = ops.tfco_unpack_string_views(first, others, [])
         elif text.layout == "offsets":

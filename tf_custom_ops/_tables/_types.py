@@ -40,10 +40,10 @@ class ColumnType:
         plain = cls(dtype, read.values.shape[1:], _form_of(source))
         if not may_drift:
             return plain
-        gaps = read.null_mask()
+        nulls = read.null_mask()
         return dataclasses.replace(
             plain,
-            has_values=read.values.size > 0 and not (gaps is not None and gaps.all()),
+            has_values=read.values.size > 0 and not (nulls is not None and nulls.all()),
             largest_integer=largest_integer(read) if dtype == tf.int64 else 0,
         )
 
@@ -70,34 +70,34 @@ class ColumnType:
         has_values = self.has_values or other.has_values
         return ColumnType(dtype, self.shape, with_values[0].form, has_values, largest)
 
-    def cast(self, cells: Array) -> Array:
+    def cast(self, array: Array) -> Array:
         """`cells` must be of a type that was joined into this one."""
-        values = cells.values
+        values = array.values
         if isinstance(values, Text) == (self.dtype == tf.string):
             if isinstance(values, Text) or values.dtype == self.dtype.as_numpy_dtype:
-                return cells
+                return array
             if values.dtype.kind != "f" or self.dtype.is_floating:
-                return cells.with_values(values.astype(self.dtype.as_numpy_dtype), cells.missing)
+                return array.with_values(values.astype(self.dtype.as_numpy_dtype), array.missing)
         is_text = self.dtype == tf.string
         blank = np.full(values.shape, b"" if is_text else 0, self.dtype.as_numpy_dtype)
-        return cells.with_values(Text.of(blank) if is_text else blank, np.ones(values.shape, bool))
+        return array.with_values(Text.of(blank) if is_text else blank, np.ones(values.shape, bool))
 
-    def restore(self, cells: Array) -> Array:
+    def restore(self, array: Array) -> Array:
         """Turns values of this type back into what they stood for."""
-        values = cells.values
+        values = array.values
         if isinstance(values, Text):
             values = dataclasses.replace(values, is_bytes=self.form == "bytes")
         elif self.form not in (None, "bytes"):
             values = values.astype(np.int64, copy=False).view(self.form)
-        return cells.with_values(values, cells.missing)
+        return array.with_values(values, array.missing)
 
     def __str__(self) -> str:
         return self.dtype.name + (f" of shape {list(self.shape)}" if self.shape else "")
 
 
-def _form_of(cells: Array) -> Form | None:
-    if isinstance(cells.values, Text):
-        return "bytes" if cells.values.is_bytes else None
-    if cells.is_time:
-        return "datetime64[us]" if cells.values.dtype.kind == "M" else "timedelta64[us]"
+def _form_of(array: Array) -> Form | None:
+    if isinstance(array.values, Text):
+        return "bytes" if array.values.is_bytes else None
+    if array.is_time:
+        return "datetime64[us]" if array.values.dtype.kind == "M" else "timedelta64[us]"
     return None

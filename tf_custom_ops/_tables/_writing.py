@@ -15,87 +15,87 @@ from tf_custom_ops._tables._text import Text
 from tf_custom_ops._tables.conversions import largest_integer
 
 
-def to_numpy(cells: Array) -> np.ndarray:
+def to_numpy(column: Array) -> np.ndarray:
     """Lists become an array of arrays.
 
     A gap is NaT among times, NaN among integers that floats hold, and else None.
     """
-    values, missing = cells.values, cells.missing
-    if cells.row_splits is not None:
+    values, missing = column.values, column.missing
+    if column.row_splits is not None:
         items = to_numpy(Array(values, missing))
-        bounds = itertools.pairwise(cells.row_splits.tolist())
-        return _objects([items[start:end] for start, end in bounds])
+        bounds = itertools.pairwise(column.row_splits.tolist())
+        return _object_array([items[start:end] for start, end in bounds])
     array = values.to_objects() if isinstance(values, Text) else values
     if missing is None:
         return array
-    if cells.is_time:
+    if column.is_time:
         return np.where(missing, np.array("NaT", array.dtype), array)
-    if array.dtype.kind in "iu" and largest_integer(cells) <= 2**53:
+    if array.dtype.kind in "iu" and largest_integer(column) <= 2**53:
         return np.where(missing, np.nan, array)
     return _with_none(array, missing)
 
 
-def to_python(cells: Array) -> list[object]:
+def to_python(column: Array) -> list[object]:
     """A gap is None."""
-    array = to_numpy(cells.with_values(cells.values, None))
-    if cells.row_splits is not None:
+    array = to_numpy(column.with_values(column.values, None))
+    if column.row_splits is not None:
         return [row.tolist() for row in array]
-    if cells.missing is None:
+    if column.missing is None:
         return array.tolist()
-    return _with_none(array, cells.missing).tolist()
+    return _with_none(array, column.missing).tolist()
 
 
 def to_frame(columns: Mapping[str, Array], like: Frame) -> Frame:
     """Returns a frame of the same library."""
     backend = like.implementation
     write = _to_polars if backend.is_polars() else _to_arrow if backend.is_pyarrow() else _to_pandas
-    return nw.from_dict({name: write(cells) for name, cells in columns.items()}, backend=backend)
+    return nw.from_dict({name: write(column) for name, column in columns.items()}, backend=backend)
 
 
 def keys_to_frame(keys: Mapping[str, Array], like: Frame) -> Frame:
     """Returns keys in the dtypes that they have in a Polars frame or an Arrow table."""
     schema = like.to_native().schema
     if like.implementation.is_polars():
-        columns = {name: _to_polars(cells).cast(schema[name]) for name, cells in keys.items()}
+        columns = {name: _to_polars(column).cast(schema[name]) for name, column in keys.items()}
     else:
         types = dict(zip(schema.names, schema.types, strict=True))
-        columns = {name: _cast(_to_arrow(cells), types[name]) for name, cells in keys.items()}
+        columns = {name: _cast(_to_arrow(column), types[name]) for name, column in keys.items()}
     return nw.from_dict(columns, backend=like.implementation)
 
 
 def take_keys(frame: Frame, keys: Mapping[str, Array], rows: np.ndarray) -> Frame:
     """Returns keys as they are in `rows` of the frame, where Arrow cannot take rows of them all."""
     parts = []
-    for name, cells in keys.items():
+    for name, column in keys.items():
         if can_take_rows(frame, [name]):
             parts.append(nw.maybe_reset_index(frame[[name]][rows]))
             continue
-        column = _cast(_to_arrow(cells), cast(Foreign, as_arrow(frame.to_native()[name])).type)
+        column = _cast(_to_arrow(column), cast(Foreign, as_arrow(frame.to_native()[name])).type)
         if not frame.implementation.is_pyarrow():
             column = get_pandas().Series(get_pandas().arrays.ArrowExtensionArray(column))
         parts.append(nw.from_dict({name: column}, backend=frame.implementation))
     return nw.concat(parts, how="horizontal")
 
 
-def _to_pandas(cells: Array) -> Foreign:
-    array = to_numpy(cells)
-    return get_pandas().Series(array if array.ndim == 1 else _objects(list(array)), copy=False)
+def _to_pandas(column: Array) -> Foreign:
+    array = to_numpy(column)
+    return get_pandas().Series(array if array.ndim == 1 else _object_array(list(array)), copy=False)
 
 
-def _to_polars(cells: Array) -> Foreign:
-    polars, values = get_polars(), cells.values
+def _to_polars(column: Array) -> Foreign:
+    polars, values = get_polars(), column.values
     if isinstance(values, Text):
         series = polars.Series(values.to_bytes(), dtype=polars.Binary)
         series = series if values.is_bytes else series.cast(polars.String)
     else:
-        series = polars.Series(values if cells.missing is None else values.ravel())
-    if cells.missing is not None:
-        series = series.scatter(np.flatnonzero(cells.missing), None).reshape(values.shape)
-    if cells.row_splits is None:
+        series = polars.Series(values if column.missing is None else values.ravel())
+    if column.missing is not None:
+        series = series.scatter(np.flatnonzero(column.missing), None).reshape(values.shape)
+    if column.row_splits is None:
         return series
     # Polars makes lists quickly only by grouping. An empty one is no group, and is put in after.
-    is_filled = cells.lengths > 0
-    rows = polars.Series(np.repeat(np.arange(len(cells)), cells.lengths)).set_sorted()
+    is_filled = column.lengths > 0
+    rows = polars.Series(np.repeat(np.arange(len(column)), column.lengths)).set_sorted()
     lists = polars.DataFrame({"row": rows, "items": series}).group_by("row", maintain_order=True)
     filled = lists.agg("items")["items"]
     if is_filled.all():
@@ -104,11 +104,13 @@ def _to_polars(cells: Array) -> Foreign:
     return polars.Series([[]], dtype=filled.dtype).append(filled).gather(places)
 
 
-def _to_arrow(cells: Array) -> Foreign:
-    pyarrow, values = get_pyarrow(), cells.values
+def _to_arrow(column: Array) -> Foreign:
+    pyarrow, values = get_pyarrow(), column.values
     if isinstance(values, Text):
         assert values.layout == "offsets" and values.codes is None
-        present = None if cells.missing is None else np.packbits(~cells.missing, bitorder="little")
+        present = (
+            None if column.missing is None else np.packbits(~column.missing, bitorder="little")
+        )
         buffers = [
             part if part is None else pyarrow.py_buffer(part) for part in (present, *values.parts)
         ]
@@ -116,16 +118,16 @@ def _to_arrow(cells: Array) -> Foreign:
         size = "large_" * (len(values.parts[1]) >= 2**31)
         array = array.cast(size + ("binary" if values.is_bytes else "string"))
     else:
-        mask = None if cells.missing is None else cells.missing.ravel()
+        mask = None if column.missing is None else column.missing.ravel()
         array = pyarrow.array(values.ravel(), mask=mask)
         for axis in reversed(range(1, values.ndim)):
             kind = pyarrow.list_(array.type, values.shape[axis])
             count = np.prod(values.shape[:axis])
             array = pyarrow.Array.from_buffers(kind, count, [None], children=[array])
-    if cells.row_splits is None:
+    if column.row_splits is None:
         return array
     lists = pyarrow.ListArray if len(array) < 2**31 else pyarrow.LargeListArray
-    return lists.from_arrays(cells.row_splits, array)
+    return lists.from_arrays(column.row_splits, array)
 
 
 def _cast(array: Foreign, kind: Foreign) -> Foreign:
@@ -160,5 +162,5 @@ def _with_none(array: np.ndarray, missing: np.ndarray) -> np.ndarray:
     return array
 
 
-def _objects(cells: list[np.ndarray]) -> np.ndarray:
-    return np.fromiter(cells, object, len(cells))
+def _object_array(column: list[np.ndarray]) -> np.ndarray:
+    return np.fromiter(column, object, len(column))

@@ -56,21 +56,21 @@ def convert_lazily(
     """
     if column.tensor is not None:
         return conform(column.tensor, spec, column.label, may_merge=may_merge)
-    cells, label = column.array, column.label
+    array, label = column.array, column.label
     is_dense = isinstance(spec, tf.TensorSpec)
     if is_dense or _keeps_positions(spec):
-        cells = _reshaped(cells, spec.shape, label)
+        array = _reshaped(array, spec.shape, label)
     else:
-        cells = _as_lists(cells, flatten=spec.shape.rank == 2)
+        array = _as_lists(array, flatten=spec.shape.rank == 2)
     dtype = spec.dtype
-    values = _cast(cells, dtype, label, may_merge)
+    values = _cast(array, dtype, label, may_merge)
     if is_dense and default is None and dtype.is_floating:
         return _filled(values, None, dtype, None, label)  # Missing values are NaN already.
-    missing = cells.null_mask() if nan_is_missing or not dtype.is_floating else cells.missing
+    missing = array.null_mask() if nan_is_missing or not dtype.is_floating else array.missing
     if is_dense:
         return _filled(values, missing, dtype, default, label)
 
-    splits = cells.row_splits
+    splits = array.row_splits
     if splits is not None and len(values.shape) > 1:  # A vector in a list cannot lose a value.
         stored = as_tensor(_filled(values, missing, dtype, None, label))
     else:
@@ -143,16 +143,16 @@ def merges(values: np.ndarray, dtype: tf.DType) -> bool:
 # Values.
 
 
-def _cast(cells: Array, dtype: tf.DType, label: str, may_merge: bool) -> np.ndarray | Text:
+def _cast(array: Array, dtype: tf.DType, label: str, may_merge: bool) -> np.ndarray | Text:
     """A missing float becomes NaN. Any other missing value may become anything."""
-    values = cells.values
-    if cells.missing is None and values.dtype.kind != "O" and values.dtype == dtype.as_numpy_dtype:
+    values = array.values
+    if array.missing is None and values.dtype.kind != "O" and values.dtype == dtype.as_numpy_dtype:
         return values
-    if cells.is_text != (dtype == tf.string):
-        missing = cells.null_mask()
+    if array.is_text != (dtype == tf.string):
+        missing = array.null_mask()
         is_present = np.ones(values.shape, bool) if missing is None else ~missing
         if is_present.any():
-            found = np.asarray(cells.strings() if cells.is_text else values)[is_present]
+            found = np.asarray(array.strings() if array.is_text else values)[is_present]
             raise TypeError(f"{label} must hold {dtype.name}, got {found[:1].tolist()[0]!r:.80}")
         if dtype == tf.string:
             return Text.of(np.full(values.shape, b"", object))
@@ -160,13 +160,13 @@ def _cast(cells: Array, dtype: tf.DType, label: str, may_merge: bool) -> np.ndar
     if isinstance(values, Text):
         return values
     if dtype.is_complex:
-        return np.asarray(_cast(cells, dtype.real_dtype, label, may_merge), dtype.as_numpy_dtype)
-    if cells.is_time:  # Only float64 keeps a fraction of a microsecond.
-        reading = conversions.as_values if dtype == tf.float64 else conversions.as_keys
-        cells = reading(cells, label, False)
+        return np.asarray(_cast(array, dtype.real_dtype, label, may_merge), dtype.as_numpy_dtype)
+    if array.is_time:  # Only float64 keeps a fraction of a microsecond.
+        conversion = conversions.as_values if dtype == tf.float64 else conversions.as_keys
+        array = conversion(array, label, False)
     values, missing = (
-        np.asarray(cells.values),
-        cells.missing if dtype.is_floating else cells.null_mask(),
+        np.asarray(array.values),
+        array.missing if dtype.is_floating else array.null_mask(),
     )
     if dtype.is_floating and values.dtype.kind in "fO":
         values = values if missing is None else np.where(missing, np.nan, values)
@@ -236,9 +236,9 @@ def _cast_tensor(values: tf.Tensor, dtype: tf.DType, label: str, may_merge: bool
     if np.can_cast(source.as_numpy_dtype, dtype.as_numpy_dtype) and source.size < dtype.size:
         return tf.cast(values, dtype)
     if not tf.is_symbolic_tensor(values):
-        cells = Array(values.numpy().astype(np.float32) if source in HALVES else view_of(values))
-        cast = _cast(cells, dtype, label, may_merge)
-        missing = None if dtype.is_floating else cells.null_mask()
+        array = Array(values.numpy().astype(np.float32) if source in HALVES else view_of(values))
+        cast = _cast(array, dtype, label, may_merge)
+        missing = None if dtype.is_floating else array.null_mask()
         return as_tensor(_filled(cast, missing, dtype, None, label))
     result = tf.cast(values, dtype)
     if source.is_floating and dtype.is_floating:
@@ -288,18 +288,18 @@ def _keeps_positions(spec: tf.TypeSpec) -> bool:
     return isinstance(spec, tf.SparseTensorSpec) and spec.shape[1:].as_list() != [None]
 
 
-def _reshaped(cells: Array, shape: tf.TensorShape, label: str) -> Array:
+def _reshaped(array: Array, shape: tf.TensorShape, label: str) -> Array:
     """An empty list is a missing row, as in an `Example`."""
-    if cells.row_splits is not None:
+    if array.row_splits is not None:
         row = shape[1:]
-        if cells.lengths.any():
-            cells = dataclasses.replace(cells, missing_rows=if_any(cells.lengths == 0))
+        if array.lengths.any():
+            array = dataclasses.replace(array, missing_rows=if_any(array.lengths == 0))
         elif row.num_elements():
-            missing = np.ones((len(cells), *row), bool)
-            cells = Array(np.full(missing.shape, np.nan), if_any(missing))
-        cells = cells.stacked(label)
-    fitted = _fitted(cells.values.shape, shape, label)
-    return cells if fitted == cells.values.shape else cells.reshape(fitted)
+            missing = np.ones((len(array), *row), bool)
+            array = Array(np.full(missing.shape, np.nan), if_any(missing))
+        array = array.stacked(label)
+    fitted = _fitted(array.values.shape, shape, label)
+    return array if fitted == array.values.shape else array.reshape(fitted)
 
 
 def _fitted(found: tuple[int, ...], shape: tf.TensorShape, label: str) -> tuple[int, ...]:
@@ -326,11 +326,11 @@ def _fitted(found: tuple[int, ...], shape: tf.TensorShape, label: str) -> tuple[
     raise ValueError(f"{label} must have rows of shape {wanted[1:]}, got {list(found[1:])}{advice}")
 
 
-def _as_lists(cells: Array, *, flatten: bool) -> Array:
+def _as_lists(array: Array, *, flatten: bool) -> Array:
     """A single value is a list of one."""
-    cells = cells if flatten else cells.as_lists()
-    splits = np.arange(len(cells) + 1) if cells.row_splits is None else cells.row_splits
-    items, shape = Array(cells.values, cells.missing), cells.values.shape
+    array = array if flatten else array.as_lists()
+    splits = np.arange(len(array) + 1) if array.row_splits is None else array.row_splits
+    items, shape = Array(array.values, array.missing), array.values.shape
     if flatten:
         items, splits = items.reshape((math.prod(shape),)), splits * math.prod(shape[1:])
     return Array(items.values, items.missing, splits)

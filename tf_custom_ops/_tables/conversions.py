@@ -13,145 +13,145 @@ from tf_custom_ops._tables._tensors import not_whole
 from tf_custom_ops._tables._text import Text
 
 # Takes the cells, their label, and whether their column has gaps in these rows or in others.
-Reading = Callable[[Array, str, bool], Array]
+Conversion = Callable[[Array, str, bool], Array]
 
 _MICROSECOND = np.timedelta64(1, "us")
 _FINE_UNITS = ("ns", "ps", "fs", "as")
 
 
-def as_numbers(cells: Array, label: str, has_nulls: bool) -> Array:
+def as_numbers(array: Array, label: str, has_nulls: bool) -> Array:
     """Takes no text. Gives NaN for a gap, so integers become float64 if their column has any."""
-    values, missing = cells.values, cells.missing
+    values, missing = array.values, array.missing
     assert isinstance(values, np.ndarray)
-    if cells.is_time:
-        whole, rest, missing = _microseconds(cells, label)
+    if array.is_time:
+        whole, rest, missing = _microseconds(array, label)
         values = whole.astype(np.float64) if rest is None else whole + rest
     elif values.dtype == object:
         values = values.astype(np.float64)
     elif values.dtype == np.float16:
         values = values.astype(np.float32)
     elif values.dtype.kind != "f" and has_nulls:
-        if (largest := largest_integer(cells)) > 2**53:
+        if (largest := largest_integer(array)) > 2**53:
             raise TypeError(
                 f"{label} has gaps, so it is read as float64, which would round {largest}: "
                 "drop or fill the gaps"
             )
         values = values.astype(np.float64)
-    return cells.with_values(values if missing is None else np.where(missing, np.nan, values), None)
+    return array.with_values(values if missing is None else np.where(missing, np.nan, values), None)
 
 
-def as_finite(cells: Array, label: str, has_nulls: bool) -> Array:
+def as_finite(array: Array, label: str, has_nulls: bool) -> Array:
     """Like `as_numbers`, but an infinity is a gap too."""
-    numbers = as_numbers(cells, label, has_nulls)
+    numbers = as_numbers(array, label, has_nulls)
     values = np.asarray(numbers.values)
     if not (is_infinite := np.isinf(values)).any():
         return numbers
     return numbers.with_values(np.where(is_infinite, np.nan, values), None)
 
 
-def as_values(cells: Array, label: str, has_nulls: bool) -> Array:
+def as_values(array: Array, label: str, has_nulls: bool) -> Array:
     """Gives text or numbers. Times stay exact as integers, unless they are finer."""
-    if cells.is_text:
-        return cells
-    if cells.is_time:
-        whole, rest, missing = _microseconds(cells, label)
+    if array.is_text:
+        return array
+    if array.is_time:
+        whole, rest, missing = _microseconds(array, label)
         if rest is None:
-            return cells.with_values(whole, missing)
-    return as_numbers(cells, label, has_nulls)
+            return array.with_values(whole, missing)
+    return as_numbers(array, label, has_nulls)
 
 
-def as_exact(cells: Array, label: str, has_nulls: bool) -> Array:
+def as_exact(array: Array, label: str, has_nulls: bool) -> Array:
     """Like `as_numbers`, but integers and bools stay so, with their gaps marked as missing."""
-    return cells if cells.values.dtype.kind in "biu" else as_numbers(cells, label, has_nulls)
+    return array if array.values.dtype.kind in "biu" else as_numbers(array, label, has_nulls)
 
 
-def as_exact_values(cells: Array, label: str, has_nulls: bool) -> Array:
+def as_exact_values(array: Array, label: str, has_nulls: bool) -> Array:
     """Like `as_values`, but integers and bools stay so."""
-    return cells if cells.values.dtype.kind in "biu" else as_values(cells, label, has_nulls)
+    return array if array.values.dtype.kind in "biu" else as_values(array, label, has_nulls)
 
 
-def as_order(cells: Array, label: str, has_nulls: bool) -> Array:
+def as_order(array: Array, label: str, has_nulls: bool) -> Array:
     """Gives values to sort by. For an ordered categorical, `Column.read` passes its ranks."""
-    return as_exact_values(cells, label, has_nulls)
+    return as_exact_values(array, label, has_nulls)
 
 
 OF_NUMBERS = (as_numbers, as_finite, as_exact)  # These take no text.
 
 
-def as_identities(cells: Array, label: str, has_nulls: bool) -> Array:
+def as_identities(array: Array, label: str, has_nulls: bool) -> Array:
     """Gives values that are equal only if the cells are."""
-    values = cells.values
-    if cells.is_time:
-        whole, rest, missing = _microseconds(cells, label)
+    values = array.values
+    if array.is_time:
+        whole, rest, missing = _microseconds(array, label)
         parts = [whole, np.zeros_like(whole) if rest is None else rest.view(np.int64)]
         records = Text.of_records(np.stack(parts, axis=-1).reshape(-1, 2))
-        return cells.with_values(records.reshape(whole.shape), missing)
+        return array.with_values(records.reshape(whole.shape), missing)
     if isinstance(values, Text) or values.dtype.kind in "biu":
-        return cells
-    if values.dtype == object and not all(map(_survives_float64, _present(cells))):
-        return _whole_decimals(cells, f"{label} has decimals that float64 cannot tell apart")
-    return as_numbers(cells, label, has_nulls)
+        return array
+    if values.dtype == object and not all(map(_survives_float64, _present(array))):
+        return _whole_decimals(array, f"{label} has decimals that float64 cannot tell apart")
+    return as_numbers(array, label, has_nulls)
 
 
-def as_keys(cells: Array, label: str, has_nulls: bool) -> Array:
+def as_keys(array: Array, label: str, has_nulls: bool) -> Array:
     """Gives text, bools or integers. A float stands for an integer of a column that has gaps."""
-    values = cells.values
+    values = array.values
     if isinstance(values, Text) or values.dtype.kind in "biu":
-        return cells
-    if cells.is_time:
-        whole, rest, missing = _microseconds(cells, label)
+        return array
+    if array.is_time:
+        whole, rest, missing = _microseconds(array, label)
         if rest is not None:
             finer = values[rest != 0][0]
             raise TypeError(f"{label} is a key, so it must hold whole microseconds, got {finer}")
-        return cells.with_values(whole, missing)
+        return array.with_values(whole, missing)
     if values.dtype == object:
-        return _whole_decimals(cells, f"{label} is a key")
-    gaps = cells.null_mask()
-    values = values if gaps is None else np.where(gaps, 0, values)
+        return _whole_decimals(array, f"{label} is a key")
+    nulls = array.null_mask()
+    values = values if nulls is None else np.where(nulls, 0, values)
     limit = 2.0 ** (np.finfo(values.dtype).nmant + 1)
     unfit = values[(values != np.trunc(values)) | (np.abs(values) > limit)]
     if unfit.size:
         raise TypeError(f"{not_whole(label, values.dtype.name, limit)} {unfit[0]}")
-    return cells.with_values(values.astype(np.int64), gaps)
+    return array.with_values(values.astype(np.int64), nulls)
 
 
-def largest_integer(cells: Array) -> int:
+def largest_integer(array: Array) -> int:
     """Returns the largest magnitude that is no gap."""
-    assert isinstance(cells.values, np.ndarray)
-    present = True if cells.missing is None else ~cells.missing
-    values = cells.values
+    assert isinstance(array.values, np.ndarray)
+    present = True if array.missing is None else ~array.missing
+    values = array.values
     return max(
         int(values.max(initial=0, where=present)), -int(values.min(initial=0, where=present))
     )
 
 
-def _present(cells: Array) -> np.ndarray:
-    assert isinstance(cells.values, np.ndarray)
-    return cells.values.ravel() if cells.missing is None else cells.values[~cells.missing]
+def _present(array: Array) -> np.ndarray:
+    assert isinstance(array.values, np.ndarray)
+    return array.values.ravel() if array.missing is None else array.values[~array.missing]
 
 
 def _survives_float64(number: decimal.Decimal) -> bool:
     return abs(number) <= 2**53 and number in (float(number), decimal.Decimal(repr(float(number))))
 
 
-def _whole_decimals(cells: Array, reason: str) -> Array:
-    assert isinstance(cells.values, np.ndarray)
-    for number in _present(cells):
+def _whole_decimals(array: Array, reason: str) -> Array:
+    assert isinstance(array.values, np.ndarray)
+    for number in _present(array):
         if not -(2**63) <= number < 2**63 or number != int(number):
             raise TypeError(f"{reason}, so it must hold whole numbers that fit int64, got {number}")
-    values = cells.values if cells.missing is None else np.where(cells.missing, 0, cells.values)
-    return cells.with_values(values.astype(np.int64), cells.missing)
+    values = array.values if array.missing is None else np.where(array.missing, 0, array.values)
+    return array.with_values(values.astype(np.int64), array.missing)
 
 
 def _microseconds(
-    cells: Array, label: str
+    array: Array, label: str
 ) -> tuple[np.ndarray, np.ndarray | None, np.ndarray | None]:
     """Returns the whole microseconds, their fractions unless all are 0, and the gaps."""
-    assert isinstance(cells.values, np.ndarray)
-    gaps, times = cells.null_mask(), cells.values
+    assert isinstance(array.values, np.ndarray)
+    nulls, times = array.null_mask(), array.values
     unit, _ = np.datetime_data(times.dtype)
-    if gaps is not None:
-        times = np.where(gaps, 0, times.view(np.int64)).view(times.dtype)
+    if nulls is not None:
+        times = np.where(nulls, 0, times.view(np.int64)).view(times.dtype)
     if times.dtype.kind == "M":
         times = times - np.zeros((), "M8[D]" if unit in ("Y", "M", "W", "generic") else times.dtype)
     elif unit in ("Y", "M"):
@@ -159,10 +159,10 @@ def _microseconds(
     times = np.asarray(times)
     if unit in _FINE_UNITS:
         whole, rest = np.divmod(times, _MICROSECOND)
-        return np.asarray(whole), np.asarray(rest / _MICROSECOND) if rest.any() else None, gaps
+        return np.asarray(whole), np.asarray(rest / _MICROSECOND) if rest.any() else None, nulls
     tick = int(np.array(1, times.dtype) // _MICROSECOND)
     ticks = times.view(np.int64)
     if tick > 1 and largest_integer(Array(ticks)) * tick >= 2**63:
-        farthest = cells.values.flat[np.abs(ticks).argmax()]
+        farthest = array.values.flat[np.abs(ticks).argmax()]
         raise TypeError(f"{label} holds {farthest}, whose microseconds do not fit int64")
-    return np.asarray(ticks * tick) if tick > 1 else ticks, None, gaps
+    return np.asarray(ticks * tick) if tick > 1 else ticks, None, nulls

@@ -120,7 +120,7 @@ class _AggregateBundle(beam.DoFn):
         for use in uses:
             table.require([use.input.name], use.user)
         orders = [
-            use.input.name for use in uses if use.input.reading is _tables.conversions.as_order
+            use.input.name for use in uses if use.input.conversion is _tables.conversions.as_order
         ]
         for batch in table.batches([use.input.name for use in uses]):
             if _TIME in self._plan.statistics:
@@ -162,7 +162,7 @@ def _merge(parts: Iterable[Part | _NoRows | _Categories], plan: Plan) -> Iterato
     if groups.is_empty and blank is not None:
         groups.merge(blank)
     keys, statistics = groups.results()
-    columns = {name: _tables.to_python(cells) for name, cells in (keys | statistics).items()}
+    columns = {name: _tables.to_python(array) for name, array in (keys | statistics).items()}
     for row in zip(*columns.values(), strict=True):
         group = dict(zip(columns, row, strict=True))
         micros = group.pop(_TIME, None)

@@ -227,7 +227,7 @@ def test_lists_whose_lengths_differ_only_between_batches_are_ragged():
 
 
 def test_lists_that_come_too_late_are_refused(monkeypatch):
-    monkeypatch.setattr(_tables._lookahead, "_MOST_BATCHES", 1)
+    monkeypatch.setattr(_tables._batch, "_MOST_BATCHES", 1)
     with pytest.raises(ValueError, match=r"table\['x'\] has rows of the shape \(2,\) after"):
         tfco.aggregate([{"x": [None]}] * 3 + [{"x": [[1, 2]]}], [], x=Mean("x"))
 

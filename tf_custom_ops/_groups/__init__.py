@@ -3,16 +3,19 @@
 from tf_custom_ops._groups._aggregate import aggregate
 from tf_custom_ops._groups._plan import Plan, Use, describe, is_key_dtype, is_plain, type_of_spec
 from tf_custom_ops._groups._state import Groups, Part, Results
-from tf_custom_ops._groups._statistic import Input, Request, Role, Statistic
 from tf_custom_ops._groups._statistics import (
     Correlation,
     Count,
     CountDistinct,
+    Input,
     List,
     Max,
     Mean,
     Min,
     Quantiles,
+    Request,
+    Role,
+    Statistic,
     Sum,
     Variance,
 )

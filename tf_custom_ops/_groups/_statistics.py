@@ -1,23 +1,94 @@
-"""The statistics of `tfco.data`. The kernels say which dtype each result has.
+"""The statistics of `tfco.data`, each of which describes itself as requests to the kernels.
 
-All skip gaps and rows of weight 0. A weight counts as that many copies of its row. A missing result
-of integers has no place in a tensor, so `tfco.data.aggregate` raises in place of that group.
+All skip missing values and rows of weight 0. A weight counts as that many copies of its row. A
+tensor of integers cannot hold a missing result, so `tfco.data.aggregate` raises at such a group.
 """
 
 from __future__ import annotations
 
+import abc
+import dataclasses
 import numbers
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
-from typing import ClassVar
+from typing import ClassVar, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from tf_custom_ops._base import check_bool, check_epsilon, check_integer
-from tf_custom_ops._groups._statistic import Input, Request, Role, Statistic
+from tf_custom_ops._base import Json, check_bool, check_epsilon, check_integer
 from tf_custom_ops._quantiles import check_fractions
 from tf_custom_ops._tables import Array, ColumnType, conversions
+
+# The ops have an attribute `{role}_columns` for each.
+Role = Literal["value", "weight", "order", "partner"]
+
+
+class Input(NamedTuple):
+    """A column, and how it is read. One that is read in two ways is two inputs."""
+
+    name: Hashable
+    conversion: conversions.Conversion = conversions.as_numbers
+    takes_vectors: bool = False  # Then each of their elements has a result of its own.
+    needs_weight: bool = False  # Whether a row's values are gaps if the table gives it no weight.
+
+
+class Request(NamedTuple):
+    """One result that a kernel computes for each group."""
+
+    kernel: str  # Its name in cc/core/aggregate.
+    inputs: Mapping[Role, Input]
+    parameters: Sequence[float] = ()
+    shape: tuple[int | None, ...] = ()  # For one element of a vector. (None,) is a list.
+    takes_weights: bool = True
+    takes_ragged_values: bool = True
+
+    def weighted_by(self, weights: Hashable) -> Request:
+        """A request with weights keeps them. A kernel that takes none skips rows of weight 0."""
+        if weights is None or "weight" in self.inputs:
+            return self
+        if self.takes_weights:
+            return self._replace(inputs={**self.inputs, "weight": Input(weights)})
+        values = self.inputs["value"]._replace(needs_weight=True)
+        return self._replace(inputs={**self.inputs, "value": values})
+
+
+@dataclasses.dataclass(eq=False)
+class Statistic(abc.ABC):
+    """Its fields are its arguments, and so its config. Those of the type `str` name columns."""
+
+    # Whether no values give 0, as for a count. Otherwise they give nothing to go by.
+    _is_total: ClassVar[bool] = False
+
+    def __post_init__(self) -> None:
+        for field in dataclasses.fields(self):
+            value = getattr(self, field.name)
+            is_left_out = value is None and field.default is None
+            if str(field.type).startswith("str") and not (isinstance(value, str) or is_left_out):
+                raise TypeError(f"{field.name} must be the name of a column, got {value!r}")
+
+    @abc.abstractmethod
+    def _requests(self) -> Sequence[Request]:
+        """Returns what the kernels must compute. `tfco.data.aggregate` needs it to be one thing."""
+
+    def _finish(self, results: Sequence[Array], types: Mapping[Role, ColumnType]) -> object:
+        """Returns the statistic of all groups, from the result of each request.
+
+        `types` are those of the first request's inputs.
+        """
+        return results[0]
+
+    def __setstate__(self, state: Json) -> None:
+        vars(self).update(_from_first_release(type(self), state) if "_column" in state else state)
+
+
+def _from_first_release(kind: type[Statistic], state: Json) -> Json:
+    """A pickle of 0.1 has the kernel's parameters in place of the arguments."""
+    first, *others = state["_parameters"] or [None]
+    known = {name: state.get(f"_{name}") for name in ("column", "weights", "order_by")}
+    known |= {"ddof": first, "last": first, "epsilon": first, "interpolate": False}
+    known["fractions"] = np.reshape(others, state["_shape"]).tolist() if "_shape" in state else None
+    return {field.name: known[field.name] for field in dataclasses.fields(kind)}
 
 
 def _numbers(column: str) -> dict[Role, Input]:

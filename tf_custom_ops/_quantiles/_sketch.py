@@ -1,10 +1,11 @@
-"""`tfco.QuantileSketch`."""
+"""`tfco.QuantileSketch`, and the checks of its arguments."""
 
 from __future__ import annotations
 
 import collections
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Mapping, MutableMapping, Sequence
+from types import ModuleType
 from typing import TypeVar
 
 import numpy as np
@@ -13,7 +14,6 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from tf_custom_ops import _tables
 from tf_custom_ops._base import check_epsilon, check_integer, ops, tf_private
-from tf_custom_ops._quantiles._fractions import as_fractions
 from tf_custom_ops._quantiles._search import narrow_boundaries
 from tf_custom_ops._quantiles._summaries import Summaries
 
@@ -325,3 +325,31 @@ def _attributes(value: object) -> list[tuple[str, object]]:
 
 
 QuantileSketch.__module__ = "tf_custom_ops"  # Pickles name the class by its public path.
+
+
+Floats = TypeVar("Floats", np.ndarray, tf.Tensor)
+
+
+def as_fractions(fractions: ArrayLike) -> tf.Tensor:
+    """Returns fractions as float64. The op checks their range."""
+    given = _tables.as_numbers(fractions, "fractions")
+    if given.dtype == tf.float32:
+        return _as_decimals(given, tf.experimental.numpy)
+    return tf.cast(given, tf.float64)
+
+
+def check_fractions(fractions: ArrayLike) -> np.ndarray:
+    """Returns fractions that are known before any data is read, as float64."""
+    array = _tables.to_array(fractions, "fractions")
+    array = _as_decimals(array, np) if array.dtype == np.float32 else array.astype(np.float64)
+    outside = array[~((array >= 0) & (array <= 1))]
+    if outside.size:
+        raise ValueError(f"fractions must be between 0 and 1, got {outside[0]}")
+    return array
+
+
+def _as_decimals(fractions: Floats, numpy: ModuleType) -> Floats:
+    """Widens float32, whose 0.1 lies just past that rank, to the short decimal it stands for."""
+    widened = numpy.asarray(fractions, np.float64)
+    decimal = numpy.floor(widened * 1e6 + 0.5) / 1e6
+    return numpy.where(numpy.asarray(decimal, np.float32) == fractions, decimal, widened)

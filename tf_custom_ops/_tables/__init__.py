@@ -5,25 +5,22 @@ and from there as numbers, keys or other `conversions`. docs/reference/tables.md
 """
 
 from tf_custom_ops._tables import casting, conversions
-from tf_custom_ops._tables._array import Array, if_any, runs, splits_of
-from tf_custom_ops._tables._batch import Batch
-from tf_custom_ops._tables._column import Column
-from tf_custom_ops._tables._datasets import first_components, is_batched, refuse_endless
-from tf_custom_ops._tables._dense import KERNEL_DTYPES, as_numbers, to_array
-from tf_custom_ops._tables._errors import naming
-from tf_custom_ops._tables._frames import as_float_matrix, as_frame, can_take_rows
-from tf_custom_ops._tables._kinds import (
-    can_repeat,
-    is_batches,
-    is_list_of_arrays,
-    is_read_in_batches,
-    iterate,
-    refuse_paths,
+from tf_custom_ops._tables._array import (
+    Array,
+    Text,
+    if_any,
+    runs,
+    splits_of,
+    view_of,
+    zero_copy_tensor,
 )
-from tf_custom_ops._tables._memory import view_of, zero_copy_tensor
-from tf_custom_ops._tables._names import (
+from tf_custom_ops._tables._batch import Batch
+from tf_custom_ops._tables._column import (
+    KERNEL_DTYPES,
     WHOLE,
+    Column,
     Name,
+    as_numbers,
     describe,
     is_one_row,
     is_table,
@@ -32,9 +29,31 @@ from tf_custom_ops._tables._names import (
     read_columns,
     require,
     split_columns,
+    to_array,
+)
+from tf_custom_ops._tables._frames import (
+    as_float_matrix,
+    as_frame,
+    can_take_rows,
+    keys_to_frame,
+    take_keys,
+    to_frame,
+    to_numpy,
+    to_python,
 )
 from tf_custom_ops._tables._skipped import SkippedColumns
-from tf_custom_ops._tables._streams import open_stream
+from tf_custom_ops._tables._sources import (
+    can_repeat,
+    first_components,
+    is_batched,
+    is_batches,
+    is_list_of_arrays,
+    is_read_in_batches,
+    iterate,
+    open_stream,
+    refuse_endless,
+    refuse_paths,
+)
 from tf_custom_ops._tables._table import Table
 from tf_custom_ops._tables._tensors import (
     HALVES,
@@ -44,14 +63,13 @@ from tf_custom_ops._tables._tensors import (
     dense_shape,
     exact_dtype,
     is_tensor,
+    naming,
     stored_values,
     to_plain,
     value_shape,
     with_stored_values,
 )
-from tf_custom_ops._tables._text import Text
 from tf_custom_ops._tables._types import ColumnType
-from tf_custom_ops._tables._writing import keys_to_frame, take_keys, to_frame, to_numpy, to_python
 
 __all__ = [
     "HALVES",

@@ -1,15 +1,301 @@
-"""The one form that every column is read in, whichever library held it."""
+"""`Array`, the one form that every column is read in, and `Text`, which holds its strings."""
 
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Sequence
+import itertools
+import math
+from collections.abc import Callable, Sequence
+from typing import ClassVar, Literal
 
 import numpy as np
+import numpy.typing as npt
 import tensorflow as tf
 
-from tf_custom_ops._tables._errors import not_rectangular
-from tf_custom_ops._tables._text import Text
+from tf_custom_ops._base import ops
+
+
+def not_numbers(label: str, found: object) -> TypeError:
+    return TypeError(f"{label} must be floats, times or integers that fit int64, got {found}")
+
+
+def not_rectangular(label: str, found: object) -> ValueError:
+    return ValueError(f"{label} must be a rectangular array of numbers, but has {found}")
+
+
+class TextAndNumbersError(TypeError):
+    """A column of Python objects begins with text, and has numbers too."""
+
+
+class _Memory:
+    def __init__(
+        self, address: int, shape: tuple[int, ...], dtype: np.dtype, owner: object
+    ) -> None:
+        self._owner = owner
+        self.__array_interface__ = {
+            "version": 3,
+            "data": (address, False),
+            "shape": shape,
+            "typestr": dtype.str,
+        }
+
+
+def array_at(
+    address: int, shape: tuple[int, ...], dtype: npt.DTypeLike, owner: object
+) -> np.ndarray:
+    """Returns a view that keeps `owner` alive. It must not be written to."""
+    if 0 in shape:
+        return np.empty(shape, dtype)
+    return np.asarray(_Memory(address, shape, np.dtype(dtype), owner))
+
+
+def zero_copy_tensor(array: np.ndarray) -> tf.Tensor:
+    """Returns a tensor over the memory of `array`, to be passed to one of our ops and no other.
+
+    TensorFlow's own kernels abort on a tensor that is not aligned to 64 bytes.
+    """
+    if array.size < 1024:  # A copy is quicker.
+        return tf.convert_to_tensor(array)
+    array = np.require(array, requirements=["C", "A"])
+    # DLPack takes no read-only array.
+    view = array_at(array.ctypes.data, array.shape, array.dtype, array)
+    return tf.experimental.dlpack.from_dlpack(view.__dlpack__())
+
+
+def view_of(tensor: tf.Tensor) -> np.ndarray:
+    """Returns the numbers of an eager tensor, read-only."""
+    return np.asarray(memoryview(tensor)) if 0 not in tensor.shape else tensor.numpy()
+
+
+_INLINE_BYTES = 12  # A string view holds so many itself, and points into a buffer for more.
+
+
+@dataclasses.dataclass(frozen=True)
+class Text:
+    """An array of strings. It has the few methods of a NumPy array that `Array` needs.
+
+    Attributes:
+      layout: What `parts` holds. "": a flat tensor or NumPy array of strings. "offsets": n + 1
+        offsets, and the bytes that they point into. "views": Arrow's [n, 16] string views, and the
+        buffers that they point into.
+      is_bytes: Whether the user gave bytes, and so wants bytes back.
+      codes: If given, `parts` is a dictionary, and these are the flat places in it.
+    """
+
+    layout: Literal["", "offsets", "views"]
+    parts: tuple[np.ndarray | tf.Tensor, ...]
+    shape: tuple[int, ...]
+    is_bytes: bool = False
+    codes: np.ndarray | None = None
+
+    dtype: ClassVar = np.dtype("O")
+
+    @classmethod
+    def of(cls, strings: np.ndarray | tf.Tensor, *, is_bytes: bool = False) -> Text:
+        flat = strings.ravel() if isinstance(strings, np.ndarray) else _flat(strings)
+        return cls("", (flat,), tuple(strings.shape), is_bytes)
+
+    @classmethod
+    def of_records(cls, records: np.ndarray) -> Text:
+        """Returns the bytes of each row of a matrix."""
+        offsets = np.arange(len(records) + 1) * (records.shape[1] * records.itemsize)
+        return cls("offsets", (offsets, records.ravel().view(np.uint8)), (len(records),), True)
+
+    @classmethod
+    def of_views(
+        cls, views: np.ndarray, num_buffers: int, buffer: Callable[[int], np.ndarray]
+    ) -> Text:
+        """A slice has all the buffers of its whole. If they are many, only those in use are got."""
+        used: Sequence[int] = range(num_buffers)
+        if num_buffers > 8 + len(views) // 256:
+            views = views.copy()
+            indices, is_long = _buffer_indices(views)
+            is_long &= (indices >= 0) & (indices < num_buffers)  # A null's may be anything.
+            distinct, indices[is_long] = np.unique(indices[is_long], return_inverse=True)
+            used = distinct.tolist()
+        return cls("views", (views, *map(buffer, used)), (len(views),))
+
+    @classmethod
+    def try_concatenate(cls, texts: Sequence[Text]) -> Text | None:
+        """Rows that share a string go on sharing it. Returns None unless all have one layout."""
+        forms = {(text.layout, text.codes is None) for text in texts}
+        if len(forms) > 1 and {layout for layout, _ in forms} != {"views"}:
+            return None
+        first, codes = texts[0], None
+        if first.layout == "":
+            return None
+        if first.layout == "views":
+            parts = _join_views([text._decoded() for text in texts])
+        else:
+            texts = [text._with_used_entries() for text in texts]
+            parts = _join_offsets(texts)
+            if first.codes is not None:
+                starts = np.cumsum([0] + [text._num_entries for text in texts[:-1]])
+                codes = np.concatenate([np.asarray(text.codes, np.int64) for text in texts])
+                codes += np.repeat(starts, [text.size for text in texts])
+        shape = (sum(text.shape[0] for text in texts), *first.shape[1:])
+        return cls(first.layout, parts, shape, first.is_bytes, codes)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        """About how much memory it views. It must have one of Arrow's layouts."""
+        if self.layout == "views":
+            return sum(part.nbytes for part in self.parts)
+        offsets = self.parts[0]
+        return offsets.nbytes + int(offsets[-1]) - int(offsets[0])
+
+    def reshape(self, shape: tuple[int, ...]) -> Text:
+        return dataclasses.replace(self, shape=shape)
+
+    def __getitem__(self, rows: slice | np.ndarray) -> Text:
+        """Takes a run of rows, or those of a vector of indices."""
+        width = math.prod(self.shape[1:])
+        if isinstance(rows, np.ndarray):
+            places = rows
+            if width != 1:
+                places = (rows.astype(np.int64)[:, None] * width + np.arange(width)).ravel()
+            codes = places if self.codes is None else self.codes[places]
+            return self.reshape((len(rows), *self.shape[1:]))._with_codes(codes)
+        start, stop, _ = rows.indices(self.shape[0])
+        part = self.reshape((stop - start, *self.shape[1:]))
+        start, stop = start * width, stop * width
+        if self.codes is not None:
+            return part._with_codes(self.codes[start:stop])
+        return part._with_entries(self.parts[0][start : stop + (self.layout == "offsets")])
+
+    def copy(self, missing: np.ndarray | None = None) -> Text:
+        """Returns the same strings in memory of their own."""
+        text = self._with_used_entries() if self.layout == "offsets" else self._decoded()
+        first, *others = text.parts
+        if text.layout == "offsets":
+            parts = first - first[0], others[0][first[0] : first[-1]].copy()
+            codes = None if text.codes is None else text.codes.copy()
+            return dataclasses.replace(text, parts=parts, codes=codes)
+        if others and sum(map(len, others)) > first.view(np.int32)[:, 0].sum():
+            return Text.of(text.to_tensor(missing), is_bytes=self.is_bytes)  # The smaller copy.
+        if isinstance(first, tf.Tensor):
+            return text
+        return dataclasses.replace(text, parts=tuple(part.copy() for part in text.parts))
+
+    def without(self, missing: np.ndarray) -> Text:
+        """Empties the missing strings, since Arrow lets their views point anywhere."""
+        if self.layout != "views" or self.codes is not None:
+            return self
+        views, *buffers = self.parts
+        return dataclasses.replace(self, parts=(views * ~missing.reshape(-1, 1), *buffers))
+
+    def kernel_inputs(self) -> list[tf.Tensor]:
+        """Returns `parts` as `Tfco>AggregatorUpdate` takes them."""
+        if self.layout == "":
+            return [_encoded(self.parts[0])]
+        if self.layout == "views":
+            return list(map(zero_copy_tensor, self.parts))
+        offsets, data = self.parts
+        return [zero_copy_tensor(offsets), zero_copy_tensor(data[offsets[0] : offsets[-1]])]
+
+    def to_tensor(self, missing: np.ndarray | None = None) -> tf.Tensor:
+        """A missing string becomes any string."""
+        text = self._with_used_entries() if self.layout == "offsets" else self._decoded()
+        first, *others = (text if missing is None else text.without(missing)).kernel_inputs()
+        if text.layout == "views":
+            first = ops.tfco_unpack_string_views(first, others, [])
+        elif text.layout == "offsets":
+            first = ops.tfco_unpack_strings(
+                others[0], zero_copy_tensor(text.parts[0].astype(np.int64))
+            )
+        if text.codes is not None:
+            first = tf.gather(first, text.codes.astype(np.int64))
+        return first if len(self.shape) == 1 else tf.reshape(first, self.shape)
+
+    def to_bytes(self, missing: np.ndarray | None = None) -> list[bytes]:
+        """Returns all strings in a flat list."""
+        if self.layout != "offsets" or self.codes is not None:
+            return _flat(self.to_tensor(missing)).numpy().tolist()
+        offsets, data = self.parts
+        whole, bounds = data[offsets[0] : offsets[-1]].tobytes(), (offsets - offsets[0]).tolist()
+        return [whole[start:end] for start, end in itertools.pairwise(bounds)]
+
+    def to_objects(self, missing: np.ndarray | None = None) -> np.ndarray:
+        """Returns an array of `str`, or of `bytes` if that is what the user gave."""
+        encoded = self.to_bytes(missing)
+        strings: Sequence[str | bytes] = encoded
+        if not self.is_bytes:
+            strings = [string.decode(errors="surrogateescape") for string in encoded]
+        return np.fromiter(strings, object, len(strings)).reshape(self.shape)
+
+    # A part of a column must cost no more than its own rows, however large the dictionary is.
+
+    @property
+    def _num_entries(self) -> int:
+        return len(self.parts[0]) - (self.layout == "offsets")
+
+    def _with_codes(self, codes: np.ndarray) -> Text:
+        text = dataclasses.replace(self, codes=codes)
+        return text._decoded() if self._num_entries > 4 * len(codes) else text
+
+    def _with_entries(self, entries: np.ndarray | tf.Tensor) -> Text:
+        parts = (entries, *self.parts[1:])
+        if self.layout == "views":
+            parts = Text.of_views(entries, len(parts) - 1, parts[1:].__getitem__).parts
+        return dataclasses.replace(self, parts=parts, codes=None)
+
+    def _decoded(self) -> Text:
+        """Does without codes, where that copies no string."""
+        entries = self.parts[0]
+        if self.codes is None or self.layout == "offsets" or isinstance(entries, tf.Tensor):
+            return self
+        return self._with_entries(entries[self.codes])
+
+    def _with_used_entries(self) -> Text:
+        """For the layout "offsets"."""
+        if self.codes is None or self._num_entries <= len(self.codes):
+            return self
+        (offsets, data), (used, codes) = self.parts, np.unique(self.codes, return_inverse=True)
+        used = used.astype(np.int64)
+        starts, ends, whole = offsets[used], offsets[used + 1], data.data
+        kept = b"".join(map(whole.__getitem__, map(slice, starts.tolist(), ends.tolist())))
+        parts = np.append(0, np.cumsum(ends - starts)), np.frombuffer(kept, np.uint8)
+        return dataclasses.replace(self, parts=parts, codes=codes)
+
+
+def _join_offsets(texts: Sequence[Text]) -> tuple[np.ndarray, ...]:
+    offsets, runs, start = [np.zeros(1, np.int64)], [], 0
+    for own, data in (text.parts for text in texts):
+        runs.append(data[own[0] : own[-1]])
+        offsets.append(np.add(own[1:], start - int(own[0]), dtype=np.int64))
+        start += len(runs[-1])
+    return np.concatenate(offsets), np.concatenate(runs)
+
+
+def _join_views(texts: Sequence[Text]) -> tuple[np.ndarray, ...]:
+    views = np.concatenate([text.parts[0] for text in texts])
+    starts = np.cumsum([0] + [len(text.parts) - 1 for text in texts[:-1]], dtype=np.int32)
+    indices, is_long = _buffer_indices(views)
+    indices += np.repeat(starts, [text.size for text in texts]) * is_long
+    return views, *(buffer for text in texts for buffer in text.parts[1:])
+
+
+def _buffer_indices(views: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Returns them in place, and marks the views that have one."""
+    words = views.view(np.int32)
+    return words[:, 2], words[:, 0] > _INLINE_BYTES
+
+
+def _encoded(strings: np.ndarray | tf.Tensor) -> tf.Tensor:
+    """Surrogates stand for bytes that are no UTF-8, as `Text.to_objects` gives them."""
+    try:
+        return tf.convert_to_tensor(strings, tf.string)
+    except (ValueError, tf.errors.InternalError):
+        encoded = [s.encode(errors="surrogateescape") if isinstance(s, str) else s for s in strings]
+        return tf.convert_to_tensor(encoded, tf.string)
+
+
+def _flat(strings: tf.Tensor) -> tf.Tensor:
+    return strings if strings.shape.rank == 1 else tf.reshape(strings, [-1])
 
 
 @dataclasses.dataclass(frozen=True)

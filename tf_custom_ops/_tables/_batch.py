@@ -1,18 +1,28 @@
-"""Some rows of a table."""
+"""Batches of rows: how an element of the user's data is split, inspected and sliced into them."""
 
+import contextlib
 import dataclasses
-from collections.abc import Iterable
+import itertools
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
+from tf_custom_ops._base import Weights
 from tf_custom_ops._tables import conversions
-from tf_custom_ops._tables._column import Column
-from tf_custom_ops._tables._dense import as_numbers
-from tf_custom_ops._tables._errors import invalid_argument
-from tf_custom_ops._tables._memory import view_of
-from tf_custom_ops._tables._names import Name
-from tf_custom_ops._tables._tensors import AnyTensor, stored_values
+from tf_custom_ops._tables._array import Array, view_of
+from tf_custom_ops._tables._column import (
+    Column,
+    Name,
+    as_numbers,
+    is_one_row,
+    is_table,
+    read_columns,
+    require,
+)
+from tf_custom_ops._tables._sources import is_array
+from tf_custom_ops._tables._tensors import AnyTensor, invalid_argument, stored_values
 
 
 @dataclasses.dataclass(frozen=True)
@@ -93,3 +103,257 @@ def _check_fit(shape: tf.TensorShape, label: str, column: AnyTensor, column_labe
             f"{label} of shape {shape} do not fit {column_label} of shape {column.shape}: "
             "give one weight, one for each row or one for each value"
         )
+
+
+class Element(NamedTuple):
+    columns: dict[Name, Column]
+    weights: Column | None
+    num_joined: int = 1  # The elements of a dataset that this one stands for.
+
+    @property
+    def has_rows(self) -> bool:
+        return any(column.num_rows != 0 for column in self.columns.values())
+
+
+class Parts:
+    """The first element tells how all are made up. The other arguments are those of `Table`.
+
+    Attributes:
+      weights_part: The place of the weights in a tuple, if they are in one.
+      weights_column: The name of the column of weights, in a list that is empty if there is none.
+    """
+
+    def __init__(
+        self,
+        first: object,
+        label: str,
+        weights: Weights | None,
+        weighted: bool | None,
+        *,
+        is_in_memory: bool,
+    ) -> None:
+        self._label, self._weights = label, weights
+        self.weights_column: list[Name] = [weights] if isinstance(weights, str) else []
+        self.weights_part: int | None = None
+        self._is_tuple = False
+        # In memory, a tuple may also be a row of numbers.
+        if isinstance(first, tuple) and (
+            not is_in_memory or (first and (weighted or is_table(first[0])))
+        ):
+            self._is_tuple = True
+            self.weights_part = self._find_weights_part(first, weighted)
+        if weights is not None and not (self.weights_column or is_in_memory):
+            raise ValueError(
+                f"weights given as {type(weights).__name__} cannot follow the batches of {label}: "
+                "name a column, or make them (values, weights) pairs"
+            )
+        if weighted and not self.is_weighted:
+            raise ValueError(f"weighted=True needs (values, weights) pairs, but {label} has none")
+
+    @property
+    def is_weighted(self) -> bool:
+        return self._weights is not None or self.weights_part is not None
+
+    def features(self, element: object) -> object:
+        return self._part(element, 0) if self._is_tuple else element
+
+    def weights(self, element: object) -> object:
+        """Returns them unless they are a column."""
+        return (
+            self._weights if self.weights_part is None else self._part(element, self.weights_part)
+        )
+
+    def split(self, element: object, columns: dict[Name, Column] | None = None) -> Element:
+        """Takes the `columns` of the element, if they are known already."""
+        columns = columns or read_columns(self.features(element), self._label)
+        if self.weights_column:
+            require(columns, self.weights_column, "weights")
+            return Element(columns, columns[self.weights_column[0]])
+        weights = self.weights(element)
+        return Element(columns, None if weights is None else Column(weights, "weights"))
+
+    def _part(self, element: object, place: int) -> object:
+        if not (isinstance(element, tuple) and len(element) > place):
+            raise TypeError(f"{self._label} began with a tuple, but goes on with {element!r:.80}")
+        return element[place]
+
+    def _find_weights_part(self, first: tuple[object, ...], weighted: bool | None) -> int | None:
+        label, size = self._label, len(first)
+        if not 1 <= size <= 3:
+            raise ValueError(
+                f"tuples in {label} must be (x, y), (x, weights) or (x, y, weights), "
+                f"got {size} parts"
+            )
+        if not (size == 3 or (size == 2 and weighted)):
+            return None
+        if self._weights is not None:
+            raise ValueError(f"{label} holds its own weights, so give no other weights")
+        return size - 1
+
+
+def refuse_numbers_as_parts(first: object, label: str) -> None:
+    if isinstance(first, tuple) and all(map(np.isscalar, first)):
+        raise TypeError(
+            f"{label} yields the tuple {first!r:.80}: yield a list for a batch of values, "
+            "or say with weighted= what the second number is"
+        )
+
+
+def refuse_unclear_tuple(data: object, label: str) -> None:
+    """For data in memory, where a tuple may have been meant as several batches."""
+    if not (isinstance(data, tuple) and len(data) > 1):
+        return
+    if is_array(data[0]) and not is_table(data[0]):
+        raise TypeError(
+            f"{label} is a tuple of arrays: pass x alone if it is (x, y), say weighted=True if it "
+            f"is (values, weights), or pass np.stack({label}) if they are rows"
+        )
+    if len(data) == 2 and all(map(is_table, data)):
+        features, labels = (set(read_columns(part, label)) for part in data)
+        if features == labels:
+            raise TypeError(
+                f"{label} is a pair of tables with the same columns, but a pair is (features, "
+                f"labels): pass list({label}) if they are two batches, or else the first alone"
+            )
+
+
+# The batches that are read ahead are held in memory, so looking ends at the first of these.
+_MOST_BATCHES, _MOST_ROWS, _MOST_VALUES = 2**10, 2**18, 2**22
+
+
+def look_ahead(
+    elements: Iterator[Element], names: Sequence[Name] | None, columns: dict[Name, Column]
+) -> tuple[dict[Name, Column], Iterator[Element]]:
+    """Reads on until the named columns have shown what they hold.
+
+    Args:
+      names: None means all those of the first batch that has rows.
+      columns: What is known without any rows.
+
+    Returns:
+      `columns` with a telling batch for each of `names`, and all the elements that have rows.
+    """
+    if names is not None and not names:
+        return columns, elements
+    held: list[Element] = []
+    shown: dict[Name, Column] = {}
+    num_rows = num_values = 0
+    for element in elements:
+        if not element.has_rows:
+            continue
+        if names is None:
+            columns, names = element.columns, list(element.columns)
+        if is_one_row(element.columns.values()):
+            names = []
+        names = [
+            name
+            for name in names
+            if name in element.columns and not _settles(element.columns[name], name, shown)
+        ]
+        if not names:
+            held.append(element)
+            break
+        rows = max(element.columns[name].num_rows or 0 for name in names)
+        num_rows += rows
+        num_values += rows * sum(map(_width, element.columns.values()))
+        if len(held) >= _MOST_BATCHES or num_rows >= _MOST_ROWS or num_values >= _MOST_VALUES:
+            held.append(element)
+            break
+        held.append(_copy(element))  # A generator may refill its arrays for the next batch.
+    return columns | shown, itertools.chain(held, elements)
+
+
+def _settles(column: Column, name: Name, shown: dict[Name, Column]) -> bool:
+    """Notes in `shown` what a batch of a column tells, and returns whether that is final."""
+    try:
+        if column.is_blank:
+            shown.setdefault(name, column)
+            return False
+        earlier = shown.get(name)
+        if earlier is not None and not earlier.is_blank:  # It had lists of one length.
+            if column.row_shape != earlier.row_shape:
+                shown[name] = column.as_ragged()
+                return True
+            return False
+        shown[name] = column
+        if earlier is not None and _is_flat(earlier, "f") and _is_flat(column, "biu"):
+            shown[name] = earlier  # With its NaN, the whole column is floats.
+        return not (column.head(1).holds_lists and column.holds_lists and not column.is_ragged)
+    except (TypeError, ValueError):  # A column that is not used may hold anything.
+        shown[name] = column
+        return True
+
+
+def _is_flat(column: Column, kinds: str) -> bool:
+    return column.row_shape == () and column.chunks[0].values.dtype.kind in kinds
+
+
+def _width(column: Column) -> int:
+    try:
+        return column.width
+    except (TypeError, ValueError):
+        return 1
+
+
+def _copy(element: Element) -> Element:
+    columns = dict(element.columns)
+    for name, column in columns.items():
+        with contextlib.suppress(TypeError, ValueError):
+            columns[name] = column.copy()
+    return Element(columns, element.weights and element.weights.copy())
+
+
+class RowShape:
+    """Gives all batches of a column the rows that `look_ahead` found it to have."""
+
+    def __init__(self, shown: Column) -> None:
+        self._is_known = shown.num_rows is not None and not shown.is_blank
+        self._shape = shown.row_shape if self._is_known else ()
+        self._had_blanks = False
+
+    def apply(self, column: Column) -> Column:
+        if self._shape is None:
+            return column.as_ragged()
+        if (shape := column.row_shape) == self._shape and self._is_known:
+            return column
+        if column.is_blank:
+            self._had_blanks = True
+            if not self._is_known:
+                return column
+            return Column(Array.of_nulls((column.num_rows or 0, *self._shape)), column.label)
+        if shape and self._had_blanks and not self._is_known:
+            raise ValueError(
+                f"{column.label} has rows of the shape {shape} after too many missing ones to "
+                "wait for: drop those rows, or give the column lists of a fixed size"
+            )
+        if shape is None or not self._is_known:
+            self._shape, self._is_known = shape, True
+        return column
+
+
+_VALUES_IN_A_SLICE = 2**22
+_FEWEST_SLICE_ROWS, _MOST_SLICE_ROWS = 2**14, 2**18
+
+
+def plan_slices(columns: Collection[Column], weights: Column | None) -> list[slice] | None:
+    """Returns the slices to read the columns in, or None to read them whole."""
+    num_weights = None if weights is None else weights.num_rows
+    for column in columns:
+        if weights and num_weights not in (None, 1) and column.num_rows not in (None, num_weights):
+            raise invalid_argument(
+                f"{weights.label} has {num_weights} rows, but {column.label} has {column.num_rows}"
+            )
+    lengths = {column.num_rows for column in columns}
+    num_rows = lengths.pop() if len(lengths) == 1 else None
+    if num_rows is None or num_rows <= _FEWEST_SLICE_ROWS:
+        return None
+    if not (width := sum(column.width for column in columns)):
+        return None
+    step = min(max(_VALUES_IN_A_SLICE // width, _FEWEST_SLICE_ROWS), _MOST_SLICE_ROWS)
+    slices, start = [], 0
+    # A slice that spans two chunks is a copy, so only small chunks are joined.
+    for end in sorted({end for column in columns for end in column.chunk_ends}):
+        if end - start >= _FEWEST_SLICE_ROWS or end == num_rows:
+            slices += [slice(row, min(row + step, end)) for row in range(start, end, step)]
+            start = end
+    return slices if len(slices) > 1 else None

@@ -1,24 +1,50 @@
-"""One column in memory."""
+"""Columns in memory: one `Column`, the named columns of a table, and numbers without names."""
 
 from __future__ import annotations
 
 import bisect
+import enum
 import functools
 import itertools
 import math
-from typing import NamedTuple
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple, TypeGuard
 
 import numpy as np
 import tensorflow as tf
 
 from tf_custom_ops._base import Foreign, Frame
-from tf_custom_ops._tables import _objects, _sources, _tensors, conversions
-from tf_custom_ops._tables._array import Array, if_any
-from tf_custom_ops._tables._errors import not_numbers, not_rectangular
-from tf_custom_ops._tables._frames import frame_column
-from tf_custom_ops._tables._numerals import first_non_number
-from tf_custom_ops._tables._tensors import AnyTensor, Keys
-from tf_custom_ops._tables._text import Text
+from tf_custom_ops._tables import conversions
+from tf_custom_ops._tables._array import Array, Text, if_any, not_numbers, not_rectangular
+from tf_custom_ops._tables._frames import (
+    arrow_columns,
+    as_float_matrix,
+    as_frame,
+    frame_column,
+    is_arrow_table,
+    refuse_lazy,
+)
+from tf_custom_ops._tables._readers import (
+    first_non_number,
+    head,
+    holds_numbers,
+    is_categorical,
+    is_null,
+    label_of,
+    ordered_categories,
+    read_chunks,
+)
+from tf_custom_ops._tables._tensors import (
+    HALVES,
+    AnyTensor,
+    Keys,
+    dense_shape,
+    exact_dtype,
+    holds_symbolic_tensors,
+    is_tensor,
+    keys_of_floats,
+    sparse_rows,
+)
 
 
 class InFrame(NamedTuple):
@@ -91,7 +117,7 @@ class Column:
     @functools.cached_property
     def holds_numbers(self) -> bool:
         """Whether it is of numbers or times, and no categorical."""
-        return _sources.holds_numbers(self._data)
+        return holds_numbers(self._data)
 
     @property
     def holds_objects(self) -> bool:
@@ -108,7 +134,7 @@ class Column:
 
     @functools.cached_property
     def is_categorical(self) -> bool:
-        return _sources.is_categorical(self._data)
+        return is_categorical(self._data)
 
     @property
     def ranked_categories(self) -> list[object]:
@@ -171,23 +197,23 @@ class Column:
     def num_rows(self) -> int | None:
         """The length, or None if the column can only be read whole. It reads no value."""
         data = self._data
-        if self.is_scalar or (_tensors.is_tensor(data) and not tf.executing_eagerly()):
+        if self.is_scalar or (is_tensor(data) and not tf.executing_eagerly()):
             return None
         if isinstance(data, tf.TypeSpec):
             return 0
-        return data.shape[0] if _tensors.is_tensor(data) else len(data)
+        return data.shape[0] if is_tensor(data) else len(data)
 
     @property
     def width(self) -> int:
         """The values in a row, counting a ragged one as 1."""
-        if _tensors.is_tensor(self._data):
-            return math.prod(size or 1 for size in _tensors.dense_shape(self._data)[1:])
+        if is_tensor(self._data):
+            return math.prod(size or 1 for size in dense_shape(self._data)[1:])
         return math.prod(self.chunks[0].values.shape[1:]) * (self._whole._list_length or 1)
 
     @functools.cached_property
     def chunk_ends(self) -> list[int]:
         """Rows between two of these are read without a copy."""
-        if _tensors.is_tensor(self._data):
+        if is_tensor(self._data):
             return [self.num_rows or 0]
         return list(itertools.accumulate(map(len, self.chunks)))
 
@@ -197,7 +223,7 @@ class Column:
         if isinstance(self._data, tf.Tensor | tf.RaggedTensor):
             return Column(self._data[rows], self.label, ragged=self._ragged)
         if isinstance(self._data, tf.SparseTensor):
-            return Column(_tensors.sparse_rows(self._data, rows), self.label)
+            return Column(sparse_rows(self._data, rows), self.label)
         start, stop, _ = rows.indices(self.chunk_ends[-1])
         first = min(bisect.bisect_right(self.chunk_ends, start), len(self.chunks) - 1)
         last = max(bisect.bisect_left(self.chunk_ends, stop), first)
@@ -211,7 +237,7 @@ class Column:
 
     def head(self, count: int) -> Column:
         """Returns the first rows, without reading any other."""
-        return Column(_sources.head(self._data, count), self.label)
+        return Column(head(self._data, count), self.label)
 
     def copy(self) -> Column:
         """Returns a column that does not change if the user refills the memory of this one."""
@@ -236,7 +262,7 @@ class Column:
 
     def as_text(self) -> Column:
         """Spells out a column of Python objects."""
-        return Column([None if _objects.is_null(x) else str(x) for x in self._data], self.label)
+        return Column([None if is_null(x) else str(x) for x in self._data], self.label)
 
     def without_unit_axis(self) -> Column:
         """Reads the shape [n, 1], which Keras gives a column, as [n]. Eager only."""
@@ -254,7 +280,7 @@ class Column:
         data = self._data
         if isinstance(data, tf.SparseTensor):
             return Column(tf.sparse.expand_dims(data, 0), self.label)
-        if not _tensors.is_tensor(data):
+        if not is_tensor(data):
             return Column([data], self.label)
         row = tf.expand_dims(data, 0)
         is_dense = isinstance(row, tf.Tensor)
@@ -298,8 +324,8 @@ class Column:
             array = self.read(conversions.as_numbers)
             return _with_rows(tf.convert_to_tensor(array.values), array)
         if data.dtype != tf.uint64:
-            _tensors.exact_dtype(data.dtype, self.label)
-        return tf.cast(data, tf.float32) if data.dtype in _tensors.HALVES else data
+            exact_dtype(data.dtype, self.label)
+        return tf.cast(data, tf.float32) if data.dtype in HALVES else data
 
     def keys(self) -> Keys:
         """Returns integers, bools or strings."""
@@ -313,13 +339,13 @@ class Column:
         if not isinstance(data, tf.Tensor):
             raise TypeError(f"{self.label} must have one key in each row, got lists")
         if data.dtype.is_floating:
-            return _tensors.keys_of_floats(data, self.label)
+            return keys_of_floats(data, self.label)
         return Keys(data, None if missing is None else tf.constant(missing))
 
     @functools.cached_property
     def chunks(self) -> list[Array]:
         """The cells as they lie in memory, with their lists."""
-        chunks = _sources.read_chunks(self._data, self.label)
+        chunks = read_chunks(self._data, self.label)
         is_uniform = len({chunk.values.dtype for chunk in chunks}) == 1
         return chunks if is_uniform else [Array.concatenate(chunks)]
 
@@ -341,10 +367,8 @@ class Column:
         data = self._given
         if isinstance(data, InFrame):
             return frame_column(*data)
-        is_variable = _tensors.is_tensor(data) and not isinstance(data, AnyTensor)
-        if is_variable or (
-            isinstance(data, list | tuple) and _tensors.holds_symbolic_tensors(data)
-        ):
+        is_variable = is_tensor(data) and not isinstance(data, AnyTensor)
+        if is_variable or (isinstance(data, list | tuple) and holds_symbolic_tensors(data)):
             return tf.convert_to_tensor(data)
         return data
 
@@ -359,7 +383,7 @@ class Column:
 
     @functools.cached_property
     def _categories(self) -> list[tuple[Foreign, Array]] | None:
-        return _sources.ordered_categories(self._data)
+        return ordered_categories(self._data)
 
     @functools.cached_property
     def _in_order(self) -> Array | None:
@@ -388,7 +412,7 @@ def _is_blank(array: Array) -> bool:
 
 def _as_labels(floats: Array) -> Array:
     distinct, codes = np.unique(np.asarray(floats.values), return_inverse=True)
-    labels = np.array(list(map(_sources.label_of, distinct.tolist())), object)
+    labels = np.array(list(map(label_of, distinct.tolist())), object)
     return floats.with_values(Text.of(labels)[codes.ravel()], floats.null_mask())
 
 
@@ -396,3 +420,152 @@ def _with_rows(values: tf.Tensor, array: Array) -> tf.Tensor | tf.RaggedTensor:
     if array.row_splits is None:
         return values
     return tf.RaggedTensor.from_row_splits(values, array.row_splits, validate=False)
+
+
+Name = Hashable
+
+
+class _Unnamed(enum.Enum):
+    WHOLE = "whole"
+
+
+WHOLE = _Unnamed.WHOLE  # The name of the one column of data that is no table.
+
+
+class _Path(tuple[Name, ...]):
+    """The name of a column in a dict of dicts."""
+
+
+def is_table(data: object) -> bool:
+    is_plain = isinstance(data, Mapping) or _is_structured(data) or is_arrow_table(data)
+    return is_plain or as_frame(data, "data") is not None
+
+
+def read_columns(data: object, label: str) -> dict[Name, Column]:
+    """Returns the columns of a table by name, and any other data as the column `WHOLE`."""
+    return {
+        name: Column(part, describe(label, name), ragged=False if name is WHOLE else None)
+        for name, part in split_columns(data, label).items()
+    }
+
+
+def split_columns(data: object, label: str) -> dict[Name, object]:
+    if is_arrow_table(data):
+        return arrow_columns(data, label)
+    if (frame := as_frame(data, label)) is not None:
+        return {name: InFrame(frame, name) for name in frame.columns}
+    if _is_structured(data):
+        return {name: data[name] for name in data.dtype.names or ()}
+    if not isinstance(data, Mapping):
+        refuse_lazy(data, label)
+        return {WHOLE: data}
+    columns = {}
+    for name, part in data.items():
+        if not isinstance(part, Mapping):
+            columns[name] = part
+            continue
+        for inner, column in split_columns(part, label).items():
+            columns[_Path((name, *(inner if isinstance(inner, _Path) else [inner])))] = column
+    return columns
+
+
+def nest(results: Mapping[Name, object]) -> Any:
+    """Lays results out as `read_columns` found their columns."""
+    if WHOLE in results:
+        return results[WHOLE]
+    nested: dict[Name, Any] = {}
+    for name, result in results.items():
+        *outer, last = name if isinstance(name, _Path) else [name]
+        functools.reduce(lambda inner, key: inner.setdefault(key, {}), outer, nested)[last] = result
+    return nested
+
+
+def describe(label: str, name: Name) -> str:
+    """Names a column as the caller would write it."""
+    path = () if name is WHOLE else name if isinstance(name, _Path) else [name]
+    return label + "".join(f"[{key!r}]" for key in path)
+
+
+def require(columns: Mapping[Name, object], names: Iterable[Name], user: str) -> None:
+    for name in names:
+        if name not in columns:
+            wanted = "numbers without names" if name is WHOLE else f"the column {name!r}"
+            there = "got no table" if WHOLE in columns else f"the columns are {list(columns)}"
+            raise ValueError(f"{user} needs {wanted}, but {there}")
+
+
+def pick_numbers(
+    columns: Mapping[Name, Column], wanted: Sequence[Name] | None, excluded: Sequence[Name] = ()
+) -> list[Name]:
+    """Returns the `wanted` columns or, by default, all that hold numbers."""
+    if wanted is not None:
+        require(columns, wanted, "columns")
+        return list(wanted)
+    others = [name for name in columns if name not in excluded]
+    if WHOLE in columns:
+        return others
+    # Where none holds numbers, reading the others says what they hold instead.
+    return [name for name in others if columns[name].holds_numbers] or others
+
+
+def is_one_row(columns: Iterable[Column]) -> bool:
+    """Whether an element of a dataset or an iterable is a row, and not a batch of rows."""
+    return any(column.is_scalar for column in columns)
+
+
+def _is_structured(data: object) -> TypeGuard[np.ndarray]:
+    return isinstance(data, np.ndarray) and data.dtype.names is not None
+
+
+KERNEL_DTYPES = (tf.float32, tf.float64, tf.int64)
+
+
+def as_numbers(data: object, label: str) -> tf.Tensor:
+    """Returns dense `data` as float32, float64 or int64, whichever holds it exactly.
+
+    Python floats become float64, where `tf.convert_to_tensor` would round them to float32.
+    """
+    if isinstance(data, tf.Tensor) and data.dtype in KERNEL_DTYPES:
+        return data  # Even a cast that does nothing costs as much as a small batch.
+    if isinstance(data, tf.RaggedTensor | tf.SparseTensor | tf.data.Dataset):
+        raise TypeError(f"{label} must be dense numbers, got a {type(data).__name__}")
+    is_readable = tf.executing_eagerly() and getattr(data, "dtype", None) is tf.uint64
+    if is_readable or not (is_tensor(data) or holds_symbolic_tensors(data)):
+        data = _signed(to_array(data, label), label)
+    tensor = tf.convert_to_tensor(data)
+    dtype = exact_dtype(tensor.dtype, label)
+    return tensor if tensor.dtype == dtype else tf.cast(tensor, dtype)
+
+
+def to_array(data: object, label: str) -> np.ndarray:
+    """Returns `data` as bools, integers or floats, in its own dtype unless it has gaps or times."""
+    if type(data) is np.ndarray and data.dtype in (np.float32, np.float64, np.int64):
+        return data
+    if (frame := as_frame(data, label)) is None:
+        return np.asarray(Column(data, label, ragged=False).read(conversions.as_numbers).values)
+    if (matrix := as_float_matrix(frame, frame.columns)) is not None:
+        return matrix
+    columns = [to_array(InFrame(frame, name), f"{label}[{name!r}]") for name in frame.columns]
+    if not columns:
+        return np.empty(frame.shape)
+    matrix = np.stack(columns, axis=1)
+    for index, column in enumerate(columns):
+        if matrix.dtype.kind == "f" and column.dtype.kind in "iu":
+            _refuse_rounded(column, matrix[:, index], label)
+    return matrix
+
+
+def _signed(array: np.ndarray, label: str) -> np.ndarray:
+    if array.dtype.kind != "u":
+        return array
+    if array.max(initial=0) >= 2**63:
+        raise not_numbers(label, array.max())
+    return array.astype(np.int64)
+
+
+def _refuse_rounded(integers: np.ndarray, floats: np.ndarray, label: str) -> None:
+    for number in integers[np.abs(floats) >= 2**53].tolist():
+        if int(float(number)) != number:
+            raise TypeError(
+                f"{label} mixes floats with {number}, which float64 cannot hold exactly"
+            )

@@ -1,11 +1,15 @@
-"""Refuses to leave out a column by default, if the user would take it for numbers."""
+"""Refuses to leave out a column by default if the user would take it for numbers.
+
+A CSV reader makes text of a column of numbers that has one "NA" or "1,400" in it.
+"""
 
 from collections.abc import Iterable, Mapping
 
-from tf_custom_ops._tables import _numerals
-from tf_custom_ops._tables._column import Column
-from tf_custom_ops._tables._errors import TextAndNumbersError
-from tf_custom_ops._tables._names import Name
+import tensorflow as tf
+
+from tf_custom_ops._tables._array import Array, TextAndNumbersError
+from tf_custom_ops._tables._column import Column, Name
+from tf_custom_ops._tables._readers import first_non_number, present_strings
 
 _SAMPLE_ROWS, _MOST_ROWS = 1000, 2**16
 
@@ -48,7 +52,7 @@ def _is_other_than_numbers(column: Column) -> bool:
         if not column.holds_numbers:
             if (is_numeric := _looks_like_numbers(column)) is not True:
                 return is_numeric is False
-            example = _numerals.first_non_number(column.chunks)
+            example = first_non_number(column.chunks)
             problem = f"{column.label} looks like numbers, but has text such as {example!r:.80}"
         elif column.is_blank:
             return False
@@ -68,7 +72,7 @@ def _looks_like_numbers(column: Column) -> bool | None:
         if sample.row_splits is not None:
             return False
         if sample.is_text:
-            if (is_numeric := _numerals.looks_like_numbers(sample)) is not None:
+            if (is_numeric := looks_like_numbers(sample)) is not None:
                 return is_numeric
         elif (nulls := sample.null_mask()) is None or not nulls.all():
             return False
@@ -76,3 +80,32 @@ def _looks_like_numbers(column: Column) -> bool | None:
             break
         sample, end = column[end : end + _MOST_ROWS].array, end + _MOST_ROWS
     return None
+
+
+_PADDING = r"""[\s"']*"""
+_DASHES = "\\-\u2010-\u2015\u2212\ufe63\uff0d"  # Hyphens, dashes and minus signs.
+_DIGITS = "(\\d+([,. '_\u00a0\u2009\u202f]\\d{3})*([.,]\\d*)?|[.,]\\d+)"
+_FORMATTED_NUMBER = rf"[{_DASHES}+(]?[$€£]?\s*{_DIGITS}([eE][{_DASHES}+]?\d+)?\s*[%)]?"
+_NULL_WORD = rf"(?i:|[{_DASHES}]+|\?|\.|#?n/?a|n\.a\.|nan|null|none|missing|\\N)"
+# A few words among numbers stand for missing ones. Many are codes, like the numbers beside them.
+_MOST_PLACEHOLDERS = 5
+
+
+def looks_like_numbers(text: Array) -> bool | None:
+    """Whether at least half are numbers such as "$1,400", leaving aside the words for a gap.
+
+    Returns None if there is nothing else.
+    """
+    strings = tf.concat([tf.constant([], tf.string), *present_strings([text])], 0)
+    if not len(values := _other_than(_NULL_WORD, strings)):
+        return None
+    words = _other_than(_FORMATTED_NUMBER, values)
+    if 2 * len(words) > len(values) or len(tf.unique(words).y) > _MOST_PLACEHOLDERS:
+        return False
+    # Digits alone with zeros in front, as in postcodes, were kept as text on purpose.
+    return len(_other_than(r"\d*", strings)) > 0 or len(_other_than(r"0\d+", values)) == len(values)
+
+
+def _other_than(pattern: str, strings: tf.Tensor) -> tf.Tensor:
+    matches = tf.strings.regex_full_match(strings, f"{_PADDING}{pattern}{_PADDING}")
+    return tf.boolean_mask(strings, ~matches)

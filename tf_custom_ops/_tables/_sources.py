@@ -1,155 +1,330 @@
-"""Reads a column of any library as `Array`."""
+"""The sources of batches: iterables, streams and datasets, and how to tell them apart."""
 
-import collections
+import abc
+import itertools
+import os
+import re
+import sys
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
-import narwhals.stable.v2 as nw
+import keras
 import numpy as np
 import tensorflow as tf
-from narwhals.dependencies import get_pandas, get_polars, get_pyarrow
+from narwhals.dependencies import get_duckdb, get_polars, get_pyarrow
 
-from tf_custom_ops._base import Foreign
-from tf_custom_ops._tables import _objects, _tensors
-from tf_custom_ops._tables._array import Array, if_any
-from tf_custom_ops._tables._arrow import read_chunk
-from tf_custom_ops._tables._c_stream import chunks_of
+from tf_custom_ops._base import Foreign, Nested, ops
+from tf_custom_ops._base.tf_private import UnaryDataset, data_nest, structure
+from tf_custom_ops._tables._column import Name, is_table
 from tf_custom_ops._tables._frames import (
-    as_arrow,
-    as_pandas_array,
+    as_frame,
     is_instance,
+    is_series,
     require_version,
     to_native,
 )
-from tf_custom_ops._tables._memory import view_of
-from tf_custom_ops._tables._text import Text
+from tf_custom_ops._tables._tensors import AnyTensor, is_tensor
+
+_FORMATS = {"csv": "csv", "tsv": "csv", "json": "json", "jsonl": "json", "orc": "orc"}
+_FORMATS |= {"parquet": "parquet", "pq": "parquet", "arrow": "arrow", "feather": "arrow"}
+_SUFFIX = re.compile(rf"\.({'|'.join(_FORMATS)})(\.(gz|bz2|zip|zst))?$", re.IGNORECASE)
 
 
-def read_chunks(data: Foreign, label: str) -> list[Array]:
-    """Returns the pieces that the column lies in: one, unless it has Arrow's layout."""
-    data = _simplified(data)
-    if isinstance(data, Array):
-        return [data]
-    if isinstance(data, tf.TypeSpec):
-        return [_read_no_rows(data, label)]
-    if isinstance(data, np.ndarray):
-        return [_objects.read_array(data, label)]
-    if isinstance(data, list | tuple):
-        return [_objects.read_objects(data, label)]
-    if _tensors.is_tensor(data):
-        return [_read_tensor(data, label)]
-    if is_instance(data, get_pandas(), "Categorical"):
-        return [_read_categorical(data, label)]
-    require_version(get_polars() if is_instance(data, get_polars(), "Series") else get_pyarrow())
-    return [read_chunk(chunk, label) for chunk in chunks_of(data, label)]
-
-
-def is_categorical(data: Foreign) -> bool:
-    data = to_native(data)
-    if (arrow := as_arrow(data)) is None:
-        return is_instance(as_pandas_array(data), get_pandas(), "Categorical")
-    if is_instance(arrow, get_polars(), "Series"):
-        return is_instance(arrow.dtype, get_polars(), "Categorical", "Enum")
-    return get_pyarrow().types.is_dictionary(arrow.type)
-
-
-def ordered_categories(data: Foreign) -> list[tuple[Foreign, Array]] | None:
-    """Returns the categories and the codes of each chunk, if it is an ordered categorical."""
-    if not is_categorical(data):
-        return None
-    data = _simplified(data)
-    if is_instance(data, get_pandas(), "Categorical"):
-        codes = Array(data.codes, if_any(data.codes < 0))
-        return [(data.categories, codes)] if data.ordered else None
-    if is_instance(data, get_polars(), "Series"):
-        if not isinstance(data.dtype, get_polars().Enum):
-            return None
-        return [(data.dtype.categories, Array.concatenate(read_chunks(data.to_physical(), "")))]
-    if not data.type.ordered:
-        return None
-    return [(chunk.dictionary, read_chunks(chunk.indices, "")[0]) for chunk in data.chunks]
-
-
-def holds_numbers(data: Foreign) -> bool:
-    """Whether it is of numbers or times, judging by its dtype or else by its first value."""
-    data = _simplified(data)
-    if _tensors.is_tensor(data) or isinstance(data, tf.TypeSpec):
-        dtype = getattr(data, "dtype", tf.variant)
-        return dtype.is_floating or dtype.is_integer or dtype.is_bool
-    if isinstance(data, list | tuple) or (isinstance(data, np.ndarray) and data.dtype == object):
-        value = _objects.first_value(data)
-        return value is None or _objects.is_number_or_time(value)
-    if is_categorical(data):
+def is_batches(data: object) -> bool:
+    """Whether `data` is an iterable of batches. A sequence is one only of tables or of (x, y)."""
+    if isinstance(data, Iterator | keras.utils.PyDataset):
+        return True
+    if isinstance(data, tuple):  # Otherwise its parts are features, labels and weights.
+        return len(data) > 2 and all(map(is_table, data))
+    if not isinstance(data, Iterable) or isinstance(data, Mapping | tf.data.Dataset):
         return False
-    try:
-        return not read_chunks(head(data, 1), "")[0].is_text
-    except TypeError:
+    if hasattr(data, "__array__") or is_tensor(data) or is_series(data) or is_table(data):
         return False
+    if not (hasattr(data, "__len__") and hasattr(data, "__getitem__")):
+        return True
+    first = next(iter(data), None)
+    features = first[0] if isinstance(first, tuple) and first else first
+    if features is not first and is_array(features):
+        return True
+    return is_table(features) or stream_kind(features) is not None
 
 
-def head(data: Foreign, count: int) -> Foreign:
-    data = _simplified(data)
-    return data if getattr(data, "shape", None) == () else data[:count]
+def is_read_in_batches(data: object) -> bool:
+    return isinstance(data, tf.data.Dataset) or stream_kind(data) is not None or is_batches(data)
 
 
-def _simplified(data: Foreign) -> Foreign:
-    """Brings the many kinds of column down to those that `read_chunks` tells apart."""
-    is_plain = isinstance(data, np.ndarray | list | tuple | Array | tf.TypeSpec)
-    if is_plain or _tensors.is_tensor(data):
-        return data
+def can_repeat(data: object) -> bool:
+    """Whether `data` can be read more than once."""
+    kind = stream_kind(data)
+    return kind.can_repeat if kind else not isinstance(data, Iterator)
+
+
+def is_endless_iterable(batches: object) -> bool:
+    if isinstance(batches, keras.utils.PyDataset):
+        return _count_batches(batches) is None
+    return isinstance(batches, itertools.count | itertools.cycle)
+
+
+def _count_batches(batches: keras.utils.PyDataset) -> int | None:
+    return len(batches) if hasattr(batches, "__len__") else batches.num_batches
+
+
+def iterate(batches: Foreign) -> Iterator[object]:
+    if isinstance(batches, keras.utils.PyDataset):
+        indices = itertools.islice(itertools.count(), _count_batches(batches))
+        return map(batches.__getitem__, indices)
+    if is_instance(batches, sys.modules.get("torch.utils.data"), "DataLoader"):
+        return (tuple(batch) if isinstance(batch, list) else batch for batch in batches)  # [x, y]
+    return iter(batches)
+
+
+def refuse_paths(data: object, label: str) -> None:
+    if isinstance(data, str | os.PathLike):
+        _refuse_path(os.fspath(data), label, is_one_of_several=False)
+    if isinstance(data, list | tuple) and len(data) > 0 and all(map(_is_path, data)):
+        _refuse_path(os.fspath(data[0]), label, is_one_of_several=True)
+
+
+def _refuse_path(path: str, label: str, *, is_one_of_several: bool) -> None:
+    suffix = _SUFFIX.search(path)
+    source = repr(path)
+    if is_one_of_several:
+        source = f"[{source}, ...]"
+    elif "*" in path:
+        source = f"sorted(glob.glob({source}))"
+    kind = _FORMATS[suffix[1].lower()] if suffix else "parquet"
+    raise TypeError(
+        f"{label} must be floats or a table, got the path {path!r}. Open it with "
+        f"pyarrow.dataset.dataset({source}, format={kind!r})"
+    )
+
+
+def is_list_of_arrays(data: object) -> bool:
+    if not isinstance(data, Sequence) or isinstance(data, tuple) or not data:
+        return False
+    return is_array(data[0])
+
+
+def is_array(data: object) -> bool:
+    return is_series(data) or (isinstance(data, np.ndarray | tf.Tensor) and data.shape != ())
+
+
+def _is_path(item: object) -> bool:
+    """A list of strings may also be a column of keys."""
+    if not isinstance(item, str):
+        return isinstance(item, os.PathLike)
+    return bool(_SUFFIX.search(item)) or ("/" in item and ("*" in item or os.path.exists(item)))
+
+
+_BATCH_ROWS = 2**17
+
+
+class Stream(abc.ABC):
+    """Its batches are Polars frames or Arrow's record batches, all of one schema."""
+
+    can_repeat = True
+    # Whether reading some rows leaves them there. A query may draw on a reader, and use it up.
+    can_peek = False
+
+    def __init__(self, source: Foreign) -> None:
+        self._source = source
+
+    @abc.abstractmethod
+    def empty(self) -> Foreign:
+        """Returns a frame with all columns and no rows."""
+
+    @abc.abstractmethod
+    def batches(self, names: Sequence[Name]) -> Iterator[Foreign]:
+        """Yields frames that have these columns, at least."""
+
+
+class _ArrowDataset(Stream):
+    can_peek = True
+
+    def empty(self) -> Foreign:
+        return self._source.schema.empty_table()
+
+    def batches(self, names: Sequence[Name]) -> Iterator[Foreign]:
+        # Its threads would read on while we work, without a bound.
+        return self._source.to_batches(
+            columns=list(names), batch_readahead=1, fragment_readahead=1, use_threads=False
+        )
+
+
+class _LazyFrame(Stream):
+    def empty(self) -> Foreign:
+        require_version(get_polars())
+        return get_polars().DataFrame(schema=self._source.collect_schema())
+
+    def batches(self, names: Sequence[Name]) -> Iterator[Foreign]:
+        # By place, since Polars reads some names as patterns.
+        places = {name: place for place, name in enumerate(self._source.collect_schema())}
+        selected = self._source.select(get_polars().nth([places[name] for name in names]))
+        return selected.collect_batches(chunk_size=_BATCH_ROWS)
+
+
+class _Relation(Stream):
+    def empty(self) -> Foreign:
+        return _reader(self._source.limit(0)).read_all()
+
+    def batches(self, names: Sequence[Name]) -> Iterator[Foreign]:
+        quoted = ('"' + str(name).replace('"', '""') + '"' for name in names)
+        reader = _reader(self._source.project(", ".join(quoted)))
+        has_enums = any(map(get_pyarrow().types.is_dictionary, reader.schema.types))
+        return map(_with_ordered_enums, reader) if has_enums else reader
+
+
+class _ArrowStream(Stream):
+    can_repeat = False
+
+    def __init__(self, source: Foreign) -> None:
+        super().__init__(_reader(source))
+
+    def empty(self) -> Foreign:
+        return self._source.schema.empty_table()
+
+    def batches(self, names: Sequence[Name]) -> Iterator[Foreign]:
+        return self._source
+
+
+def stream_kind(data: object) -> type[Stream] | None:
+    """Touches nothing. A `RecordBatchReader` is no stream here, but an iterator of batches."""
     data = to_native(data)
-    if (arrow := as_arrow(data)) is not None:
-        return arrow
-    if (array := as_pandas_array(data)) is not None:
-        return array if isinstance(array, get_pandas().Categorical) else _from_pandas(array)
-    if is_instance(data, get_polars(), "Series"):
-        return data.to_list()
-    if nw.dependencies.is_into_series(data):
-        return _simplified(nw.from_native(data, series_only=True).to_pandas())
-    if isinstance(data, collections.deque):
-        return list(data)
-    return np.asarray(data, object if isinstance(data, str | bytes) else None)
+    if is_instance(data, sys.modules.get("pyarrow.dataset"), "Dataset"):
+        return _ArrowDataset
+    if is_instance(data, get_polars(), "LazyFrame"):
+        return _LazyFrame
+    if is_instance(data, get_duckdb(), "DuckDBPyRelation"):
+        return _Relation
+    if not hasattr(type(data), "__arrow_c_stream__") or isinstance(data, Iterator):
+        return None
+    return None if is_series(data) or as_frame(data, "data") is not None else _ArrowStream
 
 
-def _from_pandas(array: Foreign) -> np.ndarray:
-    dtype = array.dtype
-    if getattr(dtype, "tz", None) is not None:
-        return array.tz_convert(None).to_numpy()
-    arrays = get_pandas().arrays
-    if isinstance(array, arrays.IntegerArray | arrays.FloatingArray | arrays.BooleanArray):
-        return np.ma.MaskedArray(array._data, array._mask)  # Every public way copies.
-    return np.asarray(array)
+def open_stream(data: object) -> Stream | None:
+    if (kind := stream_kind(data)) is None:
+        return None
+    return kind(to_native(data))
 
 
-def _read_categorical(categorical: Foreign, label: str) -> Array:
-    values, codes = categorical.categories, categorical.codes
-    missing = if_any(codes < 0)
-    if len(values) > len(codes):  # A batch must cost no more than its rows.
-        used = np.unique(codes[codes >= 0])
-        values, codes = values.take(used), np.searchsorted(used, codes)
-    try:
-        categories = Array.concatenate(read_chunks(values, label))
-    except TypeError:  # They are intervals, say, or of several kinds.
-        categories = Array(Text.of(np.array(list(map(label_of, values)), object)))
-    return categories.take(codes, missing)
+def _with_ordered_enums(batch: Foreign) -> Foreign:
+    """DuckDB sorts an ENUM by its categories, but gives it as a dictionary without an order."""
+    coded = get_pyarrow().DictionaryArray
+    columns = [
+        coded.from_arrays(c.indices, c.dictionary, ordered=True) if isinstance(c, coded) else c
+        for c in batch.columns
+    ]
+    return get_pyarrow().record_batch(columns, names=batch.schema.names)
 
 
-def label_of(category: object) -> str | bytes:
-    """A whole float reads as the integer that it was before its column had gaps."""
-    if isinstance(category, float) and category.is_integer():
-        category = int(category)
-    return category if isinstance(category, str | bytes) else str(category)
+def _reader(source: Foreign) -> Foreign:
+    import pyarrow
+
+    require_version(pyarrow)
+    return pyarrow.RecordBatchReader.from_stream(source)
 
 
-def _read_tensor(column: _tensors.AnyTensor, label: str) -> Array:
-    values, *splits = _tensors.to_plain(column)
-    if values.dtype == tf.string:
-        array = Array(Text.of(values))
+# These end only when their inputs do, though TensorFlow may not know their length.
+_READ_ALL_INPUT = frozenset(
+    f"{name}Dataset"
+    for name in (
+        *("Batch", "Cache", "Concatenate", "Filter", "FlatMap", "GroupByWindow", "IgnoreErrors"),
+        *("Interleave", "Map", "MapAndBatch", "Options", "PaddedBatch", "ParallelBatch"),
+        *("ParallelInterleave", "ParallelMap", "ParseExample", "Prefetch", "Rebatch", "Repeat"),
+        *("Restructured", "Shuffle", "Skip", "Unbatch", "Window"),
+    )
+)
+# The elements of these come from the datasets that a function makes.
+_FLATTEN = frozenset(
+    f"{name}Dataset" for name in ("FlatMap", "GroupByWindow", "Interleave", "ParallelInterleave")
+)
+
+
+def is_endless(dataset: tf.data.Dataset) -> bool:
+    """Whether `dataset` is known never to end. Also works while a graph is built."""
+    count = int(dataset.cardinality()) if tf.executing_eagerly() else tf.data.UNKNOWN_CARDINALITY
+    if count >= 0:
+        return False
+    kind, inputs = _kind(dataset), dataset._inputs()
+    if kind in ("RepeatDataset", "ShuffleAndRepeatDataset"):
+        if tf.get_static_value(dataset._count) == -1:
+            return True
+    elif kind == "ZipDataset":
+        return all(map(is_endless, inputs))
+    elif kind == "DirectedInterleaveDataset":
+        # TensorFlow calls it infinite if any input is, even where the first to end stops it.
+        selector, *choices = map(is_endless, inputs)
+        return selector and (all if dataset._stop_on_empty_dataset else any)(choices)
+    if count == tf.data.INFINITE_CARDINALITY:
+        infinite = [each for each in inputs if each.cardinality() == count]
+        return not infinite or any(map(is_endless, infinite))
+    return kind in _READ_ALL_INPUT and any(map(is_endless, inputs))
+
+
+def is_batched(dataset: tf.data.Dataset) -> bool:
+    """Whether the first axis of an element is known to count rows, even if its size is fixed."""
+    kind = _kind(dataset)
+    if "Batch" in kind or kind in ("RebatchDataset", "TensorDataset"):
+        return True
+    if kind in _FLATTEN:
+        graphs = (each.function.graph for each in dataset._functions())
+        return any("BatchDataset" in op.type for graph in graphs for op in graph.get_operations())
+    return kind != "UnbatchDataset" and any(map(is_batched, dataset._inputs()))
+
+
+def _kind(dataset: tf.data.Dataset) -> str:
+    return type(dataset).__name__.lstrip("_")
+
+
+def refuse_endless(dataset: tf.data.Dataset, label: str) -> None:
+    if is_endless(dataset):
+        raise ValueError(
+            f"{label} is an endless dataset: give a part of it with .take(n), "
+            "or num_epochs=1 to make_csv_dataset"
+        )
+
+
+def number_parts(dataset: tf.data.Dataset) -> Nested[int]:
+    """Returns the structure of an element, with 0, 1, 2... for its tensors."""
+    specs = data_nest.flatten(dataset.element_spec)
+    return data_nest.pack_sequence_as(dataset.element_spec, list(range(len(specs))))
+
+
+def first_components(dataset: tf.data.Dataset) -> Nested[int]:
+    """Returns the structure of an element, with where each part begins among a kernel's tensors."""
+    specs = data_nest.flatten(dataset.element_spec)
+    sizes = [len(structure.get_flat_tensor_specs(spec)) for spec in specs]
+    starts = list(itertools.accumulate(sizes, initial=0))
+    return data_nest.pack_sequence_as(dataset.element_spec, starts[:-1])
+
+
+def read_parts(
+    dataset: tf.data.Dataset, parts: Sequence[int]
+) -> Iterator[tuple[list[AnyTensor], int]]:
+    """Yields batches of `parts`, each with the number of elements that it stands for.
+
+    Nothing is traced: that takes long, and TensorFlow keeps what a traced function captures.
+    """
+    specs = data_nest.flatten(dataset.element_spec)
+    if parts and all(isinstance(specs[part], tf.TensorSpec) for part in parts):
+        dtypes = [specs[part].dtype for part in parts]
+        starts = data_nest.flatten(first_components(dataset))
+        for *tensors, count in _JoinedRows(dataset, [starts[part] for part in parts], dtypes):
+            yield tensors, int(count)
     else:
-        array = _objects.read_array(view_of(values), label)
-    return Array(array.values, None, view_of(splits[0])) if splits else array
+        for element in map(data_nest.flatten, dataset):
+            yield [element[part] for part in parts], 1
 
 
-def _read_no_rows(spec: tf.TypeSpec, label: str) -> Array:
-    if not isinstance(spec, tf.TensorSpec | tf.RaggedTensorSpec | tf.SparseTensorSpec):
-        raise TypeError(f"{label} must be a tensor, got {spec}")
-    shape = [0, *(size or 0 for size in _tensors.value_shape(spec))]
-    return _read_tensor(tf.zeros(shape, spec.dtype), label)
+class _JoinedRows(UnaryDataset):
+    def __init__(
+        self, dataset: tf.data.Dataset, components: list[int], dtypes: list[tf.DType]
+    ) -> None:
+        self._element_spec = tuple(tf.TensorSpec(None, dtype) for dtype in [*dtypes, tf.int64])
+        handle = ops.tfco_joined_rows_dataset(
+            dataset._variant_tensor, components=components, **self._flat_structure
+        )
+        super().__init__(dataset, handle)
+
+    @property
+    def element_spec(self) -> tuple[tf.TensorSpec, ...]:
+        return self._element_spec

@@ -1,35 +1,50 @@
-"""Passes over data of any kind."""
+"""`Table`, which makes passes over data of any kind."""
 
 import itertools
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
 import keras
 import numpy as np
 import tensorflow as tf
 
 from tf_custom_ops._base import Data, Weights
-from tf_custom_ops._tables import _dataset_columns, _datasets, _kinds
-from tf_custom_ops._tables._batch import Batch
-from tf_custom_ops._tables._column import Column, Ranks
-from tf_custom_ops._tables._frames import as_frame
-from tf_custom_ops._tables._lookahead import RowShape, look_ahead
-from tf_custom_ops._tables._names import (
+from tf_custom_ops._base.tf_private import data_nest
+from tf_custom_ops._tables._batch import (
+    Batch,
+    Element,
+    Parts,
+    RowShape,
+    look_ahead,
+    plan_slices,
+    refuse_numbers_as_parts,
+    refuse_unclear_tuple,
+)
+from tf_custom_ops._tables._column import (
     WHOLE,
+    Column,
     Name,
+    Ranks,
+    describe,
     is_one_row,
     pick_numbers,
     read_columns,
     require,
+    split_columns,
 )
-from tf_custom_ops._tables._parts import (
-    Element,
-    Parts,
-    refuse_numbers_as_parts,
-    refuse_unclear_tuple,
-)
+from tf_custom_ops._tables._frames import as_frame
 from tf_custom_ops._tables._skipped import SkippedColumns
-from tf_custom_ops._tables._slices import plan_slices
-from tf_custom_ops._tables._streams import open_stream
+from tf_custom_ops._tables._sources import (
+    first_components,
+    is_batched,
+    is_batches,
+    is_endless_iterable,
+    iterate,
+    number_parts,
+    open_stream,
+    read_parts,
+    refuse_endless,
+    refuse_paths,
+)
 from tf_custom_ops._tables._tensors import dense_shape
 
 
@@ -63,12 +78,12 @@ class Table:
     ) -> None:
         if weighted not in (None, False, True):
             raise TypeError(f"weighted must be True, False or None, got {weighted!r}")
-        _kinds.refuse_paths(data, label)
+        refuse_paths(data, label)
         self.label = label
         self._data, self._steps = data, steps
         self.dataset: tf.data.Dataset | None = None
         self.stream = open_stream(data)
-        self.is_iterable = self.stream is None and _kinds.is_batches(data)
+        self.is_iterable = self.stream is None and is_batches(data)
         self._begun: Iterator[Element] | None = None  # A pass that was begun to look ahead.
         self._had_rows = False
         self._has_picked_by_default = False
@@ -120,7 +135,7 @@ class Table:
 
     def components(self, names: Sequence[Name]) -> list[int]:
         """Returns where each column is among the tensors that a kernel gets from `dataset`."""
-        return _dataset_columns._components(self.dataset, self._parts, names, self.label)
+        return _components(self.dataset, self._parts, names, self.label)
 
     def progress(self, verbose: bool) -> keras.utils.Progbar:
         """Returns a bar that counts the elements of a dataset or an iterable."""
@@ -143,7 +158,7 @@ class Table:
             return
         for column in (self.columns[name] for name in names):
             shape = dense_shape(column.spec)
-            if len(shape) == 1 and (shape[0] or 0) > 1 and not _datasets.is_batched(self.dataset):
+            if len(shape) == 1 and (shape[0] or 0) > 1 and not is_batched(self.dataset):
                 raise ValueError(
                     f"the elements of {column.label} have the shape {shape}, and may be rows or "
                     "batches: add .batch(n) if they are rows, or .unbatch().batch(n) if not"
@@ -200,7 +215,7 @@ class Table:
         data, steps = self._data, self._steps
         if isinstance(data, tf.data.Dataset):
             self.dataset = data if steps is None else data.take(steps)
-            _datasets.refuse_endless(self.dataset, self.label)
+            refuse_endless(self.dataset, self.label)
             return data.element_spec, iter(())
         if self.stream is not None:
             return self.stream.empty(), iter(())
@@ -210,11 +225,11 @@ class Table:
                     f"steps applies to a dataset only, or an iterator, got {steps} for an array"
                 )
             return data, iter(())
-        if steps is None and _kinds.is_endless_iterable(data):
+        if steps is None and is_endless_iterable(data):
             raise ValueError(f"{self.label} is an endless iterator: give a part with islice")
-        batches = itertools.islice(_kinds.iterate(data), steps)
+        batches = itertools.islice(iterate(data), steps)
         first = next(batches, np.empty(0))
-        _kinds.refuse_paths([first], self.label)  # As `Path.glob` yields them.
+        refuse_paths([first], self.label)  # As `Path.glob` yields them.
         return first, batches
 
     def _mark_chunks(self, columns: dict[Name, Column]) -> None:
@@ -228,7 +243,7 @@ class Table:
         """Yields the named columns with an axis of rows. For no names, any that has the length."""
         needs_shapes = self.may_drift and bool(names)
         if not names:
-            are_rows = self.dataset is not None and not _datasets.is_batched(self.dataset)
+            are_rows = self.dataset is not None and not is_batched(self.dataset)
             scalars = (n for n, column in self.columns.items() if are_rows and column.is_scalar)
             names = [*scalars, *pick_numbers(self.columns, None)][:1]
         skipped = None
@@ -263,16 +278,14 @@ class Table:
         begun, self._begun = self._begun, None
         if self.is_iterable:
             return begun or map(
-                self._parts.split, itertools.islice(_kinds.iterate(self._data), self._steps)
+                self._parts.split, itertools.islice(iterate(self._data), self._steps)
             )
         if self.dataset is not None:
-            sampled = _dataset_columns._text_that_joins(
+            sampled = _text_that_joins(
                 {name: self.columns[name] for name in (skipped.waiting if skipped else [])},
                 is_one_row=any(self.columns[name].is_scalar for name in names[:1]),
             )
-            return _dataset_columns._read_dataset(
-                self.dataset, self._parts, names + sampled, self.label
-            )
+            return _read_dataset(self.dataset, self._parts, names + sampled, self.label)
         assert self.stream is not None
         if skipped and skipped.waiting and self.stream.can_peek:
             for element in itertools.islice(self._from_stream(skipped.waiting), 1):
@@ -306,3 +319,49 @@ def _sliced(batch: Batch, rows: slice) -> Batch:
         weights = weights[rows]
     columns = {name: column[rows] for name, column in batch.columns.items()}
     return Batch(columns, weights, batch.first_row + rows.start, batch.is_from_dataset)
+
+
+def _components(
+    dataset: tf.data.Dataset, parts: Parts, names: Sequence[Name], label: str
+) -> list[int]:
+    """Returns where each column is among the tensors that a kernel gets from `dataset`."""
+    starts = data_nest.flatten(first_components(dataset))
+    return [starts[place] for place in _places(dataset, parts, names, label)]
+
+
+def _read_dataset(
+    dataset: tf.data.Dataset, parts: Parts, names: Sequence[Name], label: str
+) -> Iterator[Element]:
+    places = _places(dataset, parts, [*names, *parts.weights_column], label)
+    weights_label = describe(label, *parts.weights_column) if parts.weights_column else "weights"
+    if parts.weights_part is not None:
+        if not isinstance(place := parts.weights(number_parts(dataset)), int):
+            spec = parts.weights(dataset.element_spec)
+            raise TypeError(f"the weights in {label} must be one tensor, got {spec}")
+        places.append(place)
+    for tensors, count in read_parts(dataset, places):
+        pairs = zip(names, tensors, strict=False)
+        columns = {name: Column(tensor, describe(label, name)) for name, tensor in pairs}
+        weights = Column(tensors[-1], weights_label) if parts.is_weighted else None
+        yield Element(columns, weights, count)
+
+
+def _text_that_joins(columns: Mapping[Name, Column], *, is_one_row: bool) -> list[Name]:
+    """Returns the columns of text that can be read too, and leave the elements as easy to join."""
+    specs = {name: column.declared_spec for name, column in columns.items()}
+    return [
+        name
+        for name, spec in specs.items()
+        if isinstance(spec, tf.TensorSpec) and spec.dtype == tf.string
+        if spec.shape.rank == (0 if is_one_row else 1) or spec.shape[1:] == [1]
+    ]
+
+
+def _places(dataset: tf.data.Dataset, parts: Parts, names: Sequence[Name], label: str) -> list[int]:
+    """Returns that of each column in a flattened element."""
+    numbers, places = split_columns(parts.features(number_parts(dataset)), label), []
+    for name in names:
+        if not isinstance(place := numbers[name], int):
+            raise TypeError(f"{describe(label, name)} must be one tensor, got a tuple")
+        places.append(place)
+    return places

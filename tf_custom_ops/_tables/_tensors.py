@@ -1,10 +1,12 @@
 """Columns that are dense, ragged or sparse tensors. All of this also works in a graph."""
 
+import contextlib
+from collections.abc import Iterator
 from typing import NamedTuple, TypeAlias
 
 import tensorflow as tf
 
-from tf_custom_ops._tables._errors import not_numbers
+from tf_custom_ops._tables._array import not_numbers
 
 AnyTensor: TypeAlias = tf.Tensor | tf.RaggedTensor | tf.SparseTensor
 Shape: TypeAlias = tuple[int | None, ...]
@@ -107,3 +109,17 @@ def keys_of_floats(floats: tf.Tensor, label: str) -> Keys:
 
 def not_whole(label: str, dtype: str, limit: float) -> str:
     return f"{label} is a key, so as {dtype} it must hold whole numbers up to {limit:.0f}, got"
+
+
+def invalid_argument(message: str) -> tf.errors.InvalidArgumentError:
+    """The error that a kernel gives for bad weights."""
+    return tf.errors.InvalidArgumentError(None, None, message)
+
+
+@contextlib.contextmanager
+def naming(label: str) -> Iterator[None]:
+    """Puts a column's label before the message of an op that refuses it."""
+    try:
+        yield
+    except (tf.errors.InvalidArgumentError, tf.errors.FailedPreconditionError) as error:
+        raise type(error)(error.node_def, error.op, f"{label}: {error.message}") from None

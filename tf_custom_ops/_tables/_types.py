@@ -12,8 +12,7 @@ from typing import Literal
 import numpy as np
 import tensorflow as tf
 
-from tf_custom_ops._tables._array import Array
-from tf_custom_ops._tables._text import Text
+from tf_custom_ops._tables._array import Array, Text
 from tf_custom_ops._tables.conversions import largest_integer
 
 # What the values stood for before they were read, if not for numbers or `str`.

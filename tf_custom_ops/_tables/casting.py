@@ -16,11 +16,9 @@ import numpy as np
 import tensorflow as tf
 
 from tf_custom_ops._tables import conversions
-from tf_custom_ops._tables._array import Array, if_any, splits_of
+from tf_custom_ops._tables._array import Array, Text, if_any, splits_of, view_of
 from tf_custom_ops._tables._column import Column
-from tf_custom_ops._tables._memory import view_of
 from tf_custom_ops._tables._tensors import HALVES, AnyTensor, with_stored_values
-from tf_custom_ops._tables._text import Text
 
 # Array stand for a dense tensor. They have its dtype and shape, and may view the user's memory.
 Values: TypeAlias = AnyTensor | Array

@@ -8,9 +8,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from tf_custom_ops._tables._array import Array
+from tf_custom_ops._tables._array import Array, Text
 from tf_custom_ops._tables._tensors import not_whole
-from tf_custom_ops._tables._text import Text
 
 # Takes the cells, their label, and whether their column has gaps in these rows or in others.
 Conversion = Callable[[Array, str, bool], Array]

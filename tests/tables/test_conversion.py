@@ -124,3 +124,21 @@ def test_a_column_that_fits_is_not_copied():
     array = np.ones([3, 1], np.float32)
     cells = casting.convert_lazily(Column(array, "c"), tf.TensorSpec([None], tf.float32))
     assert np.shares_memory(cells.values, array)
+
+
+def test_a_declared_float_rounds_integers_but_does_not_overflow():
+    ids, single, half = np.array([2**24 + 1]), tf.TensorSpec([None]), tf.TensorSpec([None], tf.half)
+
+    def convert(data, spec):
+        return casting.convert(Column(data, "c"), spec, round_integers=True)
+
+    def in_graph(data, spec):
+        return tf.function(lambda x: convert(x, spec), autograph=False)(data)
+
+    for run, data in [(convert, ids), (convert, tf.constant(ids)), (in_graph, tf.constant(ids))]:
+        assert run(data, single).numpy().tolist() == [2**24]
+    assert convert(ids.astype("M8[us]"), single).numpy().tolist() == [2**24]
+    with pytest.raises(TypeError, match="float16, but holds 16777217"):
+        convert(ids, half)
+    with pytest.raises(tf.errors.InvalidArgumentError, match="float16, but holds"):
+        in_graph(tf.constant(ids), half)

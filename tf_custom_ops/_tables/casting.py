@@ -4,13 +4,14 @@
   tensors and ragged lists leave it out.
 - A time is an integer of microseconds.
 - A cast may round a float, but must not change an integer, drop a fraction or overflow. Text and
-  numbers are not cast to each other.
+  numbers are not cast to each other. Where the user declared the float dtype, `may_merge` lets
+  close floats become equal (see `merges`), and `round_integers` lets integers and times be rounded.
 - Flat rows are reshaped, and a last axis of size 1 is added or dropped, if that makes them fit.
 """
 
 import dataclasses
 import math
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 import tensorflow as tf
@@ -20,7 +21,7 @@ from tf_custom_ops._tables._array import Array, Text, if_any, splits_of, view_of
 from tf_custom_ops._tables._column import Column
 from tf_custom_ops._tables._tensors import HALVES, AnyTensor, with_stored_values
 
-# Array stand for a dense tensor. They have its dtype and shape, and may view the user's memory.
+# An `Array` stands for a dense tensor. It has its dtype and shape, and may view the user's memory.
 Values: TypeAlias = AnyTensor | Array
 
 # Each float dtype holds every integer up to this.
@@ -28,14 +29,24 @@ EXACT_UP_TO = {"bfloat16": 2**8, "float16": 2**11, "float32": 2**24, "float64": 
 _IF_ROUNDED = "read it as int64 or float64, or cast the column yourself if it may be rounded"
 
 
-def convert(column: Column, spec: tf.TypeSpec, *, may_merge: bool = False) -> AnyTensor:
-    """Eager only, unless the column is a tensor. Raises TypeError or ValueError, naming it.
+class _Target(NamedTuple):
+    """The dtype that a column is cast to, and how much rounding that may do."""
 
-    Args:
-      may_merge: Whether the user has chosen the dtype, so that floats are rounded even if that
-        `merges` them.
-    """
-    return as_tensor(convert_lazily(column, spec, may_merge=may_merge))
+    dtype: tf.DType
+    label: str
+    may_merge: bool
+    round_integers: bool
+
+    def refusal(self, value: object, advice: str) -> TypeError:
+        return TypeError(f"{self.label} is read as {self.dtype.name}, but holds {value}: {advice}")
+
+
+def convert(
+    column: Column, spec: tf.TypeSpec, *, may_merge: bool = False, round_integers: bool = False
+) -> AnyTensor:
+    """Eager only, unless the column is a tensor. Raises TypeError or ValueError, naming it."""
+    values = convert_lazily(column, spec, may_merge=may_merge, round_integers=round_integers)
+    return as_tensor(values)
 
 
 def convert_lazily(
@@ -43,6 +54,7 @@ def convert_lazily(
     spec: tf.TypeSpec,
     *,
     may_merge: bool = False,
+    round_integers: bool = False,
     default: np.ndarray | None = None,
     nan_is_missing: bool = True,
 ) -> Values:
@@ -52,16 +64,15 @@ def convert_lazily(
       default: A row to take the missing values of a dense tensor from.
       nan_is_missing: False makes NaN a float like any other, as it is in an `Example`.
     """
-    if column.tensor is not None:
-        return conform(column.tensor, spec, column.label, may_merge=may_merge)
-    array, label = column.array, column.label
-    is_dense = isinstance(spec, tf.TensorSpec)
+    dtype, label = spec.dtype, column.label
+    if (tensor := column.tensor) is not None:
+        return conform(tensor, spec, label, may_merge=may_merge, round_integers=round_integers)
+    array, is_dense = column.array, isinstance(spec, tf.TensorSpec)
     if is_dense or _keeps_positions(spec):
         array = _reshaped(array, spec.shape, label)
     else:
         array = _as_lists(array, flatten=spec.shape.rank == 2)
-    dtype = spec.dtype
-    values = _cast(array, dtype, label, may_merge)
+    values = _cast(array, _Target(dtype, label, may_merge, round_integers))
     if is_dense and default is None and dtype.is_floating:
         return _filled(values, None, dtype, None, label)  # Missing values are NaN already.
     missing = array.null_mask() if nan_is_missing or not dtype.is_floating else array.missing
@@ -88,13 +99,19 @@ def as_tensor(values: Values) -> AnyTensor:
 
 
 def conform(
-    tensor: AnyTensor, spec: tf.TypeSpec, label: str, *, may_merge: bool = False
+    tensor: AnyTensor,
+    spec: tf.TypeSpec,
+    label: str,
+    *,
+    may_merge: bool = False,
+    round_integers: bool = False,
 ) -> AnyTensor:
     """`convert` for a tensor. In a graph, a cast is checked when it runs, and floats may merge."""
     given = tensor
     if tensor.dtype != spec.dtype:
         stored = getattr(tensor, "flat_values", getattr(tensor, "values", tensor))
-        tensor = with_stored_values(tensor, _cast_tensor(stored, spec.dtype, label, may_merge))
+        target = _Target(spec.dtype, label, may_merge, round_integers)
+        tensor = with_stored_values(tensor, _cast_tensor(stored, target))
     if isinstance(tensor, tf.Tensor):
         tensor = _conform_dense(tensor, spec, label)
     if isinstance(spec, tf.SparseTensorSpec) and isinstance(tensor, tf.RaggedTensor):
@@ -141,9 +158,9 @@ def merges(values: np.ndarray, dtype: tf.DType) -> bool:
 # Values.
 
 
-def _cast(array: Array, dtype: tf.DType, label: str, may_merge: bool) -> np.ndarray | Text:
+def _cast(array: Array, target: _Target) -> np.ndarray | Text:
     """A missing float becomes NaN. Any other missing value may become anything."""
-    values = array.values
+    values, dtype, label = array.values, target.dtype, target.label
     if array.missing is None and values.dtype.kind != "O" and values.dtype == dtype.as_numpy_dtype:
         return values
     if array.is_text != (dtype == tf.string):
@@ -158,64 +175,72 @@ def _cast(array: Array, dtype: tf.DType, label: str, may_merge: bool) -> np.ndar
     if isinstance(values, Text):
         return values
     if dtype.is_complex:
-        return np.asarray(_cast(array, dtype.real_dtype, label, may_merge), dtype.as_numpy_dtype)
-    if array.is_time:  # Only float64 keeps a fraction of a microsecond.
-        conversion = conversions.as_values if dtype == tf.float64 else conversions.as_keys
+        real = _cast(array, target._replace(dtype=dtype.real_dtype))
+        return np.asarray(real, dtype.as_numpy_dtype)
+    if array.is_time:  # `as_keys` refuses a fraction of a microsecond.
+        takes_fractions = dtype == tf.float64 or (dtype.is_floating and target.round_integers)
+        conversion = conversions.as_values if takes_fractions else conversions.as_keys
         array = conversion(array, label, False)
-    values, missing = (
-        np.asarray(array.values),
-        array.missing if dtype.is_floating else array.null_mask(),
-    )
+    values = np.asarray(array.values)
+    missing = array.missing if dtype.is_floating else array.null_mask()
     if dtype.is_floating and values.dtype.kind in "fO":
         values = values if missing is None else np.where(missing, np.nan, values)
-        return _round(values, dtype, label, may_merge)
+        return _round(values, target)
     values = values if missing is None else np.where(missing, np.zeros((), values.dtype), values)
     if not dtype.is_floating:
-        return _to_integers(values, dtype, label)
-    floats = _integers_to_floats(values, dtype, label)
+        return _to_integers(values, target)
+    floats = _integers_to_floats(values, target)
     if missing is not None:
         floats[missing] = np.nan
     return floats
 
 
-def _to_integers(values: np.ndarray, dtype: tf.DType, label: str) -> np.ndarray:
+def _to_integers(values: np.ndarray, target: _Target) -> np.ndarray:
+    dtype = target.dtype
     if np.can_cast(values.dtype, dtype.as_numpy_dtype) or not values.size:
         return values.astype(dtype.as_numpy_dtype, copy=False)
     low, high = (0, 1) if dtype.is_bool else (int(dtype.min), int(dtype.max))
     for end in np.array([values.min(), values.max()], values.dtype).tolist():
         if not low <= end <= high:
-            raise _changed(label, dtype, end, "read it as a wider dtype")
+            raise target.refusal(end, "read it as a wider dtype")
         if abs(end) > EXACT_UP_TO.get(values.dtype.name, math.inf):
             advice = f"{values.dtype} may have rounded it, so keep such a column as integers"
-            raise _changed(label, dtype, end, advice)
+            raise target.refusal(end, advice)
     integers = values.astype(dtype.as_numpy_dtype)
     if values.dtype.kind in "fO" and (fractions := values[integers != values]).size:
-        raise _changed(label, dtype, fractions[0], "read it as floats, or round it")
+        raise target.refusal(fractions[0], "read it as floats, or round it")
     return integers
 
 
-def _integers_to_floats(values: np.ndarray, dtype: tf.DType, label: str) -> np.ndarray:
-    with np.errstate(over="ignore", invalid="ignore"):
-        floats = values.astype(dtype.as_numpy_dtype)
-        if conversions.largest_integer(Array(values)) > EXACT_UP_TO[dtype.name]:
-            wide = floats.astype(np.float64)
+@np.errstate(over="ignore", invalid="ignore")
+def _integers_to_floats(values: np.ndarray, target: _Target) -> np.ndarray:
+    floats = values.astype(target.dtype.as_numpy_dtype)
+    if conversions.largest_integer(Array(values)) > EXACT_UP_TO[target.dtype.name]:
+        wide = floats.astype(np.float64)
+        is_changed = np.isinf(wide)
+        if not target.round_integers:
             is_past_the_end = wide >= float(np.iinfo(values.dtype).max + 1)
-            if (changed := values[is_past_the_end | (wide.astype(values.dtype) != values)]).size:
-                raise _changed(label, dtype, changed[0], _IF_ROUNDED)
+            is_changed |= is_past_the_end | (wide.astype(values.dtype) != values)
+        if is_changed.any():
+            raise target.refusal(values[is_changed][0], _IF_ROUNDED)
     return floats
 
 
-def _round(values: np.ndarray, dtype: tf.DType, label: str, may_merge: bool) -> np.ndarray:
+def _round(values: np.ndarray, target: _Target) -> np.ndarray:
+    dtype, limit = target.dtype, EXACT_UP_TO[target.dtype.name]
     values = values.astype(np.float64) if values.dtype == object else values
     if values.dtype == dtype.as_numpy_dtype or values.itemsize < dtype.size:
         return values.astype(dtype.as_numpy_dtype, copy=False)
-    farthest = max(_finite_range(values), key=abs)
-    with np.errstate(over="ignore"):
+    with np.errstate(over="ignore", invalid="ignore"):
+        rounded = values.astype(dtype.as_numpy_dtype)
+        if not (np.abs(rounded) >= limit).any():  # Only large numbers overflow or merge.
+            return rounded
+        farthest = max(_finite_range(values), key=abs)
         if np.isinf(np.array(farthest).astype(dtype.as_numpy_dtype)):
-            raise _changed(label, dtype, farthest, "read it as float64")
-    if not may_merge and abs(farthest) > EXACT_UP_TO[dtype.name] and merges(values, dtype):
-        raise _changed(label, dtype, f"numbers near {farthest} that would be equal", _IF_ROUNDED)
-    return values.astype(dtype.as_numpy_dtype)
+            raise target.refusal(farthest, "read it as float64")
+    if not target.may_merge and merges(values, dtype):
+        raise target.refusal(f"numbers near {farthest} that would be equal", _IF_ROUNDED)
+    return rounded
 
 
 def _finite_range(values: np.ndarray) -> tuple[float, float]:
@@ -227,20 +252,22 @@ def _finite_range(values: np.ndarray) -> tuple[float, float]:
     return _finite_range(values[np.isfinite(values)])
 
 
-def _cast_tensor(values: tf.Tensor, dtype: tf.DType, label: str, may_merge: bool) -> tf.Tensor:
-    source = values.dtype
+def _cast_tensor(values: tf.Tensor, target: _Target) -> tf.Tensor:
+    source, dtype, label = values.dtype, target.dtype, target.label
     if tf.string in (source, dtype):
         raise TypeError(f"{label} must hold {dtype.name}, got {source.name}")
     if np.can_cast(source.as_numpy_dtype, dtype.as_numpy_dtype) and source.size < dtype.size:
         return tf.cast(values, dtype)
     if not tf.is_symbolic_tensor(values):
         array = Array(values.numpy().astype(np.float32) if source in HALVES else view_of(values))
-        cast = _cast(array, dtype, label, may_merge)
+        cast = _cast(array, target)
         missing = None if dtype.is_floating else array.null_mask()
         return as_tensor(_filled(cast, missing, dtype, None, label))
     result = tf.cast(values, dtype)
     if source.is_floating and dtype.is_floating:
         is_changed = tf.math.is_inf(result) & tf.math.is_finite(values)
+    elif dtype.is_floating and target.round_integers:
+        is_changed = tf.math.is_inf(result)
     else:
         is_changed = tf.not_equal(tf.cast(result, source), values)
         if source.is_unsigned != dtype.is_unsigned and not dtype.is_bool:  # It may wrap back.
@@ -271,11 +298,7 @@ def _filled(
             f"{label} has missing values, which {dtype.name} cannot hold: fill them, or read it as "
             "floats, as a sparse input such as a VarLenFeature, or with a default_value"
         )
-    return tf.constant(values) if values.itemsize == 2 else Array(values)  # Array hold no halves.
-
-
-def _changed(label: str, dtype: tf.DType, value: object, advice: str) -> TypeError:
-    return TypeError(f"{label} is read as {dtype.name}, but holds {value}: {advice}")
+    return tf.constant(values) if values.itemsize == 2 else Array(values)  # No halves in `Array`.
 
 
 # Shapes.

@@ -10,9 +10,7 @@ from collections.abc import Sequence
 
 import tensorflow as tf
 
-from tf_custom_ops import saved_model
-from tf_custom_ops.saved_model._check import check
-from tf_custom_ops.trees._inspect import inspect
+from tf_custom_ops import saved_model, trees
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -60,10 +58,10 @@ def _parser() -> argparse.ArgumentParser:
 def _report(arguments: argparse.Namespace) -> tuple[str, dict[str, object]]:
     """Does the command. Returns its report as text and as the fields of a JSON object."""
     if arguments.command == "check":
-        report = check(arguments.model, arguments.tags)
+        report = saved_model.check(arguments.model, arguments.tags)
         return str(report), dataclasses.asdict(report)
     if arguments.command == "inspect":
-        inspection = inspect(arguments.model, arguments.tags, arguments.tree)
+        inspection = trees.inspect(arguments.model, arguments.tags, arguments.tree)
         return str(inspection), {"ok": True, **dataclasses.asdict(inspection)}
     conversion = saved_model.convert(
         arguments.src, arguments.dst, arguments.tags, inputs=arguments.inputs

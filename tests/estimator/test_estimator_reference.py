@@ -13,7 +13,7 @@ from support import old_models as old
 
 import tf_custom_ops as tfco
 from tf_custom_ops._base import protos
-from tf_custom_ops.estimator._exact import _STAND_INS
+from tf_custom_ops.estimator._model_fn import _STAND_INS
 
 HERE = Path(__file__).parent
 LIVE_SEED = 100

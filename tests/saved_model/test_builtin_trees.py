@@ -11,21 +11,21 @@ from support import run_capped
 
 import tf_custom_ops as tfco
 from tf_custom_ops._base import ops
-from tf_custom_ops.saved_model import _builtin_trees
+from tf_custom_ops._graphs import builtin_ops
 
 FLOATS = np.float32([np.nan, -np.inf, np.inf, -0.0, 0, 1e-45, -1e-45, 1, 1.5, 2, 3, 4, 5])
 
 
 def tables_of(serialized, dimension=1):
     outputs = ops.tfco_ensemble_node_tables(serialized, logits_dimension=dimension)
-    return _builtin_trees.NodeTables(*(x.numpy() for x in outputs))
+    return builtin_ops.NodeTables(*(x.numpy() for x in outputs))
 
 
 def traced(serialized, features, boundaries=(), dimension=1):
     tables = tables_of(serialized, dimension)
     specs = [tf.TensorSpec([None, *x.shape[1:]], x.dtype, f"x{i}") for i, x in enumerate(features)]
     return tf.function(
-        lambda *x: _builtin_trees.predict(tables, x, dict(boundaries), dimension),
+        lambda *x: builtin_ops.predict(tables, x, dict(boundaries), dimension),
         specs,
         autograph=False,
     )
@@ -58,8 +58,8 @@ def assert_same_bits(actual, expected):
 )
 def test_groups_of_every_size(monkeypatch, options):
     """Batches take all trees at once, in groups that do and do not come out even, and singly."""
-    monkeypatch.setattr(_builtin_trees, "_PAIRS_IN_A_GROUP", 64)
-    monkeypatch.setattr(_builtin_trees, "_LONG_ROW", 12)
+    monkeypatch.setattr(builtin_ops, "_PAIRS_IN_A_GROUP", 64)
+    monkeypatch.setattr(builtin_ops, "_LONG_ROW", 12)
     serialized, features = random_input(np.random.RandomState(1), 100, trees=30, **options)
     dimension = options.get("dimension", 1)
     predict = traced(serialized, features, dimension=dimension)
@@ -95,7 +95,7 @@ def test_floats_are_split_as_their_buckets_would_be():
 )
 def test_features_that_need_their_buckets(split, needed):
     tables = tables_of(e.ensemble([[e.split(1, 1, feature=1, **split), e.leaf(1)]]))
-    assert _builtin_trees.features_needing_buckets(tables, 2) == needed
+    assert builtin_ops.features_needing_buckets(tables, 2) == needed
 
 
 def test_features_of_unequal_length_are_refused():
@@ -133,8 +133,8 @@ def in_onnx(function):
     "export", [in_tflite, in_onnx, lambda function: tf.function(function, jit_compile=True)]
 )
 def test_other_runtimes(monkeypatch, export):
-    monkeypatch.setattr(_builtin_trees, "_PAIRS_IN_A_GROUP", 1000)
-    monkeypatch.setattr(_builtin_trees, "_LONG_ROW", 100)
+    monkeypatch.setattr(builtin_ops, "_PAIRS_IN_A_GROUP", 1000)
+    monkeypatch.setattr(builtin_ops, "_LONG_ROW", 100)
     normal = FLOATS[np.abs(FLOATS) != np.float32(1e-45)]
     serialized, features, boundaries = mixed_model(np.random.RandomState(0), normal, [8, 21])
     predict = export(traced(serialized, features, boundaries))
@@ -149,7 +149,7 @@ def test_memory_does_not_grow_with_examples_times_trees():
     """One int32 for each pair would be over the cap."""
     run_capped(
         """
-        from tf_custom_ops.saved_model._builtin_trees import NodeTables, predict
+        from tf_custom_ops._graphs.builtin_ops import NodeTables, predict
 
         lowest = np.iinfo(np.int32).min
         stump = np.int32([[-1, -1, 0], [0] * 3, [lowest] * 3, [0] * 3, [0, 1, 0], [0, 1, 1]])

@@ -10,7 +10,7 @@ from support import old_models as old
 
 import tf_custom_ops as tfco
 from tf_custom_ops.__main__ import _run
-from tf_custom_ops.saved_model import _builtin_buckets, _builtin_trees, _graph, _signatures
+from tf_custom_ops._graphs import builtin_ops, graph_defs, signature_defs
 
 pytestmark = pytest.mark.filterwarnings("ignore:The input")
 convert = tfco.saved_model.convert
@@ -97,7 +97,7 @@ def test_bucketize_makes_the_same_probes(known_length):
     pool = np.float32([np.nan, -np.inf, np.inf, -0.0, 0, 1e-45, 1, 2, 3, 4, 5])
     values = np.concatenate([pool, pool + 0.5])
     specs = None if known_length else [tf.TensorSpec(None), tf.TensorSpec([None])]
-    bucketize = tf.function(_builtin_buckets.bucketize, specs, autograph=False)
+    bucketize = tf.function(builtin_ops.bucketize, specs, autograph=False)
     for length in [0, 1, 2, 3, 4, 7, 8, 21]:
         for arrange in [np.sort, np.asarray] * 8:
             boundaries = arrange(rng.choice(pool, length))
@@ -204,9 +204,9 @@ def checked_buckets(x):
 def searches_needed_for(folder):
     """Counts the calls of a rewritten Bucketize that the signature's outputs depend on."""
     (meta_graph,) = old.read(folder).meta_graphs
-    bodies = _graph.bodies(meta_graph.graph_def)
-    outputs = _signatures.output_names(meta_graph.signature_def["predict"])
-    needed = _graph.needed_for(meta_graph.graph_def, outputs)
+    bodies = graph_defs.bodies(meta_graph.graph_def)
+    outputs = signature_defs.output_names(meta_graph.signature_def["predict"])
+    needed = graph_defs.needed_for(meta_graph.graph_def, outputs)
     return sum(i == 0 and "Bucketize" in bodies[i].nodes[name].name for i, name in needed)
 
 
@@ -294,8 +294,8 @@ def test_what_cannot_be_rewritten_is_named(tmp_path, serve, ensembles, words):
 
 
 def test_wrong_result_is_never_written(tmp_path, monkeypatch):
-    predict = _builtin_trees.predict
-    monkeypatch.setattr(_builtin_trees, "predict", lambda *arguments: predict(*arguments) + 1e-3)
+    predict = builtin_ops.predict
+    monkeypatch.setattr(builtin_ops, "predict", lambda *arguments: predict(*arguments) + 1e-3)
     with pytest.raises(ValueError, match=r"differs from the source's by 0\.001"):
         convert(old.MODELS["pruned"] / "model", tmp_path / "result")
     assert not list(tmp_path.iterdir())

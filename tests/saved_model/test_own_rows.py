@@ -9,7 +9,7 @@ from support import old_models as old
 
 import tf_custom_ops as tfco
 from tf_custom_ops.__main__ import _run
-from tf_custom_ops.saved_model import _builtin_trees
+from tf_custom_ops._graphs import builtin_ops
 
 LINES = ["0.5,1", "2.5,0"]
 
@@ -38,8 +38,8 @@ def test_the_command(csv_model, tmp_path, capsys):
 
 
 def test_a_wrong_conversion_is_caught(csv_model, tmp_path, monkeypatch):
-    predict = _builtin_trees.predict
-    monkeypatch.setattr(_builtin_trees, "predict", lambda *arguments: predict(*arguments) + 1)
+    predict = builtin_ops.predict
+    monkeypatch.setattr(builtin_ops, "predict", lambda *arguments: predict(*arguments) + 1)
     with pytest.raises(
         ValueError, match=r"fails once converted: .* differs from the source's by 1"
     ):

@@ -13,7 +13,7 @@ from support import old_models as old
 
 import tf_custom_ops as tfco
 from tf_custom_ops.__main__ import _run
-from tf_custom_ops.saved_model._resources import find_lost
+from tf_custom_ops._graphs.old_ops import find_lost
 
 v1 = tf.compat.v1
 INPUTS = old.arrays("binary", "inputs")

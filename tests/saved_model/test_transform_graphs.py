@@ -8,7 +8,7 @@ from support import old_models as old
 import tf_custom_ops as tfco
 from tf_custom_ops.__main__ import _run
 from tf_custom_ops._base import ops
-from tf_custom_ops.saved_model import _builtin_buckets
+from tf_custom_ops._graphs import builtin_ops
 
 DTYPES = [np.int32, np.int64, np.float32, np.float64]
 bucketize = ops.bucketize_with_input_boundaries
@@ -27,9 +27,7 @@ def test_vocabulary_without_an_init_op_is_compared(tmp_path, monkeypatch):
     words.unlink()
     assert tfco.saved_model.convert(source, tmp_path / "result").differences == {"predict": 0}
     # Only a word of the vocabulary can show this fault.
-    monkeypatch.setattr(
-        _builtin_buckets, "contrib_bucketize", lambda x, _: tf.zeros_like(x, tf.int32)
-    )
+    monkeypatch.setattr(builtin_ops, "contrib_bucketize", lambda x, _: tf.zeros_like(x, tf.int32))
     with pytest.raises(ValueError, match="differs"):
         tfco.saved_model.convert(source, tmp_path / "wrong")
 
@@ -65,18 +63,18 @@ def test_boundaries_are_cast_and_counted(dtype):
     else:
         values, cast = [*dtype([*pool, 0.1, -0.0, np.nan]).tolist()], float
     specs = [tf.TensorSpec(None, dtype), tf.TensorSpec(None)]
-    any_length = tf.function(_builtin_buckets.contrib_bucketize, specs, autograph=False)
+    any_length = tf.function(builtin_ops.contrib_bucketize, specs, autograph=False)
     ours = ops.tfco_bucketize_with_input_boundaries
     for length in [0, 1, 2, 3, 4, 7, 8, 40]:
         boundaries = np.sort(rng.choice(pool, length))
         expected = [sum(not x < cast(b) for b in boundaries.tolist()) for x in values]
-        for function in (bucketize, ours, _builtin_buckets.contrib_bucketize, any_length):
+        for function in (bucketize, ours, builtin_ops.contrib_bucketize, any_length):
             actual = function(tf.constant(values, dtype), tf.constant(boundaries))
             assert actual.numpy().tolist() == expected, boundaries
 
 
 def test_scalar_and_empty_inputs():
-    for function in (bucketize, _builtin_buckets.contrib_bucketize):
+    for function in (bucketize, builtin_ops.contrib_bucketize):
         assert function(tf.constant(2), tf.constant(1.0)).numpy().tolist() == 1
         assert function(tf.zeros([0, 2]), tf.constant([1.0])).shape == (0, 2)
 

@@ -12,8 +12,8 @@ import tensorflow as tf
 
 import tf_custom_ops as tfco
 import tf_custom_ops.transform as tft
+from tf_custom_ops._graphs.signature_defs import Rows
 from tf_custom_ops._tables import Column, casting
-from tf_custom_ops.saved_model._rows import Rows
 
 TIMES = pd.Series(pd.to_datetime(["2013-01-01 00:00:00", "2013-01-01 00:00:10"]))
 

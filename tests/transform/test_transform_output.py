@@ -19,7 +19,7 @@ from support.serving import served_without_the_plugin
 import tf_custom_ops as tfco
 import tf_custom_ops.transform as tft
 from tf_custom_ops._base import files
-from tf_custom_ops.saved_model import _graph, _ops
+from tf_custom_ops._graphs import graph_defs, old_ops
 
 TABLE = {"x": [1.0, 2.0, 5.0], "word": ["a", "b\nc", "a"], "label": ["1", "0", "1"]}
 REQUEST = {"x": np.float32([3, 1]), "word": np.array(["new", "a"], object)}
@@ -227,7 +227,7 @@ def test_a_v1_folder_with_a_lost_op_is_exported_without_it(tmp_path):
     ids = keras.layers.Lambda(lambda sparse: sparse.values, output_shape=())(outputs["id"])
     keras.Model(inputs, [outputs["bucket"], ids]).export(str(tmp_path / "export"), verbose=False)
     [graph] = old.read(tmp_path / "export").meta_graphs
-    assert not any(map(_ops.tensorflow_lacks, _graph.op_names(graph.graph_def)))
+    assert not any(map(old_ops.tensorflow_lacks, graph_defs.op_names(graph.graph_def)))
     served = tfco.saved_model.load(tmp_path / "export")
     assert np.ravel(
         served.serve({"x": tf.constant([5.0]), "word": tf.constant(["one"])})

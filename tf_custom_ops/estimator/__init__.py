@@ -5,7 +5,7 @@ their docstrings say `tf.estimator`, read `tfco.estimator`. For an example, see
 `BoostedTreesClassifier`.
 """
 
-from tf_custom_ops.estimator import _adapter, _examples, _graphs  # noqa: F401
+from tf_custom_ops.estimator import _adapter, _examples, _model_fn  # noqa: F401
 
 # isort: split
 from tensorflow_estimator.python.estimator.canned.boosted_trees import (

@@ -9,12 +9,9 @@ from tensorflow.core.protobuf.meta_graph_pb2 import MetaGraphDef
 from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
 from tf_custom_ops._base import files, warn
-from tf_custom_ops.saved_model import _files as model_files
-from tf_custom_ops.saved_model import _repair, _resources, _rewrite, _signatures
-from tf_custom_ops.saved_model._compare import Comparison, NotComparable
-from tf_custom_ops.saved_model._rows import Feeds, Rows
-from tf_custom_ops.saved_model._samples import Sampler
-from tf_custom_ops.saved_model._session import open_session
+from tf_custom_ops._graphs import model_files, old_ops, signature_defs
+from tf_custom_ops.saved_model import _repair, _rewrite
+from tf_custom_ops.saved_model._compare import Comparison, NotComparable, Sampler
 
 # These files describe the graph of the source.
 _NOT_COPIED = (model_files.BINARY_FILE, model_files.TEXT_FILE, "fingerprint.pb")
@@ -91,7 +88,7 @@ def convert(
     for meta_graph in model.meta_graphs:
         with _naming_the_graph(model, meta_graph):
             _rewrite.require_rewritable(meta_graph)
-            _resources.require_nothing_lost(meta_graph)
+            old_ops.require_nothing_lost(meta_graph)
             conversion.renamed_inputs.update(_repair.repair(meta_graph).renamed_inputs)
 
     def fill(folder: Path) -> None:
@@ -125,13 +122,19 @@ def _naming_the_graph(model: SavedModel, meta_graph: MetaGraphDef) -> Iterator[s
 
 
 def _convert_graph(
-    graph: MetaGraphDef, folder: Path, given: dict[str, Feeds], conversion: Conversion, prefix: str
+    graph: MetaGraphDef,
+    folder: Path,
+    given: dict[str, signature_defs.Feeds],
+    conversion: Conversion,
+    prefix: str,
 ) -> None:
-    with contextlib.closing(open_session(graph, str(folder), "the source")) as source:
+    with contextlib.closing(model_files.open_session(graph, str(folder), "the source")) as source:
         sampler = Sampler(graph.graph_def, folder, _rewrite.rewrite(graph, source))
-        with contextlib.closing(open_session(graph, str(folder), "the converted model")) as result:
+        with contextlib.closing(
+            model_files.open_session(graph, str(folder), "the converted model")
+        ) as result:
             comparison = Comparison(graph, source, result, sampler)
-            for key, signature in _signatures.of(graph).items():
+            for key, signature in signature_defs.of(graph).items():
                 try:
                     conversion.differences[prefix + key] = comparison.largest_difference(
                         signature, given.get(key)
@@ -142,16 +145,16 @@ def _convert_graph(
                     raise ValueError(f"signature {key!r} {error}") from None
 
 
-def _feeds_by_signature(inputs: object, model: SavedModel) -> list[dict[str, Feeds]]:
+def _feeds_by_signature(inputs: object, model: SavedModel) -> list[dict[str, signature_defs.Feeds]]:
     """For each graph, feeds those signatures whose inputs the user's rows have.
 
     Raises an error that names a column if there is no such signature.
     """
-    graphs = list(map(_signatures.of, model.meta_graphs))
+    graphs = list(map(signature_defs.of, model.meta_graphs))
     if inputs is None:
         return [{} for _ in graphs]
     all_signatures = [signature for signatures in graphs for signature in signatures.values()]
-    rows = Rows(inputs, all_signatures)
+    rows = signature_defs.Rows(inputs, all_signatures)
     feeds = [
         {
             key: rows.feeds(s.inputs)

@@ -1,6 +1,7 @@
-"""`tf.saved_model.load`, for the old models that it trips over."""
+"""Loads the old models that `tf.saved_model.load` refuses, and reports on a model for `check`."""
 
 import atexit
+import dataclasses
 import shutil
 import tempfile
 from pathlib import Path
@@ -11,9 +12,8 @@ from tensorflow.core.protobuf.meta_graph_pb2 import AssetFileDef, MetaGraphDef
 from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
 from tf_custom_ops._base import files, tf_private
-from tf_custom_ops.saved_model import _files as model_files
-from tf_custom_ops.saved_model import _graph, _ops, _repair, _resources, _saving_again, _signatures
-from tf_custom_ops.saved_model._graph import Function
+from tf_custom_ops._graphs import graph_defs, model_files, old_ops, signature_defs
+from tf_custom_ops.saved_model import _repair, _saving_again
 
 # What tf.saved_model.load returns. Its attributes depend on the model.
 LoadedModel = Any
@@ -50,8 +50,8 @@ def load(path: files.AnyPath, tags: model_files.Tags = None) -> LoadedModel:
     if len(model.meta_graphs) > 1:
         raise ValueError(f"tags must be one of {model_files.tags_of(model)}, got None")
     (meta_graph,) = model.meta_graphs
-    _ops.refuse_contrib_trees(_graph.op_names(meta_graph.graph_def))
-    _resources.require_nothing_lost(meta_graph)
+    old_ops.refuse_contrib_trees(graph_defs.op_names(meta_graph.graph_def))
+    old_ops.require_nothing_lost(meta_graph)
     repairs = _repair.repair(meta_graph)
     try:
         with _saving_again.for_any_graph():
@@ -64,12 +64,12 @@ def load(path: files.AnyPath, tags: model_files.Tags = None) -> LoadedModel:
             model, folder
         )  # If that is the cause, its message is clearer.
         raise
-    for key, signature in _signatures.of(meta_graph).items():
+    for key, signature in signature_defs.of(meta_graph).items():
         renames = {
             old + part.suffix: new + part.suffix
             for old, new in repairs.renamed_inputs.items()
             if new in signature.inputs
-            for part in _signatures.components(signature.inputs[new])
+            for part in signature_defs.components(signature.inputs[new])
         }
         if renames or key in repairs.aliases:
             _accept_original_names(loaded.signatures[key], renames, repairs.aliases.get(key, []))
@@ -108,7 +108,7 @@ def _lasting_local_path(folder: str) -> Path:
 
 
 def _accept_original_names(
-    function: Function, renames: dict[str, str], aliases: list[list[str]]
+    function: graph_defs.Function, renames: dict[str, str], aliases: list[list[str]]
 ) -> None:
     """Changes `function` in place, so that it stays the ConcreteFunction that callers expect."""
     originals = {new: old for old, new in renames.items()}
@@ -141,3 +141,74 @@ def _one_value_for_all(names: list[str], inputs: dict[str, tf.Tensor]) -> dict[s
             fault = f"the inputs {given[0]!r} and {name!r} are one tensor, but their values differ"
             tf.debugging.Assert(tf.reduce_all(same), [fault])
     return dict.fromkeys(names, inputs[given[0]]) if given else {}
+
+
+@dataclasses.dataclass(frozen=True)
+class GraphReport:
+    """The fields of both reports are the keys of `check --json`."""
+
+    tags: list[str]
+    load_error: str | None
+    tf_loader_faults: list[str]
+    lost: list[str]
+
+    def describe(self, needs_plugin: bool) -> str:
+        subject = f"The model (tags: {', '.join(self.tags)})"
+        if self.lost:
+            return f"{subject} cannot predict: {old_ops.explain_loss(self.lost)}"
+        if self.load_error is not None:
+            return f"{subject} does not load: {self.load_error}"
+        if self.tf_loader_faults:
+            faults = _list("tf.saved_model.load cannot open it:", self.tf_loader_faults)
+            return f"{subject} loads with tf_custom_ops.saved_model.load.\n{faults}"
+        return f"{subject} loads{' after `import tf_custom_ops`' if needs_plugin else ''}."
+
+
+@dataclasses.dataclass(frozen=True)
+class Report:
+    """`ok` tells whether every op has a kernel, and every graph loads and has its trees."""
+
+    ok: bool
+    tensorflow: str
+    supplied_ops: list[str]
+    missing_ops: list[str]
+    graphs: list[GraphReport]
+
+    def __str__(self) -> str:
+        lacking = len(self.supplied_ops) + len(self.missing_ops)
+        parts = [
+            f"TensorFlow {self.tensorflow} lacks {lacking or 'none'} of the model's ops.",
+            _list("tf_custom_ops supplies these:", self.supplied_ops),
+            _list("tf_custom_ops does not supply these, which cannot run:", self.missing_ops),
+            *(graph.describe(bool(self.supplied_ops)) for graph in self.graphs),
+            model_files.advice_on_tags([graph.tags for graph in self.graphs]),
+        ]
+        return "\n".join(filter(None, parts))
+
+
+def check(path: files.AnyPath, tags: model_files.Tags = None) -> Report:
+    """Raises OSError or ValueError if files are missing or damaged, or `tags` select no graph."""
+    folder = files.locate(path)
+    model = model_files.read_model(folder, tags)
+    model_files.verify_checkpoint(model, folder)
+    ops = set().union(*(graph_defs.op_names(graph.graph_def) for graph in model.meta_graphs))
+    lacking = set(filter(old_ops.tensorflow_lacks, ops))
+    supplied = set(filter(tf_private.has_kernel, lacking))
+    graphs = [_check_graph(folder, graph) for graph in model.meta_graphs]
+    ok = lacking == supplied and all(g.load_error is None and not g.lost for g in graphs)
+    return Report(ok, tf.__version__, sorted(supplied), sorted(lacking - supplied), graphs)
+
+
+def _list(heading: str, items: list[str]) -> str:
+    return "\n  ".join([heading, *items]) if items else ""
+
+
+def _check_graph(folder: str, meta_graph: MetaGraphDef) -> GraphReport:
+    tags = list(meta_graph.meta_info_def.tags)
+    if lost := old_ops.find_lost(meta_graph):
+        return GraphReport(tags, None, [], lost)
+    try:
+        load(folder, tags)
+    except Exception as error:  # The loader may raise any type, and the report is to say why.
+        return GraphReport(tags, graph_defs.summarize(error), [], [])
+    return GraphReport(tags, None, _repair.repair(meta_graph).faults(), [])

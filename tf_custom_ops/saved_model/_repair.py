@@ -1,11 +1,18 @@
 """Mends what makes today's loaders fail on an old model, even when every op has a kernel."""
 
+import collections
 import dataclasses
+import itertools
+import keyword
+from collections.abc import Iterable, MutableMapping
 
-from tensorflow.core.protobuf.meta_graph_pb2 import MetaGraphDef
+from google.protobuf.message import Message
+from tensorflow.core.framework.node_def_pb2 import NodeDef
+from tensorflow.core.framework.types_pb2 import DT_INT64
+from tensorflow.core.protobuf.meta_graph_pb2 import MetaGraphDef, TensorInfo
 
-from tf_custom_ops.saved_model._input_names import rename_inputs, separate_inputs
-from tf_custom_ops.saved_model._stale_entries import drop_stale_entries
+from tf_custom_ops._base.tf_private import sanitize_arg_name
+from tf_custom_ops._graphs import graph_defs, model_files, signature_defs
 
 
 @dataclasses.dataclass(frozen=True)
@@ -33,4 +40,121 @@ class Repairs:
 
 def repair(meta_graph: MetaGraphDef) -> Repairs:
     aliases = separate_inputs(meta_graph)
-    return Repairs(drop_stale_entries(meta_graph), rename_inputs(meta_graph), aliases)
+    return Repairs(model_files.drop_stale_entries(meta_graph), rename_inputs(meta_graph), aliases)
+
+
+def separate_inputs(meta_graph: MetaGraphDef) -> dict[str, list[list[str]]]:
+    """Gives each input of a signature a tensor of its own, as `tf.saved_model.load` demands.
+
+    If `a` and `b` both name x, then `a` keeps x, `b` gets Identity(x), and all that read x read the
+    latter. A Session may still feed either. Returns such groups of parameters, by signature.
+    """
+    graph, signatures = meta_graph.graph_def, signature_defs.of(meta_graph)
+    taken = {node.name for node in graph.node}
+    chains: dict[str, list[str]] = {}
+    links, aliases = [], {}
+    for key, signature in signatures.items():
+        groups: dict[str, list[str]] = collections.defaultdict(list)
+        for name, info in sorted(signature.inputs.items()):
+            for part in signature_defs.components(info):
+                tensor = graph_defs.as_tensor(part.tensor)
+                position = len(groups[tensor])
+                groups[tensor].append(name + part.suffix)
+                if not position:
+                    continue
+                chain = chains.setdefault(tensor, [tensor])
+                if position == len(chain):
+                    link = _unused_name(f"{graph_defs.node_name(tensor)}/alias", "_", taken)
+                    taken.add(link)
+                    links.append(NodeDef(name=link, op="Identity", input=[chain[-1]]))
+                    links[-1].attr["T"].type = _dtype(info, part)
+                    chain.append(f"{link}:0")
+                setattr(part.message, part.field, chain[position])
+        if shared := [group for group in groups.values() if len(group) > 1]:
+            aliases[key] = shared
+
+    def last_link(reference: str) -> str:
+        return chains.get(graph_defs.as_tensor(reference), [reference])[-1]
+
+    if chains:
+        for node in graph.node:
+            node.input[:] = map(last_link, node.input)
+        for signature in signatures.values():
+            for part in itertools.chain(
+                *map(signature_defs.components, signature.outputs.values())
+            ):
+                setattr(part.message, part.field, last_link(part.tensor))
+        graph.node.extend(links)
+    return aliases
+
+
+def _dtype(info: TensorInfo, part: signature_defs.Component) -> int:
+    if part.field == "name":
+        return part.message.dtype
+    return info.dtype if part.field == "values_tensor_name" else DT_INT64
+
+
+def rename_inputs(meta_graph: MetaGraphDef) -> dict[str, str]:
+    """Renames the inputs of which `tf.saved_model.load` cannot make Python parameters.
+
+    Returns the new name of each.
+    """
+    objects = meta_graph.object_graph_def
+    signatures = [signature.inputs for signature in meta_graph.signature_def.values()]
+    keywords = [
+        arguments.dict_value.fields
+        for function in objects.concrete_functions.values()
+        for arguments in function.canonicalized_input_signature.tuple_value.values[1:]
+    ]
+    renames = _choose_names([sorted(inputs) for inputs in signatures + keywords])
+    for inputs in keywords:
+        # A TensorFlow 2 function takes its tensors in the order of their names.
+        if not _keeps_order(inputs, renames):
+            raise ValueError(f"no valid names keep the inputs {sorted(inputs)} in their order")
+    for inputs in signatures + keywords:
+        _rename_keys(inputs, renames)
+    for node in objects.nodes:
+        if names := node.bare_concrete_function.argument_keywords:
+            names[:] = [renames.get(name, name) for name in names]
+    return renames
+
+
+def _is_usable(name: str) -> bool:
+    if name in ("", "self"):
+        return False
+    parameter = sanitize_arg_name(name)
+    return parameter.isidentifier() and not keyword.iskeyword(parameter)
+
+
+def _choose_names(groups: list[list[str]]) -> dict[str, str]:
+    names = set(itertools.chain(*groups))
+    unusable = set(itertools.filterfalse(_is_usable, names))
+    for group in groups:
+        first_to_become: dict[str, str] = {}
+        for name in filter(None, group):
+            if first_to_become.setdefault(sanitize_arg_name(name), name) != name:
+                unusable.add(name)
+    taken = set(map(sanitize_arg_name, filter(None, names)))
+    renames: dict[str, str] = {}
+    for name in sorted(unusable):
+        stem = "".join(c if f"_{c}".isidentifier() else "_" for c in name) or "arg_"
+        options = [_unused_name(sanitize_arg_name(stem), filler, taken) for filler in "_0"]
+        in_order = (new for new in options if _keeps_order(names, {**renames, name: new}))
+        renames[name] = next(in_order, options[0])
+        taken.add(renames[name])
+    return renames
+
+
+def _unused_name(stem: str, filler: str, taken: set[str]) -> str:
+    return next(stem + filler * n for n in itertools.count(1) if stem + filler * n not in taken)
+
+
+def _keeps_order(names: Iterable[str], renames: dict[str, str]) -> bool:
+    renamed = [renames.get(name, name) for name in sorted(names)]
+    return renamed == sorted(renamed)
+
+
+def _rename_keys(messages: MutableMapping[str, Message], renames: dict[str, str]) -> None:
+    for old in renames.keys() & messages.keys():
+        messages[renames[old]].CopyFrom(messages[old])
+        del messages[old]

@@ -4,55 +4,51 @@ A node keeps its name and its outputs, so signatures, savers and other nodes sta
 """
 
 import contextlib
-from collections.abc import Callable, Hashable, Iterator, Sequence
+import functools
+from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
 
+import numpy as np
 import tensorflow as tf
 from tensorflow.core.framework.function_pb2 import FunctionDef
+from tensorflow.core.framework.graph_pb2 import GraphDef
 from tensorflow.core.framework.node_def_pb2 import NodeDef
 from tensorflow.core.protobuf.meta_graph_pb2 import MetaGraphDef
 
-from tf_custom_ops._base import tf_private
-from tf_custom_ops.saved_model import (
-    _errors,
-    _graph,
-    _ops,
-    _replacements,
-    _signatures,
-)
-from tf_custom_ops.saved_model._bypass import Boundaries, Bypass
-from tf_custom_ops.saved_model._graph import Function
-from tf_custom_ops.saved_model._loaded_resources import LoadedResources
-from tf_custom_ops.saved_model._resources import Resource
-from tf_custom_ops.saved_model._stale_entries import drop_stale_entries
+from tf_custom_ops import raw_ops
+from tf_custom_ops._base import ops, tf_private
+from tf_custom_ops._graphs import builtin_ops, graph_defs, model_files, old_ops, signature_defs
 
-_SEARCHES = {_ops.BUCKETIZE, _ops.CONTRIB_BUCKETIZE}
+_SEARCHES = {old_ops.BUCKETIZE, old_ops.CONTRIB_BUCKETIZE}
 # These ops read a resource. They become constants of what they return once the model is loaded.
 _READERS = {
     "BoostedTreesGetEnsembleStates",
     "BoostedTreesSerializeEnsemble",
     "IsBoostedTreesEnsembleInitialized",
     "IsBoostedTreesQuantileStreamResourceInitialized",
-    _ops.GET_BOUNDARIES,
+    old_ops.GET_BOUNDARIES,
 }
 # These ops fill a resource while the model loads. They become no-ops.
-_CREATORS = {_ops.CREATE_ENSEMBLE, "BoostedTreesCreateQuantileStreamResource"}
+_CREATORS = {old_ops.CREATE_ENSEMBLE, "BoostedTreesCreateQuantileStreamResource"}
 _RESTORERS = {"BoostedTreesDeserializeEnsemble", "BoostedTreesQuantileStreamResourceDeserialize"}
-_HANDLES = {_ops.ENSEMBLE_HANDLE, _ops.QUANTILE_HANDLE}
-_REWRITABLE = {_ops.PREDICT} | _SEARCHES | _READERS | _CREATORS | _RESTORERS | _HANDLES
+_HANDLES = {old_ops.ENSEMBLE_HANDLE, old_ops.QUANTILE_HANDLE}
+_REWRITABLE = {old_ops.PREDICT} | _SEARCHES | _READERS | _CREATORS | _RESTORERS | _HANDLES
+
+# For an input of Predict that holds floats, their boundaries. None for one that holds buckets.
+Boundaries = tuple[float, ...] | None
 
 
 def require_rewritable(meta_graph: MetaGraphDef) -> None:
     """Raises ValueError, naming the ops that stand in the way."""
     graph = meta_graph.graph_def
-    _ops.refuse_contrib_trees(_graph.op_names(graph))
-    lacking = filter(_ops.tensorflow_lacks, _graph.op_names(graph))
-    if others := sorted(op for op in lacking if _ops.old_name(op) not in _REWRITABLE):
+    old_ops.refuse_contrib_trees(graph_defs.op_names(graph))
+    lacking = filter(old_ops.tensorflow_lacks, graph_defs.op_names(graph))
+    if others := sorted(op for op in lacking if old_ops.old_name(op) not in _REWRITABLE):
         raise ValueError(f"cannot rewrite {', '.join(others)}")
 
-    bodies = _graph.bodies(graph)
-    for index, name in sorted(_signatures.callable_nodes(meta_graph)):
+    bodies = graph_defs.bodies(graph)
+    for index, name in sorted(signature_defs.callable_nodes(meta_graph)):
         op = bodies[index].nodes[name].op
-        if _ops.old_name(op) in _RESTORERS:
+        if old_ops.old_name(op) in _RESTORERS:
             raise ValueError(f"cannot rewrite {op}: {name!r} changes the loaded model")
 
 
@@ -60,14 +56,14 @@ def rewrite(meta_graph: MetaGraphDef, session: tf.compat.v1.Session) -> list[flo
     """Rewrites a graph that `session` has loaded. Returns the bucket boundaries that it holds."""
     graph = meta_graph.graph_def
     rewriter = _Rewriter(meta_graph, session)
-    for body in _graph.bodies(graph):
+    for body in graph_defs.bodies(graph):
         rewriter.rewrite(body)
     graph.library.function.extend(map(_without_defaults, rewriter.functions.values()))
     _remove_handles(meta_graph)
 
     listed = meta_graph.meta_info_def.stripped_op_list.op
     known = {op_def.name: op_def for op_def in listed}
-    op_defs = [known.get(op) or tf_private.op_def(op) for op in sorted(_graph.op_names(graph))]
+    op_defs = [known.get(op) or tf_private.op_def(op) for op in sorted(graph_defs.op_names(graph))]
     meta_graph.meta_info_def.ClearField("stripped_op_list")
     meta_graph.meta_info_def.stripped_op_list.op.extend(op_defs)
     return rewriter.boundaries
@@ -78,65 +74,67 @@ class _Rewriter:
         self.functions: dict[str, FunctionDef] = {}
         self.boundaries: list[float] = []
         self._resources = LoadedResources(meta_graph.graph_def, session)
-        self._fed = _signatures.fed_nodes(meta_graph)
-        self._traces: dict[Hashable, Function] = {}
+        self._fed = signature_defs.fed_nodes(meta_graph)
+        self._traces: dict[Hashable, graph_defs.Function] = {}
 
-    def rewrite(self, body: _graph.Body) -> None:
-        nodes = [node for node in body.nodes.values() if _ops.old_name(node.op) in _REWRITABLE]
+    def rewrite(self, body: graph_defs.Body) -> None:
+        nodes = [node for node in body.nodes.values() if old_ops.old_name(node.op) in _REWRITABLE]
         # Bypass recognizes searches and boundaries by their ops, so it goes before they change.
         bypass, features = Bypass(body, self._resources, () if body.function else self._fed), {}
         for node in nodes:
-            if _ops.old_name(node.op) == _ops.PREDICT:
+            if old_ops.old_name(node.op) == old_ops.PREDICT:
                 with _naming_the_node(node):
                     features[node.name] = bypass.connect(node)
         if body.function:
-            calls = {node.name for node in nodes if not _ops.is_handle(node)}
+            calls = {node.name for node in nodes if not old_ops.is_handle(node)}
             _rename_outputs(body, body.function, calls)
         # Bucketize comes last, when the lengths of learned boundaries are known.
-        for node in sorted(nodes, key=lambda node: _ops.old_name(node.op) in _SEARCHES):
+        for node in sorted(nodes, key=lambda node: old_ops.old_name(node.op) in _SEARCHES):
             with _naming_the_node(node):
                 self._rewrite_node(body, node, features.get(node.name, ()))
         if features:
             self._look_up_class_names(body)
 
-    def _look_up_class_names(self, body: _graph.Body) -> None:
+    def _look_up_class_names(self, body: graph_defs.Body) -> None:
         """A classifier prints the best class's id with AsString, which TFLite lacks."""
         for node in body.nodes.values():
             if node.op != "AsString" or ("width" in node.attr and node.attr["width"].i >= 0):
                 continue
             if classes := _count_classes(body, node.input[0]):
                 dtype = tf.as_dtype(node.attr["T"].type)
-                self._call(
-                    node, _graph.data_inputs(node), _replacements.class_names, classes, dtype
-                )
+                self._call(node, graph_defs.data_inputs(node), class_names, classes, dtype)
 
     def _rewrite_node(
-        self, body: _graph.Body, node: NodeDef, features: Sequence[Boundaries]
+        self, body: graph_defs.Body, node: NodeDef, features: Sequence[Boundaries]
     ) -> None:
-        op = _ops.old_name(node.op)
-        inputs = _graph.data_inputs(node)
+        op = old_ops.old_name(node.op)
+        inputs = graph_defs.data_inputs(node)
         if op in _CREATORS | _RESTORERS:
             _replace_op(node, "NoOp", [])
         elif op in _SEARCHES:
             boundaries = inputs[len(inputs) // 2 :]
             for constant in map(body.constant, boundaries):
                 self.boundaries.extend([] if constant is None else constant.flat)
-            if op == _ops.BUCKETIZE:
+            if op == old_ops.BUCKETIZE:
                 lengths = [shape[0] if shape else None for shape in map(body.shape, boundaries)]
-                self._call(node, inputs, _replacements.bucketize, tuple(lengths))
+                self._call(node, inputs, bucketize, tuple(lengths))
             else:
                 dtypes = tf.as_dtype(node.attr["T"].type), tf.float32
                 specs = map(tf.TensorSpec, map(body.shape, inputs), dtypes)
-                self._call(node, inputs, _replacements.contrib_bucketize, *specs)
-        elif op == _ops.PREDICT:
+                self._call(node, inputs, contrib_bucketize, *specs)
+        elif op == old_ops.PREDICT:
             options = features, node.attr["logits_dimension"].i
             self._call(node, inputs[1:], self._predict, self._resources.find(body, node), *options)
         elif op in _READERS:
-            count = node.attr["num_features"].i if op == _ops.GET_BOUNDARIES else None
+            count = node.attr["num_features"].i if op == old_ops.GET_BOUNDARIES else None
             self._call(node, [], self._constants, self._resources.find(body, node), op, count)
 
     def _call(
-        self, node: NodeDef, inputs: list[str], trace: Callable[..., Function], *key: Hashable
+        self,
+        node: NodeDef,
+        inputs: list[str],
+        trace: Callable[..., graph_defs.Function],
+        *key: Hashable,
     ) -> None:
         """Makes `node` call the function `trace(*key)`, which equal nodes share."""
         if (function := self._traces.get((trace, key))) is None:
@@ -150,17 +148,19 @@ class _Rewriter:
             node.attr[name].list.type.extend(x.dtype.as_datatype_enum for x in tensors)
         node.attr["_output_shapes"].list.shape.extend(x.shape.as_proto() for x in function.outputs)
 
-    def _constants(self, resource: Resource, op: str, count: int | None) -> Function:
+    def _constants(
+        self, resource: old_ops.Resource, op: str, count: int | None
+    ) -> graph_defs.Function:
         values = self._resources.read(resource, op, count)
-        if op == _ops.GET_BOUNDARIES:
+        if op == old_ops.GET_BOUNDARIES:
             self.boundaries += [x for boundaries in values for x in boundaries]
-        return _replacements.constants(values)
+        return constants(values)
 
     def _predict(
-        self, resource: Resource, features: Sequence[Boundaries], dimension: int
-    ) -> Function:
+        self, resource: old_ops.Resource, features: Sequence[Boundaries], dimension: int
+    ) -> graph_defs.Function:
         tables = self._resources.trees(resource, dimension)
-        return _replacements.predict(tables, features, dimension)
+        return predict(tables, features, dimension)
 
 
 @contextlib.contextmanager
@@ -170,11 +170,11 @@ def _naming_the_node(node: NodeDef) -> Iterator[None]:
     try:
         yield
     except (ValueError, tf.errors.OpError) as error:
-        cause = _errors.summarize(error)
+        cause = graph_defs.summarize(error)
         raise ValueError(f"cannot rewrite {op} at {node.name!r}: {cause}") from None
 
 
-def _count_classes(body: _graph.Body, reference: str) -> int | None:
+def _count_classes(body: graph_defs.Body, reference: str) -> int | None:
     """Returns n if `reference` is the column of an [m, n] matrix's row maxima, as [m, 1]."""
     node = body.producer(body.origin(reference, through=("ExpandDims",)))
     if node is None or node.op != "ArgMax":
@@ -201,14 +201,14 @@ def _replace_op(node: NodeDef, op: str, inputs: list[str]) -> None:
     node.ClearField("attr")
 
 
-def _rename_outputs(body: _graph.Body, function: FunctionDef, names: set[str]) -> None:
+def _rename_outputs(body: graph_defs.Body, function: FunctionDef, names: set[str]) -> None:
     """Prepares for the nodes `names` to become calls, whose outputs are `node:output:index`."""
 
     def renamed(reference: str) -> str:
-        name = _graph.node_name(reference)
+        name = graph_defs.node_name(reference)
         if name not in names or ":" not in reference:
             return reference
-        return f"{name}:output:{_graph.output_index(body.nodes[name], reference)}"
+        return f"{name}:output:{graph_defs.output_index(body.nodes[name], reference)}"
 
     for node in body.nodes.values():
         node.input[:] = map(renamed, node.input)
@@ -218,14 +218,154 @@ def _rename_outputs(body: _graph.Body, function: FunctionDef, names: set[str]) -
 def _remove_handles(meta_graph: MetaGraphDef) -> None:
     """A handle that is still passed around becomes that of a variable which nothing reads."""
     graph = meta_graph.graph_def
-    used = {_graph.node_name(reference) for node in graph.node for reference in node.input}
+    used = {graph_defs.node_name(reference) for node in graph.node for reference in node.input}
     for index, node in reversed(list(enumerate(graph.node))):
-        if _ops.is_handle(node) and node.name not in used:
+        if old_ops.is_handle(node) and node.name not in used:
             del graph.node[index]
-    for node in filter(_ops.is_handle, _graph.all_nodes(graph)):
-        shared_name = Resource.of(node).shared_name
+    for node in filter(old_ops.is_handle, graph_defs.all_nodes(graph)):
+        shared_name = old_ops.Resource.of(node).shared_name
         _replace_op(node, "VarHandleOp", [])
         node.attr["shared_name"].s = b"unused/" + shared_name
         node.attr["dtype"].type = tf.float32.as_datatype_enum
         node.attr["shape"].shape.SetInParent()
-    drop_stale_entries(meta_graph)
+    model_files.drop_stale_entries(meta_graph)
+
+
+class LoadedResources(old_ops.Resources):
+    """Also reads what the resources hold, and caches it."""
+
+    def __init__(self, graph: GraphDef, session: tf.compat.v1.Session) -> None:
+        super().__init__(graph)
+        self._session = session
+        self.read = functools.cache(self._read)
+        self.trees = functools.cache(self._trees)
+
+    def _read(
+        self, resource: old_ops.Resource, op: str, num_features: int | None
+    ) -> list[np.ndarray]:
+        """Returns the outputs of `op`, whose one input is the handle."""
+        arguments = {} if num_features is None else {"num_features": num_features}
+        with self._session.graph.as_default():
+            arguments[tf_private.op_def(op).input_arg[0].name] = _handle(resource)
+            return self._session.run(tf.nest.flatten(getattr(raw_ops, op)(**arguments)))
+
+    def _trees(self, resource: old_ops.Resource, dimension: int) -> builtin_ops.NodeTables:
+        with self._session.graph.as_default():
+            handle = _handle(resource)
+            _, serialized = raw_ops.BoostedTreesSerializeEnsemble(tree_ensemble_handle=handle)
+            tables = ops.tfco_ensemble_node_tables(serialized, logits_dimension=dimension)
+            return builtin_ops.NodeTables(*self._session.run(tables))
+
+
+def _handle(resource: old_ops.Resource) -> tf.Tensor:
+    op, container, shared_name = resource
+    return getattr(raw_ops, op)(container=container, shared_name=shared_name)
+
+
+class Bypass:
+    """Works on one body. `fed` names its nodes whose outputs a caller may supply."""
+
+    def __init__(
+        self, body: graph_defs.Body, resources: LoadedResources, fed: Collection[str]
+    ) -> None:
+        self._body, self._resources, self._fed = body, resources, fed
+
+    def connect(self, predict: NodeDef) -> tuple[Boundaries, ...]:
+        """Changes the inputs of `predict` wherever it can, and says what each feature now holds."""
+        inputs = graph_defs.data_inputs(predict)[1:]
+        resource = self._resources.find(self._body, predict)
+        tables = self._resources.trees(resource, predict.attr["logits_dimension"].i)
+        needed = builtin_ops.features_needing_buckets(tables, len(inputs))
+        features: list[Boundaries] = [None] * len(inputs)
+        for index, reference in enumerate(inputs):
+            if index not in needed and (search := self._search_behind(reference)):
+                predict.input[1 + index], features[index] = search
+        return tuple(features)
+
+    def _search_behind(self, reference: str) -> tuple[str, Boundaries] | None:
+        """If `reference` is always the buckets of some floats, returns those and the boundaries."""
+        node = self._plain_producer(reference)
+        if node and node.op == "ExpandDims" and self._body.constant(node.input[1]) in (1, -1):
+            reference = node.input[0]
+            node = self._plain_producer(reference)
+        if node is None or old_ops.old_name(node.op) != old_ops.BUCKETIZE:
+            return None
+        index = graph_defs.output_index(node, reference)
+        boundaries = self._fixed_boundaries(node.input[len(node.input) // 2 + index])
+        return None if boundaries is None else (node.input[index], boundaries)
+
+    def _fixed_boundaries(self, reference: str) -> Boundaries:
+        node = self._plain_producer(reference)
+        if node and old_ops.old_name(node.op) == old_ops.GET_BOUNDARIES:
+            resource, count = self._resources.find(self._body, node), node.attr["num_features"].i
+            learned = self._resources.read(resource, old_ops.GET_BOUNDARIES, count)
+            return tuple(learned[graph_defs.output_index(node, reference)].tolist())
+        if node and node.op == "Const":
+            return tuple(tf.make_ndarray(node.attr["value"].tensor).ravel().tolist())
+        return None
+
+    def _plain_producer(self, reference: str) -> NodeDef | None:
+        """Returns None for a node that may be fed or has control inputs: it must stay in use."""
+        node = self._body.producer(reference)
+        if node is None or node.name in self._fed:
+            return None
+        return node if graph_defs.data_inputs(node) == list(node.input) else None
+
+
+_PREFIX = "converted_"
+
+
+def is_converted(graph: GraphDef) -> bool:
+    """Whether `graph` has one of these functions. TensorFlow adds to both ends of their names."""
+    return any(f"_{_PREFIX}" in function.signature.name for function in graph.library.function)
+
+
+def constants(values: Sequence[np.ndarray]) -> graph_defs.Function:
+    return _trace("constants", lambda: list(map(tf.constant, values)), [])
+
+
+def predict(
+    tables: builtin_ops.NodeTables, features: Sequence[Boundaries], dimension: int
+) -> graph_defs.Function:
+    boundaries = {i: np.array(x, np.float32) for i, x in enumerate(features) if x is not None}
+    dtypes = [tf.int32 if x is None else tf.float32 for x in features]
+    return _trace(
+        "predict",
+        lambda *inputs: builtin_ops.predict(tables, inputs, boundaries, dimension),
+        [tf.TensorSpec(None, dtype) for dtype in dtypes],
+    )
+
+
+def bucketize(lengths: Sequence[int | None]) -> graph_defs.Function:
+    """`lengths` has the number of boundaries of each feature, if that is known."""
+    searches = {
+        n: _trace("search", builtin_ops.bucketize, [tf.TensorSpec(None), tf.TensorSpec([n])])
+        for n in dict.fromkeys(lengths)
+    }
+    if len(lengths) == 1:
+        return searches[lengths[0]]
+
+    def search_all(*inputs: tf.Tensor) -> list[tf.Tensor]:
+        return [searches[n](inputs[i], inputs[len(lengths) + i]) for i, n in enumerate(lengths)]
+
+    specs = [tf.TensorSpec(None)] * len(lengths) + [tf.TensorSpec([n]) for n in lengths]
+    return _trace("bucketize", search_all, specs)
+
+
+def contrib_bucketize(*specs: tf.TensorSpec) -> graph_defs.Function:
+    return _trace("contrib_bucketize", builtin_ops.contrib_bucketize, list(specs))
+
+
+def class_names(classes: int, dtype: tf.DType) -> graph_defs.Function:
+    names = list(map(str, range(classes)))
+    return _trace("names", lambda ids: tf.gather(names, ids), [tf.TensorSpec([None, 1], dtype)])
+
+
+def _trace(
+    name: str, function: Callable[..., object], specs: list[tf.TensorSpec]
+) -> graph_defs.Function:
+    def named(*inputs: tf.Tensor) -> object:
+        return function(*inputs)
+
+    named.__name__ = _PREFIX + name
+    return tf.function(named, autograph=False).get_concrete_function(*specs)

@@ -16,8 +16,8 @@ from tensorflow.core.protobuf.meta_graph_pb2 import MetaGraphDef
 from tensorflow.core.protobuf.saver_pb2 import SaverDef
 
 from tf_custom_ops._base import tf_private
-from tf_custom_ops.saved_model import _graph, _ops, _replacements, _signatures
-from tf_custom_ops.saved_model._graph import Function
+from tf_custom_ops._graphs import graph_defs, old_ops, signature_defs
+from tf_custom_ops.saved_model import _rewrite
 
 _FOR_ANY_GRAPH = contextvars.ContextVar("for_any_graph", default=False)
 _STATE_OPS = ("HashTable", "MutableHashTable", "MutableDenseHashTable", "VariableV2")
@@ -33,7 +33,7 @@ def for_any_graph() -> Iterator[None]:
         _FOR_ANY_GRAPH.reset(token)
 
 
-def _restore_from_constants(wrapped: Function, saver: SaverDef) -> None:
+def _restore_from_constants(wrapped: graph_defs.Function, saver: SaverDef) -> None:
     """Adds ops to the current trace that put the model's present state back.
 
     That state is what `saver` holds besides resource variables: trees, boundaries, mutable tables
@@ -42,7 +42,7 @@ def _restore_from_constants(wrapped: Function, saver: SaverDef) -> None:
     graph_def = wrapped.graph.as_graph_def()
 
     def needed_for(reference: str) -> list[tf.Operation]:
-        names = [name for body, name in _graph.needed_for(graph_def, [reference]) if body == 0]
+        names = [name for body, name in graph_defs.needed_for(graph_def, [reference]) if body == 0]
         return list(map(wrapped.graph.get_operation_by_name, sorted(names)))
 
     restorers, restored = [], []
@@ -83,7 +83,7 @@ class _ModelState(tf.saved_model.experimental.TrackableResource):
     save a function without this object, and prints `__repr__` in its error.
     """
 
-    def __init__(self, wrapped: Function, saver: SaverDef) -> None:
+    def __init__(self, wrapped: graph_defs.Function, saver: SaverDef) -> None:
         super().__init__()
         self._wrapped, self._saver = wrapped, saver
 
@@ -123,15 +123,17 @@ class _ModelState(tf.saved_model.experimental.TrackableResource):
 
 def _has_state_to_keep(meta_graph: MetaGraphDef) -> bool:
     graph = meta_graph.graph_def
-    is_ours = any(map(_ops.is_ours, _graph.op_names(graph))) or _replacements.is_converted(graph)
+    is_ours = any(map(old_ops.is_ours, graph_defs.op_names(graph))) or _rewrite.is_converted(graph)
     if not (is_ours or _FOR_ANY_GRAPH.get()):
         return False
-    bodies, used = _graph.bodies(graph), _signatures.callable_nodes(meta_graph)
+    bodies, used = graph_defs.bodies(graph), signature_defs.callable_nodes(meta_graph)
     ops = (bodies[index].nodes[name].op for index, name in used)
-    return _graph.has_handles(graph) or any(op.startswith(_STATE_OPS) for op in ops)
+    return old_ops.has_handles(graph) or any(op.startswith(_STATE_OPS) for op in ops)
 
 
-def _signatures_with_state(loader: Any, wrapped: Function, meta_graph: MetaGraphDef) -> Any:
+def _signatures_with_state(
+    loader: Any, wrapped: graph_defs.Function, meta_graph: MetaGraphDef
+) -> Any:
     loader.state = None
     if _has_state_to_keep(meta_graph):
         loader.state = _ModelState(wrapped, meta_graph.saver_def)

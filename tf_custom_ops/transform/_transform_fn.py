@@ -23,9 +23,8 @@ from tf_custom_ops import saved_model
 from tf_custom_ops._analysis import Dataflow, Evaluator, flatten
 from tf_custom_ops._base import Untyped, files
 from tf_custom_ops._base.tf_private import forget_initializer, resource_of, set_control_inputs
+from tf_custom_ops._graphs import graph_defs, model_files, old_ops
 from tf_custom_ops._tables import AnyTensor, casting
-from tf_custom_ops.saved_model import _files as model_files
-from tf_custom_ops.saved_model import _graph, _ops
 from tf_custom_ops.transform import _assets
 from tf_custom_ops.transform._assets import ASSET_MAP, FUNCTION, METADATA, PARTS, Scratch
 from tf_custom_ops.transform._feature import Feature, Features, features_of
@@ -242,8 +241,8 @@ class Program:
         def fill(folder: Path) -> None:
             copy_parts(location, folder)
             graphs = model_files.read_model(str(function := folder / FUNCTION)).meta_graphs
-            ops = set().union(*(_graph.op_names(each.graph_def) for each in graphs))
-            if not ops.isdisjoint([_ops.BUCKETIZE, _ops.CONTRIB_BUCKETIZE]):
+            ops = set().union(*(graph_defs.op_names(each.graph_def) for each in graphs))
+            if not ops.isdisjoint([old_ops.BUCKETIZE, old_ops.CONTRIB_BUCKETIZE]):
                 saved_model.convert(old := function.rename(folder / "old"), function)
                 shutil.rmtree(old)
 
@@ -345,7 +344,7 @@ def _rename_tables(folder: Path) -> None:
     """TensorFlow names a table after the local path of its file, which is not for others to see."""
     model = model_files.read_model(str(folder))
     names = collections.defaultdict[bytes, str](lambda: f"hash_table_{uuid.uuid4()}")
-    for node in _graph.all_nodes(model.meta_graphs[0].graph_def):
+    for node in graph_defs.all_nodes(model.meta_graphs[0].graph_def):
         if node.op == "HashTableV2" and b"/" in node.attr.get("shared_name", AttrValue()).s:
             node.attr["shared_name"].s = names[node.attr["shared_name"].s].encode()
     if names:

@@ -7,7 +7,7 @@ import numpy as np
 import numpy.typing as npt
 
 from tf_custom_ops.trees._export import Export
-from tf_custom_ops.trees._features import Feature
+from tf_custom_ops.trees._export_features import Feature
 
 _FLOAT32 = np.finfo(np.float32)
 

@@ -5,8 +5,8 @@ import itertools
 from matplotlib import pyplot
 from matplotlib.figure import Figure
 
-from tf_custom_ops.trees._nodes import Split, Tree, depth_first
-from tf_custom_ops.trees._text import Names, label
+from tf_custom_ops.trees._display import Names, label
+from tf_custom_ops.trees._forest import Split, Tree, depth_first
 
 _ROW, _GAP, _MARGIN, _TITLE = 0.32, 0.7, 0.2, 0.35
 _SPLIT_COLOR, _LEAF_COLOR, _LINE_COLOR = "#dbe9f6", "#f3f0e2", "#707070"

@@ -10,11 +10,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tf_custom_ops.trees._display import Names, make_distinct, printable
 from tf_custom_ops.trees._export import Export
-from tf_custom_ops.trees._features import Feature
+from tf_custom_ops.trees._export_features import Feature
+from tf_custom_ops.trees._forest import Leaf, Split, Tree
 from tf_custom_ops.trees._matrix import to_finite
-from tf_custom_ops.trees._nodes import Leaf, Split, Tree
-from tf_custom_ops.trees._text import Names, make_distinct, printable
 
 LOGITS = "reg:squarederror"  # This objective predicts the sum of the leaves as it is.
 # For each objective, the base score that adds 0 to the logits.

@@ -1,16 +1,20 @@
-"""Reads, verifies and writes the files of a SavedModel."""
+"""Reads, verifies and writes the files of a SavedModel, and loads them into a Session."""
 
 import contextlib
+import copy
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import tensorflow as tf
 from google.protobuf import message, text_format
+from tensorflow.core.framework.variable_pb2 import VariableDef
+from tensorflow.core.protobuf.control_flow_pb2 import CondContextDef, WhileContextDef
+from tensorflow.core.protobuf.meta_graph_pb2 import MetaGraphDef
 from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
-from tf_custom_ops._base import files
+from tf_custom_ops._base import files, tf_private
 from tf_custom_ops._base.files import join
-from tf_custom_ops.saved_model import _errors
+from tf_custom_ops._graphs import graph_defs, signature_defs
 
 Tags = str | Iterable[str] | None
 BINARY_FILE, TEXT_FILE = "saved_model.pb", "saved_model.pbtxt"
@@ -96,4 +100,72 @@ def verify_checkpoint(model: SavedModel, folder: str) -> None:
             if dtype.is_numpy_compatible:
                 reader.get_tensor(name)
     except (tf.errors.OpError, IndexError, RuntimeError, ValueError) as error:
-        raise ValueError(f"{variables} is damaged: {_errors.summarize(error)}") from None
+        raise ValueError(f"{variables} is damaged: {graph_defs.summarize(error)}") from None
+
+
+def open_session(meta_graph: MetaGraphDef, folder: str, label: str) -> tf.compat.v1.Session:
+    """Takes the variables and assets from `folder`. Raises ValueError, which names `label`."""
+    session = tf.compat.v1.Session(graph=tf.Graph())
+    try:
+        with session.graph.as_default():
+            _load(session, meta_graph, folder)
+    except (tf.errors.OpError, LookupError, TypeError, ValueError) as error:
+        session.close()
+        raise ValueError(f"{label} does not load: {graph_defs.summarize(error)}") from error
+    return session
+
+
+def _load(session: tf.compat.v1.Session, meta_graph: MetaGraphDef, folder: str) -> None:
+    # The import clears the devices of the message that it is given.
+    saver = tf.compat.v1.train.import_meta_graph(copy.deepcopy(meta_graph), clear_devices=True)
+    if saver is not None:
+        saver.restore(session, files.join(folder, "variables", "variables"))
+    assets = tf_private.get_asset_tensors(folder, meta_graph)
+    if init_ops := signature_defs.init_ops(meta_graph):
+        session.run(init_ops, assets)
+        return
+    # Transform's graphs name no init op. If a table cannot be filled, only its readers fail.
+    with contextlib.suppress(tf.errors.OpError):
+        session.run(tf.compat.v1.train.Scaffold.default_local_init_op(), assets)
+
+
+_VARIABLE_COLLECTIONS = (
+    "variables",
+    "trainable_variables",
+    "local_variables",
+    "model_variables",
+    "metric_variables",
+    "moving_average_variables",
+    "global_step",
+)
+_CONTEXT_COLLECTIONS = {"cond_context": CondContextDef, "while_context": WhileContextDef}
+
+
+def drop_stale_entries(meta_graph: MetaGraphDef) -> list[str]:
+    """Returns the collections that had some."""
+    nodes = {node.name for node in meta_graph.graph_def.node}
+    repaired = []
+    for key, collection in sorted(meta_graph.collection_def.items()):
+        # A model without its initializer would load, and then look up in empty tables.
+        if key in signature_defs.INIT_COLLECTIONS:
+            continue
+        entries = collection.node_list.value or collection.bytes_list.value
+        kept = [
+            x for x in entries if nodes.issuperset(map(graph_defs.node_name, _references(key, x)))
+        ]
+        if len(kept) < len(entries):
+            entries[:] = kept
+            repaired.append(key)
+    return repaired
+
+
+def _references(collection: str, entry: str | bytes) -> Iterable[str]:
+    if isinstance(entry, str):
+        return [entry]
+    if collection in _VARIABLE_COLLECTIONS:
+        v = VariableDef.FromString(entry)
+        names = [v.variable_name, v.initializer_name, v.snapshot_name, v.initial_value_name]
+        return filter(None, names)
+    if collection in _CONTEXT_COLLECTIONS:
+        return _CONTEXT_COLLECTIONS[collection].FromString(entry).values_def.values
+    return []

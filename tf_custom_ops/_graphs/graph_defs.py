@@ -1,7 +1,9 @@
-"""Walks the nodes and functions of a stored graph."""
+"""Reads the nodes and functions of a GraphDef."""
 
+import itertools
+import math
 from collections.abc import Iterable, Iterator
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 import tensorflow as tf
@@ -10,7 +12,6 @@ from tensorflow.core.framework.graph_pb2 import GraphDef
 from tensorflow.core.framework.node_def_pb2 import NodeDef
 
 from tf_custom_ops._base import tf_private
-from tf_custom_ops.saved_model import _ops
 
 Function: TypeAlias = tf.types.experimental.ConcreteFunction
 
@@ -106,11 +107,6 @@ def all_nodes(graph: GraphDef) -> Iterator[NodeDef]:
         yield from body.nodes.values()
 
 
-def has_handles(graph: GraphDef) -> bool:
-    """Whether the graph keeps trees or bucket boundaries in a resource."""
-    return any(map(_ops.is_handle, all_nodes(graph)))
-
-
 def op_names(graph: GraphDef) -> set[str]:
     functions = {function.signature.name for function in graph.library.function}
     return {node.op for node in all_nodes(graph)} - functions
@@ -139,3 +135,46 @@ def needed_for(graph: GraphDef, references: Iterable[str]) -> set[tuple[int, str
             index = functions.pop(callee)
             pending += [(index, inner) for inner in scopes[index].nodes]
     return needed
+
+
+class ParsedFeature(NamedTuple):
+    key: bytes
+    dtype: tf.DType
+    size: int  # How many values make a valid feature.
+    outputs: list[int]  # Of the node: one if dense, three if sparse and two if ragged.
+
+
+def parsed_features(body: Body, node: NodeDef) -> list[ParsedFeature]:
+    """Returns nothing unless `node` parses Examples by constant keys."""
+    if node.op not in ("ParseExample", "ParseExampleV2"):
+        return []
+    lists = {name: value.list for name, value in node.attr.items()}
+    sparse, dense, ragged = (
+        list(lists[name].type) if name in lists else []
+        for name in ("sparse_types", "Tdense", "ragged_value_types")
+    )
+    # The inputs are the examples, their names, the keys, and a default for each dense feature.
+    key_inputs = data_inputs(node)[2 : -len(dense) or None]
+    keys = [key for reference in key_inputs for key in body.strings(reference)]
+    dtypes = list(map(tf.as_dtype, sparse + dense + ragged))
+    if len(keys) != len(dtypes):
+        return []
+    dense_sizes = [abs(math.prod(d.size for d in s.dim)) for s in lists["dense_shapes"].shape]
+    sizes = [1] * len(sparse) + dense_sizes + [1] * len(ragged)
+
+    # All sparse indices come first, then all sparse values, and so on.
+    outputs: list[list[int]] = []
+    start = 0
+    for count, parts in ((len(sparse), 3), (len(dense), 1), (len(ragged), 2)):
+        end = start + count * parts
+        outputs += [list(range(start + i, end, count)) for i in range(count)]
+        start = end
+    return list(map(ParsedFeature, keys, dtypes, sizes, outputs))
+
+
+def summarize(error: Exception) -> str:
+    """Returns the line that names the cause, without the stack that TensorFlow puts around it."""
+    lines = [line.strip() for line in str(getattr(error, "message", error)).splitlines()]
+    lines = [line for line in lines if line] or [type(error).__name__]
+    before_the_node = [a for a, b in itertools.pairwise(lines) if b.startswith("[[")]
+    return (before_the_node or lines)[0]

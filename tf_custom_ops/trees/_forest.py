@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tf_custom_ops.trees._export import Export
-from tf_custom_ops.trees._features import Condition, Feature, Features
+from tf_custom_ops.trees._export_features import Condition, Feature, Features
 
 
 class Leaf(NamedTuple):

@@ -8,23 +8,19 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 import tensorflow as tf
+from google.protobuf.message import Message
 from tensorflow_estimator.python.estimator.canned import boosted_trees, boosted_trees_utils
 from tensorflow_estimator.python.estimator.head.base_head import Head
 from tensorflow_estimator.python.estimator.head.binary_class_head import BinaryClassHead
 from tensorflow_estimator.python.estimator.model_fn import EstimatorSpec
 from tensorflow_estimator.python.estimator.run_config import RunConfig
 
+from tf_custom_ops import raw_ops
+from tf_custom_ops._base import ops, protos
 from tf_custom_ops._quantiles import search_kernel
-from tf_custom_ops.estimator import (
-    _exact,
-    _explanations,
-    _input_data,
-    _tf_private,
-    _trained_columns,
-    _warnings,
-)
-from tf_custom_ops.estimator._saver import Saver
-from tf_custom_ops.estimator._settings import Column
+from tf_custom_ops.estimator import _columns, _input_fn, _tf_private
+from tf_custom_ops.estimator._checkpoints import Saver
+from tf_custom_ops.estimator._columns import Column
 
 _SAVERS = tf.compat.v1.GraphKeys.SAVERS
 _build_model = boosted_trees._bt_model_fn
@@ -47,18 +43,18 @@ def _model(
     **kwargs: object,
 ) -> EstimatorSpec:
     columns = sorted(feature_columns, key=lambda column: column.name)
-    features, labels = _input_data.as_tensors(features, labels)
+    features, labels = _input_fn.as_tensors(features, labels)
     arguments = (features, labels, mode, head, columns, tree_hparams, n_batches_per_layer, config)
     build = functools.partial(_build_model, *arguments, *args, **kwargs)
     if mode != boosted_trees.ModeKeys.TRAIN:
         return _with_saver(build(), Saver(columns, needs_trees=True))
     # `train` fills this collection. An export of the training graph does not.
     if not tf.compat.v1.get_collection(_tf_private.GLOBAL_STEP_READ_KEY):
-        with _replacing_ops(_exact.round_as_before):
+        with _replacing_ops(round_as_before):
             return _with_saver(build(), Saver(columns))
 
-    _trained_columns.record(columns)
-    with _replacing_ops(_exact.round_as_before, _search_buckets):
+    _columns.record(columns)
+    with _replacing_ops(round_as_before, _search_buckets):
         spec = build()
     saver = Saver(
         columns,
@@ -68,9 +64,9 @@ def _model(
     )
     if not (spec.scaffold.saver or tf.compat.v1.get_collection(_SAVERS)):
         tf.compat.v1.add_to_collection(_SAVERS, saver)
-    checks = [_warnings.EarlyEndCheck(spec.training_hooks[-1])]
+    checks = [_input_fn.EarlyEndCheck(spec.training_hooks[-1])]
     if kwargs.get("train_in_memory"):
-        checks.append(_warnings.SameBatchCheck(features, labels))
+        checks.append(_input_fn.SameBatchCheck(features, labels))
     return spec._replace(training_chief_hooks=(*spec.training_chief_hooks, *checks))
 
 
@@ -86,7 +82,7 @@ def _explaining_model(
     *_, split_types = boosted_trees._group_features_by_num_buckets_and_split_type(columns, 2)
     if any(boosted_trees._EQUALITY_SPLIT in types for types in split_types):
         key = boosted_trees_utils._DEBUG_PROTO_KEY
-        spec.predictions[key] = _explanations.with_categorical_features(spec.predictions[key])
+        spec.predictions[key] = with_categorical_features(spec.predictions[key])
     return _with_saver(spec, Saver(columns, needs_trees=True))
 
 
@@ -176,3 +172,71 @@ boosted_trees._bt_model_fn = _model
 boosted_trees._bt_explanations_fn = _explaining_model
 boosted_trees.BoostedTreesEstimator.__init__ = _init_with_weights
 boosted_trees.per_example_maxent_loss = _unweighted_softmax_loss
+
+
+_STAND_INS = {
+    "Exp": ops.tfco_exp_like_stock,
+    "Reciprocal": ops.tfco_reciprocal_like_stock,
+}
+
+
+def round_as_before(op: tf.Operation) -> tf.Tensor | None:
+    """Returns the result of `op` as 2.8.4 rounds it, if that differs from today's."""
+    if op.type not in _STAND_INS or op.inputs[0].dtype != tf.float32:
+        return None
+    with op.graph.gradient_override_map({f"Tfco>{op.type}LikeStock": op.type}):
+        return _STAND_INS[op.type](op.inputs[0])
+
+
+def _read_explanation(serialized: bytes) -> tuple[np.ndarray, np.ndarray]:
+    """2.8.4 explains in float64. From protobuf 7 on, NumPy would read the logits as float32."""
+    path = protos.DebugOutput.FromString(serialized)
+    return np.array(path.feature_ids, np.int64), np.array(path.logits_path, np.float64)
+
+
+boosted_trees_utils._parse_debug_proto_string = _read_explanation
+
+
+def with_categorical_features(explanations: tf.Tensor) -> tf.Tensor:
+    """Corrects the feature ids in the output of BoostedTreesExampleDebugOutputs."""
+    handle = explanations.op.inputs[0]
+    _, ensemble = raw_ops.BoostedTreesSerializeEnsemble(tree_ensemble_handle=handle)
+
+    @functools.lru_cache(maxsize=1)
+    def paths_in(ensemble: bytes) -> list[dict[int, list[int]]]:
+        return list(map(_paths, protos.TreeEnsemble.FromString(ensemble).trees))
+
+    def correct(rows: np.ndarray, ensemble: bytes) -> np.ndarray:
+        paths, corrected = paths_in(ensemble), []
+        for row in map(protos.DebugOutput.FromString, rows):
+            leaves = zip(paths, row.leaf_node_ids, strict=True)
+            row.feature_ids[:] = [feature for tree, leaf in leaves for feature in tree[leaf]]
+            corrected.append(row.SerializeToString())
+        return np.array(corrected, object)
+
+    return tf.numpy_function(correct, [explanations, ensemble], tf.string)
+
+
+def _split_of(node: Message) -> Message | None:
+    kind = node.WhichOneof("node")
+    return None if kind == "leaf" else getattr(node, kind)
+
+
+def _paths(tree: Message) -> dict[int, list[int]]:
+    """Returns for each node the features of the splits above it, from the root down."""
+    paths: dict[int, list[int]] = {0: []}
+    for index, split in enumerate(map(_split_of, tree.nodes)):  # A parent precedes its children.
+        if split is not None:
+            paths[split.left_id] = paths[split.right_id] = [*paths[index], split.feature_id]
+    return paths
+
+
+def _gains_by_feature(tree: Message, num_features: int) -> np.ndarray:
+    gains = np.zeros(num_features)
+    for node in tree.nodes:
+        if (split := _split_of(node)) is not None:
+            gains[split.feature_id] += node.metadata.gain
+    return gains
+
+
+boosted_trees._compute_feature_importances_per_tree = _gains_by_feature

@@ -1,11 +1,11 @@
-"""Names, conditions and trees as text."""
+"""Shows a tree as text or as a plot."""
 
 import collections
 import itertools
 from collections.abc import Mapping, Sequence
 
-from tf_custom_ops.trees._features import Feature
-from tf_custom_ops.trees._nodes import Leaf, Split, Tree, depth_first
+from tf_custom_ops.trees._export_features import Feature
+from tf_custom_ops.trees._forest import Leaf, Split, Tree, depth_first
 
 Names = Mapping[Feature, str]
 

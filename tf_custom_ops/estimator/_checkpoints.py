@@ -13,9 +13,9 @@ from tensorflow_estimator.python.estimator.estimator import Estimator
 from tensorflow_estimator.python.estimator.training import _TrainingExecutor
 
 from tf_custom_ops._base import protos
+from tf_custom_ops._graphs import old_ops
 from tf_custom_ops.estimator import _columns
-from tf_custom_ops.estimator._settings import Column
-from tf_custom_ops.saved_model import _ops
+from tf_custom_ops.estimator._columns import Column
 
 _BOUNDARIES = b"QuantileAccumulator:0_bucket_boundaries_"
 _BOUNDARIES_OF_1_13 = b"QuantileAccumulator/_bucket_boundaries_"
@@ -87,7 +87,7 @@ _warm_start = Estimator._maybe_warm_start
 def _warm_start_or_refuse(self: Estimator, checkpoint: str | None) -> None:
     """`predict` and `evaluate` call this once they have built the graph. Trees never warm-start."""
     has_trees = any(
-        op.type == _ops.PREDICT for op in tf.compat.v1.get_default_graph().get_operations()
+        op.type == old_ops.PREDICT for op in tf.compat.v1.get_default_graph().get_operations()
     )
     has_random_weights = tf.compat.v1.trainable_variables() and not self._warm_start_settings
     if not checkpoint and (has_trees or has_random_weights):

@@ -26,7 +26,7 @@ Tensors = dict[str, tf.Tensor]
 
 
 def preprocessing_fn(tft: ModuleType, inputs: Tensors) -> Tensors:
-    """Two levels: a gap is filled with the mean, and then the column is put in buckets."""
+    """Two levels: missing values become the mean, and then the column is bucketized."""
     outputs = {}
     for name, column in sorted(inputs.items()):
         if column.dtype == tf.string:

@@ -70,7 +70,7 @@ def passed_on(column, feature=None):
     return tft.analyze(dict, {"c": column}, feature_spec=spec)({"c": column})["c"]
 
 
-def test_a_var_len_feature_makes_a_gap_absent():
+def test_a_var_len_feature_leaves_a_missing_value_out():
     for column, dtype in (
         ([1.5, None, 2], tf.float32),
         ([1, None, 2], tf.int64),
@@ -82,7 +82,7 @@ def test_a_var_len_feature_makes_a_gap_absent():
             assert sparse.dense_shape.numpy().tolist() == [3, 1]
 
 
-def test_other_gaps():
+def test_other_missing_values():
     assert passed_on([1, None], tf.io.FixedLenFeature([], tf.int64, -1)).numpy().tolist() == [1, -1]
     filled = passed_on([["a", "b"], None], tf.io.FixedLenFeature([2], tf.string, ["é", "?"]))
     assert filled.numpy().tolist() == [[b"a", b"b"], ["é".encode(), b"?"]]

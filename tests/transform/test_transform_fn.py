@@ -16,7 +16,7 @@ from support.disks import room_for
 
 import tf_custom_ops.transform as tft
 
-NOTES, WORDS = "transform_fn/assets.extra/tf_custom_ops.json", "transform_fn/assets/words"
+MANIFEST, WORDS = "transform_fn/assets.extra/tf_custom_ops.json", "transform_fn/assets/words"
 ASSET_MAP = "transformed_metadata/asset_map"
 # Their file is the largest of a folder, even when it is compressed.
 MANY = [np.random.default_rng(seed).bytes(500).hex() for seed in range(100)]
@@ -114,12 +114,12 @@ def without(key):
         (WORDS, half),
         (WORDS, bytes.upper),
         (WORDS, None),
-        (NOTES, half),
-        (NOTES, lambda _: b"\xff"),
-        (NOTES, lambda _: b"[]"),
-        (NOTES, without("format")),
-        (NOTES, without("checksums")),
-        (NOTES, lambda text: text.replace(b'"kind"', b'"kine"')),
+        (MANIFEST, half),
+        (MANIFEST, lambda _: b"\xff"),
+        (MANIFEST, lambda _: b"[]"),
+        (MANIFEST, without("format")),
+        (MANIFEST, without("checksums")),
+        (MANIFEST, lambda text: text.replace(b'"kind"', b'"kine"')),
         (ASSET_MAP, half),
     ],
 )
@@ -146,14 +146,14 @@ def test_a_damaged_schema_or_graph_is_named(small, tmp_path):
 
 def test_a_later_format_is_refused(small, tmp_path):
     small.write(tmp_path)
-    (tmp_path / NOTES).write_text('{"format": 3}')
+    (tmp_path / MANIFEST).write_text('{"format": 3}')
     with pytest.raises(ValueError, match=r"format 3, .* upgrade"):
         ids(tmp_path, ["a"])
 
 
 def test_a_layer_that_has_lost_a_temporary_file_is_not_stored(tmp_path):
     layer = learn(["a"])
-    (layer._program.folder / WORDS).unlink()
+    (layer._transform_fn.folder / WORDS).unlink()
     for store in layer.get_config, lambda: layer.write(tmp_path):
         with pytest.raises(ValueError, match="words is damaged: it is missing"):
             store()

@@ -147,7 +147,7 @@ def test_saved_before_its_first_call(tmp_path):
     specs = {"x": tf.TensorSpec([None]), "word": tf.TensorSpec([None], tf.string)}
     module.serve = tf.function(lambda inputs: module.layer(inputs), input_signature=[specs])
     tf.saved_model.save(module, tmp_path)
-    shutil.rmtree(module.layer._program.folder)
+    shutil.rmtree(module.layer._transform_fn.folder)
     assert_right(tf.saved_model.load(tmp_path).serve(REQUEST))
 
 
@@ -157,7 +157,7 @@ def test_in_another_process(tmp_path):
     model = functional(layer := tft.analyze(preprocessing_fn, TABLE))
     model.export(str(tmp_path / "export"), verbose=False)
     model.save(tmp_path / "model.keras")
-    shutil.rmtree(layer._program.folder)
+    shutil.rmtree(layer._transform_fn.folder)
     answers = served_without_the_plugin(
         tmp_path / "export",
         REQUEST | {"x": REQUEST["x"][:, None]},

@@ -22,8 +22,8 @@ from tf_custom_ops.transform import _batches, _feature, _left_out, _tracing, _tr
 from tf_custom_ops.transform._assets import FUNCTION
 from tf_custom_ops.transform._feature import Feature, Features, Parser, Values, features_of
 from tf_custom_ops.transform._output import TransformFeaturesLayer
-from tf_custom_ops.transform._tracing import Answer, Resources, Tracing
-from tf_custom_ops.transform._transform_fn import Notes, Program
+from tf_custom_ops.transform._tracing import Resources, Result, Tracing
+from tf_custom_ops.transform._transform_fn import Manifest, TransformFn
 
 PreprocessingFn = Callable[[dict[str, AnyTensor]], Mapping[str, AnyTensor]]
 Analyzers = dict[str, Analyzer[object]]
@@ -70,8 +70,8 @@ class _InputDict(dict[str, AnyTensor]):
         return self._tensors[name]
 
 
-class Stage:
-    """Traces `function`. `start`, `feed` and `conclude` then make the next pass, if there is one.
+class Phase:
+    """Traces `function`. `start`, `feed` and `extract` then make the next pass, if there is one.
 
     Attributes:
       features: The inputs that the function was given or has asked for.
@@ -82,14 +82,14 @@ class Stage:
         self,
         function: PreprocessingFn,
         inputs: Inputs,
-        answers: Mapping[str, Answer] | None = None,
+        results: Mapping[str, Result] | None = None,
         resources: Resources | None = None,
     ) -> None:
         if not callable(function):
             raise TypeError(f"preprocessing_fn must be a function, got {function!r:.80}")
         # An analyzer could not run inside the function's own tf.function.
         self._function = getattr(function, "python_function", function)
-        self._inputs, self.answers = inputs, dict(answers or {})
+        self._inputs, self.results = inputs, dict(results or {})
         self._resources, self._tracker = resources or Resources(), ResourceTracker()
         self._wanted: list[str] = []
         offered = {**inputs.listed, **inputs.unlisted}
@@ -102,9 +102,9 @@ class Stage:
         self._check()
         self.passes = self.trace.passes()
 
-    def following(self, answers: dict[str, Answer]) -> Stage:
+    def following(self, results: dict[str, Result]) -> Phase:
         inputs = Inputs(self._inputs.listed, {name: self.features[name] for name in self._wanted})
-        return Stage(self._function, inputs, self.answers | answers, self._resources)
+        return Phase(self._function, inputs, self.results | results, self._resources)
 
     def check_outputs(self) -> None:
         """Raises now, and not after the last pass, if they could not be saved."""
@@ -119,16 +119,18 @@ class Stage:
     @functools.cached_property
     def columns(self) -> Features:
         """The inputs that the pass reads."""
-        used = self.trace.columns_for([self._tracing.questions[n].inputs for n in self.passes[0]])
+        used = self.trace.columns_for(
+            [self._tracing.analyzer_calls[n].inputs for n in self.passes[0]]
+        )
         names = used or list(self.features)[:1]  # Any one tells of a batch.
         return {str(name): self.features[str(name)] for name in names}
 
     def start(self) -> Analyzers:
         """They have seen a batch without rows, which tells them their dtypes."""
-        questions = {name: self._tracing.questions[name] for name in self.passes[0]}
-        analyzers = {name: question.start() for name, question in questions.items()}
-        for name, question in questions.items():
-            empty = {k: tf.zeros([0, *x.shape[1:]], x.dtype) for k, x in question.inputs.items()}
+        analyzer_calls = {name: self._tracing.analyzer_calls[name] for name in self.passes[0]}
+        analyzers = {name: call.start() for name, call in analyzer_calls.items()}
+        for name, call in analyzer_calls.items():
+            empty = {k: tf.zeros([0, *x.shape[1:]], x.dtype) for k, x in call.inputs.items()}
             self._update(name, analyzers[name], empty)
         return analyzers
 
@@ -138,13 +140,13 @@ class Stage:
             plain = {key: columns[column] for key, column in self._plain_inputs[name].items()}
             self._update(name, analyzers[name], computed | plain)
 
-    def conclude(self, analyzers: Analyzers) -> dict[str, Answer]:
-        answers = {}
+    def extract(self, analyzers: Analyzers) -> dict[str, Result]:
+        results = {}
         for name, analyzer in analyzers.items():
             with self._naming(name):
-                arrays = self._tracing.questions[name].conclude(analyzer.finish())
-            answers[name] = Answer(self.fingerprint(name), arrays)
-        return answers
+                arrays = self._tracing.analyzer_calls[name].extract(analyzer.finish())
+            results[name] = Result(self.fingerprint(name), arrays)
+        return results
 
     @functools.cached_property
     def _plain_inputs(self) -> dict[str, dict[str, str]]:
@@ -152,7 +154,7 @@ class Stage:
         return {
             name: {
                 key: str(column)
-                for key, tensor in self._tracing.questions[name].inputs.items()
+                for key, tensor in self._tracing.analyzer_calls[name].inputs.items()
                 if (column := self.trace.column_of(tensor)) is not None
             }
             for name in self.passes[0]
@@ -161,7 +163,9 @@ class Stage:
     @functools.cached_property
     def _evaluator(self) -> Evaluator:
         computed = {
-            name: {k: x for k, x in self._tracing.questions[name].inputs.items() if k not in plain}
+            name: {
+                k: x for k, x in self._tracing.analyzer_calls[name].inputs.items() if k not in plain
+            }
             for name, plain in self._plain_inputs.items()
         }
         return self.trace.evaluator(computed)
@@ -175,7 +179,7 @@ class Stage:
         try:
             yield
         except (ValueError, TypeError, tf.errors.InvalidArgumentError) as error:
-            columns = self.trace.columns_for(self._tracing.questions[name].inputs)
+            columns = self.trace.columns_for(self._tracing.analyzer_calls[name].inputs)
             message = error.message if isinstance(error, tf.errors.OpError) else error
             kind = TypeError if isinstance(error, TypeError) else ValueError
             raise kind(f"{name}{_tracing.from_columns(columns)}: {message}") from error
@@ -184,9 +188,11 @@ class Stage:
 
     @property
     def analyzed_columns(self) -> list[Name]:
-        return self.trace.columns_for([each.inputs for each in self._tracing.questions.values()])
+        return self.trace.columns_for(
+            [each.inputs for each in self._tracing.analyzer_calls.values()]
+        )
 
-    def notes(self) -> Notes:
+    def manifest(self) -> Manifest:
         """What depends on a pass to come is left out."""
         outputs, ranges = {}, {}
         for name, tensor in self.trace.outputs.items():
@@ -201,7 +207,7 @@ class Stage:
             if least is not None and greatest is not None:
                 ranges[name] = [int(least), int(greatest)]
             outputs[name] = feature
-        return Notes(self.features, outputs, ranges, self._tracing.asset_names)
+        return Manifest(self.features, outputs, ranges, self._tracing.asset_names)
 
     def save(self, folder: str) -> None:
         """Writes the SavedModel, once no pass is left."""
@@ -209,7 +215,7 @@ class Stage:
             self.following({}).save(folder)
         else:
             kept = [*self._tracing.assets, *self._tracing.made, *self._tracker.resources]
-            _transform_fn.save(self.trace.function, kept, self.notes(), folder)
+            _transform_fn.save(self.trace.function, kept, self.manifest(), folder)
 
     def _constant(self, tensor: tf.Tensor | int | None) -> np.ndarray | None:
         if not tf.is_symbolic_tensor(tensor):
@@ -222,7 +228,7 @@ class Stage:
     # Tracing.
 
     def _call(self, trace: Trace[str], columns: dict[Name, AnyTensor]) -> dict[str, AnyTensor]:
-        self._tracing = Tracing(trace, self.answers, self._resources)
+        self._tracing = Tracing(trace, self.results, self._resources)
         # Annotations change a sparse tensor in place.
         copies = {n: x if isinstance(x, tf.Tensor) else copy.copy(x) for n, x in columns.items()}
         with self._tracing.as_current(), _refusing_transforms_own(trace.graph):
@@ -242,16 +248,16 @@ class Stage:
                 "preprocessing_fn calls Python with tf.py_function or tf.numpy_function, which "
                 "cannot be saved: use TensorFlow's ops, or change the data beforehand"
             )
-        for name, answer in self.answers.items():
-            self.require_same(name, answer.fingerprint)
+        for name, result in self.results.items():
+            self.require_same(name, result.fingerprint)
 
     def fingerprint(self, name: str) -> bytes:
-        question, scratch = self._tracing.questions[name], bytes(self._resources.scratch.path)
-        return self.trace.fingerprint(question.inputs, scratch) + repr(question.arguments).encode()
+        call, scratch = self._tracing.analyzer_calls[name], bytes(self._resources.scratch.path)
+        return self.trace.fingerprint(call.inputs, scratch) + repr(call.arguments).encode()
 
     def require_same(self, name: str, fingerprint: bytes | None) -> None:
         """Raises unless an analyzer is what it was in another tracing, where None is none."""
-        if name not in self._tracing.questions or self.fingerprint(name) != fingerprint:
+        if name not in self._tracing.analyzer_calls or self.fingerprint(name) != fingerprint:
             raise RuntimeError(
                 f"preprocessing_fn must do the same in every call, but {name} differs between two "
                 "of them. Does it loop over a set, or draw random numbers in Python?"
@@ -308,18 +314,18 @@ def analyze(
     can_repeat = _tables.can_repeat(data)
     if declared and not can_repeat:  # Looking at its columns would take a batch from it.
         with contextlib.suppress(UnknownColumnError):
-            refuse_second_pass(len(Stage(preprocessing_fn, Inputs(declared)).passes), False, "data")
+            refuse_second_pass(len(Phase(preprocessing_fn, Inputs(declared)).passes), False, "data")
     source = _Source(data, declared)
-    stage, passes_done = Stage(preprocessing_fn, source.inputs), 0
-    stage.check_outputs()
-    source.check_inferred(stage)
-    while stage.passes:
-        refuse_second_pass(passes_done + len(stage.passes), can_repeat, "data")
-        analyzers = stage.start()
-        for batch in source.batches(stage.columns):
-            stage.feed(analyzers, batch)
-        stage, passes_done = stage.following(stage.conclude(analyzers)), passes_done + 1
-    return TransformFeaturesLayer(Program(lambda folder: stage.save(str(folder / FUNCTION))))
+    phase, passes_done = Phase(preprocessing_fn, source.inputs), 0
+    phase.check_outputs()
+    source.check_inferred(phase)
+    while phase.passes:
+        refuse_second_pass(passes_done + len(phase.passes), can_repeat, "data")
+        analyzers = phase.start()
+        for batch in source.batches(phase.columns):
+            phase.feed(analyzers, batch)
+        phase, passes_done = phase.following(phase.extract(analyzers)), passes_done + 1
+    return TransformFeaturesLayer(TransformFn(lambda folder: phase.save(str(folder / FUNCTION))))
 
 
 def get_analyze_input_columns(
@@ -327,8 +333,8 @@ def get_analyze_input_columns(
 ) -> list[str]:
     """Returns the inputs that the function's analyzers need."""
     _left_out.refuse_v1(force_tf_compat_v1)
-    stage = Stage(preprocessing_fn, Inputs(features_of(specs, "specs")))
-    return list(map(str, stage.analyzed_columns))
+    phase = Phase(preprocessing_fn, Inputs(features_of(specs, "specs")))
+    return list(map(str, phase.analyzed_columns))
 
 
 def get_transform_input_columns(
@@ -336,7 +342,7 @@ def get_transform_input_columns(
 ) -> list[str]:
     """Returns the inputs that the function's outputs need, once it has been analyzed."""
     _left_out.refuse_v1(force_tf_compat_v1)
-    trace = Stage(preprocessing_fn, Inputs(features_of(specs, "specs"))).trace
+    trace = Phase(preprocessing_fn, Inputs(features_of(specs, "specs"))).trace
     return list(map(str, trace.columns_for(trace.outputs)))
 
 
@@ -371,10 +377,10 @@ class _Source:
                     unreadable[name] = error
         self.inputs = Inputs(declared or inferred, inferred if declared else {}, unreadable)
 
-    def check_inferred(self, stage: Stage) -> None:
+    def check_inferred(self, phase: Phase) -> None:
         """Looks at the columns that the outputs use, since a pass may never read them."""
-        for name in map(str, stage.trace.columns_for(stage.trace.outputs)):
-            if (feature := stage.features[name]).is_inferred:
+        for name in map(str, phase.trace.columns_for(phase.trace.outputs)):
+            if (feature := phase.features[name]).is_inferred:
                 _feature.check_inferred(self._table.columns[name], feature)
 
     def batches(self, features: Features) -> Iterator[_batches.Batch]:

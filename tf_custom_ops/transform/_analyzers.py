@@ -12,7 +12,7 @@ from tf_custom_ops._analysis import Arrays
 from tf_custom_ops._tables import AnyTensor
 from tf_custom_ops.transform import _reductions, _tracing, _values
 from tf_custom_ops.transform._reductions import Covariance
-from tf_custom_ops.transform._tracing import Question, describe, scope
+from tf_custom_ops.transform._tracing import AnalyzerCall, describe, scope
 from tf_custom_ops.transform._values import TensorLike
 
 _HISTOGRAM_SHIFT = 0.0001  # Transform lowers every boundary by this much.
@@ -35,8 +35,10 @@ def min_and_max(
     x: AnyTensor, elementwise: bool, for_scaling: bool = False
 ) -> tuple[tf.Tensor, tf.Tensor]:
     x = _values.numbers(x)
-    blank = np.nan if elementwise and isinstance(x, tf.SparseTensor) else np.inf
-    part = _reductions.reduce(x, _reductions.extremes(x.dtype, blank, for_scaling), elementwise)
+    fill_value = np.nan if elementwise and isinstance(x, tf.SparseTensor) else np.inf
+    part = _reductions.reduce(
+        x, _reductions.extremes(x.dtype, fill_value, for_scaling), elementwise
+    )
     return part("min", x.dtype), part("max", x.dtype)
 
 
@@ -89,8 +91,8 @@ def var(
 
 def _moment(name: str, x: AnyTensor, elementwise: bool, dtype: tf.DType | None) -> tf.Tensor:
     dtype = float_dtype(x := _values.as_tensor(x), dtype)
-    blank = np.nan if elementwise and isinstance(x, tf.SparseTensor) else 0
-    return _reductions.reduce(widened(x), _reductions.moments(blank), elementwise)(name, dtype)
+    fill_value = np.nan if elementwise and isinstance(x, tf.SparseTensor) else 0
+    return _reductions.reduce(widened(x), _reductions.moments(fill_value), elementwise)(name, dtype)
 
 
 def widened(x: AnyTensor) -> AnyTensor:
@@ -119,10 +121,10 @@ def count_per_key(
     """
     with scope(name, "count_per_key"):
         keys = _values.flat(_values.as_tensor(key))
-        reply = _reductions.count_keys(keys, with_file=key_vocabulary_filename is not None)
+        outputs = _reductions.count_keys(keys, with_file=key_vocabulary_filename is not None)
         if key_vocabulary_filename is not None:
-            return reply.file(_reductions.name_file_by_key(key_vocabulary_filename))
-        return _from_text(reply.keys(), keys.dtype), reply.tensor("counts", tf.int64, [None])
+            return outputs.file(_reductions.name_file_by_key(key_vocabulary_filename))
+        return _from_text(outputs.keys(), keys.dtype), outputs.tensor("counts", tf.int64, [None])
 
 
 def _from_text(texts: tf.Tensor, dtype: tf.DType) -> tf.Tensor:
@@ -228,13 +230,13 @@ def covariance(x: tf.Tensor, dtype: tf.DType, name: str | None = None) -> tf.Ten
     with scope(name, "covariance"):
         width = _width_of_matrix(x)
 
-        def conclude(matrix: np.ndarray | None) -> Arrays:
+        def extract(matrix: np.ndarray | None) -> Arrays:
             return {"matrix": np.zeros([width, width]) if matrix is None else matrix}
 
-        reply = _tracing.ask(
-            Question({"x": x}, functools.partial(_CovarianceWithoutNan, width), conclude)
+        outputs = _tracing.add_analyzer(
+            AnalyzerCall({"x": x}, functools.partial(_CovarianceWithoutNan, width), extract)
         )
-        return reply.tensor("matrix", tf.as_dtype(dtype), [width, width])
+        return outputs.tensor("matrix", tf.as_dtype(dtype), [width, width])
 
 
 def pca(x: tf.Tensor, output_dim: int, dtype: tf.DType, name: str | None = None) -> tf.Tensor:
@@ -245,15 +247,15 @@ def pca(x: tf.Tensor, output_dim: int, dtype: tf.DType, name: str | None = None)
             raise ValueError(f"{describe('output_dim', x)} must be at least 1, got {output_dim!r}")
         kept = builtins.min(output_dim or width, width)
 
-        def conclude(matrix: np.ndarray | None) -> Arrays:
+        def extract(matrix: np.ndarray | None) -> Arrays:
             if matrix is None:
                 return {"axes": np.eye(width, kept)}
             variances, axes = np.linalg.eigh(matrix)
             return {"axes": axes[:, np.argsort(variances)[::-1][:kept]]}
 
         start = functools.partial(_CovarianceWithoutNan, width)
-        reply = _tracing.ask(Question({"x": x}, start, conclude, kept))
-        return reply.tensor("axes", dtype, [width, kept])
+        outputs = _tracing.add_analyzer(AnalyzerCall({"x": x}, start, extract, kept))
+        return outputs.tensor("axes", dtype, [width, kept])
 
 
 def _width_of_matrix(x: tf.Tensor) -> int:

@@ -16,8 +16,8 @@ from tf_custom_ops._groups import Plan, Results
 from tf_custom_ops._quantiles import MAX_BINS, Lists, Summaries, count_passed
 from tf_custom_ops._tables import AnyTensor
 from tf_custom_ops.transform import _analyzers, _reductions, _tracing, _values
-from tf_custom_ops.transform._reductions import Sketches, Tallies
-from tf_custom_ops.transform._tracing import Question, Reply, describe, scope
+from tf_custom_ops.transform._reductions import GroupBys, Sketches
+from tf_custom_ops.transform._tracing import AnalyzerCall, Outputs, describe, scope
 from tf_custom_ops.transform._values import TensorLike
 
 # Transform's summary is exact for fewer than 96 / epsilon values, and ours for 4 / epsilon.
@@ -46,23 +46,23 @@ def quantiles(
     """
     with scope(name, "quantiles"):
         x = _values.numbers(x)
-        reply, shape = _ask(x, num_buckets, epsilon, weights, not reduce_instance_dims)
-        if reply.array("needs exact"):
-            return reply.tensor("exact", _kernel_dtype(x), shape)
-        return reply.tensor("rounded", tf.float32, shape)
+        outputs, shape = _add_sketch(x, num_buckets, epsilon, weights, not reduce_instance_dims)
+        if outputs.array("needs exact"):
+            return outputs.tensor("exact", _kernel_dtype(x), shape)
+        return outputs.tensor("rounded", tf.float32, shape)
 
 
 def exact_quantiles(
     x: AnyTensor, num_buckets: int, epsilon: float, weights: tf.Tensor | None, elementwise: bool
 ) -> tf.Tensor:
     """`quantiles` in a dtype that holds the values of `x`."""
-    reply, shape = _ask(x, num_buckets, epsilon, weights, elementwise)
-    return reply.tensor("exact", _kernel_dtype(x), shape)
+    outputs, shape = _add_sketch(x, num_buckets, epsilon, weights, elementwise)
+    return outputs.tensor("exact", _kernel_dtype(x), shape)
 
 
-def _ask(
+def _add_sketch(
     x: AnyTensor, num_buckets: int, epsilon: float, weights: tf.Tensor | None, elementwise: bool
-) -> tuple[Reply, list[int]]:
+) -> tuple[Outputs, list[int]]:
     """Also returns the shape of the boundaries."""
     sketch_epsilon = _sketch_epsilon(x, num_buckets, epsilon)
     row_shape = x.shape[1:] if elementwise else tf.TensorShape([])
@@ -81,7 +81,7 @@ def _ask(
         Sketches, "x", None if weights is None else "weights", dtype, sketch_epsilon, width
     )
 
-    def conclude(summaries: Summaries) -> Arrays:
+    def extract(summaries: Summaries) -> Arrays:
         rows = _boundary_rows(summaries, num_buckets).reshape(shape)
         rounded = _rounded_down(summaries.values)
         passed = _at(_shares_passed(summaries, rounded), rows)
@@ -91,30 +91,32 @@ def _ask(
             "needs exact": np.array(passed.max() > epsilon / 2),
         }
 
-    return _tracing.ask(Question(inputs, start, conclude, (num_buckets, epsilon))), shape
+    return _tracing.add_analyzer(
+        AnalyzerCall(inputs, start, extract, (num_buckets, epsilon))
+    ), shape
 
 
 def quantiles_by_key(
     x: AnyTensor, keys: tf.Tensor, num_buckets: int, epsilon: float, weights: AnyTensor | None
-) -> tuple[Reply, tf.Tensor]:
-    """Returns a reply with the keys, and their boundaries with a first row for unseen ones."""
+) -> tuple[Outputs, tf.Tensor]:
+    """Returns a outputs with the keys, and their boundaries with a first row for unseen ones."""
     epsilon, dtype = _sketch_epsilon(x, num_buckets, epsilon), _kernel_dtype(x)
     inputs = {"x": tf.cast(_values.flat(x), dtype), "key": _values.spread(x, keys)}
     inputs |= _weights_input(weights)
     plan = Plan("key", {"summary": SummaryOf("x", epsilon)})
     plans = {"keys": plan if weights is None else plan.weighted_by("weights")}
 
-    def conclude(results: dict[str, Results]) -> Arrays:
-        key_cells, statistics = results["keys"]
-        texts, summaries = key_cells["key"].strings(), statistics["summary"]
+    def extract(results: dict[str, Results]) -> Arrays:
+        key_arrays, statistics = results["keys"]
+        texts, summaries = key_arrays["key"].strings(), statistics["summary"]
         _check_size(len(texts), "keys", num_buckets, "num_buckets")
         boundaries = _at(summaries.values, _boundary_rows(summaries, num_buckets))
         boundaries = np.where(_ties_go_right(boundaries), boundaries, _next_above(boundaries))
         return {"boundaries": np.insert(boundaries, 0, 0, axis=0)} | pack_strings(texts)
 
-    start = functools.partial(Tallies, plans)
-    reply = _tracing.ask(Question(inputs, start, conclude, (num_buckets, epsilon)))
-    return reply, reply.tensor("boundaries", dtype, [None, int(num_buckets) - 1])
+    start = functools.partial(GroupBys, plans)
+    outputs = _tracing.add_analyzer(AnalyzerCall(inputs, start, extract, (num_buckets, epsilon)))
+    return outputs, outputs.tensor("boundaries", dtype, [None, int(num_buckets) - 1])
 
 
 def _check_size(count: int, noun: str, num_buckets: int, label: str) -> None:
@@ -218,9 +220,9 @@ def _ties_go_right(exact: np.ndarray) -> np.ndarray:
     one of the two has no range.
     """
     boundaries = exact.astype(np.float32)
-    first, gaps = boundaries[:, :1], np.diff(boundaries)
+    first, spacings = boundaries[:, :1], np.diff(boundaries)
     least_step = np.float32(1e-6) * (boundaries[:, -1:] - first)
-    steps = np.maximum(gaps, np.where(least_step > 0, least_step, np.float32(1e-6)))
+    steps = np.maximum(spacings, np.where(least_step > 0, least_step, np.float32(1e-6)))
     line = np.hstack([first, first + np.cumsum(steps, axis=1)])
     span = line[:, -1:] - first
     scale = np.float32(1) / np.where(span == 0, np.float32(1), span)
@@ -233,7 +235,7 @@ def _ties_go_right(exact: np.ndarray) -> np.ndarray:
     is_new = np.ones(exact.shape, bool)
     is_new[:, 1:] = exact[:, 1:] != exact[:, :-1]
     rounding = np.spacing(np.abs(shift) + 1)
-    is_apart = np.all(~is_new[:, 1:] | (gaps * scale > 1000 * rounding), axis=1, keepdims=True)
+    is_apart = np.all(~is_new[:, 1:] | (spacings * scale > 1000 * rounding), axis=1, keepdims=True)
     is_sound = np.isfinite(line) & (boundaries == exact)
     # The passed ones among equal boundaries must come first, or the result would not ascend.
     is_sound[:, 1:] &= is_new[:, 1:] | (passes[:, 1:] <= passes[:, :-1])
@@ -273,8 +275,8 @@ def bucketize_per_key(
     with scope(name, "bucketize_per_key"):
         x = _values.numbers(x)
         epsilon, keys = _epsilon(x, num_buckets, epsilon), _values.keys_for(x, key)
-        reply, boundaries = quantiles_by_key(x, keys, num_buckets, epsilon, weights)
-        rows, last = reply.find(keys) + 1, int(num_buckets) - 1
+        outputs, boundaries = quantiles_by_key(x, keys, num_buckets, epsilon, weights)
+        rows, last = outputs.find(keys) + 1, int(num_buckets) - 1
         values, table = tf.cast(_values.stored(x), boundaries.dtype), tf.reshape(boundaries, [-1])
         length = tf.constant(last, tf.int64)
         buckets = count_passed(values, table, rows * last, length, last)
@@ -282,7 +284,7 @@ def bucketize_per_key(
             buckets = tf.where(tf.math.is_nan(values), length, buckets)
         buckets = tf.where(rows > 0, buckets, -1)
         buckets.set_shape(values.shape)
-        _tracing.note_range(buckets, 0, last)
+        _tracing.record_range(buckets, 0, last)
         return _tables.with_stored_values(x, buckets)
 
 
@@ -294,7 +296,7 @@ def apply_buckets(
         x = _values.numbers(x)
         boundaries = _one_row(x, bucket_boundaries)
         buckets = _search_row(boundaries, _values.stored(x))
-        _tracing.note_range(buckets, 0, boundaries.shape[1] or tf.size(boundaries, tf.int64))
+        _tracing.record_range(buckets, 0, boundaries.shape[1] or tf.size(boundaries, tf.int64))
         return _tables.with_stored_values(x, buckets)
 
 
@@ -345,9 +347,9 @@ def estimated_probability_density(
                 f"{describe('x', x)} must be dense with one value in a row, got {_values.kind(x)}"
             )
         if categorical:
-            reply = _reductions.count_keys(_values.flat(_values.tokens(x)))
-            shares = _shares(reply.tensor("counts", tf.int64, [None]))
-            return tf.gather(tf.pad(shares, [[1, 0]]), reply.find(_values.as_text(x)) + 1)
+            outputs = _reductions.count_keys(_values.flat(_values.tokens(x)))
+            shares = _shares(outputs.tensor("counts", tf.int64, [None]))
+            return tf.gather(tf.pad(shares, [[1, 0]]), outputs.find(_values.as_text(x)) + 1)
         counts, edges = _analyzers.histogram(x, boundaries)
         widths = tf.cast(edges[0, 1:] - edges[0, :-1], tf.float32)
         densities = tf.gather(

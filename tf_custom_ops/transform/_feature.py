@@ -201,45 +201,45 @@ def infer(name: str, column: Column) -> Feature:
     """Tensors stay as they are. Anything else is floats, int64 or strings."""
     if column.tensor is not None or column.declared_spec is not None:
         return Feature.of(name, column.declared_spec or casting.type_of(column.tensor))
-    cells = column.head(_SAMPLE_ROWS).array
-    if cells.row_splits is not None or not cells.is_text:  # Later rows may change the type.
-        cells = column.array
+    array = column.head(_SAMPLE_ROWS).array
+    if array.row_splits is not None or not array.is_text:  # Later rows may change the type.
+        array = column.array
     dtype, is_guess = "int64", True
-    if cells.is_text or (column.holds_objects and not len(cells)):
+    if array.is_text or (column.holds_objects and not len(array)):
         dtype = "string"
-    elif cells.values.dtype.kind in "fO":
-        dtype, is_guess = _infer_floats(cells)
+    elif array.values.dtype.kind in "fO":
+        dtype, is_guess = _infer_floats(array)
     if column.is_ragged:
-        shape = [None, *cells.values.shape[1:]]
+        shape = [None, *array.values.shape[1:]]
         return Feature("ragged", dtype, shape, name, ragged_rank=1, is_inferred=is_guess)
-    shape = list(cells.stacked(column.label).values.shape[1:])
+    shape = list(array.stacked(column.label).values.shape[1:])
     return Feature("dense", dtype, shape, name, is_inferred=is_guess)
 
 
-def _infer_floats(cells: Array) -> tuple[str, bool]:
+def _infer_floats(array: Array) -> tuple[str, bool]:
     """Returns the dtype, and whether later values may yet be ids or times that it would damage.
 
     Whole numbers with missing values are how pandas holds integers. Only a `feature_spec` can say
     what those are, so they stay float32, and reading refuses any that it would change.
     """
-    large = _large_floats(cells)
+    large = _large_floats(array)
     if large is not None and _lost_in_float32(large):
-        is_integers = cells.values.dtype == object or (_are_whole(large) and np.isnan(large).any())
+        is_integers = array.values.dtype == object or (_are_whole(large) and np.isnan(large).any())
         return ("float32" if is_integers else "float64"), True
-    return "float32", _are_whole(_floats(cells[:_SAMPLE_ROWS]))
+    return "float32", _are_whole(_floats(array[:_SAMPLE_ROWS]))
 
 
-def _floats(cells: Array) -> np.ndarray:
-    values = np.asarray(cells.values)
-    values = values if cells.missing is None else np.where(cells.missing, np.nan, values)
+def _floats(array: Array) -> np.ndarray:
+    values = np.asarray(array.values)
+    values = values if array.missing is None else np.where(array.missing, np.nan, values)
     return values.astype(np.float64, copy=False)
 
 
-def _large_floats(cells: Array) -> np.ndarray | None:
+def _large_floats(array: Array) -> np.ndarray | None:
     """Returns the values, if they are wider than float32 and one is past its integers."""
-    if cells.is_text or cells.values.dtype not in (np.float64, object):
+    if array.is_text or array.values.dtype not in (np.float64, object):
         return None
-    floats = _floats(cells)
+    floats = _floats(array)
     ends = np.fmin.reduce(floats, None, initial=0), np.fmax.reduce(floats, None, initial=0)
     return floats if max(map(abs, ends)) > 2**24 else None
 

@@ -43,9 +43,9 @@ def mutual_information(
     if min_diff_from_avg is None:  # From 2 for ten thousand rows to 25 for a million.
         min_diff_from_avg = int(np.interp(total, [1e4, 1e6], [2, 25]))
     scores = np.zeros(len(token_weights))
-    is_telling = (token_weights > 0) & (np.round(token_weights) < round(total))
+    is_informative = (token_weights > 0) & (np.round(token_weights) < round(total))
     # Tokens of one weight share a row of the tables below, and labels of one weight a column.
-    weights, rows = np.unique(token_weights[is_telling], return_inverse=True)
+    weights, rows = np.unique(token_weights[is_informative], return_inverse=True)
     sizes, repeats = np.unique(label_weights[label_weights > 0], return_counts=True)
     chances = (sizes / total).astype(np.float32).astype(np.float64)
     # The columns that lie furthest from chance come first, so an absent pair counts in the first
@@ -54,8 +54,8 @@ def mutual_information(
     reach = np.searchsorted(
         -np.abs(chances - _LEAST_SHARE)[order], -min_diff_from_avg / weights, "right"
     )
-    is_kept = is_telling[pairs.tokens] & (label_weights[pairs.labels] > 0)
-    tokens = (np.cumsum(is_telling) - 1)[pairs.tokens[is_kept]]
+    is_kept = is_informative[pairs.tokens] & (label_weights[pairs.labels] > 0)
+    tokens = (np.cumsum(is_informative) - 1)[pairs.tokens[is_kept]]
     row = rows[tokens]
     column = np.argsort(order)[np.searchsorted(sizes, label_weights[pairs.labels[is_kept]])]
     sizes, repeats, chances = sizes[order], repeats[order], chances[order]
@@ -83,7 +83,7 @@ def mutual_information(
     rest = absent_totals[rows] - by_token(absent_terms * is_replaced)
     # If no absent pair is left, neither is a rounding error, which would break ties.
     has_rest = by_token(is_replaced) < np.append(0, np.cumsum(repeats))[reach][rows]
-    scores[is_telling] = by_token(terms) + np.where(has_rest, rest, 0)
+    scores[is_informative] = by_token(terms) + np.where(has_rest, rest, 0)
     return scores
 
 

@@ -15,8 +15,8 @@ from tf_custom_ops._analysis import Arrays
 from tf_custom_ops._groups import Count, Plan, Results
 from tf_custom_ops._tables import AnyTensor
 from tf_custom_ops.transform import _analyzers, _reductions, _tracing, _values
-from tf_custom_ops.transform._reductions import Tallies
-from tf_custom_ops.transform._tracing import Question, describe, scope
+from tf_custom_ops.transform._reductions import GroupBys
+from tf_custom_ops.transform._tracing import AnalyzerCall, describe, scope
 
 
 def scale_by_min_max(
@@ -105,9 +105,9 @@ def scale_to_z_score_per_key(
             narrow = dtype.as_numpy_dtype if _values.fits_float32(x.dtype) else np.float64
             return [found[name].astype(narrow) for name in ("mean", "variance")]
 
-        measure = _reductions.standardization(x.dtype, by_key=True)
+        reduction = _reductions.standardization(x.dtype, by_key=True)
         part = _reductions.reduce_by_key(
-            x, key, measure, elementwise, key_vocabulary_filename, for_file
+            x, key, reduction, elementwise, key_vocabulary_filename, for_file
         )
         return _standardized(x, part("mean", tf.float64), part("scale", tf.float64), dtype)
 
@@ -133,7 +133,7 @@ def _by_range(x: AnyTensor, low: float, high: float, elementwise: bool) -> AnyTe
     else:
         subtract = _values.difference
     least, greatest = (_reductions.at_values(x, end) for end in ends)
-    return _stretched(x, least, greatest, low, high, subtract)
+    return _rescale(x, least, greatest, low, high, subtract)
 
 
 def _by_range_of_key(
@@ -150,9 +150,9 @@ def _by_range_of_key(
         dtype = np.float32 if x.dtype == tf.float32 else np.float64
         return [np.negative(found["min"].astype(dtype)), found["max"].astype(dtype)]
 
-    measure = _reductions.extremes(x.dtype, np.nan, for_scaling=True)
-    part = _reductions.reduce_by_key(x, key, measure, elementwise, filename, for_file)
-    return _stretched(x, part("min", x.dtype), part("max", x.dtype), low, high, _values.difference)
+    reduction = _reductions.extremes(x.dtype, np.nan, for_scaling=True)
+    part = _reductions.reduce_by_key(x, key, reduction, elementwise, filename, for_file)
+    return _rescale(x, part("min", x.dtype), part("max", x.dtype), low, high, _values.difference)
 
 
 def _checked_for_range(x: AnyTensor, low: float, high: float) -> AnyTensor:
@@ -164,7 +164,7 @@ def _checked_for_range(x: AnyTensor, low: float, high: float) -> AnyTensor:
     return _analyzers.widened(x if x.dtype.is_bool else _values.numbers(x))
 
 
-def _stretched(
+def _rescale(
     x: AnyTensor,
     least: tf.Tensor,
     greatest: tf.Tensor,
@@ -351,16 +351,16 @@ def _distinct_ids(x: tf.SparseTensor, vocab_size: int) -> tuple[tf.Tensor, tf.Te
 
 
 def _rows_with(ids: tf.Tensor, distinct_in_rows: tf.Tensor) -> tf.Tensor:
-    def conclude(results: dict[str, Results]) -> Arrays:
+    def extract(results: dict[str, Results]) -> Arrays:
         keys, statistics = results["ids"]
         return {
             "ids": np.append(np.asarray(keys["x"].values), tf.int64.max),
             "counts": np.append(statistics["count"].values, 0),
         }
 
-    start = functools.partial(Tallies, {"ids": Plan("x", {"count": Count()})})
-    reply = _tracing.ask(Question({"x": distinct_in_rows}, start, conclude))
-    known, counts = (reply.tensor(part, tf.int64, [None]) for part in ("ids", "counts"))
+    start = functools.partial(GroupBys, {"ids": Plan("x", {"count": Count()})})
+    outputs = _tracing.add_analyzer(AnalyzerCall({"x": distinct_in_rows}, start, extract))
+    known, counts = (outputs.tensor(part, tf.int64, [None]) for part in ("ids", "counts"))
     places = tf.searchsorted(known, ids)
     return tf.gather(counts, places) * tf.cast(tf.equal(tf.gather(known, places), ids), tf.int64)
 

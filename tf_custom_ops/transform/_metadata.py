@@ -9,7 +9,7 @@ from google.protobuf import text_format
 from tf_custom_ops._base import files
 from tf_custom_ops.transform import schema_utils
 from tf_custom_ops.transform._feature import Features, Parser
-from tf_custom_ops.transform._transform_fn import Notes
+from tf_custom_ops.transform._transform_fn import Manifest
 from tf_custom_ops.transform.schema_utils import schema_pb2
 
 _FILE = "schema.pbtxt"
@@ -45,11 +45,11 @@ class DatasetMetadata:
         return schema_utils.schema_as_feature_spec(self.schema)
 
 
-def of_outputs(notes: Notes) -> DatasetMetadata:
-    parsers = {name: feature.parser for name, feature in notes.outputs.items()}
+def of_outputs(manifest: Manifest) -> DatasetMetadata:
+    parsers = {name: feature.parser for name, feature in manifest.outputs.items()}
     domains = {
         name: schema_pb2.IntDomain(min=least, max=greatest, is_categorical=True)
-        for name, (least, greatest) in notes.ranges.items()
+        for name, (least, greatest) in manifest.ranges.items()
     }
     return DatasetMetadata.from_feature_spec(parsers, domains)
 

@@ -17,20 +17,20 @@ from tf_custom_ops._tables import AnyTensor
 from tf_custom_ops.transform import _assets, _batches, _feature
 from tf_custom_ops.transform._assets import ASSET_MAP, FUNCTION, METADATA
 from tf_custom_ops.transform._feature import Parser
-from tf_custom_ops.transform._transform_fn import ASSETS, Notes, Program, read_asset_map
+from tf_custom_ops.transform._transform_fn import ASSETS, Manifest, TransformFn, read_asset_map
 
 
 class _Anchor(tf.saved_model.experimental.TrackableResource, tf.Module):
     """Keras exports only a layer's variables and resources, and what those hold."""
 
-    def __init__(self, program: Program) -> None:
+    def __init__(self, transform_fn: TransformFn) -> None:
         tf.saved_model.experimental.TrackableResource.__init__(self)
         tf.Module.__init__(self)
-        self._program = program
+        self._transform_fn = transform_fn
 
     def _trackable_children(self, *args: object, **kwargs: object) -> dict[str, object]:
         children = super()._trackable_children(*args, **kwargs)
-        return children | {"loaded": self._program.load().loaded}
+        return children | {"loaded": self._transform_fn.load().loaded}
 
     def _create_resource(self) -> tf.Tensor:
         return tf.raw_ops.HashTableV2(
@@ -60,17 +60,17 @@ class TransformFeaturesLayer(keras.layers.Layer):
 
     def __init__(
         self,
-        tft_output: TFTransformOutput | Program,
+        tft_output: TFTransformOutput | TransformFn,
         exported_as_v1: bool | None = None,
         **kwargs: object,
     ) -> None:
         super().__init__(**{"trainable": False, "autocast": False} | kwargs)
-        program = getattr(tft_output, "_program", tft_output)
-        if not isinstance(program, Program):
+        transform_fn = getattr(tft_output, "_transform_fn", tft_output)
+        if not isinstance(transform_fn, TransformFn):
             raise TypeError(f"tft_output must be a TFTransformOutput, got {tft_output!r:.80}")
-        self._program = program
+        self._transform_fn = transform_fn
         with tf.init_scope():
-            self._anchor = _Anchor(program)
+            self._anchor = _Anchor(transform_fn)
         self.supports_jit = not backends.is_tensorflow()  # Then it says what to do instead.
         self._convert_input_args = False
         self._allow_non_tensor_positional_args = True
@@ -81,16 +81,18 @@ class TransformFeaturesLayer(keras.layers.Layer):
 
         In a folder that exists, it replaces `transform_fn` and `transformed_metadata`.
         """
-        self._program.write(files.locate(path))
+        self._transform_fn.write(files.locate(path))
         return TFTransformOutput(path)
 
     def get_config(self) -> dict[str, object]:
-        return super().get_config() | {"folder": base64.b64encode(self._program.archive).decode()}
+        return super().get_config() | {
+            "folder": base64.b64encode(self._transform_fn.archive).decode()
+        }
 
     @classmethod
     def from_config(cls, config: Json) -> TransformFeaturesLayer:
         options = dict(config)
-        return cls(Program.from_archive(base64.b64decode(options.pop("folder"))), **options)
+        return cls(TransformFn.from_archive(base64.b64decode(options.pop("folder"))), **options)
 
     @tf.autograph.experimental.do_not_convert
     def __call__(self, inputs: Data, **kwargs: object) -> dict[str, AnyTensor]:
@@ -111,16 +113,16 @@ class TransformFeaturesLayer(keras.layers.Layer):
         if not backends.is_tensorflow() and tf_private.in_symbolic_scope():
             specs = self.compute_output_spec(inputs).items()
             return {name: keras.ops.zeros([n or 1 for n in x.shape], x.dtype) for name, x in specs}
-        features, outputs = self._program.notes.inputs, self._outputs_of(inputs)
+        features, outputs = self._transform_fn.manifest.inputs, self._outputs_of(inputs)
         tensors = {
             name: _feature.conform(
                 backends.to_tensorflow(inputs[name], self.name),
                 features[name],
                 _tables.describe("inputs", name),
             )
-            for name in self._program.load().inputs_for(outputs, inputs)
+            for name in self._transform_fn.load().inputs_for(outputs, inputs)
         }
-        results = self._program.load()(tensors, outputs)
+        results = self._transform_fn.load()(tensors, outputs)
         if backends.is_tensorflow():
             return results
         return {
@@ -129,7 +131,9 @@ class TransformFeaturesLayer(keras.layers.Layer):
         }
 
     def compute_output_spec(self, inputs: Mapping[str, object]) -> dict[str, keras.KerasTensor]:
-        outputs = {name: self._program.notes.outputs[name] for name in self._outputs_of(inputs)}
+        outputs = {
+            name: self._transform_fn.manifest.outputs[name] for name in self._outputs_of(inputs)
+        }
         return {
             name: keras.KerasTensor(
                 [None, *each.shape],
@@ -141,18 +145,21 @@ class TransformFeaturesLayer(keras.layers.Layer):
         }
 
     def _outputs_of(self, inputs: Collection[str]) -> list[str]:
-        function = self._program.load()
+        function = self._transform_fn.load()
         if not (outputs := function.outputs_of(inputs)):
             name, needs = next(iter(function.needs.items()))
             raise ValueError(
                 f"no output can be computed from the columns {list(inputs)}: {name!r}, for one, "
                 f"needs {needs}"
             )
-        return [name for name in self._program.notes.outputs if name in outputs]
+        return [name for name in self._transform_fn.manifest.outputs if name in outputs]
 
     def _read(self, inputs: Data) -> dict[str, AnyTensor]:
         """Returns the features in use. A tensor of any backend stays as it is."""
-        columns, features = _tables.read_columns(inputs, "inputs"), self._program.notes.inputs
+        columns, features = (
+            _tables.read_columns(inputs, "inputs"),
+            self._transform_fn.manifest.inputs,
+        )
         given = [
             name
             for name, feature in features.items()
@@ -164,7 +171,7 @@ class TransformFeaturesLayer(keras.layers.Layer):
             name: tensors[name]
             if backends.is_any_tensor(tensors.get(name))
             else _feature.read(name, features[name], columns)
-            for name in self._program.load().inputs_for(outputs, given)
+            for name in self._transform_fn.load().inputs_for(outputs, given)
         }
 
 
@@ -239,8 +246,8 @@ class TFTransformOutput:
         self.transform_features_layer()
 
     @functools.cached_property
-    def _program(self) -> Program:
-        return Program.open(self._location)
+    def _transform_fn(self) -> TransformFn:
+        return TransformFn.open(self._location)
 
     @functools.cached_property
     def _layer(self) -> TransformFeaturesLayer:
@@ -283,7 +290,7 @@ class TFTransformOutput:
 
         if files.exists(folder := files.join(self._location, self.RAW_METADATA_DIR)):
             return _metadata.read_metadata(folder)
-        parsers = {name: each.parser for name, each in self._program.notes.inputs.items()}
+        parsers = {name: each.parser for name, each in self._transform_fn.manifest.inputs.items()}
         return _metadata.DatasetMetadata.from_feature_spec(parsers)
 
     def transformed_feature_spec(self) -> dict[str, Parser]:
@@ -319,10 +326,10 @@ def _vocabulary(find: Callable[[str], str], key: str) -> str | None:
     """Returns the path of a vocabulary. Raises ValueError if the file is not as it was written."""
     function, safe = find(FUNCTION), _assets.safe_name(key)
     mapped = read_asset_map(find(METADATA)).get(key, safe)
-    notes = Notes.read(function)
+    manifest = Manifest.read(function)
     for name in mapped, safe, safe + _assets.RECORDS_SUFFIX, _assets.plain_name(key):
-        if notes:
-            notes.verify(function, [name])
+        if manifest:
+            manifest.verify(function, [name])
         if files.exists(path := files.join(function, ASSETS, name)):
             return path
     return None

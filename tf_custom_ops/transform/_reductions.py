@@ -33,10 +33,10 @@ from tf_custom_ops._groups import (
 from tf_custom_ops._quantiles import SketchedColumn, Summaries
 from tf_custom_ops._tables import AnyTensor, Array, conversions
 from tf_custom_ops.transform import _assets, _tracing, _values
-from tf_custom_ops.transform._tracing import Question, Reply
+from tf_custom_ops.transform._tracing import AnalyzerCall, Outputs
 
 
-class Tallies:
+class GroupBys:
     """Several group-bys, each of its own columns. No column's dtype may drift."""
 
     def __init__(self, plans: Mapping[str, Plan]) -> None:
@@ -46,7 +46,7 @@ class Tallies:
         for groups in self._groups.values():
             groups.add(batch)
 
-    def merge(self, other: Tallies) -> None:
+    def merge(self, other: GroupBys) -> None:
         for name, groups in self._groups.items():
             groups.merge(other._groups[name])
 
@@ -112,14 +112,14 @@ MAX_ELEMENTS = 2**28  # Of a result that has a number for each element of a row.
 _LARGEST_SCALED = 1e150  # Its square fits float64.
 
 
-class Measure(NamedTuple):
+class Reduction(NamedTuple):
     """Statistics of the column "x". They skip NaN.
 
     An element that is never stored has zeros, and "is_absent".
     """
 
     statistics: Mapping[str, Statistic]
-    conclude: Callable[[Arrays], Arrays]
+    extract: Callable[[Arrays], Arrays]
     unseen: Mapping[str, float] = {}  # The parts that are not 0 for a key that the data lacks.
 
 
@@ -134,18 +134,18 @@ class _OfFinite(Statistic):
         return [request._replace(inputs=inputs) for request in self.statistic._requests()]
 
 
-def moments(blank: float) -> Measure:
-    """The parts "mean" and "variance" of the finite values, or `blank`."""
+def moments(fill_value: float) -> Reduction:
+    """The parts "mean" and "variance" of the finite values, or `fill_value`."""
     statistics = {"mean": _OfFinite(Mean("x")), "variance": _OfFinite(Variance("x", ddof=0))}
 
-    def conclude(found: Arrays) -> Arrays:
-        is_blank = np.isnan(found["mean"]) | found.get("is_absent", False)
-        return {name: np.where(is_blank, blank, found[name]) for name in statistics}
+    def extract(found: Arrays) -> Arrays:
+        is_empty = np.isnan(found["mean"]) | found.get("is_absent", False)
+        return {name: np.where(is_empty, fill_value, found[name]) for name in statistics}
 
-    return Measure(statistics, conclude)
+    return Reduction(statistics, extract)
 
 
-def standardization(dtype: tf.DType, by_key: bool = False) -> Measure:
+def standardization(dtype: tf.DType, by_key: bool = False) -> Reduction:
     """The parts "mean" and "variance", which are 0 without values, and the "scale" to divide by.
 
     The scale is the standard deviation. If that is 0, it is that of all keys together, or else 1.
@@ -154,7 +154,7 @@ def standardization(dtype: tf.DType, by_key: bool = False) -> Measure:
     if dtype in (tf.int64, tf.uint64):
         statistics |= {"min": Min("x"), "max": Max("x")}
 
-    def conclude(found: Arrays) -> Arrays:
+    def extract(found: Arrays) -> Arrays:
         counts = found["numbers"]
         mean, variance = (np.where(counts, found[name], 0) for name in ("mean", "variance"))
         _refuse_huge(mean, scale := np.sqrt(variance))
@@ -164,7 +164,7 @@ def standardization(dtype: tf.DType, by_key: bool = False) -> Measure:
             scale = np.where(scale == 0, _overall_deviation(counts, mean, variance), scale)
         return {"mean": mean, "variance": variance, "scale": np.where(scale == 0, 1, scale)}
 
-    return Measure(statistics, conclude, {"scale": 1})
+    return Reduction(statistics, extract, {"scale": 1})
 
 
 def _overall_deviation(counts: np.ndarray, means: np.ndarray, variances: np.ndarray) -> np.ndarray:
@@ -177,26 +177,26 @@ def _overall_deviation(counts: np.ndarray, means: np.ndarray, variances: np.ndar
     return np.where(deviation > np.spacing(np.abs(means).max(axis=0)), deviation, 0)
 
 
-def total() -> Measure:
+def total() -> Reduction:
     """The part "sum"."""
-    return Measure({"sum": Sum("x")}, dict)
+    return Reduction({"sum": Sum("x")}, dict)
 
 
-def extremes(dtype: tf.DType, blank: float = np.inf, for_scaling: bool = False) -> Measure:
-    """The parts "min" and "max". Without values they are `blank` and `-blank`, if floats."""
-    blanks = {"min": dtype.max if dtype.is_integer else blank}
-    blanks["max"] = 0 if dtype.is_unsigned else -blanks["min"]
+def extremes(dtype: tf.DType, fill_value: float = np.inf, for_scaling: bool = False) -> Reduction:
+    """The parts "min" and "max". Without values they are `fill_value` and `-fill_value`, if floats."""
+    fill_values = {"min": dtype.max if dtype.is_integer else fill_value}
+    fill_values["max"] = 0 if dtype.is_unsigned else -fill_values["min"]
 
-    def conclude(found: Arrays) -> Arrays:
+    def extract(found: Arrays) -> Arrays:
         is_present = found["numbers"] > 0
         if for_scaling:
             _refuse_huge(found["min"][is_present], found["max"][is_present])
         return {
-            name: np.where(is_present, found[name], np.array(blanks[name], found[name].dtype))
-            for name in blanks
+            name: np.where(is_present, found[name], np.array(fill_values[name], found[name].dtype))
+            for name in fill_values
         }
 
-    return Measure({"min": Min("x"), "max": Max("x"), "numbers": Count("x")}, conclude)
+    return Reduction({"min": Min("x"), "max": Max("x"), "numbers": Count("x")}, extract)
 
 
 def _refuse_huge(*statistics: np.ndarray) -> None:
@@ -207,7 +207,7 @@ def _refuse_huge(*statistics: np.ndarray) -> None:
         )
 
 
-def reduce(x: AnyTensor, measure: Measure, elementwise: bool) -> Callable[..., tf.Tensor]:
+def reduce(x: AnyTensor, reduction: Reduction, elementwise: bool) -> Callable[..., tf.Tensor]:
     """Returns a function from the name of a part and a dtype to its tensor."""
     shape = x.shape[1:] if elementwise else tf.TensorShape([])
     if elementwise and (isinstance(x, tf.RaggedTensor) or not x.shape.rank):
@@ -216,16 +216,16 @@ def reduce(x: AnyTensor, measure: Measure, elementwise: bool) -> Callable[..., t
             "element: make it dense or sparse, or reduce all dimensions"
         )
     if shape.rank and not (isinstance(x, tf.Tensor) and shape.num_elements()):
-        reply = _reduce_by_index(x, measure)
+        outputs = _reduce_by_index(x, reduction)
     else:
         values = tf.reshape(x, [-1, shape.num_elements()]) if shape.rank else _values.flat(x)
 
-        def conclude(results: dict[str, Results]) -> Arrays:
-            found = measure.conclude(_arrays(results["all"], values.shape.rank))
+        def extract(results: dict[str, Results]) -> Arrays:
+            found = reduction.extract(_arrays(results["all"], values.shape.rank))
             return {name: part.reshape(shape) for name, part in found.items()}
 
-        reply = _ask({"x": values}, {"all": Plan([], measure.statistics)}, conclude)
-    return functools.partial(reply.tensor, shape=shape)
+        outputs = _group_by({"x": values}, {"all": Plan([], reduction.statistics)}, extract)
+    return functools.partial(outputs.tensor, shape=shape)
 
 
 def at_values(x: AnyTensor, statistic: tf.Tensor) -> tf.Tensor:
@@ -238,7 +238,7 @@ def at_values(x: AnyTensor, statistic: tf.Tensor) -> tf.Tensor:
 def reduce_by_key(
     x: AnyTensor,
     key: AnyTensor,
-    measure: Measure,
+    reduction: Reduction,
     elementwise: bool,
     filename: str | None,
     for_file: Callable[[Arrays], list[np.ndarray]],
@@ -256,32 +256,32 @@ def reduce_by_key(
             "a dense tensor with rows of a known shape, and no key_vocabulary_filename"
         )
 
-    def conclude(results: dict[str, Results]) -> Arrays:
-        found = measure.conclude(_arrays(results["keys"], 1 + elementwise))
+    def extract(results: dict[str, Results]) -> Arrays:
+        found = reduction.extract(_arrays(results["keys"], 1 + elementwise))
         texts = results["keys"].keys["key"].strings()
-        answer = pack_strings(texts)
+        result = pack_strings(texts)
         if filename is not None:
-            answer["file"] = file_by_key(texts, for_file(found))
+            result["file"] = file_by_key(texts, for_file(found))
         for name, part in found.items():
-            unseen = np.full([1, *shape], measure.unseen.get(name, 0), part.dtype)
-            answer[name] = np.concatenate([unseen, part.reshape([-1, *shape])])
-        return answer
+            unseen = np.full([1, *shape], reduction.unseen.get(name, 0), part.dtype)
+            result[name] = np.concatenate([unseen, part.reshape([-1, *shape])])
+        return result
 
-    reply = _ask(inputs, {"keys": Plan("key", measure.statistics)}, conclude)
+    outputs = _group_by(inputs, {"keys": Plan("key", reduction.statistics)}, extract)
     if filename is not None:
-        reply.file(name_file_by_key(filename))
-    rows = reply.find(keys) + 1
-    return lambda part, dtype: tf.gather(reply.tensor(part, dtype, [None, *shape]), rows)
+        outputs.file(name_file_by_key(filename))
+    rows = outputs.find(keys) + 1
+    return lambda part, dtype: tf.gather(outputs.tensor(part, dtype, [None, *shape]), rows)
 
 
-def count_keys(keys: tf.Tensor, with_file: bool = False) -> Reply:
-    """The reply has the keys as text, in the order of their text, and the part "counts"."""
+def count_keys(keys: tf.Tensor, with_file: bool = False) -> Outputs:
+    """The outputs has the keys as text, in the order of their text, and the part "counts"."""
 
-    def conclude(results: dict[str, Results]) -> Arrays:
+    def extract(results: dict[str, Results]) -> Arrays:
         texts, order = in_text_order(results["keys"].keys["key"])
         counts = np.asarray(results["keys"].statistics["count"].values)[order]
-        answer = pack_strings(texts) | {"counts": counts}
-        return answer | {"file": file_by_key(texts, [counts])} if with_file else answer
+        result = pack_strings(texts) | {"counts": counts}
+        return result | {"file": file_by_key(texts, [counts])} if with_file else result
 
     if keys.dtype.is_floating:  # Six decimals, as in Transform, unless they lose something.
         keys = tf.boolean_mask(keys, ~tf.math.is_nan(keys))
@@ -289,7 +289,7 @@ def count_keys(keys: tf.Tensor, with_file: bool = False) -> Reply:
         is_exact = tf.cast(tf.strings.to_number(short, tf.float64), keys.dtype) == keys
         keys = tf.where(is_exact, short, full)
     keys = keys if keys.dtype.is_integer else _values.as_text(keys)
-    return _ask({"key": keys}, {"keys": Plan("key", {"count": Count()})}, conclude)
+    return _group_by({"key": keys}, {"keys": Plan("key", {"count": Count()})}, extract)
 
 
 def in_text_order(keys: Array) -> tuple[tf.Tensor, np.ndarray]:
@@ -307,7 +307,7 @@ def in_fingerprint_order(texts: tf.Tensor) -> np.ndarray:
     return np.argsort(np.frombuffer(b"".join(digests), "S20"))
 
 
-def spelled(numbers: np.ndarray) -> tf.Tensor:
+def format_numbers(numbers: np.ndarray) -> tf.Tensor:
     """Returns the shortest text that reads back as each number."""
     return tf.constant(numbers.astype("S32"), tf.string)
 
@@ -326,7 +326,7 @@ def name_file_by_key(filename: str) -> str:
 
 def file_by_key(keys: tf.Tensor, columns: list[np.ndarray]) -> np.ndarray:
     """Has the line "number,number key" for each key that fits on a line."""
-    lines = tf.strings.join([tf.strings.join(list(map(spelled, columns)), ","), keys], " ")
+    lines = tf.strings.join([tf.strings.join(list(map(format_numbers, columns)), ","), keys], " ")
     order = in_fingerprint_order(keys)
     lines = tf.gather(lines, order[~has_line_break(keys)[order]])
     return _assets.encode(lines if len(lines) else tf.constant([b"1 " + NO_TOKEN]), "text")
@@ -336,7 +336,7 @@ def file_by_key(keys: tf.Tensor, columns: list[np.ndarray]) -> np.ndarray:
 NO_TOKEN = b"49d0cd50-04bb-48c0-bc6f-5b575dce351a"
 
 
-def _reduce_by_index(x: tf.Tensor | tf.SparseTensor, measure: Measure) -> Reply:
+def _reduce_by_index(x: tf.Tensor | tf.SparseTensor, reduction: Reduction) -> Outputs:
     """Groups the values by their index in a row. The result fits the largest row."""
     if isinstance(x, tf.Tensor):
         x = tf.SparseTensor(
@@ -345,37 +345,39 @@ def _reduce_by_index(x: tf.Tensor | tf.SparseTensor, measure: Measure) -> Reply:
     declared = [size or 0 for size in x.shape[1:]]
     indices = {f"index {axis}": x.indices[:, axis] for axis in range(1, x.shape.rank)}
 
-    def conclude(results: dict[str, Results]) -> Arrays:
+    def extract(results: dict[str, Results]) -> Arrays:
         shape = np.maximum(results["shape"].statistics["shape"].values[0], declared).tolist()
         if math.prod(shape) > MAX_ELEMENTS:
             raise ValueError(f"rows of shape {shape} have more than {MAX_ELEMENTS} elements")
-        places = tuple(np.asarray(cells.values) for cells in results["elements"].keys.values())
+        places = tuple(np.asarray(array.values) for array in results["elements"].keys.values())
         found = {}
         for name, part in _arrays(results["elements"], 1).items():
             found[name] = np.zeros(shape, part.dtype)
             found[name][places] = part
         found["is_absent"] = np.ones(shape, bool)
         found["is_absent"][places] = False
-        return measure.conclude(found)
+        return reduction.extract(found)
 
     plans = {
-        "elements": Plan(list(indices), measure.statistics),
+        "elements": Plan(list(indices), reduction.statistics),
         "shape": Plan([], {"shape": Max("shape")}),
     }
     shape = tf.reshape(x.dense_shape[1:], [1, len(declared)])
-    return _ask({"x": x.values, "shape": shape, **indices}, plans, conclude)
+    return _group_by({"x": x.values, "shape": shape, **indices}, plans, extract)
 
 
-def _ask(
+def _group_by(
     inputs: dict[str, tf.Tensor],
     plans: Mapping[str, Plan],
-    conclude: Callable[[dict[str, Results]], Arrays],
-) -> Reply:
+    extract: Callable[[dict[str, Results]], Arrays],
+) -> Outputs:
     statistics = [list(plan.statistics) for plan in plans.values()]
-    return _tracing.ask(Question(inputs, functools.partial(Tallies, plans), conclude, statistics))
+    return _tracing.add_analyzer(
+        AnalyzerCall(inputs, functools.partial(GroupBys, plans), extract, statistics)
+    )
 
 
 def _arrays(results: Results, rank: int) -> Arrays:
     """Gives all statistics this rank, so that a count of rows broadcasts to those of vectors."""
-    arrays = {name: np.asarray(cells.values) for name, cells in results.statistics.items()}
+    arrays = {name: np.asarray(array.values) for name, array in results.statistics.items()}
     return {name: part[:, None] if part.ndim < rank else part for name, part in arrays.items()}

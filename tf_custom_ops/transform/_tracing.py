@@ -1,7 +1,7 @@
 """One tracing of a `preprocessing_fn`, as the functions that it calls see it.
 
-An analyzer's function puts a `Question` to the current `Tracing`. Its `Reply` gives constants if an
-earlier pass has answered the question, and stand-ins if not.
+An analyzer's function puts a `AnalyzerCall` to the current `Tracing`. Its `Outputs` gives constants if an
+earlier pass has answered the call, and stand-ins if not.
 """
 
 from __future__ import annotations
@@ -23,17 +23,17 @@ from tf_custom_ops.transform import _assets
 _CURRENT = contextvars.ContextVar["Tracing | None"]("tracing", default=None)
 
 
-class Question(NamedTuple):
+class AnalyzerCall(NamedTuple):
     """What an analyzer's function wants to know of the data."""
 
     inputs: dict[str, tf.Tensor]  # Dense, and of a known shape but for the rows.
     start: Callable[[], Analyzer[Any]]  # It is fed batches with the columns of `inputs`.
-    conclude: Callable[[Any], Arrays]  # Takes what the analyzer finishes with.
-    arguments: object = ()  # Whatever else the answer depends on. Its `repr` must not vary.
+    extract: Callable[[Any], Arrays]  # Takes what the analyzer finishes with.
+    arguments: object = ()  # Whatever else the result depends on. Its `repr` must not vary.
 
 
-class Answer(NamedTuple):
-    fingerprint: bytes  # Of the question.
+class Result(NamedTuple):
+    fingerprint: bytes  # Of the call.
     arrays: Arrays
 
 
@@ -61,8 +61,8 @@ class Resources:
 
 class Tracing:
     """Attributes:
-    questions: All that the function has put, by a name that is the same in every tracing.
-    assets: The files of answers, which are saved even if the function does not read them.
+    analyzer_calls: All that the function has put, by a name that is the same in every tracing.
+    assets: The files of results, which are saved even if the function does not read them.
     made: What each call of `make_and_track_object` has returned.
     objects: Where those calls look first, by name or else by their number.
     ranges: The least and the greatest id of each tensor of ids.
@@ -72,10 +72,10 @@ class Tracing:
     """
 
     def __init__(
-        self, trace: Trace[str], answers: Mapping[str, Answer], resources: Resources
+        self, trace: Trace[str], results: Mapping[str, Result], resources: Resources
     ) -> None:
-        self.trace, self._answers, self.resources = trace, answers, resources
-        self.questions: dict[str, Question] = {}
+        self.trace, self._results, self.resources = trace, results, resources
+        self.analyzer_calls: dict[str, AnalyzerCall] = {}
         self.assets: list[tf.saved_model.Asset] = []
         self.made: list[object] = []
         self.objects = resources.objects
@@ -95,20 +95,20 @@ class Tracing:
         finally:
             _CURRENT.reset(token)
 
-    def ask(self, question: Question) -> Reply:
+    def add_analyzer(self, call: AnalyzerCall) -> Outputs:
         name = self.calls[0]
         self._uses[name] += 1
         if self._uses[name] > 1:
             name += f" (analyzer {self._uses[name]} of that name)"
-        self.questions[name] = question
-        if name in self._answers:
-            return Reply(self, name, self._answers[name].arrays)
-        self.trace.add_analyzer(name, question.inputs)
-        return Reply(self, name, None)
+        self.analyzer_calls[name] = call
+        if name in self._results:
+            return Outputs(self, name, self._results[name].arrays)
+        self.trace.add_analyzer(name, call.inputs)
+        return Outputs(self, name, None)
 
 
-class Reply:
-    """The parts of an answer, as tensors."""
+class Outputs:
+    """The parts of an result, as tensors."""
 
     def __init__(self, tracing: Tracing, name: str, arrays: Arrays | None) -> None:
         self._tracing, self._name, self._arrays = tracing, name, arrays
@@ -120,7 +120,9 @@ class Reply:
         with np.errstate(over="ignore"):
             cast = exact.astype(dtype.as_numpy_dtype)
         if dtype.is_floating and (too_large := exact[np.isinf(cast) & np.isfinite(exact)]).size:
-            columns = self._tracing.trace.columns_for(self._tracing.questions[self._name].inputs)
+            columns = self._tracing.trace.columns_for(
+                self._tracing.analyzer_calls[self._name].inputs
+            )
             raise ValueError(
                 f"{self._name}{from_columns(columns)}: the result {too_large[0]:g} does not fit "
                 f"{dtype.name}: compute it in float64"
@@ -141,7 +143,7 @@ class Reply:
         return asset.asset_path
 
     def keys(self) -> tf.Tensor:
-        """Returns the strings that `pack_strings` has put into the answer."""
+        """Returns the strings that `pack_strings` has put into the result."""
         if self._arrays is None:
             return self.tensor("keys", tf.string, [None])
         return _assets.unpack(self._arrays)
@@ -166,8 +168,8 @@ def required(user: str) -> Tracing:
     return tracing
 
 
-def ask(question: Question) -> Reply:
-    return required("an analyzer").ask(question)
+def add_analyzer(call: AnalyzerCall) -> Outputs:
+    return required("an analyzer").add_analyzer(call)
 
 
 @contextlib.contextmanager
@@ -200,6 +202,6 @@ def from_columns(names: Sequence[object]) -> str:
     return f" (from the column{'s' * (len(names) > 1)} {listed})" if names else ""
 
 
-def note_range(ids: tf.Tensor, least: tf.Tensor | int, greatest: tf.Tensor | int) -> None:
+def record_range(ids: tf.Tensor, least: tf.Tensor | int, greatest: tf.Tensor | int) -> None:
     if (tracing := current()) is not None:
         tracing.ranges[ids.ref()] = least, greatest

@@ -35,7 +35,7 @@ ASSETS = "assets"
 
 
 @dataclasses.dataclass
-class Notes:
+class Manifest:
     """Attributes:
     ranges: The least and the greatest id of each output of ids.
     asset_names: The file of each key that `TFTransformOutput` can be asked for.
@@ -57,7 +57,7 @@ class Notes:
         files.write_in_place(file, json.dumps(fields).encode())
 
     @classmethod
-    def read(cls, saved_model: str) -> Notes | None:
+    def read(cls, saved_model: str) -> Manifest | None:
         """Returns None for a SavedModel that Transform wrote."""
         if not files.exists(file := files.join(saved_model, _FILE)):
             return None
@@ -207,7 +207,7 @@ def _assembled(parts: list[tf.Tensor], spec: tf.TypeSpec) -> AnyTensor:
     return tf.nest.pack_sequence_as(spec, parts, expand_composites=True)
 
 
-class Program:
+class TransformFn:
     """It never changes, so layers and threads may share one.
 
     Args:
@@ -221,7 +221,7 @@ class Program:
         self._loading = threading.Lock()
         with tf.init_scope():
             fill(self.folder)
-        self.notes = Notes.read(str(self.folder / FUNCTION)) or Notes(
+        self.manifest = Manifest.read(str(self.folder / FUNCTION)) or Manifest(
             features_of(self.load().input_specs, "inputs"),
             features_of(self.load().output_specs, "outputs"),
         )
@@ -235,7 +235,7 @@ class Program:
             return self._function
 
     @classmethod
-    def open(cls, location: str) -> Program:
+    def open(cls, location: str) -> TransformFn:
         """Ops that stock TensorFlow has lost are replaced, so that an export needs no plugin."""
 
         def fill(folder: Path) -> None:
@@ -249,22 +249,22 @@ class Program:
         return cls._of_stored(fill)
 
     @classmethod
-    def from_archive(cls, archive: bytes) -> Program:
+    def from_archive(cls, archive: bytes) -> TransformFn:
         try:
             return cls._of_stored(zipfile.ZipFile(io.BytesIO(archive)).extractall)
         except (zipfile.BadZipFile, zlib.error) as error:
             raise ValueError(f"the folder in the layer's config is damaged: {error}") from None
 
     @classmethod
-    def _of_stored(cls, fill: Callable[[Path], None]) -> Program:
-        program = cls(fill)
-        program.load()  # If it is damaged, it is refused now.
-        return program
+    def _of_stored(cls, fill: Callable[[Path], None]) -> TransformFn:
+        transform_fn = cls(fill)
+        transform_fn.load()  # If it is damaged, it is refused now.
+        return transform_fn
 
     @functools.cached_property
     def archive(self) -> bytes:
         """The folder as a zip file."""
-        self.notes.verify(str(self.folder / FUNCTION))
+        self.manifest.verify(str(self.folder / FUNCTION))
         content = io.BytesIO()
         with zipfile.ZipFile(content, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as file:
             for path in sorted(self.folder.rglob("*")):
@@ -272,7 +272,7 @@ class Program:
         return content.getvalue()
 
     def write(self, location: str) -> None:
-        write(self.folder, self.notes, location)
+        write(self.folder, self.manifest, location)
 
 
 def copy_parts(location: str, folder: Path) -> None:
@@ -281,8 +281,8 @@ def copy_parts(location: str, folder: Path) -> None:
     def copy(find: Callable[[str], str]) -> None:
         function = find(FUNCTION)
         model_files.verify_checkpoint(model_files.read_model(function), function)
-        if notes := Notes.read(function):
-            notes.verify(function)
+        if manifest := Manifest.read(function):
+            manifest.verify(function)
         files.copy(function, str(folder / FUNCTION))
         if files.is_folder(metadata := find(METADATA)):
             read_asset_map(metadata)
@@ -295,18 +295,18 @@ def read_asset_map(metadata: str) -> dict[str, str]:
     return read_json(file) if files.exists(file := files.join(metadata, ASSET_MAP)) else {}
 
 
-def write(folder: Path, notes: Notes, location: str) -> None:
-    """Writes a private folder to a user's location. If there is no schema, the notes give one."""
+def write(folder: Path, manifest: Manifest, location: str) -> None:
+    """Writes a private folder to a user's location. If there is no schema, the manifest give one."""
     from tf_custom_ops.transform import _metadata  # It needs the extra.
 
     def fill(new: Path) -> None:
         files.copy(str(folder), str(new))
-        notes.verify(str(new / FUNCTION))
+        manifest.verify(str(new / FUNCTION))
         if not (new / METADATA).exists():
-            _metadata.require_known_shapes(notes.outputs)
-            _metadata.write_metadata(_metadata.of_outputs(notes), new / METADATA)
-            if notes.asset_names:
-                asset_map = json.dumps(notes.asset_names).encode()
+            _metadata.require_known_shapes(manifest.outputs)
+            _metadata.write_metadata(_metadata.of_outputs(manifest), new / METADATA)
+            if manifest.asset_names:
+                asset_map = json.dumps(manifest.asset_names).encode()
                 files.write_in_place(new / METADATA / ASSET_MAP, asset_map)
 
     files.replace_parts(location, PARTS, fill)
@@ -319,7 +319,7 @@ _FILLERS |= {"InitializeTableFromDataset"}
 def save(
     function: tf.types.experimental.ConcreteFunction,
     kept: Iterable[object],
-    notes: Notes,
+    manifest: Manifest,
     folder: str,
 ) -> None:
     """`kept` are the objects that the function made. It may also use others that exist already."""
@@ -337,7 +337,7 @@ def save(
     with files.os_errors():
         tf.saved_model.save(module, folder, signatures={}, options=options)
     _rename_tables(Path(folder))
-    notes.write(Path(folder))
+    manifest.write(Path(folder))
 
 
 def _rename_tables(folder: Path) -> None:

@@ -17,8 +17,8 @@ from tf_custom_ops._analysis import Arrays
 from tf_custom_ops._groups import Count, Plan, Results, Sum
 from tf_custom_ops._tables import AnyTensor, Array
 from tf_custom_ops.transform import _assets, _information, _reductions, _tracing, _values
-from tf_custom_ops.transform._reductions import Tallies
-from tf_custom_ops.transform._tracing import Question, Reply, describe, scope
+from tf_custom_ops.transform._reductions import GroupBys
+from tf_custom_ops.transform._tracing import AnalyzerCall, Outputs, describe, scope
 
 _NO_LABEL = -1
 
@@ -40,8 +40,8 @@ class Ranking:
     min_diff_from_avg: float | None = None
     has_float_counts: bool = False
 
-    def ask(self, x: AnyTensor, weights: AnyTensor | None, labels: AnyTensor | None) -> Reply:
-        """The reply has the parts "file" and "size"."""
+    def analyze(self, x: AnyTensor, weights: AnyTensor | None, labels: AnyTensor | None) -> Outputs:
+        """The outputs has the parts "file" and "size"."""
         inputs = {"x": _values.flat(x)}
         if weights is not None:
             weights = _values.flat(_values.numbers(weights, "weights"))
@@ -52,28 +52,32 @@ class Ranking:
             plans = {"tokens": Plan("x", {"weight": Sum("weights")})}
         else:
             plans = {"tokens": Plan("x", {"weight": Count()})}
-        start = functools.partial(Tallies, plans)
-        return _tracing.ask(Question(inputs, start, self._conclude, self))
+        start = functools.partial(GroupBys, plans)
+        return _tracing.add_analyzer(AnalyzerCall(inputs, start, self._conclude, self))
 
     def _conclude(self, results: dict[str, Results]) -> Arrays:
         tokens = results["tokens"].keys["x"]
         texts, order = _reductions.in_text_order(tokens)
         scores = _scores(results, self)[order]
-        is_fit = np.ones(len(order), bool)
+        is_writable = np.ones(len(order), bool)
         if tokens.is_text and self.file_format == "text":
-            is_fit = (tf.strings.length(texts).numpy() > 0) & ~_reductions.has_line_break(texts)
+            is_writable = (tf.strings.length(texts).numpy() > 0) & ~_reductions.has_line_break(
+                texts
+            )
         if "pairs" in results:
-            _refuse_repeats(texts, np.where(is_fit, _weights(results["tokens"])[order], 0), results)
+            _refuse_repeats(
+                texts, np.where(is_writable, _weights(results["tokens"])[order], 0), results
+            )
         # The best score comes first, and of equal ones the last text.
         ranked = np.argsort(scores, kind="stable")[::-1]
-        ranked = ranked[is_fit[ranked]]
+        ranked = ranked[is_writable[ranked]]
         chosen = self._choose(texts, scores, ranked)
         entries, counts = tf.gather(texts, chosen), scores[chosen]
         size = max(len(chosen), 1) + len(self.reserved)
         if self.has_float_counts:
             counts = counts.astype(np.float64)
-        is_blank = not len(chosen) and (self.top_k is not None or not self.reserved)
-        if is_blank:
+        is_empty = not len(chosen) and (self.top_k is not None or not self.reserved)
+        if is_empty:
             entries, counts = (
                 tf.constant([_reductions.NO_TOKEN if tokens.is_text else "-1"]),
                 np.ones(1, int),
@@ -105,7 +109,7 @@ class Ranking:
             numbers = tf.unique(tf.concat([reserved, entries], 0)).idx.numpy()[len(reserved) :]
             order = order[numbers[order] >= len(reserved)]
         if self.store_frequency:
-            entries = tf.strings.join([_reductions.spelled(counts), entries], " ")
+            entries = tf.strings.join([_reductions.format_numbers(counts), entries], " ")
             reserved = "-1 " + reserved
         return _assets.encode(tf.concat([reserved, tf.gather(entries, order)], 0), self.file_format)
 
@@ -360,7 +364,7 @@ def apply_vocabulary(
             ids, size = lookup_fn(x, readable)
             ids = _tables.with_stored_values(ids, tf.identity(_values.stored(ids)))
             size = tf.cast(tf.identity(size), tf.int64)
-        _note_range(_values.stored(ids), size, default_value, num_oov_buckets)
+        _record_range(_values.stored(ids), size, default_value, num_oov_buckets)
         return ids
 
 
@@ -376,13 +380,13 @@ def learn(
     key = filename if key is None else key
     if ranking.file_format == "tfrecord_gzip":
         filename += _assets.RECORDS_SUFFIX
-    reply, tracing = ranking.ask(x, weights, labels), _tracing.required("vocabulary")
-    tracing.vocabulary_sizes[key] = reply.tensor("size", tf.int64)
+    outputs, tracing = ranking.analyze(x, weights, labels), _tracing.required("vocabulary")
+    tracing.vocabulary_sizes[key] = outputs.tensor("size", tf.int64)
     if "/" in key:  # Transform lists it by its last part, which may be another one's whole name.
         tracing.asset_names.setdefault(os.path.basename(key), filename)
     else:
         tracing.asset_names[key] = filename
-    path = reply.file(filename)
+    path = outputs.file(filename)
     if ranking.store_frequency:
         tracing.files_with_counts.add(path.ref())
     return path
@@ -422,7 +426,7 @@ def look_up(
         others = tf.cast(default_value, tf.int64)
     ids = tf.where(tf.equal(ids, _assets.ABSENT), others, ids)
     ids.set_shape(tokens.shape)
-    _note_range(ids, size, default_value, num_oov_buckets)
+    _record_range(ids, size, default_value, num_oov_buckets)
     return _tables.with_stored_values(x, ids)
 
 
@@ -503,7 +507,7 @@ def _readable(
     tracing.objects = lasting
 
 
-def _note_range(
+def _record_range(
     ids: tf.Tensor, size: tf.Tensor | int, default_value: int, num_oov_buckets: int
 ) -> None:
     if ids.dtype != tf.int64:
@@ -511,6 +515,6 @@ def _note_range(
     default = 0 if num_oov_buckets > 0 else default_value
     if tf.is_tensor(size) or tf.is_tensor(default):
         size, default = tf.cast(size, tf.int64), tf.cast(default, tf.int64)
-        _tracing.note_range(ids, tf.minimum(default, 0), tf.maximum(size - 1, default))
+        _tracing.record_range(ids, tf.minimum(default, 0), tf.maximum(size - 1, default))
     else:
-        _tracing.note_range(ids, min(default, 0), max(size - 1, default))
+        _tracing.record_range(ids, min(default, 0), max(size - 1, default))

@@ -34,12 +34,12 @@ from tf_custom_ops.transform import (
     _transform_fn,
     schema_utils,
 )
-from tf_custom_ops.transform._analyze import Analyzers, Inputs, PreprocessingFn, Stage
+from tf_custom_ops.transform._analyze import Analyzers, Inputs, Phase, PreprocessingFn
 from tf_custom_ops.transform._assets import FUNCTION, METADATA, PARTS, Scratch
 from tf_custom_ops.transform._feature import Feature, Features, features_of
 from tf_custom_ops.transform._metadata import DatasetMetadata
-from tf_custom_ops.transform._tracing import Answer
-from tf_custom_ops.transform._transform_fn import Program
+from tf_custom_ops.transform._tracing import Result
+from tf_custom_ops.transform._transform_fn import TransformFn
 from tf_custom_ops.transform.coders import ExampleProtoCoder
 from tf_custom_ops.transform.schema_utils import schema_pb2
 
@@ -130,10 +130,10 @@ class BeamDatasetMetadata(NamedTuple):
 
 Metadata: TypeAlias = DatasetMetadata | BeamDatasetMetadata
 Dataset: TypeAlias = tuple[beam.PCollection, Metadata]
-TransformFn: TypeAlias = tuple[beam.PCollection, Metadata]
+DeferredFn: TypeAlias = tuple[beam.PCollection, Metadata]
 
 
-def _pvalues_of(*pairs: Dataset | TransformFn) -> list[beam.PCollection]:
+def _pvalues_of(*pairs: Dataset | DeferredFn) -> list[beam.PCollection]:
     """Tells Beam where the inputs of a PTransform are. A list in place of one is also an input."""
     for pair in pairs:
         if not (isinstance(pair, tuple | list) and len(pair) == 2):
@@ -157,8 +157,8 @@ def _features_in(metadata: Metadata) -> dict[str, Feature]:
 
 
 def _inputs_in(metadata: Metadata) -> dict[str, Feature]:
-    passed_on = Context.get_passthrough_keys()
-    return {name: each for name, each in _features_in(metadata).items() if name not in passed_on}
+    passthrough = Context.get_passthrough_keys()
+    return {name: each for name, each in _features_in(metadata).items() if name not in passthrough}
 
 
 def _in_batches(elements: beam.PCollection) -> beam.PCollection:
@@ -242,7 +242,7 @@ def _lists(items: pa.Array, splits: np.ndarray) -> pa.Array:
     return pa.LargeListArray.from_arrays(splits.astype(np.int64), items)
 
 
-Answers = dict[str, Answer]
+Results = dict[str, Result]
 
 
 class AnalyzeDataset(beam.PTransform):
@@ -257,30 +257,32 @@ class AnalyzeDataset(beam.PTransform):
     def _extract_input_pvalues(self, dataset: Dataset) -> tuple[Dataset, list[beam.PCollection]]:
         return dataset, _pvalues_of(dataset)
 
-    def expand(self, dataset: Dataset) -> TransformFn:
+    def expand(self, dataset: Dataset) -> DeferredFn:
         elements, metadata = dataset
         if not elements.windowing.is_default():
             raise ValueError(f"the data must be in the global window, got {elements.windowing}")
         function, features = self._function, _inputs_in(metadata)
-        stage, location = Stage(function, Inputs(features)), new_temp_dir()
-        stage.check_outputs()
+        phase, location = Phase(function, Inputs(features)), new_temp_dir()
+        phase.check_outputs()
         batches = _in_batches(elements)
-        answers = elements.pipeline | "Start" >> beam.Create([{}])
-        for level in range(1, len(stage.passes) + 1):
-            feed = beam.ParDo(_Feed(function, features), beam.pvalue.AsSingleton(answers))
+        results = elements.pipeline | "Start" >> beam.Create([{}])
+        for level in range(1, len(phase.passes) + 1):
+            feed = beam.ParDo(_Feed(function, features), beam.pvalue.AsSingleton(results))
             states = (
                 batches | f"Feed{level}" >> feed | f"Merge{level}" >> beam.CombinePerKey(_Merge())
             )
-            answers |= f"Conclude{level}" >> beam.Map(
+            results |= f"Conclude{level}" >> beam.Map(
                 _conclude, function, features, beam.pvalue.AsDict(states)
             )
-        folder = answers | "Save" >> beam.Map(_save, function, features, location)
+        folder = results | "Save" >> beam.Map(_save, function, features, location)
         path = folder | "Path" >> beam.Map(files.join, FUNCTION)
         learned = folder | "Metadata" >> beam.Map(
             lambda folder: _metadata.read_metadata(files.join(folder, METADATA))
         )
-        notes = stage.notes()
-        return path, BeamDatasetMetadata(_metadata.of_outputs(notes), learned, notes.asset_names)
+        manifest = phase.manifest()
+        return path, BeamDatasetMetadata(
+            _metadata.of_outputs(manifest), learned, manifest.asset_names
+        )
 
 
 class _Feed(beam.DoFn):
@@ -289,22 +291,22 @@ class _Feed(beam.DoFn):
     def __init__(self, function: PreprocessingFn, features: Features) -> None:
         super().__init__()
         self._function, self._features = function, features
-        self._stage: Stage | None = None
+        self._phase: Phase | None = None
 
     def start_bundle(self) -> None:
         self._analyzers: Analyzers = {}
 
-    def process(self, batch: list[Untyped], answers: Answers) -> None:
-        self._stage = stage = self._stage or Stage(self._function, Inputs(self._features), answers)
-        if stage.passes:
-            self._analyzers = self._analyzers or stage.start()
-            for _, tensors in _read(batch, self._features, stage.columns):
-                stage.feed(self._analyzers, tensors)
+    def process(self, batch: list[Untyped], results: Results) -> None:
+        self._phase = phase = self._phase or Phase(self._function, Inputs(self._features), results)
+        if phase.passes:
+            self._analyzers = self._analyzers or phase.start()
+            for _, tensors in _read(batch, self._features, phase.columns):
+                phase.feed(self._analyzers, tensors)
 
     def finish_bundle(self) -> Iterator[Untyped]:
         for name, analyzer in self._analyzers.items():
-            assert self._stage is not None
-            yield GlobalWindows.windowed_value(((name, self._stage.fingerprint(name)), analyzer))
+            assert self._phase is not None
+            yield GlobalWindows.windowed_value(((name, self._phase.fingerprint(name)), analyzer))
 
 
 class _Merge(beam.CombineFn):
@@ -335,26 +337,26 @@ class _Merge(beam.CombineFn):
 
 
 def _conclude(
-    answers: Answers,
+    results: Results,
     function: PreprocessingFn,
     features: Features,
     states: dict[tuple[str, bytes], Analyzer[object]],
-) -> Answers:
-    stage = Stage(function, Inputs(features), answers)
-    if not stage.passes:
-        return answers
+) -> Results:
+    phase = Phase(function, Inputs(features), results)
+    if not phase.passes:
+        return results
     for name, fingerprint in states:
-        stage.require_same(name, fingerprint)
-    analyzers = stage.start() | {name: state for (name, _), state in states.items()}
-    return answers | stage.conclude(analyzers)
+        phase.require_same(name, fingerprint)
+    analyzers = phase.start() | {name: state for (name, _), state in states.items()}
+    return results | phase.extract(analyzers)
 
 
-def _save(answers: Answers, function: PreprocessingFn, features: Features, location: str) -> str:
-    stage, scratch = Stage(function, Inputs(features), answers), Scratch()
-    if stage.passes:
-        stage.require_same(stage.passes[0][0], None)
-    stage.save(str(scratch.path / FUNCTION))
-    _transform_fn.write(scratch.path, stage.notes(), location)
+def _save(results: Results, function: PreprocessingFn, features: Features, location: str) -> str:
+    phase, scratch = Phase(function, Inputs(features), results), Scratch()
+    if phase.passes:
+        phase.require_same(phase.passes[0][0], None)
+    phase.save(str(scratch.path / FUNCTION))
+    _transform_fn.write(scratch.path, phase.manifest(), location)
     return location
 
 
@@ -373,11 +375,11 @@ class TransformDataset(beam.PTransform):
         self._excluded, self._as_batches = frozenset(exclude_outputs or ()), output_record_batches
 
     def _extract_input_pvalues(
-        self, inputs: tuple[Dataset, TransformFn]
-    ) -> tuple[tuple[Dataset, TransformFn], list[beam.PCollection]]:
+        self, inputs: tuple[Dataset, DeferredFn]
+    ) -> tuple[tuple[Dataset, DeferredFn], list[beam.PCollection]]:
         return inputs, _pvalues_of(*inputs)
 
-    def expand(self, inputs: tuple[Dataset, TransformFn]) -> Dataset:
+    def expand(self, inputs: tuple[Dataset, DeferredFn]) -> Dataset:
         (elements, raw_metadata), (path, metadata) = inputs
         learned = _deferred(metadata, elements.pipeline)
         if self._excluded:
@@ -403,7 +405,7 @@ class AnalyzeAndTransformDataset(beam.PTransform):
     def _extract_input_pvalues(self, dataset: Dataset) -> tuple[Dataset, list[beam.PCollection]]:
         return dataset, _pvalues_of(dataset)
 
-    def expand(self, dataset: Dataset) -> tuple[Dataset, TransformFn]:
+    def expand(self, dataset: Dataset) -> tuple[Dataset, DeferredFn]:
         transform_fn = dataset | AnalyzeDataset(self._function)
         return (dataset, transform_fn) | TransformDataset(None, self._as_batches), transform_fn
 
@@ -429,20 +431,20 @@ def _without(metadata: Metadata, excluded: Collection[str]) -> DatasetMetadata:
 
 
 class _Apply(beam.DoFn):
-    def __init__(self, declared: Features, passed_on: Sequence[str], as_batches: bool) -> None:
+    def __init__(self, declared: Features, passthrough: Sequence[str], as_batches: bool) -> None:
         super().__init__()
-        self._declared, self._passed_on, self._as_batches = declared, passed_on, as_batches
+        self._declared, self._passthrough, self._as_batches = declared, passthrough, as_batches
         self._shared = shared.Shared()  # The threads of a worker load the function once.
-        self._program: Program | None = None
+        self._transform_fn: TransformFn | None = None
 
     def process(
         self, batch: list[Untyped], path: str, metadata: DatasetMetadata
     ) -> Iterator[Untyped]:
-        if self._program is None:
-            opened = functools.partial(Program.open, os.path.dirname(path))
-            self._program = self._shared.acquire(opened, path)
+        if self._transform_fn is None:
+            opened = functools.partial(TransformFn.open, os.path.dirname(path))
+            self._transform_fn = self._shared.acquire(opened, path)
             self._outputs = _features_in(metadata)
-        function, inputs = self._program.load(), self._program.notes.inputs
+        function, inputs = self._transform_fn.load(), self._transform_fn.manifest.inputs
         if missing := set(self._outputs) - set(function.outputs_of(self._declared)):
             raise ValueError(
                 f"the output {min(missing)!r} needs the features {function.needs[min(missing)]}, "
@@ -455,7 +457,7 @@ class _Apply(beam.DoFn):
             }
             results, others = (
                 function(tensors, self._outputs),
-                _arrow_columns(rows, self._passed_on),
+                _arrow_columns(rows, self._passthrough),
             )
             if self._as_batches:
                 yield _to_record_batch(results, self._outputs, others), {}
@@ -483,12 +485,10 @@ class WriteTransformFn(beam.PTransform):
         super().__init__()
         self._location = files.locate(path)
 
-    def _extract_input_pvalues(
-        self, pair: TransformFn
-    ) -> tuple[TransformFn, list[beam.PCollection]]:
+    def _extract_input_pvalues(self, pair: DeferredFn) -> tuple[DeferredFn, list[beam.PCollection]]:
         return pair, _pvalues_of(pair)
 
-    def expand(self, transform_fn: TransformFn) -> beam.PCollection:
+    def expand(self, transform_fn: DeferredFn) -> beam.PCollection:
         path, metadata = transform_fn
         learned = beam.pvalue.AsSingleton(_deferred(metadata, path.pipeline))
         return path | beam.Map(_write, learned, self._location)
@@ -501,7 +501,7 @@ class ReadTransformFn(beam.PTransform):
         super().__init__()
         self._location = files.locate(path)
 
-    def expand(self, begin: beam.pvalue.PBegin) -> TransformFn:
+    def expand(self, begin: beam.pvalue.PBegin) -> DeferredFn:
         metadata = files.read_parts(
             self._location, lambda find: _metadata.read_metadata(find(METADATA))
         )

@@ -1,4 +1,4 @@
-"""Rows with gaps, ties and awkward text. The test rows also have unseen values and keys."""
+"""Rows with missing values, ties and awkward text. The test rows add unseen values and keys."""
 
 import functools
 import random
@@ -50,7 +50,7 @@ def _rows(seed, count, spread, keys, words):
     def row():
         length, lengths = rng.randint(0, 3), [rng.randint(0, 2) for _ in range(rng.randint(0, 2))]
         index = sorted(rng.sample(range(5), rng.randint(0, 3)))  # 5 never occurs.
-        cells = sorted(rng.sample(range(5), rng.randint(0, 2)))
+        indices = sorted(rng.sample(range(5), rng.randint(0, 2)))
         own_word = word()
         return {
             "x": number(),
@@ -71,9 +71,9 @@ def _rows(seed, count, spread, keys, words):
             "labels": sorted(rng.sample(range(3), rng.randint(1, 2))),
             "index": index,
             "value": [number() for _ in index],
-            "i": [cell // 3 for cell in cells],
-            "j": [cell % 3 for cell in cells],
-            "ints": [rng.randint(-5, 5) for _ in cells],
+            "i": [index // 3 for index in indices],
+            "j": [index % 3 for index in indices],
+            "ints": [rng.randint(-5, 5) for _ in indices],
             "ragged_values": [number() for _ in range(length)],
             "ragged_key_values": [rng.choice(keys) for _ in range(length)],
             "nested_lengths": lengths,

@@ -6,7 +6,7 @@ import keras
 
 
 class _TransformFeaturesLayer:
-    """The real class takes its place once it is imported."""
+    """Holds the layer's registered name until importing `transform` registers the real class."""
 
     @staticmethod
     def from_config(config: dict[str, object]) -> keras.Layer:

@@ -20,6 +20,7 @@ SCALED = ["dep_delay", "arr_delay", "air_time", "distance", "dep_time", "arr_tim
 BUCKETED = SCALED[:5]
 WORDS = ["carrier", "origin", "dest", "tailnum"]
 FILE = "build/flights.arrow"
+FORMS = {"tensors": tf.constant, "NumPy arrays": np.array, "lists": list}
 
 Call = Callable[[], object]
 Tensors = dict[str, tf.Tensor]
@@ -96,6 +97,20 @@ def our_transforming(folder: str) -> Call:
     return call
 
 
+def one_row(form: str) -> Call:
+    """Calls the layer eagerly on a dict of this form, or else the folder's bare SavedModel."""
+    import tf_custom_ops.transform as tft
+
+    [batch] = flights(BATCH_ROWS)
+    layer = tft.analyze(partial(preprocessing_fn, tft), batch)
+    row = {name: FORMS.get(form, tf.constant)(each) for name, each in batch[:1].to_pydict().items()}
+    if form in FORMS:
+        return partial(layer, row)
+    with tempfile.TemporaryDirectory() as folder:
+        loaded = tf.saved_model.load(layer.write(folder).transform_savedmodel_dir)
+    return lambda: loaded.transform_fn(row)
+
+
 def their_pipeline(folder: str | None) -> Call:
     """Analyzes and writes or, given a folder, transforms."""
     import apache_beam as beam
@@ -139,6 +154,10 @@ def run(bench: Bench) -> None:
         peers = {TRANSFORM: partial(their_pipeline, folder)}
         work = "load and apply a preprocessing_fn, 10^6 flights"
         bench.compare_once(work, partial(our_transforming, folder), peers, rounds=ROUNDS)
+    for form in FORMS:
+        work = f"a TransformFeaturesLayer on one row of {form}, eagerly"
+        bare = partial(one_row, "SavedModel")
+        bench.compare(work, partial(one_row, form), bare, peer="its SavedModel on tensors")
     larger = {
         "ten times the rows": partial(our_analysis, rows=10 * ROWS),
         "ten times the columns": partial(our_analysis, copies=10),

@@ -1,6 +1,7 @@
 """The layer in Keras, and its folder."""
 
 import copy
+import functools
 import gc
 import os
 import pickle
@@ -75,6 +76,50 @@ def test_the_outputs_are_those_that_the_inputs_allow(layer):
         layer({"y": [1.0]})
     with pytest.raises(TypeError, match=r"inputs\['word'\] must hold string, got int32"):
         layer({"word": tf.constant([1])})
+
+
+def outcome(call):
+    try:
+        return repr(call()["x"])
+    except (TypeError, ValueError) as error:
+        return type(error)
+
+
+@pytest.mark.parametrize(
+    "feature",
+    [
+        None,
+        tf.io.FixedLenFeature([], tf.float32, 7),
+        tf.io.FixedLenFeature([], tf.float64),
+        tf.io.FixedLenFeature([], tf.float16),
+        tf.io.FixedLenFeature([], tf.int32),
+        tf.io.FixedLenFeature([], tf.int64),
+        tf.io.FixedLenFeature([1], tf.float32),
+        tf.io.FixedLenFeature([], tf.string, "none"),
+    ],
+)
+def test_a_request_is_read_like_any_table(feature):
+    """A tuple takes no shortcut."""
+    data, spec = ({"x": [1.0]}, None) if feature is None else ([], {"x": feature})
+    layer = tft.analyze(dict, data, feature_spec=spec)
+    numbers = [0, -3, 0.1, np.nan, np.inf, 1e39, 2**24 + 1, 2.0**24 + 1, 2**31, 2**53 + 1, 2**63]
+    for value in *numbers, True, None, "", "é", "a\0", "\ud800", b"\xff", [2.0]:
+        for column in [value], np.array([value]), np.array([value], object):
+            plain = column if isinstance(column, list) else column.tolist()
+            calls = (functools.partial(layer, {"x": each}) for each in (column, tuple(plain)))
+            assert outcome(next(calls)) == outcome(next(calls)), column
+
+
+def test_an_inferred_float_refuses_an_id_that_it_would_change(layer):
+    for hold in list, np.array, tf.constant:
+        with pytest.raises(TypeError, match=f"is read as float32, but holds {2**24 + 1}"):
+            layer({"x": hold([2**24 + 1])})
+
+
+def test_the_cache_of_signatures_is_bounded(layer):
+    for number in range(100):
+        assert_right(layer(REQUEST | {f"unused {number}": [0, 0]}))
+    assert layer._transform_fn.signature.cache_info().currsize < 100
 
 
 def test_in_a_dataset_of_batches_or_of_rows(layer):

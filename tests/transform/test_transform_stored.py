@@ -54,3 +54,24 @@ def test_a_pickle_writes_the_folder_that_it_did(stored, tmp_path):
         assert output.num_buckets_for_transformed_feature("ragged") == 5
         assert output.raw_feature_spec()["word"].default_value == b"none"
     assert_as_recorded(output.transform_features_layer(), stored)
+
+
+@pytest.mark.parametrize("hold", [list, np.array, tf.constant])
+def test_a_declared_float_rounds_large_integers(stored, hold):
+    layer = OPENERS["folder"](stored / "folder")
+    outputs = layer({"with_nan": hold([2**24 + 1])})["with_nan"]
+    assert outputs == layer({"with_nan": [2.0**24]})["with_nan"]
+
+
+@pytest.mark.parametrize("value", [2**24 + 1, 2.0**24 + 1])
+def test_format_1_rounds_to_an_inferred_float_as_it_did(value):
+    model = keras.saving.load_model(FIXTURES / "transform" / "layer_v1.keras")
+    [layer] = [each for each in model.layers if isinstance(each, tft.TransformFeaturesLayer)]
+    assert layer({"x": [value]})["x"] == (2**24 - 1) / 4
+
+
+def test_pickles_name_public_modules():
+    metadata = tft.DatasetMetadata.from_feature_spec({})
+    for public in tft.TransformFeaturesLayer, tft.TFTransformOutput("folder"), metadata:
+        assert b"transform._" not in pickle.dumps(public)
+        pickle.loads(pickle.dumps(public))

@@ -107,6 +107,9 @@ __all__ = [
     "word_count",
 ]
 
+# Pickles and Keras's configs name a class by its public path.
+TFTransformOutput.__module__ = TransformFeaturesLayer.__module__ = __name__
+
 # What needs an extra is imported on first use, and left out of `__all__`.
 if typing.TYPE_CHECKING:
     from tf_custom_ops.transform import beam as beam

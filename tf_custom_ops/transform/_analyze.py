@@ -4,28 +4,26 @@ from __future__ import annotations
 
 import contextlib
 import copy
-import dataclasses
 import functools
-import itertools
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import TypeVar, cast
+from collections.abc import Callable, Iterator, Mapping
 
 import numpy as np
 import tensorflow as tf
 
-from tf_custom_ops import _tables
+from tf_custom_ops import _analysis, _tables
 from tf_custom_ops._analysis import Analyzer, Evaluator, Trace, refuse_second_pass
 from tf_custom_ops._base import Data
 from tf_custom_ops._base.tf_private import ResourceTracker, resource_tracker_scope
-from tf_custom_ops._tables import AnyTensor, Name
-from tf_custom_ops.transform import _batches, _feature, _left_out, _tracing, _transform_fn, _values
+from tf_custom_ops._tables import AnyTensor, Name, casting
+from tf_custom_ops.transform import _batches, _left_out, _tracing, _transform_fn, _values
 from tf_custom_ops.transform._assets import FUNCTION
-from tf_custom_ops.transform._feature import Feature, Features, Parser, Values, features_of
+from tf_custom_ops.transform._feature import Feature, Features, Inputs, Parser, Values, features_of
 from tf_custom_ops.transform._output import TransformFeaturesLayer
 from tf_custom_ops.transform._tracing import Resources, Result, Tracing
 from tf_custom_ops.transform._transform_fn import Manifest, TransformFn
 
 PreprocessingFn = Callable[[dict[str, AnyTensor]], Mapping[str, AnyTensor]]
+Specs = Mapping[str, Parser | tf.TypeSpec]
 Analyzers = dict[str, Analyzer[object]]
 
 _PYTHON_OPS = {"PyFunc", "PyFuncStateless", "EagerPyFunc"}
@@ -34,27 +32,14 @@ _TRANSFORMS_COLLECTIONS = {"tft_tensor_replacements", "tft_asset_key_collection"
 _TRANSFORMS_COLLECTIONS |= {"annotated_sparse_shape_tensors", "annotated_truely_sparse_tensors"}
 
 
-@dataclasses.dataclass(frozen=True)
-class Inputs:
-    """The columns that a function may use.
-
-    Attributes:
-      listed: Those that its dict lists.
-      unlisted: Others, which it gets if it asks for them by name.
-      unreadable: For each of the rest, why it cannot be an input.
-    """
-
-    listed: Features
-    unlisted: Features = dataclasses.field(default_factory=dict)
-    unreadable: Mapping[str, Exception] = dataclasses.field(default_factory=dict)
-
-
 class UnknownColumnError(KeyError):
     def __str__(self) -> str:
         return str(self.args[0])  # KeyError would quote it.
 
 
 class _InputDict(dict[str, AnyTensor]):
+    """The function's argument. It appends to `wanted` the unlisted columns that are used."""
+
     def __init__(self, inputs: Inputs, tensors: dict[Name, AnyTensor], wanted: list[str]) -> None:
         super().__init__({name: tensors[name] for name in sorted(inputs.listed)})
         self._inputs, self._tensors, self._wanted = inputs, tensors, wanted
@@ -70,12 +55,11 @@ class _InputDict(dict[str, AnyTensor]):
         return self._tensors[name]
 
 
-class Phase:
-    """Traces `function`. `start`, `feed` and `extract` then make the next pass, if there is one.
+class Phase(_analysis.Phase[str]):
+    """Traces `function` with the `results` of earlier phases, and plans the next pass.
 
     Attributes:
       features: The inputs that the function was given or has asked for.
-      passes: The names of the analyzers of each pass that is left.
     """
 
     def __init__(
@@ -102,12 +86,12 @@ class Phase:
         self._check()
         self.passes = self.trace.passes()
 
-    def following(self, results: dict[str, Result]) -> Phase:
+    def _retraced(self, results: dict[str, Result]) -> Phase:
         inputs = Inputs(self._inputs.listed, {name: self.features[name] for name in self._wanted})
         return Phase(self._function, inputs, self.results | results, self._resources)
 
     def check_outputs(self) -> None:
-        """Raises now, and not after the last pass, if they could not be saved."""
+        """Raises before the first pass if the outputs could not be saved."""
         if not self.trace.outputs:
             raise ValueError("preprocessing_fn must return at least one output, got {}")
         for name, output in self.trace.outputs.items():
@@ -119,81 +103,73 @@ class Phase:
     @functools.cached_property
     def columns(self) -> Features:
         """The inputs that the pass reads."""
-        used = self.trace.columns_for(
-            [self._tracing.analyzer_calls[n].inputs for n in self.passes[0]]
-        )
-        names = used or list(self.features)[:1]  # Any one tells of a batch.
+        used = self.trace.columns_for([call.inputs for call in self._ready.values()])
+        names = used or list(self.features)[:1]  # Constant inputs are still fed once per batch.
         return {str(name): self.features[str(name)] for name in names}
 
     def start(self) -> Analyzers:
-        """They have seen a batch without rows, which tells them their dtypes."""
-        analyzer_calls = {name: self._tracing.analyzer_calls[name] for name in self.passes[0]}
-        analyzers = {name: call.start() for name, call in analyzer_calls.items()}
-        for name, call in analyzer_calls.items():
-            empty = {k: tf.zeros([0, *x.shape[1:]], x.dtype) for k, x in call.inputs.items()}
-            self._update(name, analyzers[name], empty)
+        """Each analyzer is fed an empty batch, so that it knows its dtypes even without data."""
+        analyzers = {}
+        for name, call in self._ready.items():
+            analyzers[name] = call.create()
+            empty = {key: tf.zeros([0, *x.shape[1:]], x.dtype) for key, x in call.inputs.items()}
+            with self.naming(name):
+                analyzers[name].update(_as_batch(empty))
         return analyzers
 
-    def feed(self, analyzers: Analyzers, columns: Mapping[str, Values]) -> None:
-        tensors = {name: _feature.as_tensor(columns[str(name)]) for name in self._evaluator.columns}
-        for name, computed in self._evaluator.run(tensors).items():
-            plain = {key: columns[column] for key, column in self._plain_inputs[name].items()}
-            self._update(name, analyzers[name], computed | plain)
+    def evaluate(self, batch: Mapping[str, Values]) -> Iterator[tuple[str, _tables.Batch]]:
+        raw, evaluator = self._sources
+        tensors = {name: casting.as_tensor(batch[str(name)]) for name in evaluator.columns}
+        for name, computed in evaluator.run(tensors).items():
+            yield name, _as_batch(computed | {key: batch[n] for key, n in raw[name].items()})
 
-    def extract(self, analyzers: Analyzers) -> dict[str, Result]:
+    def finish(self, analyzers: Analyzers) -> dict[str, Result]:
         results = {}
         for name, analyzer in analyzers.items():
-            with self._naming(name):
-                arrays = self._tracing.analyzer_calls[name].extract(analyzer.finish())
+            with self.naming(name):
+                arrays = self._ready[name].extract(analyzer.finish())
             results[name] = Result(self.fingerprint(name), arrays)
         return results
 
-    @functools.cached_property
-    def _plain_inputs(self) -> dict[str, dict[str, str]]:
-        """For each analyzer, the inputs that are columns as they come. They bypass the graph."""
-        return {
-            name: {
-                key: str(column)
-                for key, tensor in self._tracing.analyzer_calls[name].inputs.items()
-                if (column := self.trace.column_of(tensor)) is not None
-            }
-            for name in self.passes[0]
-        }
+    def following(self, analyzers: Analyzers) -> Phase:
+        return self._retraced(self.finish(analyzers))
 
     @functools.cached_property
-    def _evaluator(self) -> Evaluator:
-        computed = {
-            name: {
-                k: x for k, x in self._tracing.analyzer_calls[name].inputs.items() if k not in plain
-            }
-            for name, plain in self._plain_inputs.items()
-        }
-        return self.trace.evaluator(computed)
+    def _ready(self) -> dict[str, _tracing.AnalyzerCall]:
+        return {name: self._tracing.analyzer_calls[name] for name in self.passes[0]}
 
-    def _update(self, name: str, analyzer: Analyzer[object], inputs: Mapping[str, Values]) -> None:
-        with self._naming(name):
-            analyzer.update(_tables.Batch({k: _tables.Column(x, k) for k, x in inputs.items()}))
+    @functools.cached_property
+    def _sources(self) -> tuple[dict[str, dict[str, str]], Evaluator]:
+        """The analyzers' inputs that are raw columns and bypass the graph, and the others."""
+        raw, computed = {}, {}
+        for name, call in self._ready.items():
+            columns = {key: self.trace.column_of(x) for key, x in call.inputs.items()}
+            raw[name] = {key: str(column) for key, column in columns.items() if column is not None}
+            computed[name] = {key: x for key, x in call.inputs.items() if key not in raw[name]}
+        return raw, self.trace.evaluator(computed)
 
     @contextlib.contextmanager
-    def _naming(self, name: str) -> Iterator[None]:
+    def naming(self, name: str) -> Iterator[None]:
         try:
             yield
         except (ValueError, TypeError, tf.errors.InvalidArgumentError) as error:
-            columns = self.trace.columns_for(self._tracing.analyzer_calls[name].inputs)
             message = error.message if isinstance(error, tf.errors.OpError) else error
             kind = TypeError if isinstance(error, TypeError) else ValueError
-            raise kind(f"{name}{_tracing.from_columns(columns)}: {message}") from error
+            raise kind(f"{self._tracing.describe_analyzer(name)}: {message}") from error
 
     # The result.
 
     @property
-    def analyzed_columns(self) -> list[Name]:
-        return self.trace.columns_for(
-            [each.inputs for each in self._tracing.analyzer_calls.values()]
-        )
+    def analyzed_columns(self) -> list[str]:
+        inputs = [call.inputs for call in self._tracing.analyzer_calls.values()]
+        return list(map(str, self.trace.columns_for(inputs)))
+
+    @property
+    def transformed_columns(self) -> list[str]:
+        return list(map(str, self.trace.columns_for(self.trace.outputs)))
 
     def manifest(self) -> Manifest:
-        """What depends on a pass to come is left out."""
+        """Leaves out the shapes and ranges that depend on a later pass."""
         outputs, ranges = {}, {}
         for name, tensor in self.trace.outputs.items():
             if tensor.shape.rank is None and self.passes:
@@ -212,9 +188,9 @@ class Phase:
     def save(self, folder: str) -> None:
         """Writes the SavedModel, once no pass is left."""
         if len(self.features) < len(self._inputs.listed) + len(self._inputs.unlisted):
-            self.following({}).save(folder)
+            self._retraced({}).save(folder)
         else:
-            kept = [*self._tracing.assets, *self._tracing.made, *self._tracker.resources]
+            kept = [*self._tracing.assets, *self._tracing.tracked, *self._tracker.resources]
             _transform_fn.save(self.trace.function, kept, self.manifest(), folder)
 
     def _constant(self, tensor: tf.Tensor | int | None) -> np.ndarray | None:
@@ -233,7 +209,7 @@ class Phase:
         copies = {n: x if isinstance(x, tf.Tensor) else copy.copy(x) for n, x in columns.items()}
         with self._tracing.as_current(), _refusing_transforms_own(trace.graph):
             outputs = self._function(_InputDict(self._inputs, copies, self._wanted))
-        if not isinstance(outputs, Mapping):  # The kind of error is Transform's.
+        if not isinstance(outputs, Mapping):  # Transform raises ValueError here too.
             raise ValueError(f"preprocessing_fn must return a dict of tensors, got {outputs!r:.80}")
         for name, output in outputs.items():
             if not (isinstance(name, str) and isinstance(output, AnyTensor)):
@@ -256,7 +232,7 @@ class Phase:
         return self.trace.fingerprint(call.inputs, scratch) + repr(call.arguments).encode()
 
     def require_same(self, name: str, fingerprint: bytes | None) -> None:
-        """Raises unless an analyzer is what it was in another tracing, where None is none."""
+        """Raises unless an analyzer has this fingerprint from another tracing, if it had one."""
         if name not in self._tracing.analyzer_calls or self.fingerprint(name) != fingerprint:
             raise RuntimeError(
                 f"preprocessing_fn must do the same in every call, but {name} differs between two "
@@ -264,9 +240,13 @@ class Phase:
             )
 
 
+def _as_batch(columns: Mapping[str, Values]) -> _tables.Batch:
+    return _tables.Batch({name: _tables.Column(each, name) for name, each in columns.items()})
+
+
 @contextlib.contextmanager
 def _refusing_transforms_own(graph: tf.Graph) -> Iterator[None]:
-    """Its analyzers return placeholders, which pass for results or make later code fail."""
+    """Refuses tensorflow_transform's own analyzers, whose placeholders would pass for results."""
     try:
         yield
     finally:
@@ -278,12 +258,6 @@ def _refusing_transforms_own(graph: tf.Graph) -> Iterator[None]:
                 "which only Transform can run: change `import tensorflow_transform as tft` to "
                 "`import tf_custom_ops.transform as tft` in every module that it calls"
             )
-
-
-Element = TypeVar("Element")
-Specs = Mapping[str, Parser | tf.TypeSpec]
-
-_ROWS_IN_A_BATCH = 2**12  # For data that comes row by row.
 
 
 def analyze(
@@ -298,7 +272,7 @@ def analyze(
       data: A frame, a dict of columns, a dataset, any other table, or instance dicts. Tensors
         reach the function as they are. Other columns become float32, int64 or strings.
       feature_spec: The function's inputs, as `tf.io.parse_example` takes them. A `VarLenFeature`
-        makes a gap an absent value, and a `default_value` fills it. With this, `data` may also be
+        leaves a missing value out, and a `default_value` fills it. With this, `data` may also be
         a dataset of serialized `Example`s. The function can still ask for other columns by name.
 
     >>> import tf_custom_ops.transform as tft
@@ -315,17 +289,12 @@ def analyze(
     if declared and not can_repeat:  # Looking at its columns would take a batch from it.
         with contextlib.suppress(UnknownColumnError):
             refuse_second_pass(len(Phase(preprocessing_fn, Inputs(declared)).passes), False, "data")
-    source = _Source(data, declared)
-    phase, passes_done = Phase(preprocessing_fn, source.inputs), 0
-    phase.check_outputs()
-    source.check_inferred(phase)
-    while phase.passes:
-        refuse_second_pass(passes_done + len(phase.passes), can_repeat, "data")
-        analyzers = phase.start()
-        for batch in source.batches(phase.columns):
-            phase.feed(analyzers, batch)
-        phase, passes_done = phase.following(phase.extract(analyzers)), passes_done + 1
-    return TransformFeaturesLayer(TransformFn(lambda folder: phase.save(str(folder / FUNCTION))))
+    source = _batches.Source(data, declared)
+    first = Phase(preprocessing_fn, source.inputs)
+    first.check_outputs()
+    source.check_inferred({name: first.features[name] for name in first.transformed_columns})
+    last = _analysis.run_passes(first, lambda phase: source.batches(phase.columns), can_repeat)
+    return TransformFeaturesLayer(TransformFn(lambda folder: last.save(str(folder / FUNCTION))))
 
 
 def get_analyze_input_columns(
@@ -333,8 +302,7 @@ def get_analyze_input_columns(
 ) -> list[str]:
     """Returns the inputs that the function's analyzers need."""
     _left_out.refuse_v1(force_tf_compat_v1)
-    phase = Phase(preprocessing_fn, Inputs(features_of(specs, "specs")))
-    return list(map(str, phase.analyzed_columns))
+    return Phase(preprocessing_fn, Inputs(features_of(specs, "specs"))).analyzed_columns
 
 
 def get_transform_input_columns(
@@ -342,97 +310,4 @@ def get_transform_input_columns(
 ) -> list[str]:
     """Returns the inputs that the function's outputs need, once it has been analyzed."""
     _left_out.refuse_v1(force_tf_compat_v1)
-    trace = Phase(preprocessing_fn, Inputs(features_of(specs, "specs"))).trace
-    return list(map(str, trace.columns_for(trace.outputs)))
-
-
-class _Source:
-    """Reads any data as batches of tensors."""
-
-    def __init__(self, data: Data, declared: Features) -> None:
-        self._instances: Iterable[_batches.Instance] | None = None
-        if isinstance(data, tf.data.Dataset):
-            data = _batched(data, declared)
-        elif isinstance(data, list | tuple | Iterator) and not _tables.open_stream(data):
-            first, data = _peek(data)
-            instances = cast(Iterable[_batches.Instance], data)
-            if declared and (first is None or _batches.is_instance(first, declared)):
-                _batches.refuse_ambiguous(first, declared)
-                self._instances, self.inputs = instances, Inputs(declared)
-                return
-            if _batches.is_instance(first, {}):
-                data = _in_tables(instances)
-        self._table = _tables.Table(data)
-        if _tables.WHOLE in self._table.columns:
-            raise TypeError(f"data must be a table, with a name for each column, got {data!r:.80}")
-        self._declared = declared
-        self._may_refill = self._table.may_drift and not isinstance(data, list | tuple)
-        self._table.look_ahead([name for name in self._table.names if name not in declared])
-        inferred, unreadable = {}, {}
-        for name, column in self._table.columns.items():
-            if isinstance(name, str) and name not in declared:
-                try:
-                    inferred[name] = _feature.infer(name, column)
-                except (TypeError, ValueError) as error:  # It matters only if the column is used.
-                    unreadable[name] = error
-        self.inputs = Inputs(declared or inferred, inferred if declared else {}, unreadable)
-
-    def check_inferred(self, phase: Phase) -> None:
-        """Looks at the columns that the outputs use, since a pass may never read them."""
-        for name in map(str, phase.trace.columns_for(phase.trace.outputs)):
-            if (feature := phase.features[name]).is_inferred:
-                _feature.check_inferred(self._table.columns[name], feature)
-
-    def batches(self, features: Features) -> Iterator[_batches.Batch]:
-        if self._instances is not None:
-            return (_batches.read_instances(chunk, features) for chunk in _chunks(self._instances))
-        return _batches.joined(self._pieces(features), copy=self._may_refill)
-
-    def _pieces(self, features: Features) -> Iterator[tuple[int, _batches.Batch]]:
-        known = self._table.columns
-        names = [each for pair in features.items() for each in _feature.sources(*pair, known)]
-        self._table.require(names, "preprocessing_fn")
-        if self._declared.keys().isdisjoint(features):
-            self._table.refuse_unbatched(names)
-        for batch in self._table.batches(names):
-            batch.require_equal_lengths(names)
-            num_rows = batch.num_rows
-            for start in range(0, num_rows, _batches.MOST_ROWS):
-                columns, end = batch.columns, min(start + _batches.MOST_ROWS, num_rows)
-                if end - start < num_rows:
-                    columns = {name: column[start:end] for name, column in columns.items()}
-                read = {n: _feature.read_in_place(n, each, columns) for n, each in features.items()}
-                yield end - start, read
-
-
-def _batched(dataset: tf.data.Dataset, declared: Features) -> tf.data.Dataset:
-    """Batches single rows, and parses serialized `Example`s."""
-    _tables.refuse_endless(dataset, "data")
-    spec = dataset.element_spec
-    features = spec[0] if isinstance(spec, tuple) and spec else spec
-    if any(getattr(each, "shape", None) == () for each in tf.nest.flatten(features)):
-        dataset = dataset.ragged_batch(_ROWS_IN_A_BATCH)
-    if declared and isinstance(spec, tf.TensorSpec) and spec.dtype == tf.string:
-        parsers = {name: feature.parser for name, feature in declared.items()}
-        return dataset.map(lambda examples: tf.io.parse_example(examples, parsers))
-    return dataset
-
-
-def _peek(elements: Iterable[Element]) -> tuple[Element | None, Iterable[Element]]:
-    first = next(iter(elements), None)
-    if isinstance(elements, Iterator) and first is not None:
-        return first, itertools.chain([first], elements)
-    return first, elements
-
-
-def _chunks(instances: Iterable[_batches.Instance]) -> Iterator[list[_batches.Instance]]:
-    remaining = iter(instances)
-    if isinstance(instances, Iterator):
-        remaining = map(_batches.snapshot, remaining)
-    return iter(lambda: list(itertools.islice(remaining, _ROWS_IN_A_BATCH)), [])
-
-
-def _in_tables(instances: Iterable[_batches.Instance]) -> Data:
-    if isinstance(instances, Iterator):
-        return map(_batches.as_table, _chunks(instances))
-    return _batches.as_table(instances)
+    return Phase(preprocessing_fn, Inputs(features_of(specs, "specs"))).transformed_columns

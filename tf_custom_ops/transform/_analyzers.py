@@ -1,7 +1,6 @@
 """Transform's numeric analyzers. Each returns a constant of the whole data."""
 
 import builtins
-import functools
 import numbers
 
 import numpy as np
@@ -9,10 +8,10 @@ import tensorflow as tf
 
 from tf_custom_ops import _tables
 from tf_custom_ops._analysis import Arrays
+from tf_custom_ops._groups import Sum
 from tf_custom_ops._tables import AnyTensor
 from tf_custom_ops.transform import _reductions, _tracing, _values
-from tf_custom_ops.transform._reductions import Covariance
-from tf_custom_ops.transform._tracing import AnalyzerCall, describe, scope
+from tf_custom_ops.transform._tracing import describe, scope
 from tf_custom_ops.transform._values import TensorLike
 
 _HISTOGRAM_SHIFT = 0.0001  # Transform lowers every boundary by this much.
@@ -36,10 +35,10 @@ def min_and_max(
 ) -> tuple[tf.Tensor, tf.Tensor]:
     x = _values.numbers(x)
     fill_value = np.nan if elementwise and isinstance(x, tf.SparseTensor) else np.inf
-    part = _reductions.reduce(
+    output = _reductions.reduce(
         x, _reductions.extremes(x.dtype, fill_value, for_scaling), elementwise
     )
-    return part("min", x.dtype), part("max", x.dtype)
+    return output("min", x.dtype), output("max", x.dtype)
 
 
 def sum(x: AnyTensor, reduce_instance_dims: bool = True, name: str | None = None) -> tf.Tensor:
@@ -52,7 +51,8 @@ def sum(x: AnyTensor, reduce_instance_dims: bool = True, name: str | None = None
             dtype = tf.int64
         else:
             dtype = tf.uint64 if x.dtype.is_unsigned else tf.int64
-        return _reductions.reduce(x, _reductions.total(), not reduce_instance_dims)("sum", dtype)
+        total = _reductions.Reduction({"sum": Sum("x")}, dict)
+        return _reductions.reduce(x, total, not reduce_instance_dims)("sum", dtype)
 
 
 def size(x: AnyTensor, reduce_instance_dims: bool = True, name: str | None = None) -> tf.Tensor:
@@ -177,7 +177,7 @@ def _histogram_edges(x: tf.Tensor, boundaries: TensorLike | None) -> tf.Tensor:
 
 
 def _edge_dtype(x: tf.Tensor, edges: tf.Tensor) -> tf.DType:
-    """float32, unless that would round the edges by more than a 10,000th of their range."""
+    """Returns float32, unless that would round the edges by over a 10,000th of their range."""
     if (known := tf.get_static_value(edges)) is None or _values.fits_float32(x.dtype):
         return tf.float32
     if len(finite := np.unique(known[np.isfinite(known)])) < 2:
@@ -190,39 +190,50 @@ def _edge_dtype(x: tf.Tensor, edges: tf.Tensor) -> tf.DType:
 
 
 def histogram_bins(values: tf.Tensor, edges: tf.Tensor) -> tf.Tensor:
-    """NaN gets -1."""
+    """Returns the bin of each value, or -1 for NaN."""
     values = tf.cast(values, edges.dtype)
     bins = tf.searchsorted(edges[0, 1:-1], values, "right", tf.int64)
     return tf.where(tf.math.is_nan(values), tf.constant(-1, tf.int64), bins)
 
 
-class _CovarianceWithoutNan(Covariance):
-    """Skips the rows of the matrix "x" that hold NaN."""
+class _Covariance:
+    """The population covariance of the rows of the matrix "x" that hold no NaN.
+
+    Products are summed about each batch's own mean, so a large mean costs no precision.
+    """
 
     def __init__(self, width: int) -> None:
-        super().__init__("x", width)
+        self._count, self._mean, self._products = 0, np.zeros(width), np.zeros([width, width])
         self._has_rows = False
 
     def update(self, batch: _tables.Batch) -> None:
-        rows = np.asarray(batch.columns["x"].numbers())
+        rows = np.asarray(batch.columns["x"].numbers(), np.float64)
         self._has_rows |= len(rows) > 0
-        if (has_nan := np.isnan(rows)).any():
-            batch = _tables.Batch({"x": _tables.Column(rows[~has_nan.any(axis=1)], "x")})
-        super().update(batch)
+        if (is_nan := np.isnan(rows)).any():
+            rows = rows[~is_nan.any(axis=1)]
+        centered = (rows := tf.constant(rows)) - (mean := tf.reduce_mean(rows, axis=0))
+        self._add(len(rows), mean.numpy(), tf.matmul(centered, centered, transpose_a=True).numpy())
 
-    def merge(self, other: Covariance) -> None:
-        assert isinstance(other, _CovarianceWithoutNan)
+    def merge(self, other: "_Covariance") -> None:
         self._has_rows |= other._has_rows
-        super().merge(other)
+        self._add(other._count, other._mean, other._products)
 
     def finish(self) -> np.ndarray | None:
-        matrix = super().finish()
-        if matrix is None and self._has_rows:
+        """Returns None if there were no rows."""
+        if self._has_rows and not self._count:
             raise ValueError("every row of x holds NaN: fill it in, or drop such columns")
-        if matrix is not None and not np.isfinite(matrix).all():
-            column = np.argmin(np.isfinite(matrix.diagonal()))
+        if not np.isfinite(self._products).all():
+            column = np.argmin(np.isfinite(self._products.diagonal()))
             raise ValueError(f"x[:, {column}] holds infinity or huge values: clip them")
-        return matrix
+        return self._products / self._count if self._count else None
+
+    @np.errstate(invalid="ignore")
+    def _add(self, count: int, mean: np.ndarray, products: np.ndarray) -> None:
+        if count:
+            share, step = count / (self._count + count), mean - self._mean
+            self._products = self._products + products + np.outer(step, step) * self._count * share
+            self._mean = self._mean + step * share
+            self._count += count
 
 
 def covariance(x: tf.Tensor, dtype: tf.DType, name: str | None = None) -> tf.Tensor:
@@ -233,9 +244,7 @@ def covariance(x: tf.Tensor, dtype: tf.DType, name: str | None = None) -> tf.Ten
         def extract(matrix: np.ndarray | None) -> Arrays:
             return {"matrix": np.zeros([width, width]) if matrix is None else matrix}
 
-        outputs = _tracing.add_analyzer(
-            AnalyzerCall({"x": x}, functools.partial(_CovarianceWithoutNan, width), extract)
-        )
+        outputs = _tracing.add_analyzer({"x": x}, lambda: _Covariance(width), extract)
         return outputs.tensor("matrix", tf.as_dtype(dtype), [width, width])
 
 
@@ -253,8 +262,7 @@ def pca(x: tf.Tensor, output_dim: int, dtype: tf.DType, name: str | None = None)
             variances, axes = np.linalg.eigh(matrix)
             return {"axes": axes[:, np.argsort(variances)[::-1][:kept]]}
 
-        start = functools.partial(_CovarianceWithoutNan, width)
-        outputs = _tracing.add_analyzer(AnalyzerCall({"x": x}, start, extract, kept))
+        outputs = _tracing.add_analyzer({"x": x}, lambda: _Covariance(width), extract, kept)
         return outputs.tensor("axes", dtype, [width, kept])
 
 

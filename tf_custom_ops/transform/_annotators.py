@@ -1,4 +1,4 @@
-"""What a `preprocessing_fn` can say about its outputs and its objects, or ask about them."""
+"""Annotates the outputs, files and objects of a `preprocessing_fn`, and reads that back."""
 
 import os
 import typing
@@ -30,11 +30,11 @@ def make_and_track_object(
     It is made once, however often the function is traced. Calls with one name share one object.
     """
     tracing = _tracing.required("make_and_track_object")
-    key = len(tracing.made) if name is None else name
+    key = len(tracing.tracked) if name is None else name
     if key not in tracing.objects:
         with tf.init_scope():
             tracing.objects[key] = trackable_factory_callable()
-    tracing.made.append(tracing.objects[key])
+    tracing.tracked.append(tracing.objects[key])
     return typing.cast(Object, tracing.objects[key])
 
 
@@ -43,14 +43,14 @@ def get_num_buckets_for_transformed_feature(transformed_feature: AnyTensor) -> t
     ranges = _tracing.required("get_num_buckets_for_transformed_feature").ranges
     if (ends := ranges.get(_values.stored(transformed_feature).ref())) is None:
         raise ValueError(
-            f"{describe('transformed_feature', transformed_feature)} must be the very result of "
+            f"{describe('transformed_feature', transformed_feature)} must come straight from "
             "bucketize, apply_buckets or a function that applies a vocabulary"
         )
     return tf.convert_to_tensor(ends[1] + 1, tf.int64)
 
 
 def get_vocabulary_size_by_name(vocab_filename: str) -> tf.Tensor:
-    """Returns the int64 size of a vocabulary that the function has asked for before."""
+    """Returns the int64 size of a vocabulary that the function has computed before."""
     sizes = _tracing.required("get_vocabulary_size_by_name").vocabulary_sizes
     if vocab_filename not in sizes:
         raise ValueError(

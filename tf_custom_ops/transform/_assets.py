@@ -18,7 +18,7 @@ from tf_custom_ops._base.tf_private import eager_mode
 from tf_custom_ops._tables import splits_of
 
 FUNCTION, METADATA = "transform_fn", "transformed_metadata"
-PARTS = (METADATA, FUNCTION)  # Once the function is there, so is its metadata.
+PARTS = (METADATA, FUNCTION)  # In the order of writing, so a function always has its metadata.
 ASSET_MAP = "asset_map"  # A file in METADATA.
 FORMATS = ("text", "tfrecord_gzip")
 RECORDS_SUFFIX = ".tfrecord.gz"
@@ -34,7 +34,7 @@ class Scratch:
         weakref.finalize(self, _remove, self.path, os.getpid())
 
     def keep_for(self, asset: tf.saved_model.Asset) -> None:
-        """A function that reads the file may outlive all else, but it holds the path's tensor."""
+        """Keeps the folder while the asset's path tensor lives, which functions capture."""
         asset.asset_path.scratch = self
 
 
@@ -61,7 +61,7 @@ def safe_name(name: str) -> str:
 
 
 def plain_name(name: str) -> str:
-    """Names a file of statistics by key. Transform changes no name, and we only a path."""
+    """Returns the name of a file of per-key statistics: `name`, unless it is a path or too long."""
     safe = safe_name(name)
     return safe if re.search(r"[/\0]|^\.+$", name) or len(name.encode()) > _LONGEST_NAME else name
 
@@ -69,10 +69,8 @@ def plain_name(name: str) -> str:
 def encode(entries: tf.Tensor, file_format: str) -> np.ndarray:
     """Returns the bytes of a file with these lines or records."""
     if file_format == "text":
-        content = tf.strings.reduce_join(entries, separator="\n").numpy() + b"\n" * bool(
-            len(entries)
-        )
-        return np.frombuffer(content, np.uint8)
+        lines = tf.strings.reduce_join(entries, separator="\n").numpy()
+        return np.frombuffer(lines + b"\n" if len(entries) else lines, np.uint8)
 
     def as_records(folder: Path) -> bytes:
         dataset = tf.data.experimental.to_variant(tf.data.Dataset.from_tensor_slices(entries))
@@ -93,7 +91,7 @@ def encode(entries: tf.Tensor, file_format: str) -> np.ndarray:
 
 
 def read_records(path: str | tf.Tensor) -> tf.Tensor:
-    """Also works in a graph."""
+    """Returns all records of a gzipped TFRecord file, eagerly or in a graph."""
     batches = tf.data.TFRecordDataset(path, "GZIP").batch(2**16)
     none = tf.constant([], tf.string)
     rows = batches.ragged_batch(2**16).concatenate(
@@ -109,7 +107,7 @@ ABSENT = -1
 def table_of_file(
     path: tf.Tensor | str, dtype: tf.DType, file_format: str, has_counts: bool
 ) -> Table:
-    """Numbers the entries of a vocabulary. `dtype` is string or int64."""
+    """Returns a table from each entry of a vocabulary, string or int64, to its index."""
     with tf.init_scope():
         asset = tf.saved_model.Asset(path)
 
@@ -122,7 +120,7 @@ def table_of_file(
 def look_up_in_file(
     tokens: tf.Tensor, path: tf.Tensor, file_format: str, has_counts: bool
 ) -> tuple[tf.Tensor, tf.Tensor]:
-    """Returns the ids and the size. The path may change from run to run, so each reads the file."""
+    """Returns the ids and the vocabulary's size. Each run reads the file, whose path may vary."""
     handle = tf.raw_ops.AnonymousHashTable(key_dtype=tokens.dtype, value_dtype=tf.int64)
     with tf.control_dependencies([_fill(handle, path, tokens.dtype, file_format, has_counts)]):
         absent = tf.constant(ABSENT, tf.int64)
@@ -144,22 +142,30 @@ def _fill(
     keys = read_records(path)
     if has_counts:
         keys = tf.strings.split(keys, " ", maxsplit=1).to_tensor(shape=[None, 2])[:, 1]
-    return _number(handle, keys if dtype == tf.string else tf.strings.to_number(keys, dtype))
+    return _insert_indices(
+        handle, keys if dtype == tf.string else tf.strings.to_number(keys, dtype)
+    )
 
 
 def table_of_keys(keys: Arrays) -> Table:
-    """Numbers strings that `pack_strings` has packed."""
+    """Returns a table from each string that `pack_strings` has packed to its index."""
     with tf.init_scope():
-        return _new_table(_Initializer(tf.string, lambda table: _number(table, unpack(keys)), None))
+        return _new_table(
+            _Initializer(
+                tf.string, lambda table: _insert_indices(table, unpack_strings(keys)), None
+            )
+        )
 
 
-def unpack(keys: Arrays) -> tf.Tensor:
-    """A constant of many strings would be built by a loop in Python, so this cuts up a long one."""
+def unpack_strings(keys: Arrays) -> tf.Tensor:
+    """Undoes `pack_strings` in a graph. `tf.constant` would loop over the strings in Python."""
     lengths = keys["key_lengths"].astype("int64")
     return tf.strings.substr(keys["key_bytes"].tobytes(), splits_of(lengths)[:-1], lengths)
 
 
 class _Initializer(tf.Module):
+    """Fills a table now, and again whenever a SavedModel with it is loaded."""
+
     # TensorFlow's own would name the table after its file, and share it with any older table of
     # that name even if the file has changed.
     _shared_name = ""
@@ -181,7 +187,7 @@ class _Initializer(tf.Module):
         return op
 
 
-def _number(handle: tf.Tensor, keys: tf.Tensor) -> tf.Operation | None:
+def _insert_indices(handle: tf.Tensor, keys: tf.Tensor) -> tf.Operation | None:
     numbers = tf.range(tf.size(keys, tf.int64))
     return tf.raw_ops.LookupTableImportV2(table_handle=handle, keys=keys, values=numbers)
 

@@ -3,20 +3,27 @@
 import copy
 import itertools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import TypeGuard
+from typing import TypeGuard, TypeVar, cast
 
 import numpy as np
 import tensorflow as tf
 
 from tf_custom_ops import _tables
 from tf_custom_ops._analysis import flatten
-from tf_custom_ops._tables import AnyTensor, Array, Column, Name, splits_of, view_of
+from tf_custom_ops._base import Data
+from tf_custom_ops._tables import AnyTensor, Array, Column, Name, casting, splits_of, view_of
 from tf_custom_ops.transform import _feature, _values
-from tf_custom_ops.transform._feature import Feature, Features, Values, as_tensor
+from tf_custom_ops.transform._feature import Feature, Features, Inputs, Values
 
 Instance = Mapping[str, object]
 # The values of each column, and where each row begins among them.
 FlatColumns = dict[str, tuple[np.ndarray, np.ndarray]]
+Batch = dict[str, Values]
+Element = TypeVar("Element")
+
+_ROWS_IN_A_BATCH = 2**12  # For data that comes row by row.
+# Caps on joined batches, since outputs can be far larger than inputs, as those of `one_hot` are.
+_MAX_ROWS, _MAX_BATCHES, _MAX_BYTES = 2**16, 32, 8 << 20
 
 
 def is_instance(element: object, features: Features) -> TypeGuard[Instance]:
@@ -37,7 +44,7 @@ def is_instance(element: object, features: Features) -> TypeGuard[Instance]:
 
 
 def _is_column(value: object, feature: Feature) -> bool:
-    """Whether it cannot be one row: it is a series, or has None or an axis too many."""
+    """Whether a value must be a batch: it is a series, holds None, or has an axis too many."""
     if not isinstance(value, list | tuple | np.ndarray):
         return hasattr(value, "__array__")
     items = np.array(value, object)
@@ -46,8 +53,8 @@ def _is_column(value: object, feature: Feature) -> bool:
     )
 
 
-def refuse_ambiguous(instance: Instance | None, features: Features) -> None:
-    """Arrays of one length are also a batch, unless a feature of fixed shape shows otherwise."""
+def _refuse_ambiguous(instance: Instance | None, features: Features) -> None:
+    """Raises for equally long arrays if no feature of fixed shape tells a row from a batch."""
     if not instance or any(each.is_fixed and name in instance for name, each in features.items()):
         return
     arrays = [each for each in instance.values() if isinstance(each, np.ndarray) and each.ndim]
@@ -58,7 +65,7 @@ def refuse_ambiguous(instance: Instance | None, features: Features) -> None:
         )
 
 
-def snapshot(instance: Instance) -> Instance:
+def _snapshot(instance: Instance) -> Instance:
     """Returns a copy, since a generator may fill one dict, list or array again and again."""
     return {
         name: value if value is None or np.isscalar(value) else copy.deepcopy(value)
@@ -74,7 +81,7 @@ def items_of(value: object) -> Sequence[object]:
 
 
 def read_instances(instances: Sequence[Instance], features: Features) -> dict[str, AnyTensor]:
-    """NaN is a value here, as it is in an `Example`."""
+    """Returns the tensors of a batch of instances. NaN is a value, as it is in an `Example`."""
     columns: dict[Name, Column] = {}
     for feature in features.values():
         for name in feature.columns:
@@ -103,7 +110,7 @@ def as_table(instances: Iterable[Instance]) -> dict[str, list[object]]:
 
 
 def to_flat_columns(name: str, feature: Feature, tensor: AnyTensor) -> FlatColumns:
-    """Undoes `_feature.read`."""
+    """Returns the columns that hold a tensor. It is the inverse of `_feature.read`."""
     dtype = feature.parser.dtype
     if isinstance(tensor, tf.Tensor):
         values = tf.cast(tensor, dtype).numpy()
@@ -133,7 +140,7 @@ def to_flat_columns(name: str, feature: Feature, tensor: AnyTensor) -> FlatColum
 def write_instances(
     tensors: Mapping[str, AnyTensor], features: Features, others: Mapping[str, Sequence[object]]
 ) -> Iterator[dict[str, object]]:
-    """A scalar becomes a Python object, and anything else an array. `others` are more columns."""
+    """Yields each row, with scalars as Python objects and the rest as arrays, plus `others`."""
     columns = dict(others)
     for name, tensor in tensors.items():
         feature = features[name]
@@ -153,27 +160,19 @@ def require_equal_lengths(lengths: Mapping[str, int]) -> None:
         raise ValueError(f"the outputs must have equal numbers of rows, got {lengths}")
 
 
-Batch = dict[str, Values]
-
-# A function may make a row a thousand times as large, as `one_hot` does.
-MOST_ROWS = 2**16
-# That may also be why the user's batches are small.
-_MOST_BATCHES = 32
-_ENOUGH_BYTES = 8 << 20
-
-
-def joined(batches: Iterable[tuple[int, Batch]], *, copy: bool) -> Iterator[Batch]:
-    """Takes each batch with its number of rows. The rows keep their order.
+def _joined(batches: Iterable[tuple[int, Batch]], *, copy: bool) -> Iterator[Batch]:
+    """Joins small batches in order, since each costs some Python for every column and analyzer.
 
     Args:
+      batches: Each with its number of rows.
       copy: Whether a batch's memory may be refilled for the next, as by a generator.
     """
     waiting: list[Batch] = []
     rows = size = 0
     for count, batch in batches:
         num_bytes = sum(map(_num_bytes, batch.values()))
-        is_large = count > MOST_ROWS // 2 or num_bytes >= _ENOUGH_BYTES
-        is_full = rows + count > MOST_ROWS or size >= _ENOUGH_BYTES or len(waiting) == _MOST_BATCHES
+        is_large = count > _MAX_ROWS // 2 or num_bytes >= _MAX_BYTES
+        is_full = rows + count > _MAX_ROWS or size >= _MAX_BYTES or len(waiting) == _MAX_BATCHES
         if waiting and (is_large or is_full or not _are_alike(waiting[0], batch)):
             yield _join(waiting)
             waiting, rows, size = [], 0, 0
@@ -189,7 +188,7 @@ def joined(batches: Iterable[tuple[int, Batch]], *, copy: bool) -> Iterator[Batc
 
 
 def _are_alike(first: Batch, second: Batch) -> bool:
-    """Each batch may be padded to a width of its own."""
+    """Whether they can be concatenated, which batches that are padded to two widths cannot."""
     return all(_value_shape(first[name]) == _value_shape(second[name]) for name in first)
 
 
@@ -216,7 +215,7 @@ def _join(batches: Sequence[Batch]) -> Batch:
 def _concatenate(parts: Sequence[Values]) -> Values:
     if all(isinstance(part, Array) for part in parts):
         return Array.concatenate(parts)
-    tensors = list(map(as_tensor, parts))
+    tensors = list(map(casting.as_tensor, parts))
     if isinstance(tensors[0], tf.SparseTensor):
         return _concatenate_sparse(tensors)
     if isinstance(tensors[0], tf.RaggedTensor):
@@ -240,3 +239,95 @@ def _concatenate_sparse(parts: Sequence[tf.SparseTensor]) -> tf.SparseTensor:
         each[:, 0] += start
     values = tf.concat([part.values for part in parts], 0)
     return tf.SparseTensor(np.concatenate(indices), values, [starts[-1], *shapes.max(axis=0)[1:]])
+
+
+class Source:
+    """Reads any data as batches of tensors. `inputs` are the columns that it offers."""
+
+    def __init__(self, data: Data, declared: Features) -> None:
+        self._instances: Iterable[Instance] | None = None
+        if isinstance(data, tf.data.Dataset):
+            data = _batched(data, declared)
+        elif isinstance(data, list | tuple | Iterator) and not _tables.open_stream(data):
+            first, data = _peek(data)
+            instances = cast(Iterable[Instance], data)
+            if declared and (first is None or is_instance(first, declared)):
+                _refuse_ambiguous(first, declared)
+                self._instances, self.inputs = instances, Inputs(declared)
+                return
+            if is_instance(first, {}):
+                data = _in_tables(instances)
+        self._table = _tables.Table(data)
+        if _tables.WHOLE in self._table.columns:
+            raise TypeError(f"data must be a table, with a name for each column, got {data!r:.80}")
+        self._declared = declared
+        self._may_refill = self._table.may_drift and not isinstance(data, list | tuple)
+        self._table.look_ahead([name for name in self._table.names if name not in declared])
+        inferred, unreadable = {}, {}
+        for name, column in self._table.columns.items():
+            if isinstance(name, str) and name not in declared:
+                try:
+                    inferred[name] = _feature.infer(name, column)
+                except (TypeError, ValueError) as error:  # It matters only if the column is used.
+                    unreadable[name] = error
+        self.inputs = Inputs(declared or inferred, inferred if declared else {}, unreadable)
+
+    def check_inferred(self, features: Features) -> None:
+        """Checks the inferred dtypes of these inputs, which no pass may ever read."""
+        for name, feature in features.items():
+            if feature.is_inferred:
+                _feature.check_inferred(self._table.columns[name], feature)
+
+    def batches(self, features: Features) -> Iterator[Batch]:
+        if self._instances is not None:
+            return (read_instances(chunk, features) for chunk in _chunks(self._instances))
+        return _joined(self._pieces(features), copy=self._may_refill)
+
+    def _pieces(self, features: Features) -> Iterator[tuple[int, Batch]]:
+        known = self._table.columns
+        names = [each for pair in features.items() for each in _feature.sources(*pair, known)]
+        self._table.require(names, "preprocessing_fn")
+        if self._declared.keys().isdisjoint(features):
+            self._table.refuse_unbatched(names)
+        for batch in self._table.batches(names):
+            batch.require_equal_lengths(names)
+            num_rows = batch.num_rows
+            for start in range(0, num_rows, _MAX_ROWS):
+                columns, end = batch.columns, min(start + _MAX_ROWS, num_rows)
+                if end - start < num_rows:
+                    columns = {name: column[start:end] for name, column in columns.items()}
+                read = {n: _feature.read_in_place(n, each, columns) for n, each in features.items()}
+                yield end - start, read
+
+
+def _batched(dataset: tf.data.Dataset, declared: Features) -> tf.data.Dataset:
+    """Batches single rows, and parses serialized `Example`s."""
+    _tables.refuse_endless(dataset, "data")
+    spec = dataset.element_spec
+    features = spec[0] if isinstance(spec, tuple) and spec else spec
+    if any(getattr(each, "shape", None) == () for each in tf.nest.flatten(features)):
+        dataset = dataset.ragged_batch(_ROWS_IN_A_BATCH)
+    if declared and isinstance(spec, tf.TensorSpec) and spec.dtype == tf.string:
+        parsers = {name: feature.parser for name, feature in declared.items()}
+        return dataset.map(lambda examples: tf.io.parse_example(examples, parsers))
+    return dataset
+
+
+def _peek(elements: Iterable[Element]) -> tuple[Element | None, Iterable[Element]]:
+    first = next(iter(elements), None)
+    if isinstance(elements, Iterator) and first is not None:
+        return first, itertools.chain([first], elements)
+    return first, elements
+
+
+def _chunks(instances: Iterable[Instance]) -> Iterator[list[Instance]]:
+    remaining = iter(instances)
+    if isinstance(instances, Iterator):
+        remaining = map(_snapshot, remaining)
+    return iter(lambda: list(itertools.islice(remaining, _ROWS_IN_A_BATCH)), [])
+
+
+def _in_tables(instances: Iterable[Instance]) -> Data:
+    if isinstance(instances, Iterator):
+        return map(as_table, _chunks(instances))
+    return as_table(instances)

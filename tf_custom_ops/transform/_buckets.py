@@ -13,18 +13,33 @@ import tensorflow as tf
 from tf_custom_ops import _tables
 from tf_custom_ops._analysis import Arrays, SummaryOf, pack_strings
 from tf_custom_ops._groups import Plan, Results
-from tf_custom_ops._quantiles import MAX_BINS, Lists, Summaries, count_passed
+from tf_custom_ops._quantiles import MAX_BINS, Lists, SketchedColumn, Summaries, count_passed
 from tf_custom_ops._tables import AnyTensor
 from tf_custom_ops.transform import _analyzers, _reductions, _tracing, _values
-from tf_custom_ops.transform._reductions import GroupBys, Sketches
-from tf_custom_ops.transform._tracing import AnalyzerCall, Outputs, describe, scope
+from tf_custom_ops.transform._tracing import Outputs, describe, scope
 from tf_custom_ops.transform._values import TensorLike
 
 # Transform's summary is exact for fewer than 96 / epsilon values, and ours for 4 / epsilon.
 _FINER = 24
-# Keys are laid side by side on the float32 line. Beyond this many, the line starts again.
+# `_ties_go_right` gives key k the interval [k, k + 1], with k modulo this.
 _KEYS_ON_A_LINE = 1024
 MAX_BOUNDARIES = 2**26  # Of all keys or elements together.
+
+
+class _Sketches:
+    """An analyzer with a quantile sketch of the vector "x", or of each of its `width` columns."""
+
+    def __init__(self, dtype: tf.DType, epsilon: float, width: int | None) -> None:
+        self._column = SketchedColumn("x", dtype, epsilon, width)
+
+    def update(self, batch: _tables.Batch) -> None:
+        self._column.update(_tables.Batch(batch.columns, batch.columns.get("weights")))
+
+    def merge(self, other: "_Sketches") -> None:
+        self._column.merge(other._column.sketch)
+
+    def finish(self) -> Summaries:
+        return self._column.summaries()
 
 
 def quantiles(
@@ -47,23 +62,18 @@ def quantiles(
     with scope(name, "quantiles"):
         x = _values.numbers(x)
         outputs, shape = _add_sketch(x, num_buckets, epsilon, weights, not reduce_instance_dims)
-        if outputs.array("needs exact"):
+        if outputs.arrays and outputs.arrays["needs exact"]:
             return outputs.tensor("exact", _kernel_dtype(x), shape)
         return outputs.tensor("rounded", tf.float32, shape)
-
-
-def exact_quantiles(
-    x: AnyTensor, num_buckets: int, epsilon: float, weights: tf.Tensor | None, elementwise: bool
-) -> tf.Tensor:
-    """`quantiles` in a dtype that holds the values of `x`."""
-    outputs, shape = _add_sketch(x, num_buckets, epsilon, weights, elementwise)
-    return outputs.tensor("exact", _kernel_dtype(x), shape)
 
 
 def _add_sketch(
     x: AnyTensor, num_buckets: int, epsilon: float, weights: tf.Tensor | None, elementwise: bool
 ) -> tuple[Outputs, list[int]]:
-    """Also returns the shape of the boundaries."""
+    """Returns the analyzer's outputs, and the shape of its boundaries.
+
+    They are "exact" in a dtype that holds `x`, and "rounded" down to float32.
+    """
     sketch_epsilon = _sketch_epsilon(x, num_buckets, epsilon)
     row_shape = x.shape[1:] if elementwise else tf.TensorShape([])
     if elementwise and not (isinstance(x, tf.Tensor) and row_shape.num_elements()):
@@ -77,12 +87,9 @@ def _add_sketch(
     shape = [*(list(row_shape) or [1]), num_buckets - 1]
     values = tf.reshape(x, [-1, width]) if elementwise else _values.flat(x)
     inputs = {"x": tf.cast(values, dtype), **_weights_input(weights)}
-    start = functools.partial(
-        Sketches, "x", None if weights is None else "weights", dtype, sketch_epsilon, width
-    )
 
     def extract(summaries: Summaries) -> Arrays:
-        rows = _boundary_rows(summaries, num_buckets).reshape(shape)
+        rows = summaries.boundary_rows(num_buckets).reshape(shape)
         rounded = _rounded_down(summaries.values)
         passed = _at(_shares_passed(summaries, rounded), rows)
         return {
@@ -91,15 +98,14 @@ def _add_sketch(
             "needs exact": np.array(passed.max() > epsilon / 2),
         }
 
-    return _tracing.add_analyzer(
-        AnalyzerCall(inputs, start, extract, (num_buckets, epsilon))
-    ), shape
+    create = functools.partial(_Sketches, dtype, sketch_epsilon, width)
+    return _tracing.add_analyzer(inputs, create, extract, (num_buckets, epsilon)), shape
 
 
-def quantiles_by_key(
+def _quantiles_by_key(
     x: AnyTensor, keys: tf.Tensor, num_buckets: int, epsilon: float, weights: AnyTensor | None
 ) -> tuple[Outputs, tf.Tensor]:
-    """Returns a outputs with the keys, and their boundaries with a first row for unseen ones."""
+    """Returns the analyzer's outputs, and the boundaries. Row 0 is for unseen keys."""
     epsilon, dtype = _sketch_epsilon(x, num_buckets, epsilon), _kernel_dtype(x)
     inputs = {"x": tf.cast(_values.flat(x), dtype), "key": _values.spread(x, keys)}
     inputs |= _weights_input(weights)
@@ -110,12 +116,11 @@ def quantiles_by_key(
         key_arrays, statistics = results["keys"]
         texts, summaries = key_arrays["key"].strings(), statistics["summary"]
         _check_size(len(texts), "keys", num_buckets, "num_buckets")
-        boundaries = _at(summaries.values, _boundary_rows(summaries, num_buckets))
+        boundaries = _at(summaries.values, summaries.boundary_rows(num_buckets))
         boundaries = np.where(_ties_go_right(boundaries), boundaries, _next_above(boundaries))
         return {"boundaries": np.insert(boundaries, 0, 0, axis=0)} | pack_strings(texts)
 
-    start = functools.partial(GroupBys, plans)
-    outputs = _tracing.add_analyzer(AnalyzerCall(inputs, start, extract, (num_buckets, epsilon)))
+    outputs = _reductions.group_by(inputs, plans, extract, (num_buckets, epsilon))
     return outputs, outputs.tensor("boundaries", dtype, [None, int(num_buckets) - 1])
 
 
@@ -128,14 +133,14 @@ def _check_size(count: int, noun: str, num_buckets: int, label: str) -> None:
 
 
 def _sketch_epsilon(x: AnyTensor, num_buckets: int, epsilon: float | None) -> float:
-    """Returns the epsilon of our sketch."""
-    check_num_buckets(x, num_buckets)
+    """Checks the arguments. Returns the epsilon that makes our sketch as exact as Transform's."""
+    _check_num_buckets(x, num_buckets)
     if not (isinstance(epsilon, numbers.Real) and float(epsilon) > 0):
         raise ValueError(f"{describe('epsilon', x)} must be a number above 0, got {epsilon!r}")
     return min(float(epsilon), 1) / _FINER
 
 
-def check_num_buckets(x: AnyTensor, num_buckets: int) -> None:
+def _check_num_buckets(x: AnyTensor, num_buckets: int) -> None:
     if not isinstance(num_buckets, numbers.Integral):
         raise TypeError(f"{describe('num_buckets', x)} must be an integer, got {num_buckets!r}")
     if not 2 <= num_buckets <= MAX_BINS:
@@ -149,39 +154,15 @@ def _kernel_dtype(x: AnyTensor) -> tf.DType:
 
 
 def _weights_input(weights: AnyTensor | None) -> dict[str, tf.Tensor]:
-    """Transform skips a value whose weight is NaN."""
+    """Returns the analyzer's input of weights, if any. NaN counts as 0, as in Transform."""
     if weights is None:
         return {}
     flat = tf.cast(_values.flat(_values.numbers(weights, "weights")), tf.float64)
     return {"weights": tf.where(tf.math.is_nan(flat), tf.zeros_like(flat), flat)}
 
 
-def _boundary_rows(summaries: Summaries, num_buckets: int) -> np.ndarray:
-    """Returns for each summary the rows of its boundaries, or -1 if it is empty.
-
-    It bisects all summaries at once, for about a million boundaries at a time.
-    """
-    _, ranks, splits = summaries
-    weight, least, greatest = ranks.T
-    # The rank at which each value gives way to the next. It is exact if the summary is.
-    ends = (least + weight)[:-1] / 2 + (greatest - weight)[1:] / 2
-    is_filled = np.diff(splits) > 0
-    totals, step = summaries.weights[is_filled, None], 2**20 // max(len(is_filled), 1) + 1
-    rows = np.full([len(is_filled), num_buckets - 1], -1)
-    for start in range(1, num_buckets, step):
-        targets = np.arange(start, min(start + step, num_buckets)) * totals / num_buckets
-        low = np.broadcast_to(splits[:-1][is_filled, None], targets.shape)
-        high = np.broadcast_to(splits[1:][is_filled, None] - 1, targets.shape)
-        while np.any(is_open := low < high):
-            middle = (low + high) // 2
-            is_later = is_open & (ends.take(middle, mode="clip") <= targets)
-            low, high = np.where(is_later, middle + 1, low), np.where(is_later, high, middle)
-        rows[is_filled, start - 1 : start - 1 + step] = low
-    return rows
-
-
 def _at(values: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    """The row -1 gives 0."""
+    """Returns `values[rows]`, with 0 for the row -1 of an empty summary."""
     return np.append(values, np.zeros(1, values.dtype))[rows]
 
 
@@ -192,7 +173,7 @@ def _rounded_down(values: np.ndarray) -> np.ndarray:
 
 
 def _shares_passed(summaries: Summaries, rounded: np.ndarray) -> np.ndarray:
-    """Returns for each row the share of its summary's weight that rounding down moves it past."""
+    """Returns for each entry the fraction of its summary's weight that rounding down skips over."""
     owners = Lists(rounded, summaries.row_splits).owners
     is_first = np.ones(len(rounded), bool)
     is_first[1:] = (rounded[1:] != rounded[:-1]) | (owners[1:] != owners[:-1])
@@ -202,7 +183,7 @@ def _shares_passed(summaries: Summaries, rounded: np.ndarray) -> np.ndarray:
 
 
 def _next_above(values: np.ndarray) -> np.ndarray:
-    """TensorFlow compares a subnormal as 0."""
+    """Returns the next larger numbers. It skips subnormals, which TensorFlow compares as 0."""
     if values.dtype.kind != "f":
         return values + (values < np.iinfo(values.dtype).max)
     with np.errstate(over="ignore"):
@@ -211,13 +192,13 @@ def _next_above(values: np.ndarray) -> np.ndarray:
 
 @np.errstate(invalid="ignore", over="ignore", divide="ignore")
 def _ties_go_right(exact: np.ndarray) -> np.ndarray:
-    """Returns, for each boundary of each key, whether a value that equals it passes it.
+    """Returns, for each boundary of each key, whether a value that equals it goes to its right.
 
-    Of equal boundaries, it passes only the first. But Transform moves the boundaries of key k to
-    [k, k + 1] and compares there, in float32, so rounding has a say. This rounds in the same way,
-    for the keys whose boundaries stay well apart on that line. Equal boundaries are first parted by
-    a millionth of the range, and a key's first boundary is the last of the key before it, unless
-    one of the two has no range.
+    By the plain rule it does, but of several equal boundaries only for the first. Transform instead
+    maps the boundaries of key k to [k, k + 1] and compares there in float32, so rounding decides.
+    This repeats that arithmetic for the keys whose boundaries stay well apart in it. There, equal
+    boundaries are first separated by a millionth of the range, and a key's first boundary is the
+    last of the key before it, unless one of the two keys has no range.
     """
     boundaries = exact.astype(np.float32)
     first, spacings = boundaries[:, :1], np.diff(boundaries)
@@ -236,10 +217,10 @@ def _ties_go_right(exact: np.ndarray) -> np.ndarray:
     is_new[:, 1:] = exact[:, 1:] != exact[:, :-1]
     rounding = np.spacing(np.abs(shift) + 1)
     is_apart = np.all(~is_new[:, 1:] | (spacings * scale > 1000 * rounding), axis=1, keepdims=True)
-    is_sound = np.isfinite(line) & (boundaries == exact)
+    is_reliable = np.isfinite(line) & (boundaries == exact)
     # The passed ones among equal boundaries must come first, or the result would not ascend.
-    is_sound[:, 1:] &= is_new[:, 1:] | (passes[:, 1:] <= passes[:, :-1])
-    return np.where(is_apart & is_sound.all(axis=1, keepdims=True), passes, is_new)
+    is_reliable[:, 1:] &= is_new[:, 1:] | (passes[:, 1:] <= passes[:, :-1])
+    return np.where(is_apart & is_reliable.all(axis=1, keepdims=True), passes, is_new)
 
 
 def bucketize(
@@ -254,7 +235,8 @@ def bucketize(
     with scope(name, "bucketize"):
         x = _values.numbers(x)
         epsilon = _epsilon(x, num_buckets, epsilon)
-        boundaries = exact_quantiles(x, num_buckets, epsilon, weights, elementwise)
+        outputs, shape = _add_sketch(x, num_buckets, epsilon, weights, elementwise)
+        boundaries = outputs.tensor("exact", _kernel_dtype(x), shape)
         if not elementwise:
             return apply_buckets(x, boundaries)
         width = x.shape[1:].num_elements()
@@ -275,7 +257,7 @@ def bucketize_per_key(
     with scope(name, "bucketize_per_key"):
         x = _values.numbers(x)
         epsilon, keys = _epsilon(x, num_buckets, epsilon), _values.keys_for(x, key)
-        outputs, boundaries = quantiles_by_key(x, keys, num_buckets, epsilon, weights)
+        outputs, boundaries = _quantiles_by_key(x, keys, num_buckets, epsilon, weights)
         rows, last = outputs.find(keys) + 1, int(num_buckets) - 1
         values, table = tf.cast(_values.stored(x), boundaries.dtype), tf.reshape(boundaries, [-1])
         length = tf.constant(last, tf.int64)
@@ -364,7 +346,7 @@ def _shares(counts: tf.Tensor) -> tf.Tensor:
 
 
 def _epsilon(x: AnyTensor, num_buckets: int, epsilon: float | None) -> float:
-    check_num_buckets(x, num_buckets)
+    _check_num_buckets(x, num_buckets)
     return min(1 / num_buckets, 0.01) if epsilon is None else epsilon
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 import math
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from typing import Literal, TypeAlias
 
 import numpy as np
@@ -16,21 +16,31 @@ from tf_custom_ops._tables import AnyTensor, Array, Column, Name, casting
 Parser: TypeAlias = (
     tf.io.FixedLenFeature | tf.io.VarLenFeature | tf.io.SparseFeature | tf.io.RaggedFeature
 )
+Columns: TypeAlias = Mapping[Name, Column]
+Values: TypeAlias = casting.Values
+
+_SAMPLE_ROWS = 100
+_FEW_VALUES = 256  # Up to this many, `read_small` is faster than `read`.
+# Python's numbers up to this size become the dtype with no check to make.
+_SAFE_NUMBERS = {"float32": 2**24, "float64": 2**53, "int32": 2**31 - 1, "int64": 2**63 - 1}
 _RowLengths = tf.io.RaggedFeature.RowLengths
 _UniformRowLength = tf.io.RaggedFeature.UniformRowLength
 
 
 @dataclasses.dataclass
 class Feature:
-    """A tensor of a batch, and the flat columns that stand for it in a table or an `Example`.
+    """A batched tensor, and the flat columns that hold it in a table or an `Example`.
+
+    It is stored as JSON, so its fields keep their names.
 
     Attributes:
-      shape: That of a row.
+      shape: The shape of a row.
       values: The column that holds the values.
       parts: For a sparse tensor, the columns of its indices, or none if each row is a plain list.
-        For a ragged one, those of the lengths of its inner lists.
-      default: The values of a dense row that is missing. Bytes are spelled in Latin-1.
+        For a ragged one, the columns of the lengths of its inner lists.
+      default: The values of a dense row that is missing. Bytes are decoded as Latin-1.
       is_inferred: Whether the dtype is a guess from a table, which later values may prove wrong.
+        Otherwise a float dtype is taken as chosen, and any number is rounded to it.
     """
 
     kind: Literal["dense", "sparse", "ragged"]
@@ -123,7 +133,7 @@ class Feature:
 
     @property
     def sizes(self) -> list[int]:
-        """The known part of `shape`."""
+        """The known sizes of `shape`."""
         return [size for size in self.shape if size is not None]
 
     @property
@@ -139,7 +149,7 @@ class Feature:
 
     @property
     def parser(self) -> Parser:
-        """Has the nearest dtype that an `Example` can hold."""
+        """The `tf.io` feature, with the nearest dtype that an `Example` can hold."""
         dtype = tf.float32 if self.dtype.is_floating else tf.int64
         dtype = tf.string if self.dtype == tf.string else dtype
         if self.is_fixed:
@@ -161,13 +171,28 @@ class Feature:
 Features: TypeAlias = Mapping[str, Feature]
 
 
+@dataclasses.dataclass(frozen=True)
+class Inputs:
+    """The columns that a function may use.
+
+    Attributes:
+      listed: The keys of its dict of inputs.
+      unlisted: Other columns, which it gets if it indexes the dict with their names.
+      unreadable: The error to raise for each column that cannot be an input.
+    """
+
+    listed: Features
+    unlisted: Features = dataclasses.field(default_factory=dict)
+    unreadable: Mapping[str, Exception] = dataclasses.field(default_factory=dict)
+
+
 def features_of(specs: Mapping[str, Parser | tf.TypeSpec], argument: str) -> dict[str, Feature]:
     if not isinstance(specs, Mapping) or not all(isinstance(name, str) for name in specs):
         raise TypeError(f"{argument} must be a dict from names to features, got {specs!r:.80}")
     return {name: Feature.of(name, spec) for name, spec in specs.items()}
 
 
-@functools.lru_cache(maxsize=256)  # Each batch asks, and a spec is slow to make.
+@functools.lru_cache(maxsize=256)  # Every batch needs its specs, which are slow to make.
 def _spec(
     kind: str, shape: tuple[int | None, ...], dtype: str, ragged_rank: int, splits_dtype: str
 ) -> tf.TypeSpec:
@@ -190,15 +215,8 @@ def _default(
     return [each.decode("latin-1") if isinstance(each, bytes) else each for each in listed]
 
 
-Columns = Mapping[Name, Column]
-Values = casting.Values
-as_tensor = casting.as_tensor
-
-_SAMPLE_ROWS = 100
-
-
 def infer(name: str, column: Column) -> Feature:
-    """Tensors stay as they are. Anything else is floats, int64 or strings."""
+    """Tensors keep their type. Other columns become floats, int64 or strings."""
     if column.tensor is not None or column.declared_spec is not None:
         return Feature.of(name, column.declared_spec or casting.type_of(column.tensor))
     array = column.head(_SAMPLE_ROWS).array
@@ -217,7 +235,7 @@ def infer(name: str, column: Column) -> Feature:
 
 
 def _infer_floats(array: Array) -> tuple[str, bool]:
-    """Returns the dtype, and whether later values may yet be ids or times that it would damage.
+    """Returns the dtype, and whether later rows must be checked for ids or times that it damages.
 
     Whole numbers with missing values are how pandas holds integers. Only a `feature_spec` can say
     what those are, so they stay float32, and reading refuses any that it would change.
@@ -236,7 +254,7 @@ def _floats(array: Array) -> np.ndarray:
 
 
 def _large_floats(array: Array) -> np.ndarray | None:
-    """Returns the values, if they are wider than float32 and one is past its integers."""
+    """Returns the values if they are float64 or decimals and one exceeds 2**24, and else None."""
     if array.is_text or array.values.dtype not in (np.float64, object):
         return None
     floats = _floats(array)
@@ -273,8 +291,8 @@ def check_inferred(column: Column, feature: Feature) -> None:
             )
 
 
-def sources(name: str, feature: Feature, columns: Columns) -> list[str]:
-    """Returns the columns to read a feature from: its own, or else those that stand for it."""
+def sources(name: str, feature: Feature, columns: Container[Name]) -> list[str]:
+    """Returns the columns to read a feature from: the one with its name, or its flat columns."""
     is_whole = name in columns and not (
         feature.parts and all(n in columns for n in feature.columns)
     )
@@ -282,20 +300,25 @@ def sources(name: str, feature: Feature, columns: Columns) -> list[str]:
 
 
 def read(name: str, feature: Feature, columns: Columns, nan_is_missing: bool = True) -> AnyTensor:
-    return as_tensor(read_in_place(name, feature, columns, nan_is_missing))
+    return casting.as_tensor(read_in_place(name, feature, columns, nan_is_missing))
 
 
 def read_in_place(
     name: str, feature: Feature, columns: Columns, nan_is_missing: bool = True
 ) -> Values:
-    """Makes no tensor where it need not. For text, that takes longer than counting it."""
+    """Like `read`, but may return an `Array`. Copying text costs more than counting it."""
     *parts, values = (columns[each] for each in sources(name, feature, columns))
     check_inferred(values, feature)
 
     def convert(column: Column, spec: tf.TypeSpec) -> Values:
         default = None if feature.default is None else feature.default_values
         return casting.convert_lazily(
-            column, spec, may_merge=True, default=default, nan_is_missing=nan_is_missing
+            column,
+            spec,
+            may_merge=True,
+            round_integers=not feature.is_inferred,
+            default=default,
+            nan_is_missing=nan_is_missing,
         )
 
     is_plain = not feature.parts and feature.kind != "ragged"
@@ -310,9 +333,41 @@ def read_in_place(
     return _indexed(lists, dict(zip(parts, indices, strict=True)), feature)
 
 
+def read_small(column: object, feature: Feature) -> tf.Tensor | None:
+    """A shortcut of `read` for requests. Returns None unless no check could apply.
+
+    That holds for a short list or array of the right shape, with plain text or small numbers.
+    """
+    if type(column) is list and len(column) <= _FEW_VALUES:
+        items, shape = column, [len(column)]
+    elif type(column) is np.ndarray and column.size <= _FEW_VALUES and column.dtype.kind in "fiOSU":
+        items, shape = column.ravel().tolist(), list(column.shape)
+    else:
+        return None
+    if not items or feature.kind != "dense" or shape[1:] != feature.shape:
+        return None
+    types, dtype = set(map(type, items)), feature.dtype
+    if dtype == tf.string:
+        is_plain = types == {bytes} or (types == {str} and "".join(items).isprintable())
+    else:
+        limit = _SAFE_NUMBERS.get(feature.dtype_name, -1)
+        is_plain = types <= ({int, float} if dtype.is_floating else {int}) and all(
+            abs(item) <= limit or (item != item and feature.default is None) for item in items
+        )
+    if not is_plain:
+        return None
+    return tf.convert_to_tensor(np.array(items, dtype.as_numpy_dtype).reshape(shape))
+
+
 def conform(tensor: AnyTensor, feature: Feature, label: str) -> AnyTensor:
     """Casts and reshapes a tensor. Also works in a graph."""
-    return casting.conform(tensor, feature.spec, label, may_merge=not feature.is_inferred)
+    is_dense = feature.kind == "dense" and isinstance(tensor, tf.Tensor) and tensor.shape.rank
+    if is_dense and tensor.dtype == feature.dtype and tensor.shape.as_list()[1:] == feature.shape:
+        return tensor
+    is_chosen = not feature.is_inferred
+    return casting.conform(
+        tensor, feature.spec, label, may_merge=is_chosen, round_integers=is_chosen
+    )
 
 
 def _lists_of(dtype: tf.DType) -> tf.RaggedTensorSpec:
@@ -326,9 +381,8 @@ def _ragged(
     width = math.prod(inner)
     # How many items of the next level each row claims to have, and how many it has.
     claimed = [tf.reduce_sum(each, axis=1).numpy() for each in lengths]
-    counts = [each.row_lengths().numpy() for each in lengths] + [
-        lists.row_lengths().numpy() / width
-    ]
+    counts = [each.row_lengths().numpy() for each in lengths]
+    counts.append(lists.row_lengths().numpy() / width)
     if np.any(counts[-1] % 1) or not all(map(np.array_equal, claimed, counts[1:])):
         raise ValueError(f"the values of {label} do not fill rows of shape {feature.shape}")
     levels = [counts[0], *(each.values for each in lengths)]

@@ -1,4 +1,4 @@
-"""How much the presence of a token tells about the label, in bits times weight."""
+"""The mutual information of tokens and labels, in bits times weight."""
 
 from typing import NamedTuple
 
@@ -13,7 +13,7 @@ MAX_EXPECTED_TERMS = 2**24
 
 
 class Pairs(NamedTuple):
-    """The weight of each token with each label that it occurs with. Both are given by place."""
+    """The weight of each token with each label that it occurs with. Both are indices."""
 
     tokens: np.ndarray
     labels: np.ndarray
@@ -81,7 +81,7 @@ def mutual_information(
 
     is_replaced = column < reach[row]
     rest = absent_totals[rows] - by_token(absent_terms * is_replaced)
-    # If no absent pair is left, neither is a rounding error, which would break ties.
+    # Without absent pairs, `rest` is only a rounding error, which would break ties.
     has_rest = by_token(is_replaced) < np.append(0, np.cumsum(repeats))[reach][rows]
     scores[is_informative] = by_token(terms) + np.where(has_rest, rest, 0)
     return scores

@@ -45,7 +45,7 @@ class LeftOut:
 
 
 def find(module: str, name: str, advice: Mapping[str, str]) -> LeftOut:
-    """Does the work of a module's `__getattr__`."""
+    """Implements a module's `__getattr__`."""
     if name not in advice:
         raise AttributeError(f"module {module!r} has no attribute {name!r}")
     return LeftOut(name, advice[name])

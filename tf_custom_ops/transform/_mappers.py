@@ -4,7 +4,6 @@ A scaler keeps the structure of a sparse or ragged tensor, leaves NaN as it is, 
 infinity in the analyzed data. A document is a row of a sparse matrix.
 """
 
-import functools
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -14,9 +13,8 @@ from tf_custom_ops import _tables
 from tf_custom_ops._analysis import Arrays
 from tf_custom_ops._groups import Count, Plan, Results
 from tf_custom_ops._tables import AnyTensor
-from tf_custom_ops.transform import _analyzers, _reductions, _tracing, _values
-from tf_custom_ops.transform._reductions import GroupBys
-from tf_custom_ops.transform._tracing import AnalyzerCall, describe, scope
+from tf_custom_ops.transform import _analyzers, _reductions, _values
+from tf_custom_ops.transform._tracing import describe, scope
 
 
 def scale_by_min_max(
@@ -26,7 +24,7 @@ def scale_by_min_max(
     elementwise: bool = False,
     name: str | None = None,
 ) -> AnyTensor:
-    """Maps the range of `x` to that of the output, as float32. Without a range, a sigmoid does."""
+    """Maps the range of `x` to the output range, as float32. A constant `x` takes a sigmoid."""
     with scope(name, "scale_by_min_max"):
         return _by_range(x, output_min, output_max, elementwise)
 
@@ -46,7 +44,7 @@ def scale_by_min_max_per_key(
     key_vocabulary_filename: str | None = None,
     name: str | None = None,
 ) -> AnyTensor:
-    """`scale_by_min_max` with the range of each key. An unseen key has none."""
+    """`scale_by_min_max` with the range of each key. An unseen key takes the sigmoid."""
     with scope(name, "scale_by_min_max_per_key"):
         return _by_range_of_key(
             x, key, output_min, output_max, elementwise, key_vocabulary_filename
@@ -75,8 +73,8 @@ def scale_to_z_score(
     with scope(name, "scale_to_z_score"):
         dtype = _analyzers.float_dtype(x := _values.as_tensor(x), output_dtype)
         x = _analyzers.widened(x)
-        part = _reductions.reduce(x, _reductions.standardization(x.dtype), elementwise)
-        mean, scale = part("mean", tf.float64), part("scale", tf.float64)
+        output = _reductions.reduce(x, _reductions.standardization(x.dtype), elementwise)
+        mean, scale = output("mean", tf.float64), output("scale", tf.float64)
         center, spread = tf.get_static_value(mean), tf.get_static_value(scale)
         if center is not None and dtype != tf.float64 and _is_float32_enough(center, spread):
             mean, scale = tf.cast(mean, tf.float32), tf.cast(scale, tf.float32)
@@ -106,10 +104,10 @@ def scale_to_z_score_per_key(
             return [found[name].astype(narrow) for name in ("mean", "variance")]
 
         reduction = _reductions.standardization(x.dtype, by_key=True)
-        part = _reductions.reduce_by_key(
+        output = _reductions.reduce_by_key(
             x, key, reduction, elementwise, key_vocabulary_filename, for_file
         )
-        return _standardized(x, part("mean", tf.float64), part("scale", tf.float64), dtype)
+        return _standardized(x, output("mean", tf.float64), output("scale", tf.float64), dtype)
 
 
 def _standardized(x: AnyTensor, mean: tf.Tensor, scale: tf.Tensor, dtype: tf.DType) -> AnyTensor:
@@ -151,14 +149,17 @@ def _by_range_of_key(
         return [np.negative(found["min"].astype(dtype)), found["max"].astype(dtype)]
 
     reduction = _reductions.extremes(x.dtype, np.nan, for_scaling=True)
-    part = _reductions.reduce_by_key(x, key, reduction, elementwise, filename, for_file)
-    return _rescale(x, part("min", x.dtype), part("max", x.dtype), low, high, _values.difference)
+    output = _reductions.reduce_by_key(x, key, reduction, elementwise, filename, for_file)
+    return _rescale(
+        x, output("min", x.dtype), output("max", x.dtype), low, high, _values.difference
+    )
 
 
 def _checked_for_range(x: AnyTensor, low: float, high: float) -> AnyTensor:
     if not low < high:
         raise ValueError(
-            f"output_min must be less than output_max, got {low} and {high} for {describe('x', x)}"
+            f"{describe('x', x)} cannot be scaled to the range from output_min={low} to "
+            f"output_max={high}, which is empty or reversed"
         )
     x = _values.as_tensor(x)
     return _analyzers.widened(x if x.dtype.is_bool else _values.numbers(x))
@@ -181,14 +182,13 @@ def _rescale(
 def sparse_tensor_to_dense_with_shape(
     x: tf.SparseTensor, shape: Sequence[int | None], default_value: float | str | bytes = 0
 ) -> tf.Tensor:
-    """Returns `x` as a dense tensor of this static shape. None keeps a size of `x`."""
+    """Fills the absent values of `x`, and pads it to `shape`. None keeps an axis as it is."""
     if not isinstance(x, tf.SparseTensor):
         raise ValueError(f"{describe('x', x)} must be a SparseTensor, got {_values.kind(x)}")
-    sizes = [x.dense_shape[axis] if size is None else size for axis, size in enumerate(shape)]
-    resized = tf.SparseTensor(x.indices, x.values, tf.stack([tf.cast(s, tf.int64) for s in sizes]))
-    dense = tf.sparse.to_dense(resized, default_value)
-    dense.set_shape(shape)
-    return dense
+    wanted = tf.stack([tf.cast(-1 if size is None else size, tf.int64) for size in shape])
+    is_kept = [size is None for size in shape]
+    padded = tf.SparseTensor(x.indices, x.values, tf.where(is_kept, x.dense_shape, wanted))
+    return tf.ensure_shape(tf.sparse.to_dense(padded, default_value), shape)
 
 
 def sparse_tensor_left_align(sparse_tensor: tf.SparseTensor) -> tf.SparseTensor:
@@ -200,7 +200,7 @@ def sparse_tensor_left_align(sparse_tensor: tf.SparseTensor) -> tf.SparseTensor:
 
 
 def segment_indices(segment_ids: tf.Tensor, name: str | None = None) -> tf.Tensor:
-    """Returns the place of each of some ascending ids among its equals: [4, 4, 7] is [0, 1, 0]."""
+    """Returns the index of each sorted id within its segment: [4, 4, 7] is [0, 1, 0]."""
     with scope(name, "segment_indices"):
         ids = _values.as_tensor(segment_ids)
         if ids.shape.rank not in (None, 1):
@@ -224,10 +224,10 @@ def deduplicate_tensor_per_row(input_tensor: AnyTensor, name: str | None = None)
         distinct, numbers = tf.unique(_values.flat(x), tf.int64)
         count = tf.maximum(tf.size(distinct, tf.int64), 1)
         pairs, _ = tf.unique(rows * count + numbers)
-        return from_rows(pairs // count, tf.gather(distinct, pairs % count), num_rows)
+        return _from_rows(pairs // count, tf.gather(distinct, pairs % count), num_rows)
 
 
-def from_rows(rows: tf.Tensor, values: tf.Tensor, num_rows: tf.Tensor) -> tf.SparseTensor:
+def _from_rows(rows: tf.Tensor, values: tf.Tensor, num_rows: tf.Tensor) -> tf.SparseTensor:
     """Returns the narrowest matrix with these values in these ascending rows."""
     columns = segment_indices(rows)
     width = tf.maximum(tf.reduce_max(columns), -1) + 1
@@ -253,7 +253,7 @@ def hash_strings(
 def ngrams(
     tokens: tf.SparseTensor, ngram_range: tuple[int, int], separator: str, name: str | None = None
 ) -> tf.SparseTensor:
-    """Returns each row's runs of the lengths in the inclusive range, by start and then length."""
+    """Returns each row's n-grams for n in the inclusive range, ordered by start and length."""
     with scope(name, "ngrams"):
         tokens, (shortest, longest) = _values.sparse_matrix(tokens, "tokens"), ngram_range
         if not 1 <= shortest <= longest:
@@ -268,7 +268,7 @@ def ngrams(
         runs = tf.stack([tf.strings.join(words[:length], separator) for length in lengths], 1)
         fits = tf.stack([tf.equal(later_rows[n - 1 : n - 1 + count], rows) for n in lengths], 1)
         kept = tf.where(fits)
-        return from_rows(
+        return _from_rows(
             tf.gather(rows, kept[:, 0]), tf.gather_nd(runs, kept), tokens.dense_shape[0]
         )
 
@@ -306,7 +306,7 @@ def tfidf(
         rows, ids, counts = _distinct_ids(x, vocab_size)
         shares = tf.cast(counts / tf.gather(word_count(x), rows), tf.float32)
         weights = shares * _inverse_frequency(x, _rows_with(ids, ids), smooth, add_baseline=True)
-        result = from_rows(rows, ids, x.dense_shape[0])
+        result = _from_rows(rows, ids, x.dense_shape[0])
         return result, result.with_values(weights)
 
 
@@ -351,6 +351,8 @@ def _distinct_ids(x: tf.SparseTensor, vocab_size: int) -> tuple[tf.Tensor, tf.Te
 
 
 def _rows_with(ids: tf.Tensor, distinct_in_rows: tf.Tensor) -> tf.Tensor:
+    """Returns the document frequency of `ids`, given the distinct ids of each document."""
+
     def extract(results: dict[str, Results]) -> Arrays:
         keys, statistics = results["ids"]
         return {
@@ -358,9 +360,9 @@ def _rows_with(ids: tf.Tensor, distinct_in_rows: tf.Tensor) -> tf.Tensor:
             "counts": np.append(statistics["count"].values, 0),
         }
 
-    start = functools.partial(GroupBys, {"ids": Plan("x", {"count": Count()})})
-    outputs = _tracing.add_analyzer(AnalyzerCall({"x": distinct_in_rows}, start, extract))
-    known, counts = (outputs.tensor(part, tf.int64, [None]) for part in ("ids", "counts"))
+    plans = {"ids": Plan("x", {"count": Count()})}
+    outputs = _reductions.group_by({"x": distinct_in_rows}, plans, extract)
+    known, counts = (outputs.tensor(output, tf.int64, [None]) for output in ("ids", "counts"))
     places = tf.searchsorted(known, ids)
     return tf.gather(counts, places) * tf.cast(tf.equal(tf.gather(known, places), ids), tf.int64)
 

@@ -9,7 +9,6 @@ from google.protobuf import text_format
 from tf_custom_ops._base import files
 from tf_custom_ops.transform import schema_utils
 from tf_custom_ops.transform._feature import Features, Parser
-from tf_custom_ops.transform._transform_fn import Manifest
 from tf_custom_ops.transform.schema_utils import schema_pb2
 
 _FILE = "schema.pbtxt"
@@ -41,17 +40,20 @@ class DatasetMetadata:
     def __repr__(self) -> str:
         return f"DatasetMetadata({text_format.MessageToString(self.schema, as_one_line=True)})"
 
-    def _described(self) -> schema_utils.SchemaAsFeatureSpecResult:
+    def _as_feature_spec(self) -> schema_utils.SchemaAsFeatureSpecResult:
         return schema_utils.schema_as_feature_spec(self.schema)
 
 
-def of_outputs(manifest: Manifest) -> DatasetMetadata:
-    parsers = {name: feature.parser for name, feature in manifest.outputs.items()}
+DatasetMetadata.__module__ = "tf_custom_ops.transform"  # Pickles name it by its public path.
+
+
+def of_features(features: Features, ranges: Mapping[str, list[int]]) -> DatasetMetadata:
+    """`ranges` has the least and the greatest id of each feature of ids."""
     domains = {
         name: schema_pb2.IntDomain(min=least, max=greatest, is_categorical=True)
-        for name, (least, greatest) in manifest.ranges.items()
+        for name, (least, greatest) in ranges.items()
     }
-    return DatasetMetadata.from_feature_spec(parsers, domains)
+    return DatasetMetadata.from_feature_spec({n: f.parser for n, f in features.items()}, domains)
 
 
 def require_known_shapes(outputs: Features) -> None:

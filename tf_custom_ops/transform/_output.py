@@ -13,15 +13,22 @@ import tensorflow as tf
 from tf_custom_ops import _tables
 from tf_custom_ops._analysis import backends
 from tf_custom_ops._base import Data, Json, files, tf_private
-from tf_custom_ops._tables import AnyTensor
+from tf_custom_ops._tables import AnyTensor, Column, Name
 from tf_custom_ops.transform import _assets, _batches, _feature
 from tf_custom_ops.transform._assets import ASSET_MAP, FUNCTION, METADATA
 from tf_custom_ops.transform._feature import Parser
-from tf_custom_ops.transform._transform_fn import ASSETS, Manifest, TransformFn, read_asset_map
+from tf_custom_ops.transform._transform_fn import (
+    ASSETS,
+    Manifest,
+    Signature,
+    TransformFn,
+    read_asset_map,
+    write,
+)
 
 
 class _Anchor(tf.saved_model.experimental.TrackableResource, tf.Module):
-    """Keras exports only a layer's variables and resources, and what those hold."""
+    """Makes Keras export the function, since it tracks only a layer's variables and resources."""
 
     def __init__(self, transform_fn: TransformFn) -> None:
         tf.saved_model.experimental.TrackableResource.__init__(self)
@@ -47,7 +54,7 @@ class TransformFeaturesLayer(keras.layers.Layer):
 
     Args:
       tft_output: The folder that `write` or Transform has written.
-      exported_as_v1: Not needed, since the folder tells.
+      exported_as_v1: Ignored, since the folder shows its version.
 
     >>> import tf_custom_ops.transform as tft
     >>> def preprocessing_fn(inputs):
@@ -71,7 +78,7 @@ class TransformFeaturesLayer(keras.layers.Layer):
         self._transform_fn = transform_fn
         with tf.init_scope():
             self._anchor = _Anchor(transform_fn)
-        self.supports_jit = not backends.is_tensorflow()  # Then it says what to do instead.
+        self.supports_jit = keras.backend.backend() == "jax"  # There, `call` explains why not.
         self._convert_input_args = False
         self._allow_non_tensor_positional_args = True
         self.built = True
@@ -81,7 +88,7 @@ class TransformFeaturesLayer(keras.layers.Layer):
 
         In a folder that exists, it replaces `transform_fn` and `transformed_metadata`.
         """
-        self._transform_fn.write(files.locate(path))
+        write(self._transform_fn.folder, self._transform_fn.manifest, files.locate(path))
         return TFTransformOutput(path)
 
     def get_config(self) -> dict[str, object]:
@@ -96,33 +103,36 @@ class TransformFeaturesLayer(keras.layers.Layer):
 
     @tf.autograph.experimental.do_not_convert
     def __call__(self, inputs: Data, **kwargs: object) -> dict[str, AnyTensor]:
-        """Keras would visit every cell of a list, and knows no frames. So tables are read first."""
+        """Reads tables first, since Keras takes no frames and would visit each item of a list."""
         if not _tables.is_table(inputs):
             raise TypeError(f"inputs must be a dict or a frame, got {inputs!r:.80}")
-        if not isinstance(inputs, Mapping):
-            return super().__call__(self._read(inputs), **kwargs)
-        if any(isinstance(part, keras.KerasTensor) for part in inputs.values()):
-            return super().__call__(dict(inputs), **kwargs)
-        if not _tables.is_one_row(_tables.read_columns(inputs, "inputs").values()):
-            return super().__call__(self._read(inputs), **kwargs)
-        outputs = super().__call__(self._read(_as_batch(inputs)), **kwargs)
-        return {name: _only_row(output) for name, output in outputs.items()}
+        given = inputs if isinstance(inputs, Mapping) else {}
+        if any(isinstance(each, keras.KerasTensor) for each in given.values()):
+            return super().__call__(dict(given), **kwargs)
+        columns = _tables.read_columns(inputs, "inputs")
+        if given and _tables.is_one_row(columns.values()):
+            outputs = self(_as_batch(given), **kwargs)
+            return {name: _only_row(output) for name, output in outputs.items()}
+        tensors = {
+            name: self._read(name, given.get(name), columns)
+            for name in self._transform_fn.signature(tuple(columns)).inputs
+        }
+        is_plain = tf.executing_eagerly() and backends.is_tensorflow()
+        if is_plain and not (kwargs or self.activity_regularizer):
+            return self.call(tensors)  # Keras has nothing to add, and takes longer than the call.
+        return super().__call__(tensors, **kwargs)
 
     @tf.autograph.experimental.do_not_convert
     def call(self, inputs: Mapping[str, AnyTensor]) -> dict[str, AnyTensor]:
         if not backends.is_tensorflow() and tf_private.in_symbolic_scope():
             specs = self.compute_output_spec(inputs).items()
             return {name: keras.ops.zeros([n or 1 for n in x.shape], x.dtype) for name, x in specs}
-        features, outputs = self._transform_fn.manifest.inputs, self._outputs_of(inputs)
-        tensors = {
-            name: _feature.conform(
-                backends.to_tensorflow(inputs[name], self.name),
-                features[name],
-                _tables.describe("inputs", name),
-            )
-            for name in self._transform_fn.load().inputs_for(outputs, inputs)
-        }
-        results = self._transform_fn.load()(tensors, outputs)
+        signature, tensors = self._signature(inputs), {}
+        for name in signature.inputs:
+            tensor = backends.to_tensorflow(inputs[name], self.name)
+            feature = self._transform_fn.manifest.inputs[name]
+            tensors[name] = _feature.conform(tensor, feature, f"inputs[{name!r}]")
+        results = signature.run(tensors)
         if backends.is_tensorflow():
             return results
         return {
@@ -132,7 +142,8 @@ class TransformFeaturesLayer(keras.layers.Layer):
 
     def compute_output_spec(self, inputs: Mapping[str, object]) -> dict[str, keras.KerasTensor]:
         outputs = {
-            name: self._transform_fn.manifest.outputs[name] for name in self._outputs_of(inputs)
+            name: self._transform_fn.manifest.outputs[name]
+            for name in self._signature(inputs).outputs
         }
         return {
             name: keras.KerasTensor(
@@ -144,35 +155,18 @@ class TransformFeaturesLayer(keras.layers.Layer):
             for name, each in outputs.items()
         }
 
-    def _outputs_of(self, inputs: Collection[str]) -> list[str]:
-        function = self._transform_fn.load()
-        if not (outputs := function.outputs_of(inputs)):
-            name, needs = next(iter(function.needs.items()))
-            raise ValueError(
-                f"no output can be computed from the columns {list(inputs)}: {name!r}, for one, "
-                f"needs {needs}"
-            )
-        return [name for name in self._transform_fn.manifest.outputs if name in outputs]
+    def _signature(self, tensors: Collection[str]) -> Signature:
+        """Among tensors, only a feature's own name counts, and not its flat columns."""
+        known = tuple(filter(self._transform_fn.manifest.inputs.__contains__, tensors))
+        return self._transform_fn.signature(known or tuple(tensors))
 
-    def _read(self, inputs: Data) -> dict[str, AnyTensor]:
-        """Returns the features in use. A tensor of any backend stays as it is."""
-        columns, features = (
-            _tables.read_columns(inputs, "inputs"),
-            self._transform_fn.manifest.inputs,
-        )
-        given = [
-            name
-            for name, feature in features.items()
-            if all(each in columns for each in _feature.sources(name, feature, columns))
-        ]
-        outputs = self._outputs_of(given or list(map(str, columns)))
-        tensors = inputs if isinstance(inputs, Mapping) else {}
-        return {
-            name: tensors[name]
-            if backends.is_any_tensor(tensors.get(name))
-            else _feature.read(name, features[name], columns)
-            for name in self._transform_fn.load().inputs_for(outputs, given)
-        }
+    def _read(self, name: str, given: object, columns: Mapping[Name, Column]) -> AnyTensor:
+        """Returns one input. A tensor of any backend stays as it is, for `call` to check."""
+        if backends.is_any_tensor(given):
+            return given
+        feature = self._transform_fn.manifest.inputs[name]
+        small = _feature.read_small(given, feature)
+        return _feature.read(name, feature, columns) if small is None else small
 
 
 def _as_batch(row: _batches.Instance) -> dict[str, object]:
@@ -196,7 +190,7 @@ if TYPE_CHECKING:  # These need the extra, so the methods that use them import t
 
 
 class _Outputs(dict[str, AnyTensor]):
-    """Serving code pops the label, whether or not it is there."""
+    """A dict whose `pop` ignores a missing key, since serving code pops the label regardless."""
 
     def pop(self, key: str, default: AnyTensor | None = None) -> AnyTensor | None:
         return super().pop(key, default)
@@ -285,25 +279,24 @@ class TFTransformOutput:
 
     @functools.cached_property
     def raw_metadata(self) -> DatasetMetadata:
-        """That in the subfolder `metadata` or, without one, that of the function's inputs."""
+        """The schema in the subfolder `metadata`, or else that of the function's inputs."""
         from tf_custom_ops.transform import _metadata
 
         if files.exists(folder := files.join(self._location, self.RAW_METADATA_DIR)):
             return _metadata.read_metadata(folder)
-        parsers = {name: each.parser for name, each in self._transform_fn.manifest.inputs.items()}
-        return _metadata.DatasetMetadata.from_feature_spec(parsers)
+        return _metadata.of_features(self._transform_fn.manifest.inputs, {})
 
     def transformed_feature_spec(self) -> dict[str, Parser]:
-        return self.transformed_metadata._described().feature_spec
+        return self.transformed_metadata._as_feature_spec().feature_spec
 
     def transformed_domains(self) -> dict[str, Domain]:
-        return self.transformed_metadata._described().domains
+        return self.transformed_metadata._as_feature_spec().domains
 
     def raw_feature_spec(self) -> dict[str, Parser]:
-        return self.raw_metadata._described().feature_spec
+        return self.raw_metadata._as_feature_spec().feature_spec
 
     def raw_domains(self) -> dict[str, Domain]:
-        return self.raw_metadata._described().domains
+        return self.raw_metadata._as_feature_spec().domains
 
     def num_buckets_for_transformed_feature(self, name: str) -> int:
         """Returns the number of ids that an output can take, if they count from 0."""

@@ -1,7 +1,7 @@
-"""One tracing of a `preprocessing_fn`, as the functions that it calls see it.
+"""The state of one tracing of a `preprocessing_fn`, which Transform's functions share.
 
-An analyzer's function puts a `AnalyzerCall` to the current `Tracing`. Its `Outputs` gives constants if an
-earlier pass has answered the call, and stand-ins if not.
+A function such as `mean` calls `add_analyzer`. The `Outputs` that it gets are constants if an
+earlier phase has run that analyzer, and placeholders if not.
 """
 
 from __future__ import annotations
@@ -24,16 +24,18 @@ _CURRENT = contextvars.ContextVar["Tracing | None"]("tracing", default=None)
 
 
 class AnalyzerCall(NamedTuple):
-    """What an analyzer's function wants to know of the data."""
+    """The arguments of `add_analyzer`."""
 
-    inputs: dict[str, tf.Tensor]  # Dense, and of a known shape but for the rows.
-    start: Callable[[], Analyzer[Any]]  # It is fed batches with the columns of `inputs`.
-    extract: Callable[[Any], Arrays]  # Takes what the analyzer finishes with.
-    arguments: object = ()  # Whatever else the result depends on. Its `repr` must not vary.
+    inputs: dict[str, tf.Tensor]
+    create: Callable[[], Analyzer[Any]]
+    extract: Callable[[Any], Arrays]
+    arguments: object
 
 
 class Result(NamedTuple):
-    fingerprint: bytes  # Of the call.
+    """The outputs of an analyzer, with the fingerprint of the call that they belong to."""
+
+    fingerprint: bytes
     arrays: Arrays
 
 
@@ -47,6 +49,7 @@ class Resources:
         self._files: dict[str, tuple[np.ndarray, tf.saved_model.Asset]] = {}
 
     def file(self, name: str, content: np.ndarray) -> tf.saved_model.Asset:
+        """Writes the file on the first call. Later calls must give the same content."""
         if name not in self._files:
             write_in_place(path := self.scratch.path / name, content.data)
             with tf.init_scope():
@@ -60,32 +63,35 @@ class Resources:
 
 
 class Tracing:
-    """Attributes:
-    analyzer_calls: All that the function has put, by a name that is the same in every tracing.
-    assets: The files of results, which are saved even if the function does not read them.
-    made: What each call of `make_and_track_object` has returned.
-    objects: Where those calls look first, by name or else by their number.
-    ranges: The least and the greatest id of each tensor of ids.
-    sparse_shapes: For the values of each output that is truly sparse, a row's shape if given.
-    asset_names: The file of each key that `TFTransformOutput` can be asked for.
-    files_with_counts: The paths of the vocabularies whose entries are "count token".
+    """What Transform's functions record while `preprocessing_fn` is traced.
+
+    Attributes:
+      analyzer_calls: By a name that is the same in every tracing.
+      assets: The analyzers' files, which are saved even if the function does not read them.
+      tracked: What each call of `make_and_track_object` has returned.
+      objects: The cache of those calls, by name or else by the number of the call.
+      ranges: The least and the greatest id of each tensor of ids.
+      sparse_shapes: By their values, the outputs annotated as sparse, with a row's shape if given.
+      asset_names: The file name for each key that `TFTransformOutput` accepts.
+      files_with_counts: The paths of the vocabularies whose entries are "count token".
+      calls: The open name scopes. The first is that of the function that the user called.
     """
 
     def __init__(
         self, trace: Trace[str], results: Mapping[str, Result], resources: Resources
     ) -> None:
-        self.trace, self._results, self.resources = trace, results, resources
+        self.trace, self.results, self.resources = trace, results, resources
         self.analyzer_calls: dict[str, AnalyzerCall] = {}
         self.assets: list[tf.saved_model.Asset] = []
-        self.made: list[object] = []
+        self.tracked: list[object] = []
         self.objects = resources.objects
         self.ranges: dict[object, tuple[tf.Tensor | int, tf.Tensor | int]] = {}
         self.sparse_shapes: dict[object, tf.Tensor | None] = {}
         self.asset_names: dict[str, str] = {}
         self.vocabulary_sizes: dict[str, tf.Tensor] = {}
         self.files_with_counts: set[object] = set()
-        self.calls: list[str] = []  # The function that the user called, and those that it did.
-        self._uses = collections.Counter[str]()
+        self.calls: list[str] = []
+        self.uses = collections.Counter[str]()
 
     @contextlib.contextmanager
     def as_current(self) -> Iterator[None]:
@@ -95,66 +101,51 @@ class Tracing:
         finally:
             _CURRENT.reset(token)
 
-    def add_analyzer(self, call: AnalyzerCall) -> Outputs:
-        name = self.calls[0]
-        self._uses[name] += 1
-        if self._uses[name] > 1:
-            name += f" (analyzer {self._uses[name]} of that name)"
-        self.analyzer_calls[name] = call
-        if name in self._results:
-            return Outputs(self, name, self._results[name].arrays)
-        self.trace.add_analyzer(name, call.inputs)
-        return Outputs(self, name, None)
+    def describe_analyzer(self, name: str) -> str:
+        return name + _from_columns(self.trace.columns_for(self.analyzer_calls[name].inputs))
 
 
 class Outputs:
-    """The parts of an result, as tensors."""
+    """Gives the named outputs of one analyzer as tensors."""
 
-    def __init__(self, tracing: Tracing, name: str, arrays: Arrays | None) -> None:
-        self._tracing, self._name, self._arrays = tracing, name, arrays
+    def __init__(self, tracing: Tracing, name: str) -> None:
+        self._tracing, self._name = tracing, name
+        self.arrays = tracing.results[name].arrays if name in tracing.results else None
 
-    def tensor(self, part: str, dtype: tf.DType, shape: Sequence[int | None] = ()) -> tf.Tensor:
-        if self._arrays is None:
+    def tensor(self, output: str, dtype: tf.DType, shape: Sequence[int | None] = ()) -> tf.Tensor:
+        if self.arrays is None:
             return self._tracing.trace.placeholder(self._name, tf.TensorSpec(shape, dtype))
-        exact = self._arrays[part]
+        exact = self.arrays[output]
         with np.errstate(over="ignore"):
             cast = exact.astype(dtype.as_numpy_dtype)
         if dtype.is_floating and (too_large := exact[np.isinf(cast) & np.isfinite(exact)]).size:
-            columns = self._tracing.trace.columns_for(
-                self._tracing.analyzer_calls[self._name].inputs
-            )
             raise ValueError(
-                f"{self._name}{from_columns(columns)}: the result {too_large[0]:g} does not fit "
-                f"{dtype.name}: compute it in float64"
+                f"{self._tracing.describe_analyzer(self._name)}: the result {too_large[0]:g} does "
+                f"not fit {dtype.name}: compute it in float64"
             )
         return tf.constant(cast)
 
-    def array(self, part: str) -> np.ndarray | None:
-        """Returns None until a pass has computed it."""
-        return None if self._arrays is None else self._arrays[part]
-
     def file(self, filename: str) -> tf.Tensor:
-        """Returns the path of a file that holds the part "file"."""
-        if self._arrays is None:
+        """Writes the output "file" to an asset, and returns its path."""
+        if self.arrays is None:
             return self.tensor("file", tf.string)
-        self._tracing.assets.append(
-            asset := self._tracing.resources.file(filename, self._arrays["file"])
-        )
+        asset = self._tracing.resources.file(filename, self.arrays["file"])
+        self._tracing.assets.append(asset)
         return asset.asset_path
 
     def keys(self) -> tf.Tensor:
-        """Returns the strings that `pack_strings` has put into the result."""
-        if self._arrays is None:
+        """Returns the strings that `pack_strings` has put among the outputs."""
+        if self.arrays is None:
             return self.tensor("keys", tf.string, [None])
-        return _assets.unpack(self._arrays)
+        return _assets.unpack_strings(self.arrays)
 
     def find(self, keys: tf.Tensor) -> tf.Tensor:
-        """Returns the place of each string among `keys()`, or -1."""
-        if self._arrays is None:
+        """Returns the index of each string in `keys()`, or -1."""
+        if self.arrays is None:
             return tf.zeros_like(keys, tf.int64) + self.tensor("keys", tf.int64)
         tables = self._tracing.resources.tables
         if self._name not in tables:
-            tables[self._name] = _assets.table_of_keys(self._arrays)
+            tables[self._name] = _assets.table_of_keys(self.arrays)
         return tables[self._name].lookup(keys)
 
 
@@ -168,8 +159,28 @@ def required(user: str) -> Tracing:
     return tracing
 
 
-def add_analyzer(call: AnalyzerCall) -> Outputs:
-    return required("an analyzer").add_analyzer(call)
+def add_analyzer(
+    inputs: dict[str, tf.Tensor],
+    create: Callable[[], Analyzer[Any]],
+    extract: Callable[[Any], Arrays],
+    arguments: object = (),
+) -> Outputs:
+    """Adds an analyzer to the current tracing.
+
+    Args:
+      inputs: The columns of the analyzer's batches. They are dense, with rows of a known shape.
+      create: Returns a new analyzer.
+      extract: Turns the result of its `finish` into named outputs.
+      arguments: Whatever else those depend on. Its `repr` must be the same in every tracing.
+    """
+    tracing = required("an analyzer")
+    tracing.uses[name := tracing.calls[0]] += 1
+    if tracing.uses[name] > 1:
+        name += f" (analyzer {tracing.uses[name]} of that name)"
+    tracing.analyzer_calls[name] = AnalyzerCall(inputs, create, extract, arguments)
+    if name not in tracing.results:
+        tracing.trace.add_analyzer(name, inputs)
+    return Outputs(tracing, name)
 
 
 @contextlib.contextmanager
@@ -187,21 +198,21 @@ def scope(name: str | None, function: str) -> Iterator[None]:
 
 
 def describe(argument: str, value: object) -> str:
-    """Names an argument, the function that the user passed it to, and its columns."""
+    """Returns an argument's name for a message, with its function and its input columns."""
     if (tracing := current()) is None:
         return argument
     described = f"{argument} of {tracing.calls[0]}" if tracing.calls else argument
-    parts = (
-        list(filter(tf.is_symbolic_tensor, flatten(value))) if isinstance(value, AnyTensor) else []
-    )
-    return described + from_columns(tracing.trace.columns_for(parts))
+    parts = flatten(value) if isinstance(value, AnyTensor) else []
+    parts = list(filter(tf.is_symbolic_tensor, parts))
+    return described + _from_columns(tracing.trace.columns_for(parts))
 
 
-def from_columns(names: Sequence[object]) -> str:
+def _from_columns(names: Sequence[object]) -> str:
     listed = ", ".join(map(repr, names))
     return f" (from the column{'s' * (len(names) > 1)} {listed})" if names else ""
 
 
 def record_range(ids: tf.Tensor, least: tf.Tensor | int, greatest: tf.Tensor | int) -> None:
+    """Records the range of a tensor of ids, for the schema of the outputs."""
     if (tracing := current()) is not None:
         tracing.ranges[ids.ref()] = least, greatest

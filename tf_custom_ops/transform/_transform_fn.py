@@ -14,32 +14,41 @@ import zipfile
 import zlib
 from collections.abc import Callable, Collection, Iterable, Mapping
 from pathlib import Path
+from typing import NamedTuple
 
 import tensorflow as tf
 from tensorflow.core.framework.attr_value_pb2 import AttrValue
 from tensorflow.core.protobuf.meta_graph_pb2 import TensorInfo
 
 from tf_custom_ops import saved_model
-from tf_custom_ops._analysis import Dataflow, Evaluator, flatten
+from tf_custom_ops._analysis import Dataflow, flatten
 from tf_custom_ops._base import Untyped, files
 from tf_custom_ops._base.tf_private import forget_initializer, resource_of, set_control_inputs
 from tf_custom_ops._graphs import graph_defs, model_files, old_ops
-from tf_custom_ops._tables import AnyTensor, casting
+from tf_custom_ops._tables import AnyTensor, Name, casting
 from tf_custom_ops.transform import _assets
 from tf_custom_ops.transform._assets import ASSET_MAP, FUNCTION, METADATA, PARTS, Scratch
-from tf_custom_ops.transform._feature import Feature, Features, features_of
+from tf_custom_ops.transform._feature import Feature, Features, features_of, sources
 
 _FORMAT = 2
 _FILE = "assets.extra/tf_custom_ops.json"
 ASSETS = "assets"
+_V1_TAG, _V1_SIGNATURE = "transform", "transform_signature"
+_FILLERS = {"InitializeTableFromTextFileV2", "InitializeTableV2", "LookupTableImportV2"}
+_FILLERS |= {"InitializeTableFromDataset"}
+_CACHED_SIGNATURES = 64
+
+Tensors = dict[str, AnyTensor]
 
 
 @dataclasses.dataclass
 class Manifest:
-    """Attributes:
-    ranges: The least and the greatest id of each output of ids.
-    asset_names: The file of each key that `TFTransformOutput` can be asked for.
-    checksums: The size and the CRC-32 of each asset. Format 1 has none.
+    """Our own file in Transform's SavedModel.
+
+    Attributes:
+      ranges: The least and the greatest id of each output of ids.
+      asset_names: The file name for each key that `TFTransformOutput` accepts.
+      checksums: The size and the CRC-32 of each asset. Format 1 has none.
     """
 
     inputs: Features
@@ -49,7 +58,7 @@ class Manifest:
     checksums: dict[str, list[int]] = dataclasses.field(default_factory=dict)
 
     def write(self, saved_model: Path) -> None:
-        """Records the assets that the SavedModel has."""
+        """Writes the file, with the checksums of the assets that the SavedModel has now."""
         assets = sorted((saved_model / ASSETS).glob("*"))
         checksums = {each.name: _checksum(each.read_bytes()) for each in assets}
         fields = {"format": _FORMAT} | dataclasses.asdict(self) | {"checksums": checksums}
@@ -79,6 +88,9 @@ class Manifest:
                 fields[side] = {name: Feature(**each) for name, each in fields[side].items()}
         except (TypeError, ValueError) as error:
             raise _damaged(file, str(error)) from None
+        if version == 1:  # It rounded every number to an inferred float32, and was analyzed so.
+            for feature in fields["inputs"].values():
+                feature.is_inferred = False
         return cls(**fields)
 
     def verify(self, saved_model: str, assets: Iterable[str] | None = None) -> None:
@@ -109,15 +121,20 @@ def _damaged(file: str, fault: str) -> ValueError:
     return ValueError(f"{file} is damaged: {fault}. Copy or write the folder again")
 
 
-_V1_TAG, _V1_SIGNATURE = "transform", "transform_signature"
+class Signature(NamedTuple):
+    """The part of a transform_fn that some of its inputs are enough for."""
 
-Tensors = dict[str, AnyTensor]
+    inputs: list[str]
+    outputs: list[str]
+    run: Callable[[Mapping[str, AnyTensor]], Tensors]
 
 
 class SavedFunction:
-    """Attributes:
-    loaded: Owns the tables, variables and assets.
-    needs: For each output, the inputs that it is computed from.
+    """A loaded transform_fn, ours or Transform's, that can be pruned to some of its outputs.
+
+    Attributes:
+      loaded: Owns the tables, variables and assets.
+      needs: For each output, the inputs that it is computed from.
     """
 
     def __init__(self, folder: Path, owner: object) -> None:
@@ -137,7 +154,7 @@ class SavedFunction:
             }
             self._flow, self._effects = Dataflow(graph, inputs), dict[tf.Operation, list[str]]()
         self.needs = {name: self._columns_for(each) for name, each in self._outputs.items()}
-        self._evaluators: dict[tuple[tuple[str, ...], tuple[tf.Operation, ...]], Evaluator] = {}
+        self._pruned = functools.lru_cache(_CACHED_SIGNATURES)(self._prune)
         self._pruning = threading.Lock()  # TensorFlow changes a graph while it prunes it.
         for captured, _ in self._flow.graph.captures:
             captured.owner = owner
@@ -147,23 +164,21 @@ class SavedFunction:
     def outputs_of(self, inputs: Collection[str]) -> list[str]:
         return [name for name, needs in self.needs.items() if all(n in inputs for n in needs)]
 
-    def inputs_for(self, outputs: Collection[str], given: Collection[str]) -> list[str]:
-        """Returns those of the given inputs that `__call__` uses."""
-        needs = [*(self.needs[name] for name in outputs), *self._effects_of(given).values()]
-        return list(dict.fromkeys(name for each in needs for name in each))
+    def signature(self, given: Collection[str], outputs: Iterable[str]) -> Signature:
+        """It also runs the assertions on the `given` inputs."""
+        effects = (op for op, needs in self._effects.items() if all(n in given for n in needs))
+        return self._pruned(tuple(outputs), tuple(effects))
 
-    def __call__(self, inputs: Mapping[str, AnyTensor], outputs: Collection[str]) -> Tensors:
-        """Also runs the assertions on these inputs."""
-        effects = tuple(self._effects_of(inputs))
+    def _prune(self, outputs: tuple[str, ...], effects: tuple[tf.Operation, ...]) -> Signature:
+        specs = [self.output_specs[name] for name in outputs]
         with self._pruning:
-            if (key := (tuple(outputs), effects)) not in self._evaluators:
-                fetches = {name: flatten(self._outputs[name]) for name in outputs}
-                self._evaluators[key] = self._flow.evaluator(fetches, effects)
-        results = self._evaluators[key].run(inputs)
-        return {name: _assembled(results[name], self.output_specs[name]) for name in outputs}
+            fetches = [flatten(self._outputs[name]) for name in outputs]
+            evaluator = self._flow.evaluator(fetches, effects)
 
-    def _effects_of(self, given: Collection[str]) -> dict[tf.Operation, list[str]]:
-        return {op: needs for op, needs in self._effects.items() if all(n in given for n in needs)}
+        def run(inputs: Mapping[str, AnyTensor]) -> Tensors:
+            return dict(zip(outputs, map(_assembled, evaluator.run(inputs), specs), strict=True))
+
+        return Signature(list(map(str, evaluator.columns)), list(outputs), run)
 
     def _columns_for(self, tensors: object) -> list[str]:
         return list(map(str, self._flow.columns_for(tensors)))
@@ -178,7 +193,7 @@ class SavedFunction:
         self.input_specs = dict(function.structured_input_signature[0][0])
         self.output_specs = dict(function.structured_outputs)
         self._outputs = _split(graph.outputs, self.output_specs)
-        # Each result waits for every effect, even one of a column that it does not use.
+        # TensorFlow makes each output wait for every side effect, which would prevent pruning.
         for output in graph.outputs:
             if output.op.type == "Identity":
                 set_control_inputs(output.op, [])
@@ -190,7 +205,7 @@ class SavedFunction:
 def _split(
     tensors: list[tf.Tensor], specs: Mapping[str, tf.TypeSpec]
 ) -> dict[str, list[tf.Tensor]]:
-    """A function's tensors are in the order of their names."""
+    """Groups a function's flat tensors, which are in the order of their names, by name."""
     remaining = iter(tensors)
     return {name: [next(remaining) for _ in flatten(specs[name])] for name in sorted(specs)}
 
@@ -202,13 +217,15 @@ def _tensors_of(infos: Mapping[str, TensorInfo], graph: tf.Graph) -> Tensors:
 
 
 def _assembled(parts: list[tf.Tensor], spec: tf.TypeSpec) -> AnyTensor:
+    if isinstance(spec, tf.TensorSpec) and not tf.is_symbolic_tensor(parts[0]):
+        return parts[0]
     for part, part_spec in zip(parts, flatten(spec), strict=True):
         part.set_shape(part_spec.shape)
     return tf.nest.pack_sequence_as(spec, parts, expand_composites=True)
 
 
 class TransformFn:
-    """It never changes, so layers and threads may share one.
+    """A private copy of Transform's folder, and its function. Layers and threads may share one.
 
     Args:
       fill: Writes the folder's content to the path that it is given.
@@ -219,6 +236,7 @@ class TransformFn:
         self.folder = self._scratch.path
         self._function: SavedFunction | None = None
         self._loading = threading.Lock()
+        self.signature = functools.lru_cache(_CACHED_SIGNATURES)(self._signature)
         with tf.init_scope():
             fill(self.folder)
         self.manifest = Manifest.read(str(self.folder / FUNCTION)) or Manifest(
@@ -234,9 +252,22 @@ class TransformFn:
                     self._function = SavedFunction(self.folder / FUNCTION, self._scratch)
             return self._function
 
+    def _signature(self, columns: tuple[Name, ...]) -> Signature:
+        """Returns the signature with every output that these columns are enough for."""
+        function, present = self.load(), set(columns)
+        inputs = self.manifest.inputs.items()
+        given = [name for name, each in inputs if present.issuperset(sources(name, each, present))]
+        if not (possible := function.outputs_of(given)):
+            name, needs = next(iter(function.needs.items()))
+            raise ValueError(
+                f"no output can be computed from the columns {given or list(map(str, columns))}: "
+                f"{name!r}, for one, needs {needs}"
+            )
+        return function.signature(given, [n for n in self.manifest.outputs if n in possible])
+
     @classmethod
     def open(cls, location: str) -> TransformFn:
-        """Ops that stock TensorFlow has lost are replaced, so that an export needs no plugin."""
+        """Copies a folder. It converts ops that TensorFlow has lost, so exports need no plugin."""
 
         def fill(folder: Path) -> None:
             copy_parts(location, folder)
@@ -271,9 +302,6 @@ class TransformFn:
                 file.write(path, path.relative_to(self.folder))
         return content.getvalue()
 
-    def write(self, location: str) -> None:
-        write(self.folder, self.manifest, location)
-
 
 def copy_parts(location: str, folder: Path) -> None:
     """Copies the function and the metadata of one write. Raises ValueError if they are damaged."""
@@ -296,7 +324,7 @@ def read_asset_map(metadata: str) -> dict[str, str]:
 
 
 def write(folder: Path, manifest: Manifest, location: str) -> None:
-    """Writes a private folder to a user's location. If there is no schema, the manifest give one."""
+    """Copies a private folder to a user's location, and adds a schema if it has none."""
     from tf_custom_ops.transform import _metadata  # It needs the extra.
 
     def fill(new: Path) -> None:
@@ -304,16 +332,13 @@ def write(folder: Path, manifest: Manifest, location: str) -> None:
         manifest.verify(str(new / FUNCTION))
         if not (new / METADATA).exists():
             _metadata.require_known_shapes(manifest.outputs)
-            _metadata.write_metadata(_metadata.of_outputs(manifest), new / METADATA)
+            metadata = _metadata.of_features(manifest.outputs, manifest.ranges)
+            _metadata.write_metadata(metadata, new / METADATA)
             if manifest.asset_names:
                 asset_map = json.dumps(manifest.asset_names).encode()
                 files.write_in_place(new / METADATA / ASSET_MAP, asset_map)
 
     files.replace_parts(location, PARTS, fill)
-
-
-_FILLERS = {"InitializeTableFromTextFileV2", "InitializeTableV2", "LookupTableImportV2"}
-_FILLERS |= {"InitializeTableFromDataset"}
 
 
 def save(
@@ -322,13 +347,13 @@ def save(
     manifest: Manifest,
     folder: str,
 ) -> None:
-    """`kept` are the objects that the function made. It may also use others that exist already."""
+    """Writes the SavedModel as Transform would. `kept` are the objects that the function made."""
     filled = {op.inputs[0].ref() for op in function.graph.get_operations() if op.type in _FILLERS}
     resources = []
     for handle, placeholder in function.graph.captures:
         if (resource := resource_of(handle)) is not None:
             resources.append(resource)
-            if placeholder.ref() in filled:  # From tensors that exist only inside the function.
+            if placeholder.ref() in filled:  # The function itself fills it, on every call.
                 forget_initializer(resource)
     module = tf.Module()
     module.transform_fn = function
@@ -341,7 +366,7 @@ def save(
 
 
 def _rename_tables(folder: Path) -> None:
-    """TensorFlow names a table after the local path of its file, which is not for others to see."""
+    """Renames the tables that TensorFlow has named after a local path, which must not leak."""
     model = model_files.read_model(str(folder))
     names = collections.defaultdict[bytes, str](lambda: f"hash_table_{uuid.uuid4()}")
     for node in graph_defs.all_nodes(model.meta_graphs[0].graph_def):

@@ -1,4 +1,4 @@
-"""Checks the tensors that Transform's functions take, and lines their values up."""
+"""Checks the tensors that Transform's functions take, and aligns keys and weights with them."""
 
 from typing import TypeAlias
 
@@ -25,7 +25,7 @@ def numbers(x: TensorLike, argument: str = "x") -> AnyTensor:
 
 
 def boundaries_for(x: AnyTensor, boundaries: TensorLike, argument: str) -> tf.Tensor:
-    """TensorFlow alone would round Python's floats to float32, even if `x` is wider."""
+    """Converts boundaries to a tensor, without rounding them to float32 if `x` is wider."""
     if not (fits_float32(x.dtype) or any(map(tf.is_tensor, tf.nest.flatten(boundaries)))):
         boundaries = np.asarray(boundaries)
     return numbers(boundaries, argument)
@@ -47,12 +47,14 @@ def sparse_matrix(x: TensorLike, argument: str = "x") -> tf.SparseTensor:
 
 
 def kind(x: TensorLike) -> str:
+    """Describes a value for a message."""
     if not isinstance(x, AnyTensor):
         return f"{x!r:.80}"
     return f"a {'Tensor' if isinstance(x, tf.Tensor) else type(x).__name__} of shape {x.shape}"
 
 
 def stored(x: AnyTensor) -> tf.Tensor:
+    """Returns the values of a sparse or ragged tensor, and a dense tensor as it is."""
     if isinstance(x, tf.RaggedTensor):
         return x.flat_values
     return x.values if isinstance(x, tf.SparseTensor) else x
@@ -102,7 +104,7 @@ def num_rows(x: AnyTensor) -> tf.Tensor:
 
 
 def by_row(x: AnyTensor, of_rows: tf.Tensor) -> tf.Tensor:
-    """Takes a vector with an entry for each row, and returns one that broadcasts to `stored(x)`."""
+    """Reshapes or gathers a vector with an entry per row, so that it broadcasts to `stored(x)`."""
     values, rows = _tables.stored_values(x)
     entries = of_rows if rows is None else tf.gather(of_rows, rows)
     if values.shape.rank == 1:
@@ -112,7 +114,7 @@ def by_row(x: AnyTensor, of_rows: tf.Tensor) -> tf.Tensor:
 
 
 def spread(x: AnyTensor, entries: tf.Tensor) -> tf.Tensor:
-    """Takes what broadcasts to `stored(x)`, and returns an entry for each of `flat(x)`."""
+    """Broadcasts `entries` to `stored(x)`, and flattens them to align with `flat(x)`."""
     values = stored(x)
     if values.shape.rank == 1 and entries.shape.rank == 1:
         return entries

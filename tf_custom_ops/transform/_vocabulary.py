@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-import functools
 import os
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import TypeAlias
@@ -17,8 +16,7 @@ from tf_custom_ops._analysis import Arrays
 from tf_custom_ops._groups import Count, Plan, Results, Sum
 from tf_custom_ops._tables import AnyTensor, Array
 from tf_custom_ops.transform import _assets, _information, _reductions, _tracing, _values
-from tf_custom_ops.transform._reductions import GroupBys
-from tf_custom_ops.transform._tracing import AnalyzerCall, Outputs, describe, scope
+from tf_custom_ops.transform._tracing import Outputs, describe, scope
 
 _NO_LABEL = -1
 
@@ -41,7 +39,7 @@ class Ranking:
     has_float_counts: bool = False
 
     def analyze(self, x: AnyTensor, weights: AnyTensor | None, labels: AnyTensor | None) -> Outputs:
-        """The outputs has the parts "file" and "size"."""
+        """Adds the analyzer, whose outputs are "file" and "size"."""
         inputs = {"x": _values.flat(x)}
         if weights is not None:
             weights = _values.flat(_values.numbers(weights, "weights"))
@@ -52,10 +50,9 @@ class Ranking:
             plans = {"tokens": Plan("x", {"weight": Sum("weights")})}
         else:
             plans = {"tokens": Plan("x", {"weight": Count()})}
-        start = functools.partial(GroupBys, plans)
-        return _tracing.add_analyzer(AnalyzerCall(inputs, start, self._conclude, self))
+        return _reductions.group_by(inputs, plans, self._extract, self)
 
-    def _conclude(self, results: dict[str, Results]) -> Arrays:
+    def _extract(self, results: dict[str, Results]) -> Arrays:
         tokens = results["tokens"].keys["x"]
         texts, order = _reductions.in_text_order(tokens)
         scores = _scores(results, self)[order]
@@ -78,10 +75,8 @@ class Ranking:
             counts = counts.astype(np.float64)
         is_empty = not len(chosen) and (self.top_k is not None or not self.reserved)
         if is_empty:
-            entries, counts = (
-                tf.constant([_reductions.NO_TOKEN if tokens.is_text else "-1"]),
-                np.ones(1, int),
-            )
+            entries = tf.constant([_reductions.NO_TOKEN if tokens.is_text else "-1"])
+            counts = np.ones(1, int)
         return {"file": self._file(entries, counts), "size": np.array(size)}
 
     def _choose(self, texts: tf.Tensor, scores: np.ndarray, ranked: np.ndarray) -> np.ndarray:
@@ -93,9 +88,8 @@ class Ranking:
             return chosen
         covered = reaching(self.coverage_threshold)
         if self.coverage_top_k is not None:
-            covered = covered[
-                _places_by_key(self.key_fn, tf.gather(texts, covered)) < self.coverage_top_k
-            ]
+            ranks = _ranks_by_key(self.key_fn, tf.gather(texts, covered))
+            covered = covered[ranks < self.coverage_top_k]
         is_chosen = np.zeros(len(scores), bool)
         is_chosen[chosen] = is_chosen[covered] = True
         return ranked[is_chosen[ranked]]
@@ -114,21 +108,24 @@ class Ranking:
         return _assets.encode(tf.concat([reserved, tf.gather(entries, order)], 0), self.file_format)
 
 
-def _places_by_key(key_fn: Callable[[bytes], Hashable], tokens: tf.Tensor) -> np.ndarray:
-    """Returns how many earlier tokens have the key of each."""
+def _ranks_by_key(key_fn: Callable[[bytes], Hashable], tokens: tf.Tensor) -> np.ndarray:
+    """Returns for each token how many earlier ones have the same key."""
     firsts: dict[Hashable, int] = {}
     keys = map(key_fn, tokens.numpy().tolist())
     groups = np.fromiter(map(firsts.setdefault, keys, range(len(tokens))), np.int64)
     order = np.argsort(groups, kind="stable")
-    places = np.empty_like(order)
-    places[order] = np.arange(len(order)) - np.searchsorted(groups[order], groups[order])
-    return places
+    indices = np.empty_like(order)
+    indices[order] = np.arange(len(order)) - np.searchsorted(groups[order], groups[order])
+    return indices
 
 
 def _count_by_label(
     x: AnyTensor, weights: tf.Tensor | None, labels: AnyTensor
 ) -> tuple[dict[str, tf.Tensor], dict[str, Plan]]:
-    """A row has one weight, and one label or a sparse list of them."""
+    """Returns the inputs and the group-bys for mutual information.
+
+    Each row has one weight, and one label or a sparse list of labels.
+    """
     labels = _values.as_tensor(labels)
     if not labels.dtype.is_integer:
         raise ValueError(f"{describe('labels', labels)} must be integers, got {labels.dtype.name}")
@@ -143,9 +140,9 @@ def _count_by_label(
     weights = tf.ones_like(rows, tf.float64) if weights is None else tf.cast(weights, tf.float64)
     weights = tf.where(tf.math.is_nan(weights), tf.zeros_like(weights), weights)
 
-    def weights_at(places: tf.Tensor) -> tf.Tensor:
-        """The places are clipped, and the analyzer reports unequal lengths."""
-        return tf.gather(tf.pad(weights, [[0, 1]]), tf.minimum(places, tf.size(weights, tf.int64)))
+    def weights_at(indices: tf.Tensor) -> tf.Tensor:
+        """Clips the indices, so that it is the analyzer that reports unequal lengths."""
+        return tf.gather(tf.pad(weights, [[0, 1]]), tf.minimum(indices, tf.size(weights, tf.int64)))
 
     row_of_token = _values.spread(x, _values.by_row(x, rows))
     starts, ends = (
@@ -181,7 +178,7 @@ def _weights(results: Results) -> np.ndarray:
 
 
 def _scores(results: dict[str, Results], ranking: Ranking) -> np.ndarray:
-    """Returns that of each token, in the order of the tally."""
+    """Returns each token's count, weight or mutual information, in the order of the group-by."""
     tokens = results["tokens"]
     if np.any(is_bad := np.isnan(_weights(tokens))):
         token = _as_tensor(tokens.keys["x"])[int(np.argmax(is_bad))].numpy()
@@ -193,9 +190,9 @@ def _scores(results: dict[str, Results], ranking: Ranking) -> np.ndarray:
         raise ValueError(f"labels must be at least 0, or -1 for none, got {labels.min()}")
     label_weights = np.where(labels == _NO_LABEL, 0, _weights(results["labels"]))
     known, paired = _as_tensor(tokens.keys["x"]), results["pairs"].keys
-    places = tf.unique(tf.concat([known, _as_tensor(paired["pair tokens"])], 0)).idx[len(known) :]
-    label_places = np.searchsorted(labels, np.asarray(paired["pair labels"].values))
-    pairs = _information.Pairs(places.numpy(), label_places, _weights(results["pairs"]))
+    indices = tf.unique(tf.concat([known, _as_tensor(paired["pair tokens"])], 0)).idx[len(known) :]
+    label_indices = np.searchsorted(labels, np.asarray(paired["pair labels"].values))
+    pairs = _information.Pairs(indices.numpy(), label_indices, _weights(results["pairs"]))
     total = float(_weights(results["rows"])[0])
     return _information.mutual_information(
         _weights(tokens),
@@ -287,7 +284,7 @@ def vocabulary(
             min_diff_from_avg,
         )
         prefix = "vocab_frequency_" if store_frequency else "vocab_"
-        return learn(x, ranking, weights, labels, vocab_filename, prefix)
+        return add_vocabulary(x, ranking, weights, labels, vocab_filename, prefix)
 
 
 def compute_and_apply_vocabulary(
@@ -344,7 +341,7 @@ def apply_vocabulary(
     file_format: str = "text",
     name: str | None = None,
 ) -> AnyTensor:
-    """Returns each token's int64 place in a file, which `vocabulary` or anyone else has written.
+    """Returns each token's int64 index in a file, which `vocabulary` or anyone else has written.
 
     Any other token gets `default_value`, or is hashed to one of `num_oov_buckets` further ids.
     `lookup_fn(x, path)` may do all this instead, and returns the ids and the size of its table.
@@ -368,7 +365,7 @@ def apply_vocabulary(
         return ids
 
 
-def learn(
+def add_vocabulary(
     x: AnyTensor,
     ranking: Ranking,
     weights: AnyTensor | None,
@@ -376,6 +373,7 @@ def learn(
     key: str | None,
     prefix: str,
 ) -> tf.Tensor:
+    """Returns the path of the file, which is named after `key`, or `prefix` and the name scope."""
     filename = _assets.safe_name(prefix + tf.get_current_name_scope() if key is None else key)
     key = filename if key is None else key
     if ranking.file_format == "tfrecord_gzip":
@@ -431,7 +429,7 @@ def look_up(
 
 
 def without_spaces(x: AnyTensor, store_frequency: bool, file_format: str) -> AnyTensor:
-    """In a text file, a space parts the count from the token."""
+    """Reindices spaces in tokens if the file is text and a space separates count and token."""
     x = _values.tokens(x)
     if not (store_frequency and file_format == "text" and x.dtype == tf.string):
         return x
@@ -492,16 +490,20 @@ def _is_unknown(path: tf.Tensor | str) -> bool:
 def _readable(
     path: tf.Tensor | str, dtype: tf.DType, file_format: str
 ) -> Iterator[tf.Tensor | str]:
-    """A `lookup_fn` may fill its table at once, so an unknown file gets a substitute."""
+    """Yields `path`, or a substitute file if the vocabulary has not been computed yet.
+
+    A `lookup_fn` may read its file while it is traced.
+    """
     if not _is_unknown(path):
         yield path
         return
     tracing = _tracing.required("apply_vocabulary")
     with tf.init_scope():
-        # It reads as a token, and as a count and a token.
+        # This line is valid with and without counts.
         content = _assets.encode(tf.constant(["1 1"]), file_format)
     substitute = tracing.resources.file(f"substitute.{file_format}", content)
-    lasting, tracing.objects = tracing.objects, dict(tracing.objects)  # New ones may hold it.
+    # Objects that are made from the substitute must not be reused in later phases.
+    lasting, tracing.objects = tracing.objects, dict(tracing.objects)
     with tracing.trace.depending_on(path):
         yield substitute.asset_path
     tracing.objects = lasting

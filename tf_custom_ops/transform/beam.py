@@ -6,7 +6,6 @@ PCollection with the path of a SavedModel, and the metadata of its outputs.
 """
 
 import contextvars
-import copy
 import functools
 import math
 import os
@@ -23,9 +22,9 @@ from apache_beam.transforms.window import GlobalWindows
 from apache_beam.utils import shared
 
 from tf_custom_ops import _tables
-from tf_custom_ops._analysis import Analyzer
 from tf_custom_ops._base import Foreign, Untyped, check_integer, files
 from tf_custom_ops._tables import AnyTensor
+from tf_custom_ops.beam import MergeAnalyzers
 from tf_custom_ops.transform import (
     _batches,
     _feature,
@@ -34,9 +33,9 @@ from tf_custom_ops.transform import (
     _transform_fn,
     schema_utils,
 )
-from tf_custom_ops.transform._analyze import Analyzers, Inputs, Phase, PreprocessingFn
+from tf_custom_ops.transform._analyze import Analyzers, Phase, PreprocessingFn
 from tf_custom_ops.transform._assets import FUNCTION, METADATA, PARTS, Scratch
-from tf_custom_ops.transform._feature import Feature, Features, features_of
+from tf_custom_ops.transform._feature import Feature, Features, Inputs, conform, features_of
 from tf_custom_ops.transform._metadata import DatasetMetadata
 from tf_custom_ops.transform._tracing import Result
 from tf_custom_ops.transform._transform_fn import TransformFn
@@ -105,10 +104,6 @@ class Context:
         return _options().passthrough_keys
 
 
-def new_temp_dir() -> str:
-    return files.join(Context.create_base_temp_dir(), uuid.uuid4().hex)
-
-
 def _options() -> _Options:
     return _STACK.get()[-1]
 
@@ -117,7 +112,7 @@ _INSTANCES_IN_A_BATCH = 1000
 
 
 class BeamDatasetMetadata(NamedTuple):
-    """`dataset_metadata` lacks what depends on the data, which `deferred_metadata` will have."""
+    """A schema without what depends on the data, and a PCollection with the complete one."""
 
     dataset_metadata: DatasetMetadata
     deferred_metadata: beam.PCollection
@@ -130,11 +125,12 @@ class BeamDatasetMetadata(NamedTuple):
 
 Metadata: TypeAlias = DatasetMetadata | BeamDatasetMetadata
 Dataset: TypeAlias = tuple[beam.PCollection, Metadata]
-DeferredFn: TypeAlias = tuple[beam.PCollection, Metadata]
+DeferredFn: TypeAlias = tuple[beam.PCollection, Metadata]  # A transform_fn.
+Results: TypeAlias = dict[str, Result]
 
 
 def _pvalues_of(*pairs: Dataset | DeferredFn) -> list[beam.PCollection]:
-    """Tells Beam where the inputs of a PTransform are. A list in place of one is also an input."""
+    """Returns the PCollections in these pairs, or the lists that Beam accepts in their place."""
     for pair in pairs:
         if not (isinstance(pair, tuple | list) and len(pair) == 2):
             raise TypeError(f"expected a PCollection with its DatasetMetadata, got {pair!r:.80}")
@@ -198,6 +194,7 @@ def _arrow_columns(rows: Foreign, names: Sequence[str]) -> dict[str, pa.Array]:
 def _to_record_batch(
     tensors: Mapping[str, AnyTensor], features: Features, others: Mapping[str, pa.Array]
 ) -> pa.RecordBatch:
+    """Lays outputs out as Transform does: each column holds lists, nested if it is ragged."""
     arrays: dict[str, pa.Array] = {}
     for name, tensor in tensors.items():
         feature = features[name]
@@ -219,7 +216,7 @@ def _to_record_batch(
 
 
 def _to_instances(batch: pa.RecordBatch, features: Features) -> Iterator[dict[str, object]]:
-    """Undoes `record_batch`."""
+    """Undoes `_to_record_batch`."""
     for row in batch.to_pylist():
         for name, feature in features.items():
             if feature.kind == "ragged":
@@ -242,10 +239,14 @@ def _lists(items: pa.Array, splits: np.ndarray) -> pa.Array:
     return pa.LargeListArray.from_arrays(splits.astype(np.int64), items)
 
 
-Results = dict[str, Result]
+class _OnPair(beam.PTransform):
+    """A PTransform whose input is a dataset or a transform_fn."""
+
+    def _extract_input_pvalues(self, pair: Dataset) -> tuple[Dataset, list[beam.PCollection]]:
+        return pair, _pvalues_of(pair)
 
 
-class AnalyzeDataset(beam.PTransform):
+class AnalyzeDataset(_OnPair):
     """Turns a dataset into a transform_fn. It reads the data once for each level of analyzers."""
 
     def __init__(
@@ -254,39 +255,34 @@ class AnalyzeDataset(beam.PTransform):
         super().__init__()
         self._function = preprocessing_fn
 
-    def _extract_input_pvalues(self, dataset: Dataset) -> tuple[Dataset, list[beam.PCollection]]:
-        return dataset, _pvalues_of(dataset)
-
     def expand(self, dataset: Dataset) -> DeferredFn:
         elements, metadata = dataset
         if not elements.windowing.is_default():
             raise ValueError(f"the data must be in the global window, got {elements.windowing}")
         function, features = self._function, _inputs_in(metadata)
-        phase, location = Phase(function, Inputs(features)), new_temp_dir()
+        phase = Phase(function, Inputs(features))
+        location = files.join(Context.create_base_temp_dir(), uuid.uuid4().hex)
         phase.check_outputs()
         batches = _in_batches(elements)
         results = elements.pipeline | "Start" >> beam.Create([{}])
         for level in range(1, len(phase.passes) + 1):
             feed = beam.ParDo(_Feed(function, features), beam.pvalue.AsSingleton(results))
-            states = (
-                batches | f"Feed{level}" >> feed | f"Merge{level}" >> beam.CombinePerKey(_Merge())
-            )
-            results |= f"Conclude{level}" >> beam.Map(
-                _conclude, function, features, beam.pvalue.AsDict(states)
-            )
+            states = batches | f"Feed{level}" >> feed
+            states |= f"Merge{level}" >> beam.CombinePerKey(MergeAnalyzers())
+            merged = beam.pvalue.AsDict(states)
+            results |= f"Finish{level}" >> beam.Map(_finish, function, features, merged)
         folder = results | "Save" >> beam.Map(_save, function, features, location)
         path = folder | "Path" >> beam.Map(files.join, FUNCTION)
         learned = folder | "Metadata" >> beam.Map(
             lambda folder: _metadata.read_metadata(files.join(folder, METADATA))
         )
         manifest = phase.manifest()
-        return path, BeamDatasetMetadata(
-            _metadata.of_outputs(manifest), learned, manifest.asset_names
-        )
+        known = _metadata.of_features(manifest.outputs, manifest.ranges)
+        return path, BeamDatasetMetadata(known, learned, manifest.asset_names)
 
 
 class _Feed(beam.DoFn):
-    """Yields the name and the state of each analyzer at the end of each bundle."""
+    """At the end of a bundle, yields each analyzer under its name and its fingerprint."""
 
     def __init__(self, function: PreprocessingFn, features: Features) -> None:
         super().__init__()
@@ -300,55 +296,30 @@ class _Feed(beam.DoFn):
         self._phase = phase = self._phase or Phase(self._function, Inputs(self._features), results)
         if phase.passes:
             self._analyzers = self._analyzers or phase.start()
-            for _, tensors in _read(batch, self._features, phase.columns):
-                phase.feed(self._analyzers, tensors)
+            read = _read(batch, self._features, phase.columns)
+            phase.feed(self._analyzers, (tensors for _, tensors in read))
 
     def finish_bundle(self) -> Iterator[Untyped]:
         for name, analyzer in self._analyzers.items():
             assert self._phase is not None
-            yield GlobalWindows.windowed_value(((name, self._phase.fingerprint(name)), analyzer))
+            key = name, self._phase.fingerprint(name)
+            yield GlobalWindows.windowed_value((key, {name: analyzer}))
 
 
-class _Merge(beam.CombineFn):
-    """An accumulator is an analyzer, or None. Beam lets a method change only its first one."""
-
-    def create_accumulator(self) -> None:
-        return None
-
-    def add_input(
-        self, merged: Analyzer[object] | None, other: Analyzer[object]
-    ) -> Analyzer[object]:
-        if merged is None:
-            return copy.deepcopy(other)
-        merged.merge(other)
-        return merged
-
-    def merge_accumulators(
-        self, accumulators: Iterable[Analyzer[object] | None]
-    ) -> Analyzer[object] | None:
-        others = iter(accumulators)
-        merged = next(others, None)
-        for other in filter(None, others):
-            merged = self.add_input(merged, other)
-        return merged
-
-    def extract_output(self, merged: Analyzer[object]) -> Analyzer[object]:
-        return merged
-
-
-def _conclude(
+def _finish(
     results: Results,
     function: PreprocessingFn,
     features: Features,
-    states: dict[tuple[str, bytes], Analyzer[object]],
+    states: dict[tuple[str, bytes], Analyzers],
 ) -> Results:
     phase = Phase(function, Inputs(features), results)
     if not phase.passes:
         return results
-    for name, fingerprint in states:
+    analyzers = phase.start()  # These remain if there was no data.
+    for (name, fingerprint), merged in states.items():
         phase.require_same(name, fingerprint)
-    analyzers = phase.start() | {name: state for (name, _), state in states.items()}
-    return results | phase.extract(analyzers)
+        analyzers |= merged
+    return results | phase.finish(analyzers)
 
 
 def _save(results: Results, function: PreprocessingFn, features: Features, location: str) -> str:
@@ -393,7 +364,7 @@ class TransformDataset(beam.PTransform):
         return outputs, known
 
 
-class AnalyzeAndTransformDataset(beam.PTransform):
+class AnalyzeAndTransformDataset(_OnPair):
     """Turns a dataset into a pair of the transformed dataset and the transform_fn."""
 
     def __init__(
@@ -402,19 +373,13 @@ class AnalyzeAndTransformDataset(beam.PTransform):
         super().__init__()
         self._function, self._as_batches = preprocessing_fn, output_record_batches
 
-    def _extract_input_pvalues(self, dataset: Dataset) -> tuple[Dataset, list[beam.PCollection]]:
-        return dataset, _pvalues_of(dataset)
-
     def expand(self, dataset: Dataset) -> tuple[Dataset, DeferredFn]:
         transform_fn = dataset | AnalyzeDataset(self._function)
         return (dataset, transform_fn) | TransformDataset(None, self._as_batches), transform_fn
 
 
-class EncodeTransformedDataset(beam.PTransform):
+class EncodeTransformedDataset(_OnPair):
     """Turns what `TransformDataset` gives into serialized `tf.train.Example`s."""
-
-    def _extract_input_pvalues(self, dataset: Dataset) -> tuple[Dataset, list[beam.PCollection]]:
-        return dataset, _pvalues_of(dataset)
 
     def expand(self, dataset: Dataset) -> beam.PCollection:
         elements, metadata = dataset
@@ -450,15 +415,11 @@ class _Apply(beam.DoFn):
                 f"the output {min(missing)!r} needs the features {function.needs[min(missing)]}, "
                 f"but the data has {list(self._declared)}: name it in exclude_outputs"
             )
-        wanted = {n: self._declared[n] for n in function.inputs_for(self._outputs, self._declared)}
+        signature = function.signature(self._declared, self._outputs)
+        wanted = {name: self._declared[name] for name in signature.inputs}
         for rows, tensors in _read(batch, self._declared, wanted):
-            tensors = {
-                n: _feature.conform(x, inputs[n], f"data[{n!r}]") for n, x in tensors.items()
-            }
-            results, others = (
-                function(tensors, self._outputs),
-                _arrow_columns(rows, self._passthrough),
-            )
+            tensors = {n: conform(x, inputs[n], f"data[{n!r}]") for n, x in tensors.items()}
+            results, others = signature.run(tensors), _arrow_columns(rows, self._passthrough)
             if self._as_batches:
                 yield _to_record_batch(results, self._outputs, others), {}
             else:
@@ -478,15 +439,12 @@ class _Encode(beam.DoFn):
         return map(self._coder.encode, instances)
 
 
-class WriteTransformFn(beam.PTransform):
+class WriteTransformFn(_OnPair):
     """Writes a transform_fn to a folder that `TFTransformOutput` reads, whole or not at all."""
 
     def __init__(self, path: files.AnyPath) -> None:
         super().__init__()
         self._location = files.locate(path)
-
-    def _extract_input_pvalues(self, pair: DeferredFn) -> tuple[DeferredFn, list[beam.PCollection]]:
-        return pair, _pvalues_of(pair)
 
     def expand(self, transform_fn: DeferredFn) -> beam.PCollection:
         path, metadata = transform_fn

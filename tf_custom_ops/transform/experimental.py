@@ -46,7 +46,7 @@ def approximate_vocabulary(
             has_float_counts=True,
         )
         prefix = "approx_vocab_" if store_frequency else "approx_vocab_frequency_"  # As Transform.
-        return _vocabulary.learn(x, ranking, weights, None, vocab_filename, prefix)
+        return _vocabulary.add_vocabulary(x, ranking, weights, None, vocab_filename, prefix)
 
 
 def compute_and_apply_approximate_vocabulary(

@@ -41,7 +41,7 @@ _STAGES_OUT_OF_USE = {
     "DEBUG_ONLY",
     "VALIDATION_DERIVED",
 }
-_GROUP = ""  # Of the representations that describe features.
+_GROUP = ""  # The name of the default group of tensor representations.
 
 
 class SchemaAsFeatureSpecResult(NamedTuple):
@@ -66,13 +66,9 @@ def schema_from_feature_spec(
             getattr(values, _DOMAIN_FIELDS[type(domain)]).CopyFrom(domain)
         parts = [schema_pb2.Feature(name=key, type=schema_pb2.INT) for key in feature.parts]
         if feature.kind == "ragged":
-            _describe_ragged(
-                schema.tensor_representation_group[_GROUP].tensor_representation[name], feature
-            )
+            _describe_ragged(_new_representation(schema, name), feature)
         elif feature.default is not None:
-            _describe_default(
-                schema.tensor_representation_group[_GROUP].tensor_representation[name], feature
-            )
+            _describe_default(_new_representation(schema, name), feature)
         elif feature.kind == "dense":
             values.presence.min_fraction = 1
             values.shape.CopyFrom(_fixed_shape(feature))
@@ -115,6 +111,10 @@ def schema_as_feature_spec(schema_proto: schema_pb2.Schema) -> SchemaAsFeatureSp
         elif column.domain in shared_domains:
             result.domains[name] = shared_domains[column.domain]
     return result
+
+
+def _new_representation(schema: schema_pb2.Schema, name: str) -> _Representation:
+    return schema.tensor_representation_group[_GROUP].tensor_representation[name]
 
 
 def _fixed_shape(feature: Feature) -> schema_pb2.FixedShape:

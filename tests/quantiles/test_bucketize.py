@@ -239,7 +239,7 @@ def test_graphs_keep_the_static_shape():
         ([1], [1], {"side": "up"}, ValueError, "side must be .* got 'up'"),
         ([1], [1], {"nan_bin": 0.5}, TypeError, "nan_bin must be an integer, got 0.5"),
         (["a"], [1], {}, TypeError, "values must be floats.* got .*'a'"),
-        ([2**60, None], [1], {}, TypeError, "has gaps.* would round 1152921504606846976"),
+        ([2**60, None], [1], {}, TypeError, "has missing.* would round 1152921504606846976"),
         ([2**63], [1], {}, TypeError, "fit int64, got .*9223372036854775808"),
         ([[1], [1, 2]], [1], {}, ValueError, "values must be a rectangular array"),
     ],

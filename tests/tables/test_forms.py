@@ -109,7 +109,7 @@ def test_columns_of_one_library(column, expected):
 
 @pytest.mark.parametrize("hold", [pl.DataFrame, pa.table, dict])
 def test_integers_with_gaps_are_never_rounded(hold):
-    with pytest.raises(TypeError, match=r"data\['x'\] has gaps.* 9007199254740993"):
+    with pytest.raises(TypeError, match=r"data\['x'\] has missing values.* 9007199254740993"):
         tfco.quantiles(hold({"x": [2**53 + 1, None]}), 0.5)
 
 

@@ -47,6 +47,20 @@ def test_a_mixture_that_stops_with_its_shortest_part_is_not_endless():
             tfco.quantiles(data, 1)
 
 
+@pytest.mark.parametrize("hold", [list, tf.constant])
+def test_a_mixture_never_reaches_the_end_of_a_part_of_weight_0(hold):
+    def mix(*parts, weights, stop=True):
+        return tf.data.Dataset.sample_from_datasets(parts, hold(weights), 0, stop)
+
+    short, endless = rows([5, 5, 5]), rows([5]).repeat()
+    assert tfco.quantiles(mix(endless, short, short, weights=[0.5, 0.5, 0]), 1) == 5
+    with pytest.raises(ValueError, match="endless"):
+        tfco.quantiles(mix(endless, endless, short, weights=[0.5, 0.5, 0]), 1)
+    if hold is tf.constant:  # TensorFlow itself drops such a part if the weights are a list.
+        with pytest.raises(ValueError, match="endless"):
+            tfco.quantiles(mix(short, short, weights=[1.0, 0], stop=False), 1)
+
+
 def test_vectors_are_batches_only_if_they_were_batched():
     def mean(data):
         return tfco.aggregate(data, [], x=tfco.data.Mean("x"))["x"].tolist()

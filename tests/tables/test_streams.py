@@ -5,6 +5,7 @@ import datetime
 import duckdb
 import numpy as np
 import polars as pl
+import polars.io.plugins
 import pyarrow as pa
 import pyarrow.dataset
 import pyarrow.parquet
@@ -122,6 +123,32 @@ def test_a_query_of_a_reader_is_read_once():
     table = pa.table({"x": np.arange(300_000), "text": pa.repeat("word", 300_000)})
     connection = duckdb.connect()
     assert tfco.quantiles(connection.from_arrow(table.to_reader(1000)), 0) == {"x": 0}
+
+
+@pytest.mark.parametrize("opener", ["dataset", "lazy", "duckdb"])
+def test_text_in_parquet_files_is_checked_by_its_first_rows_alone(opener, tmp_path):
+    pyarrow.parquet.write_table(pa.table({"x": [1], "text": ["word"]}), tmp_path / "0.parquet")
+    table, read = tfco._tables.Table(OPENERS[opener](tmp_path)), []
+    batches = table.stream.batches
+    table.stream.batches = lambda names: read.append(names) or batches(names)
+    assert len(list(table.batches(table.pick_numbers(None)))) == 1
+    assert read == [["x"]]
+
+
+def test_a_query_that_joins_a_reader_to_files_is_read_once(tmp_path):
+    table = pa.table({"x": np.arange(1, 300_000), "text": pa.repeat("word", 299_999)})
+    pyarrow.parquet.write_table(table.slice(5, 1), path := tmp_path / "0.parquet")
+    connection = duckdb.connect()
+    relation = connection.from_arrow(table.to_reader(1000)).union(
+        connection.read_parquet(str(path))
+    )
+    assert tfco.quantiles(relation, 0) == {"x": 1}
+
+    batches = iter([pl.from_arrow(table)])
+    once = polars.io.plugins.register_io_source(
+        lambda *_: batches, schema=pl.from_arrow(table).schema
+    )
+    assert tfco.quantiles(pl.concat([once, pl.scan_parquet(path)]), 0) == {"x": 1}
 
 
 def test_a_second_pass_that_finds_no_rows_is_refused():

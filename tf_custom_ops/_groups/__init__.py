@@ -1,5 +1,7 @@
 """Group-by: the statistics, the plan of an aggregation, and its state."""
 
+# ruff: noqa: F401
+
 from tf_custom_ops._groups._aggregate import aggregate
 from tf_custom_ops._groups._plan import Plan, Use, describe, is_key_dtype, is_plain, type_of_spec
 from tf_custom_ops._groups._state import Groups, Part, Results
@@ -19,30 +21,3 @@ from tf_custom_ops._groups._statistics import (
     Sum,
     Variance,
 )
-
-__all__ = [
-    "Correlation",
-    "Count",
-    "CountDistinct",
-    "Groups",
-    "Input",
-    "List",
-    "Max",
-    "Mean",
-    "Min",
-    "Part",
-    "Plan",
-    "Quantiles",
-    "Request",
-    "Results",
-    "Role",
-    "Statistic",
-    "Sum",
-    "Use",
-    "Variance",
-    "aggregate",
-    "describe",
-    "is_key_dtype",
-    "is_plain",
-    "type_of_spec",
-]

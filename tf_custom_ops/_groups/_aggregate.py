@@ -73,3 +73,6 @@ def aggregate(
         key_frame = _tables.keys_to_frame(key_arrays, frame)
     parts = [key_frame, _tables.to_frame(statistics, frame)] if statistics else [key_frame]
     return nw.concat(parts, how="horizontal").to_native()
+
+
+aggregate.__module__ = "tf_custom_ops"

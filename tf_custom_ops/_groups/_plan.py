@@ -17,6 +17,7 @@ from tf_custom_ops._tables import ColumnType, conversions
 
 Types = Mapping[Input, ColumnType]
 
+# How messages name the use of a column in each role, given the name of the result.
 _USERS = {
     "value": "{}",
     "partner": "{}",
@@ -26,14 +27,14 @@ _USERS = {
 
 
 class Use(NamedTuple):
-    """A place in the arguments that names a column."""
+    """One use of a column. `user` is what messages call the argument, such as "by"."""
 
     user: str
     input: Input
     takes_ragged: bool = False
 
     def check(self, spec: tf.TypeSpec | None, note: str = "") -> None:
-        """Raises unless a batch of the type `spec`, or None for no such column, suits this use."""
+        """Raises unless a column of `spec` suits this use. None means that it does not exist."""
         problem = f"{self.user} uses the column {self.input.name!r}, which"
         if spec is None:
             raise ValueError(f"{problem} does not exist{note}")
@@ -144,13 +145,13 @@ class Plan:
 
 
 def type_of_spec(spec: tf.TypeSpec) -> ColumnType:
-    """The type of what `to_plain` gives."""
+    """The type of the values that `_tables.to_plain` gives for a column of this spec."""
     dtype = tf.float32 if spec.dtype in _tables.HALVES else spec.dtype
     return ColumnType(dtype, tuple(size or 0 for size in _tables.value_shape(spec)))
 
 
 def is_plain(spec: tf.TypeSpec | None) -> bool:
-    """Whether the kernels take such a column as it is."""
+    """Whether the kernels take such a column without `_tables.to_plain`."""
     return isinstance(spec, tf.TensorSpec) and spec.dtype not in _tables.HALVES
 
 

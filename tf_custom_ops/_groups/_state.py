@@ -1,4 +1,7 @@
-"""The state of an aggregation, for `tfco.aggregate`, Beam and the analyzers. Eager only."""
+"""The state of an aggregation, and how rows reach it. Eager only.
+
+Stored pickles name this module.
+"""
 
 from __future__ import annotations
 
@@ -19,19 +22,19 @@ from tf_custom_ops._tables import Array, ColumnType, Name, Text, conversions
 
 
 class Unnamed(str, enum.Enum):
-    """Columns that are not among the table's."""
+    """The names of inputs that are not among the table's columns."""
 
-    WEIGHTS = "(weights)"  # Those of the batch.
-    ROWS = "(rows)"  # For a plan that needs nothing but their number.
+    WEIGHTS = "(weights)"  # The batch's weights.
+    ROWS = "(rows)"  # A dummy column, for a plan that only counts rows.
 
     def __str__(self) -> str:
         return self.value
 
 
 class Part(NamedTuple):
-    """Some groups, as bytes that `Groups.merge` takes."""
+    """A serialized subset of the groups, which `Groups.merge` takes."""
 
-    types: list[ColumnType]  # Of the plan's inputs.
+    types: list[ColumnType]  # One for each input of the plan.
     is_weighted: bool
     state: bytes
 
@@ -61,14 +64,14 @@ class Results(NamedTuple):
 
 
 class Groups:
-    """Statistics by key that can be fed, merged, split and pickled.
+    """Statistics by key that can be updated, merged, split and pickled.
 
     The first batch sets the dtypes, and a later one may widen them. If it has weights, they go to
     each statistic that has none of its own.
 
     Args:
       may_drift: False promises that all batches and merged groups have the same dtypes. That saves
-        a look at every integer.
+        checking that every integer would survive a change to float64.
     """
 
     def __init__(self, plan: Plan, *, may_drift: bool = True) -> None:
@@ -105,7 +108,7 @@ class Groups:
         names = self.columns(table)
         if not self.plan.keys and any(use.input.takes_vectors for use in self._uses):
             table.refuse_unbatched(names)
-        if self._may_drift or not can_feed_dataset(table, self.plan.uses):
+        if self._may_drift or not _can_feed_dataset(table, self.plan.uses):
             for batch in table.batches(names, verbose=verbose):
                 self.add(batch)
             return
@@ -113,7 +116,7 @@ class Groups:
             use.check(table.columns[use.input.name].spec)
         inputs = [use.input for use in self._uses]
         self._widen({each: type_of_spec(table.columns[each.name].spec) for each in inputs})
-        feed_dataset(self._handle, table, [each.name for each in self._types], verbose)
+        _feed_dataset(self._handle, table, [each.name for each in self._types], verbose)
 
     def add(self, batch: _tables.Batch) -> None:
         self.expect_weights(batch.weights is not None)
@@ -129,18 +132,18 @@ class Groups:
             use.check(_spec_of(columns[use.input], types[use.input]))
         self._widen(types)
         cast = [each.cast(columns[column]) for column, each in self._types.items()]
-        feed_arrays(self._handle, cast, batch.first_row)
+        _feed_arrays(self._handle, cast, batch.first_row)
 
     def compact(self, *, keep_exact: bool = False) -> None:
-        """Compacts the sketches of large groups. See `QuantileSketch._compact`."""
+        """Compacts the sketches of large groups. `keep_exact` spares those that are still exact."""
         if self._handle is not None:
             ops.tfco_aggregator_compact(self._handle, keep_exact=keep_exact)
 
     def split(self, count: int) -> dict[int, Part]:
-        """Returns those of `count` parts that have groups. A key always goes to the same part.
+        """Partitions the groups by the hash of their key, and returns the parts that have any.
 
-        Keys of types that do not mix, such as 1 and "1", go to different ones. So part 0 is always
-        there, and merging it finds any conflict of types. Without keys, that is the only part.
+        Keys of types that do not mix, such as 1 and "1", go to different parts. So part 0 is always
+        returned, and merging it finds any conflict of types. Without keys, that is the only part.
         """
         if not self._types:
             return {}
@@ -150,10 +153,7 @@ class Groups:
 
     def whole(self) -> Part | None:
         """Returns all groups as one part, or None before the first batch."""
-        if not self._types:
-            return None
-        [state] = self._serialize(self._types, 1)
-        return Part(list(self._types.values()), self.plan.is_weighted, state)
+        return self.split(1).get(0)
 
     def merge(self, other: Groups | Part) -> None:
         """Adds groups of the same plan, as if their rows came now."""
@@ -174,7 +174,7 @@ class Groups:
         if self._handle is None:
             raise ValueError("there are no groups, as no table was read")
         keys = {name: self._types[key] for name, key in self.plan.keys.items() if with_keys}
-        # Each result is its values, as bytes and offsets if they are text, and marks for those that
+        # Each result is its values, as bytes and offsets if they are text, and a mask of those that
         # are missing. A statistic's row splits follow.
         dtypes = [dtype for key in keys.values() for dtype in _outputs_for(key.dtype)]
         for spec in self._specs:
@@ -195,7 +195,7 @@ class Groups:
         self.merge(part)
 
     def _finished(self, flat: list[tuple[Array, np.ndarray]], count: int) -> dict[str, object]:
-        """A `count` of -1 stands for as many groups as the first result of a fixed size has."""
+        """Shapes each request's flat result. A `count` of groups of -1 is inferred from those."""
         for spec, (array, _) in zip(self._specs, flat, strict=True):
             if count < 0 and spec.shape.num_elements():
                 count = array.values.size // spec.shape.num_elements()
@@ -228,7 +228,7 @@ class Groups:
         }
 
     def _widen(self, more: Types) -> None:
-        """Moves the groups to dtypes that also hold `more`, if theirs do not."""
+        """Converts the groups to dtypes that also hold `more`, if theirs do not."""
         types = self._joined(more)
         if types != self._types:
             handle, specs = self.plan.start(types)
@@ -292,8 +292,11 @@ def _next_array(arrays: Iterator[np.ndarray], dtype: tf.DType) -> Array:
     return Array(values, _tables.if_any(next(arrays)))
 
 
-def feed_arrays(handle: tf.Tensor, columns: Iterable[Array], first_row: int) -> None:
-    """Lends the kernel the columns' own memory."""
+# The two ways in which rows reach the aggregator.
+
+
+def _feed_arrays(handle: tf.Tensor, columns: Iterable[Array], first_row: int) -> None:
+    """Updates the aggregator from the columns' own memory, without a copy."""
     element: list[tf.Tensor] = []
 
     def place(array: np.ndarray | None) -> int:
@@ -326,7 +329,7 @@ def feed_arrays(handle: tf.Tensor, columns: Iterable[Array], first_row: int) -> 
     ops.tfco_aggregator_update(handle, first_row, element, **attributes)
 
 
-def can_feed_dataset(table: _tables.Table, uses: Sequence[Use]) -> bool:
+def _can_feed_dataset(table: _tables.Table, uses: Sequence[Use]) -> bool:
     """Whether `table` is a dataset whose tensors the kernel can take as they are."""
     if table.dataset is None or table.is_weighted or not uses:
         return False
@@ -344,10 +347,10 @@ def can_feed_dataset(table: _tables.Table, uses: Sequence[Use]) -> bool:
     return True
 
 
-def feed_dataset(
+def _feed_dataset(
     handle: tf.Tensor, table: _tables.Table, names: Sequence[Hashable], verbose: bool
 ) -> None:
-    """Stays in C++, with no copy and no call from Python for a batch."""
+    """Updates the aggregator in C++, with no copy and no call from Python for a batch."""
     feeding = _Feeding(table.dataset, handle, table.components(names))
     # Unless they were asked for, skip the default rewrites, which take as long as aggregating
     # millions of rows, and autotuning, which measures every string.
@@ -364,7 +367,7 @@ def feed_dataset(
 
 
 class _Feeding(UnaryDataset):
-    """Yields the number of elements so far, often enough for Ctrl-C to be heard."""
+    """Yields the number of elements so far, often enough for Python to notice Ctrl-C."""
 
     element_spec = tf.TensorSpec([], tf.int64)
 

@@ -25,12 +25,12 @@ Role = Literal["value", "weight", "order", "partner"]
 
 
 class Input(NamedTuple):
-    """A column, and how it is read. One that is read in two ways is two inputs."""
+    """A column and its conversion. A column that is converted in two ways is two inputs."""
 
     name: Hashable
     conversion: conversions.Conversion = conversions.as_numbers
-    takes_vectors: bool = False  # Then each of their elements has a result of its own.
-    needs_weight: bool = False  # Whether a row's values are gaps if the table gives it no weight.
+    takes_vectors: bool = False  # Then each element of the vectors has a result of its own.
+    needs_weight: bool = False  # Whether the values in rows of weight 0 are read as null.
 
 
 class Request(NamedTuple):
@@ -39,12 +39,12 @@ class Request(NamedTuple):
     kernel: str  # Its name in cc/core/aggregate.
     inputs: Mapping[Role, Input]
     parameters: Sequence[float] = ()
-    shape: tuple[int | None, ...] = ()  # For one element of a vector. (None,) is a list.
+    shape: tuple[int | None, ...] = ()  # Of the result for a scalar column. (None,) is a list.
     takes_weights: bool = True
     takes_ragged_values: bool = True
 
     def weighted_by(self, weights: Hashable) -> Request:
-        """A request with weights keeps them. A kernel that takes none skips rows of weight 0."""
+        """Adds weights unless it has some. A kernel that takes none skips rows of weight 0."""
         if weights is None or "weight" in self.inputs:
             return self
         if self.takes_weights:
@@ -55,9 +55,9 @@ class Request(NamedTuple):
 
 @dataclasses.dataclass(eq=False)
 class Statistic(abc.ABC):
-    """Its fields are its arguments, and so its config. Those of the type `str` name columns."""
+    """A dataclass whose fields are its arguments and its config. A `str` field names a column."""
 
-    # Whether no values give 0, as for a count. Otherwise they give nothing to go by.
+    # Whether a group without values has the result 0, as for a count, and not a missing one.
     _is_total: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
@@ -69,7 +69,7 @@ class Statistic(abc.ABC):
 
     @abc.abstractmethod
     def _requests(self) -> Sequence[Request]:
-        """Returns what the kernels must compute. `tfco.data.aggregate` needs it to be one thing."""
+        """Returns what the kernels must compute. `tfco.data.aggregate` takes only one request."""
 
     def _finish(self, results: Sequence[Array], types: Mapping[Role, ColumnType]) -> object:
         """Returns the statistic of all groups, from the result of each request.
@@ -83,7 +83,7 @@ class Statistic(abc.ABC):
 
 
 def _from_first_release(kind: type[Statistic], state: Json) -> Json:
-    """A pickle of 0.1 has the kernel's parameters in place of the arguments."""
+    """Reads a pickle of 0.1, which has the kernel's parameters in place of the arguments."""
     first, *others = state["_parameters"] or [None]
     known = {name: state.get(f"_{name}") for name in ("column", "weights", "order_by")}
     known |= {"ddof": first, "last": first, "epsilon": first, "interpolate": False}
@@ -97,7 +97,7 @@ def _numbers(column: str) -> dict[Role, Input]:
 
 @dataclass(eq=False)
 class Count(Statistic):
-    """The number of rows, or of the values of `column` that are no gaps, as int64.
+    """The number of rows, or of the values of `column` that are not null, as int64.
 
     With `weights` it is their total weight, as float64.
 
@@ -119,7 +119,7 @@ class Count(Statistic):
 
 @dataclass(eq=False)
 class CountDistinct(Statistic):
-    """The exact number of distinct numbers or strings, gaps aside, as int64.
+    """The exact number of distinct numbers or strings, nulls aside, as int64.
 
     >>> visits = {"user": [1, 1, 1, 2], "page": ["a", "b", "a", None]}
     >>> tfco.aggregate(visits, "user", pages=tfco.data.CountDistinct("page"))["pages"]
@@ -137,11 +137,11 @@ class CountDistinct(Statistic):
 
 @dataclass(eq=False)
 class List(Statistic):
-    """The numbers or strings of `column` that are no gaps, as a vector of the column's dtype.
+    """The numbers or strings of `column` that are not null, as a vector of the column's dtype.
 
     Args:
       column: The values.
-      order_by: A column to sort them by, stably and with its gaps last. An ordered categorical
+      order_by: A column to sort them by, stably and with its nulls last. An ordered categorical
         sorts by its categories. By default, input order.
       last: If given, only so many are kept from the end, and a group's memory is bounded.
 

@@ -64,6 +64,9 @@ def bucketize(
     return _tables.nest(bins)
 
 
+bucketize.__module__ = "tf_custom_ops"
+
+
 def _bin_batches(
     batches: Data, boundaries: Data, side: Side, nan_bin: int | None
 ) -> Iterable[object]:
@@ -91,7 +94,7 @@ def _bin_column(
     nan_bin: int | None,
     label: str | None = None,
 ) -> AnyTensor:
-    """`label` names a table's column, whose boundaries may be one number, or NaN if it is empty."""
+    """With a `label` it is a table's column, whose boundaries may be a scalar or end in NaN."""
     values = _tables.as_numbers(_tables.stored_values(column)[0], label or "values")
     if isinstance(boundaries, tf.RaggedTensor):
         parts = enumerate(tf.unstack(values, boundaries.shape[0], axis=-1))

@@ -78,6 +78,9 @@ def quantiles(
     return _tables.nest(results)
 
 
+quantiles.__module__ = "tf_custom_ops"
+
+
 def _first_dtype(table: _tables.Table, name: _tables.Name) -> tf.DType | None:
     """Returns the dtype that the column's sketch starts with, or None to take the first batch's."""
     column = table.columns[name]
@@ -108,13 +111,15 @@ def _count_columns(table: _tables.Table, name: _tables.Name) -> int | None:
 
 
 class Rows(NamedTuple):
+    """A batch of one column that has passed the checks."""
+
     label: str
     values: tf.Tensor
     weights: tf.Tensor | None
 
 
 class SketchedColumn:
-    """Feeds batches to a sketch, and widens it if their dtype drifts. It can be merged and pickled.
+    """Feeds batches to a sketch, and widens it if their dtypes differ. Mergeable and picklable.
 
     Args:
       dtype: The dtype that the sketch starts with, or None for that of the first batch.
@@ -132,7 +137,7 @@ class SketchedColumn:
         self.add(self.read(batch))
 
     def read(self, batch: _tables.Batch) -> Rows:
-        """Checks the column, and changes nothing."""
+        """Checks the column and changes nothing, so that a caller can check all before it adds."""
         label, width = batch.columns[self._name].label, self.sketch.num_columns
         values, weights = batch.weighted_values(self._name)
         if (width or 1) > 1 and not batch.is_from_dataset:

@@ -19,10 +19,11 @@ from tf_custom_ops._quantiles._summaries import Summaries
 
 MAX_BINS = 2**24
 _MAX_COLUMNS = 2**20
-# Packages whose objects hold no sketch of the user's. Functions and modules are among "builtins".
+# `_sketches_of` does not look inside the objects of these. "builtins" has functions and modules.
 _OPAQUE = ("builtins", "keras", "tensorflow", "tf_custom_ops")
 
 Values = TypeVar("Values")
+Floats = TypeVar("Floats", np.ndarray, tf.Tensor)
 
 
 def check_dtype(dtype: tf.DType | DTypeLike) -> tf.DType:
@@ -33,12 +34,37 @@ def check_dtype(dtype: tf.DType | DTypeLike) -> tf.DType:
     raise TypeError(f"dtype must be float32, float64 or int64, got {dtype!r}")
 
 
+def check_fractions(fractions: ArrayLike) -> np.ndarray:
+    """Returns fractions that are known before any data is read, as float64."""
+    array = _tables.to_array(fractions, "fractions")
+    array = _as_decimals(array, np) if array.dtype == np.float32 else array.astype(np.float64)
+    outside = array[~((array >= 0) & (array <= 1))]
+    if outside.size:
+        raise ValueError(f"fractions must be between 0 and 1, got {outside[0]}")
+    return array
+
+
+def _as_fractions(fractions: ArrayLike) -> tf.Tensor:
+    """Returns fractions as float64. The op checks their range."""
+    given = _tables.as_numbers(fractions, "fractions")
+    if given.dtype == tf.float32:
+        return _as_decimals(given, tf.experimental.numpy)
+    return tf.cast(given, tf.float64)
+
+
+def _as_decimals(fractions: Floats, numpy: ModuleType) -> Floats:
+    """Widens float32 to the short decimal that it stands for: float32's 0.1 is above 0.1."""
+    widened = numpy.asarray(fractions, np.float64)
+    decimal = numpy.floor(widened * 1e6 + 0.5) / 1e6
+    return numpy.where(numpy.asarray(decimal, np.float32) == fractions, decimal, widened)
+
+
 def _is_plain_python(values: object) -> bool:
     return all(type(leaf) in (int, float) for leaf in tf.nest.flatten(values))
 
 
 class _State(tf.saved_model.experimental.TrackableResource):
-    """The handle, as checkpoints and SavedModels see it. The resource goes when the handle does."""
+    """The resource handle, as checkpoints and SavedModels see it. It owns the resource."""
 
     def __init__(self, epsilon: float, dtype: tf.DType, num_columns: int | None) -> None:
         super().__init__()
@@ -163,7 +189,7 @@ class QuantileSketch(tf.Module, tf_private.KerasSaveable):
 
         Without any weight the result is NaN; an int64 sketch raises `FailedPreconditionError`.
         """
-        tensor = as_fractions(fractions)
+        tensor = _as_fractions(fractions)
         result = ops.tfco_sketch_quantiles(self._handle, tensor, dtype=self._dtype)
         return self._with_shape(result, tensor.shape)
 
@@ -231,7 +257,7 @@ class QuantileSketch(tf.Module, tf_private.KerasSaveable):
         store["bytes"] = np.frombuffer(self.to_bytes(), np.uint8)
 
     def load_own_variables(self, store: Mapping[str, np.ndarray]) -> None:
-        """A file of release 0.2 has no entry here, as its layers stored their sketches."""
+        """The store is empty in a file of release 0.2, whose layers stored their sketches."""
         if len(store):
             ops.tfco_sketch_restore(self._handle, np.asarray(store["bytes"]).tobytes())
 
@@ -288,6 +314,14 @@ class QuantileSketch(tf.Module, tf_private.KerasSaveable):
         return result
 
 
+QuantileSketch.__module__ = "tf_custom_ops"  # Pickles name the class by its public path.
+
+
+def compact_unless_exact(sketch: QuantileSketch) -> None:
+    """Compacts the columns that no longer hold all their values, and leaves the others exact."""
+    sketch._compact(keep_exact=True)
+
+
 def _sketches_of(layer: object) -> Iterator[tuple[str, QuantileSketch]]:
     """Yields the sketches in a layer's attributes at any depth, but not those of other layers.
 
@@ -319,37 +353,6 @@ def _parts(value: object) -> Iterable[tuple[object, object]]:
 
 
 def _attributes(value: object) -> list[tuple[str, object]]:
-    """Leaves out TensorFlow's own record of them."""
+    """Returns an object's attributes, without those that TensorFlow adds to track them."""
     attributes = getattr(value, "__dict__", {})
     return [(name, attributes[name]) for name in sorted(attributes) if name[:6] != "_self_"]
-
-
-QuantileSketch.__module__ = "tf_custom_ops"  # Pickles name the class by its public path.
-
-
-Floats = TypeVar("Floats", np.ndarray, tf.Tensor)
-
-
-def as_fractions(fractions: ArrayLike) -> tf.Tensor:
-    """Returns fractions as float64. The op checks their range."""
-    given = _tables.as_numbers(fractions, "fractions")
-    if given.dtype == tf.float32:
-        return _as_decimals(given, tf.experimental.numpy)
-    return tf.cast(given, tf.float64)
-
-
-def check_fractions(fractions: ArrayLike) -> np.ndarray:
-    """Returns fractions that are known before any data is read, as float64."""
-    array = _tables.to_array(fractions, "fractions")
-    array = _as_decimals(array, np) if array.dtype == np.float32 else array.astype(np.float64)
-    outside = array[~((array >= 0) & (array <= 1))]
-    if outside.size:
-        raise ValueError(f"fractions must be between 0 and 1, got {outside[0]}")
-    return array
-
-
-def _as_decimals(fractions: Floats, numpy: ModuleType) -> Floats:
-    """Widens float32, whose 0.1 lies just past that rank, to the short decimal it stands for."""
-    widened = numpy.asarray(fractions, np.float64)
-    decimal = numpy.floor(widened * 1e6 + 0.5) / 1e6
-    return numpy.where(numpy.asarray(decimal, np.float32) == fractions, decimal, widened)

@@ -1,8 +1,11 @@
-"""Turns data as people hold it into batches of named columns. Every call that takes data uses it.
+"""Turns any data into batches of named columns, and those into tensors.
 
-A `Table` yields `Batch`es of `Column`s. Whatever held a column, it is read in one form, `Array`,
-and from there as numbers, keys or other `conversions`. docs/reference/tables.md has the rules.
+A `Table` yields `Batch`es of `Column`s. Whichever library holds a column, it is read as an `Array`,
+which `conversions` prepares for a kernel and `casting` turns into a tensor of a given spec.
+docs/reference/tables.md has the rules.
 """
+
+# ruff: noqa: F401
 
 from tf_custom_ops._tables import casting, conversions
 from tf_custom_ops._tables._array import (
@@ -16,7 +19,6 @@ from tf_custom_ops._tables._array import (
 )
 from tf_custom_ops._tables._batch import Batch
 from tf_custom_ops._tables._column import (
-    KERNEL_DTYPES,
     WHOLE,
     Column,
     Name,
@@ -57,6 +59,7 @@ from tf_custom_ops._tables._sources import (
 from tf_custom_ops._tables._table import Table
 from tf_custom_ops._tables._tensors import (
     HALVES,
+    KERNEL_DTYPES,
     AnyTensor,
     Keys,
     Shape,
@@ -70,63 +73,3 @@ from tf_custom_ops._tables._tensors import (
     with_stored_values,
 )
 from tf_custom_ops._tables._types import ColumnType
-
-__all__ = [
-    "HALVES",
-    "KERNEL_DTYPES",
-    "WHOLE",
-    "AnyTensor",
-    "Array",
-    "Batch",
-    "Column",
-    "ColumnType",
-    "Keys",
-    "Name",
-    "Shape",
-    "SkippedColumns",
-    "Table",
-    "Text",
-    "as_float_matrix",
-    "as_frame",
-    "as_numbers",
-    "can_repeat",
-    "can_take_rows",
-    "casting",
-    "conversions",
-    "dense_shape",
-    "describe",
-    "exact_dtype",
-    "first_components",
-    "if_any",
-    "is_batched",
-    "is_batches",
-    "is_list_of_arrays",
-    "is_one_row",
-    "is_read_in_batches",
-    "is_table",
-    "is_tensor",
-    "iterate",
-    "keys_to_frame",
-    "naming",
-    "nest",
-    "open_stream",
-    "pick_numbers",
-    "read_columns",
-    "refuse_endless",
-    "refuse_paths",
-    "require",
-    "runs",
-    "split_columns",
-    "splits_of",
-    "stored_values",
-    "take_keys",
-    "to_array",
-    "to_frame",
-    "to_numpy",
-    "to_plain",
-    "to_python",
-    "value_shape",
-    "view_of",
-    "with_stored_values",
-    "zero_copy_tensor",
-]

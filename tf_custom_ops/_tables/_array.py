@@ -1,4 +1,7 @@
-"""`Array`, the one form that every column is read in, and `Text`, which holds its strings."""
+"""`Array`, the one form that every column is read in, and `Text`, which holds its strings.
+
+Both view the user's memory wherever they can, so nothing may write to them.
+"""
 
 from __future__ import annotations
 
@@ -28,6 +31,8 @@ class TextAndNumbersError(TypeError):
 
 
 class _Memory:
+    """Describes raw memory to NumPy, which then keeps `owner` alive."""
+
     def __init__(
         self, address: int, shape: tuple[int, ...], dtype: np.dtype, owner: object
     ) -> None:
@@ -67,19 +72,19 @@ def view_of(tensor: tf.Tensor) -> np.ndarray:
     return np.asarray(memoryview(tensor)) if 0 not in tensor.shape else tensor.numpy()
 
 
-_INLINE_BYTES = 12  # A string view holds so many itself, and points into a buffer for more.
+_INLINE_BYTES = 12  # Arrow keeps a string of up to this length in its view, not in a buffer.
 
 
 @dataclasses.dataclass(frozen=True)
 class Text:
-    """An array of strings. It has the few methods of a NumPy array that `Array` needs.
+    """Strings in a layout that frames use and our kernels read, with a few of NumPy's methods.
 
     Attributes:
       layout: What `parts` holds. "": a flat tensor or NumPy array of strings. "offsets": n + 1
         offsets, and the bytes that they point into. "views": Arrow's [n, 16] string views, and the
         buffers that they point into.
       is_bytes: Whether the user gave bytes, and so wants bytes back.
-      codes: If given, `parts` is a dictionary, and these are the flat places in it.
+      codes: If given, `parts` is a dictionary, and these are the flat indices into it.
     """
 
     layout: Literal["", "offsets", "views"]
@@ -97,7 +102,7 @@ class Text:
 
     @classmethod
     def of_records(cls, records: np.ndarray) -> Text:
-        """Returns the bytes of each row of a matrix."""
+        """Returns one string for each row of a matrix, made of that row's bytes."""
         offsets = np.arange(len(records) + 1) * (records.shape[1] * records.itemsize)
         return cls("offsets", (offsets, records.ravel().view(np.uint8)), (len(records),), True)
 
@@ -105,7 +110,7 @@ class Text:
     def of_views(
         cls, views: np.ndarray, num_buffers: int, buffer: Callable[[int], np.ndarray]
     ) -> Text:
-        """A slice has all the buffers of its whole. If they are many, only those in use are got."""
+        """Drops unused buffers if there are many, as in a slice of a long column."""
         used: Sequence[int] = range(num_buffers)
         if num_buffers > 8 + len(views) // 256:
             views = views.copy()
@@ -117,7 +122,7 @@ class Text:
 
     @classmethod
     def try_concatenate(cls, texts: Sequence[Text]) -> Text | None:
-        """Rows that share a string go on sharing it. Returns None unless all have one layout."""
+        """Joins texts of one Arrow layout without decoding a dictionary, or returns None."""
         forms = {(text.layout, text.codes is None) for text in texts}
         if len(forms) > 1 and {layout for layout, _ in forms} != {"views"}:
             return None
@@ -142,7 +147,7 @@ class Text:
 
     @property
     def nbytes(self) -> int:
-        """About how much memory it views. It must have one of Arrow's layouts."""
+        """Roughly the size of the memory that it views. Only for Arrow's layouts."""
         if self.layout == "views":
             return sum(part.nbytes for part in self.parts)
         offsets = self.parts[0]
@@ -152,13 +157,13 @@ class Text:
         return dataclasses.replace(self, shape=shape)
 
     def __getitem__(self, rows: slice | np.ndarray) -> Text:
-        """Takes a run of rows, or those of a vector of indices."""
+        """Selects rows by a slice or by a vector of indices."""
         width = math.prod(self.shape[1:])
         if isinstance(rows, np.ndarray):
-            places = rows
+            indices = rows
             if width != 1:
-                places = (rows.astype(np.int64)[:, None] * width + np.arange(width)).ravel()
-            codes = places if self.codes is None else self.codes[places]
+                indices = (rows.astype(np.int64)[:, None] * width + np.arange(width)).ravel()
+            codes = indices if self.codes is None else self.codes[indices]
             return self.reshape((len(rows), *self.shape[1:]))._with_codes(codes)
         start, stop, _ = rows.indices(self.shape[0])
         part = self.reshape((stop - start, *self.shape[1:]))
@@ -198,7 +203,7 @@ class Text:
         return [zero_copy_tensor(offsets), zero_copy_tensor(data[offsets[0] : offsets[-1]])]
 
     def to_tensor(self, missing: np.ndarray | None = None) -> tf.Tensor:
-        """A missing string becomes any string."""
+        """The strings at missing positions are unspecified."""
         text = self._with_used_entries() if self.layout == "offsets" else self._decoded()
         first, *others = (text if missing is None else text.without(missing)).kernel_inputs()
         if text.layout == "views":
@@ -227,7 +232,7 @@ class Text:
             strings = [string.decode(errors="surrogateescape") for string in encoded]
         return np.fromiter(strings, object, len(strings)).reshape(self.shape)
 
-    # A part of a column must cost no more than its own rows, however large the dictionary is.
+    # These keep the cost of a slice in proportion to its rows, however large the dictionary is.
 
     @property
     def _num_entries(self) -> int:
@@ -244,14 +249,14 @@ class Text:
         return dataclasses.replace(self, parts=parts, codes=None)
 
     def _decoded(self) -> Text:
-        """Does without codes, where that copies no string."""
+        """Replaces the codes by their entries, unless that would copy strings."""
         entries = self.parts[0]
         if self.codes is None or self.layout == "offsets" or isinstance(entries, tf.Tensor):
             return self
         return self._with_entries(entries[self.codes])
 
     def _with_used_entries(self) -> Text:
-        """For the layout "offsets"."""
+        """Drops the unused entries of a dictionary in the layout "offsets", if it is large."""
         if self.codes is None or self._num_entries <= len(self.codes):
             return self
         (offsets, data), (used, codes) = self.parts, np.unique(self.codes, return_inverse=True)
@@ -280,13 +285,13 @@ def _join_views(texts: Sequence[Text]) -> tuple[np.ndarray, ...]:
 
 
 def _buffer_indices(views: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Returns them in place, and marks the views that have one."""
+    """Returns the buffer index of each view, writable, and a mask of the views that have one."""
     words = views.view(np.int32)
     return words[:, 2], words[:, 0] > _INLINE_BYTES
 
 
 def _encoded(strings: np.ndarray | tf.Tensor) -> tf.Tensor:
-    """Surrogates stand for bytes that are no UTF-8, as `Text.to_objects` gives them."""
+    """Encodes as UTF-8. Lone surrogates become the raw bytes that `to_objects` escaped."""
     try:
         return tf.convert_to_tensor(strings, tf.string)
     except (ValueError, tf.errors.InternalError):
@@ -300,13 +305,13 @@ def _flat(strings: tf.Tensor) -> tf.Tensor:
 
 @dataclasses.dataclass(frozen=True)
 class Array:
-    """Some rows of a column. Wherever it can be, each array is a view of the user's memory.
+    """Some rows of a column.
 
     Attributes:
       values: Text, or an array of bools, integers, floats, times or `Decimal` objects.
-      missing: Marks the values that are gaps, and so may be anything. NaN and NaT are gaps too.
+      missing: A mask of the null values, whose entries are unspecified. NaN and NaT are null too.
       row_splits: If given, row i is the list `values[row_splits[i] : row_splits[i + 1]]`.
-      missing_rows: Marks the lists that are gaps. They are empty.
+      missing_rows: A mask of the lists that are null. They have length 0.
     """
 
     values: np.ndarray | Text
@@ -328,7 +333,7 @@ class Array:
         if len(parts) == 1:
             return parts[0]
         first, values = parts[0], [part.values for part in parts]
-        missing = _joined([part.missing for part in parts], [each.shape for each in values])
+        missing = _join_masks([part.missing for part in parts], [each.shape for each in values])
         if isinstance(first.values, Text):
             if (text := Text.try_concatenate(values)) is None:  # type: ignore[arg-type]
                 tensors = [part.strings() for part in parts]
@@ -338,7 +343,7 @@ class Array:
             joined = cls(np.concatenate(values), missing)  # type: ignore[arg-type]
         if first.row_splits is None:
             return joined
-        missing_rows = _joined([p.missing_rows for p in parts], [(len(p),) for p in parts])
+        missing_rows = _join_masks([p.missing_rows for p in parts], [(len(p),) for p in parts])
         return cls.of_lists(joined, np.concatenate([p.lengths for p in parts]), missing_rows)
 
     def __len__(self) -> int:
@@ -362,64 +367,64 @@ class Array:
         return self.values.to_tensor(self.missing)
 
     def null_mask(self) -> np.ndarray | None:
-        """Marks the values that are missing, NaN or NaT. None if there is none."""
+        """Masks the values that are missing, NaN or NaT. None if there are none."""
         values = self.values
         if isinstance(values, Text) or values.dtype.kind not in "fmM":
             return self.missing
-        return if_any(either(np.isnan(values), self.missing))
+        return if_any(_either(np.isnan(values), self.missing))
 
     def copy(self) -> Array:
-        """Returns cells that do not change if the user refills the memory that these view."""
+        """Returns an array that does not change if the user refills the memory of this one."""
         values = self.values
         values = values.copy(self.missing) if isinstance(values, Text) else values.copy()
-        marks = (self.missing, self.row_splits, self.missing_rows)
-        return Array(values, *(None if each is None else each.copy() for each in marks))
+        others = (self.missing, self.row_splits, self.missing_rows)
+        return Array(values, *(None if each is None else each.copy() for each in others))
 
     def with_values(self, values: np.ndarray | Text, missing: np.ndarray | None) -> Array:
         return Array(values, missing, self.row_splits, self.missing_rows)
 
     def with_missing_rows(self, rows: np.ndarray | None) -> Array:
-        """Makes a gap of each value of the marked rows."""
+        """Marks every value in the masked rows as missing."""
         if rows is None or not rows.any():
             return self
         if self.row_splits is not None:
             rows = np.repeat(rows, self.lengths)
         shape = self.values.shape
-        marks = np.broadcast_to(rows.reshape(rows.shape + (1,) * (len(shape) - 1)), shape)
-        return self.with_values(self.values, either(marks, self.missing))
+        mask = np.broadcast_to(rows.reshape(rows.shape + (1,) * (len(shape) - 1)), shape)
+        return self.with_values(self.values, _either(mask, self.missing))
 
     def __getitem__(self, rows: slice) -> Array:
         if self.row_splits is None:
-            return Array(self.values[rows], _part(self.missing, rows))
+            return Array(self.values[rows], _mask_rows(self.missing, rows))
         start, stop, _ = rows.indices(len(self))
         splits = self.row_splits[start : stop + 1]
         items = Array(self.values, self.missing)[splits[0] : splits[-1]]
         return Array(
-            items.values, items.missing, splits - splits[0], _part(self.missing_rows, rows)
+            items.values, items.missing, splits - splits[0], _mask_rows(self.missing_rows, rows)
         )
 
     def take(self, rows: np.ndarray, missing: np.ndarray | None = None) -> Array:
-        """Returns the rows of these indices. Where `missing` is true, it gives a gap instead."""
+        """Returns the rows at these indices, and null rows where `missing` is true."""
         if missing is not None:
             if not len(self):
-                return self._blank_row().take(np.zeros(len(rows), np.int8), missing)
+                return self._filler_row().take(np.zeros(len(rows), np.int8), missing)
             rows = rows * ~missing
         if self.row_splits is None:
             values = self.values
             if isinstance(values, Text) and self.missing is not None:
                 values = values.without(self.missing)
-            return Array(values[rows], _part(self.missing, rows)).with_missing_rows(missing)
+            return Array(values[rows], _mask_rows(self.missing, rows)).with_missing_rows(missing)
         lengths = self.lengths[rows] * (True if missing is None else ~missing)
         items = Array(self.values, self.missing).take(runs(self.row_splits[rows], lengths))
-        return Array.of_lists(items, lengths, either(_part(self.missing_rows, rows), missing))
+        return Array.of_lists(items, lengths, _either(_mask_rows(self.missing_rows, rows), missing))
 
     def list_lengths(self) -> set[int]:
-        """Returns the least and the greatest length of the lists that are no gaps."""
+        """Returns the least and the greatest length of the lists that are not null."""
         lengths = self.lengths if self.missing_rows is None else self.lengths[~self.missing_rows]
         return {int(lengths.min()), int(lengths.max())} if len(lengths) else set()
 
     def as_matrix(self, width: int) -> Array:
-        """Stacks lists that all have this length. A gap for a list becomes a row of gaps."""
+        """Stacks lists that all have this length. A null list becomes a row of nulls."""
         num_lists = len(self) if self.missing_rows is None else int(np.sum(~self.missing_rows))
         matrix = Array(self.values, self.missing).reshape(
             (num_lists, width, *self.values.shape[1:])
@@ -429,7 +434,7 @@ class Array:
         return matrix.take(np.cumsum(~self.missing_rows) - 1, self.missing_rows)
 
     def stacked(self, label: str) -> Array:
-        """Returns these cells without lists, which must have one length."""
+        """Stacks any lists into a matrix, and raises if their lengths differ."""
         if self.row_splits is None:
             return self
         lengths = self.list_lengths()
@@ -448,7 +453,7 @@ class Array:
         missing = None if self.missing is None else self.missing.reshape(shape)
         return self.with_values(self.values.reshape(shape), missing)
 
-    def _blank_row(self) -> Array:
+    def _filler_row(self) -> Array:
         if self.row_splits is not None:
             return Array.of_lists(self, np.zeros(1, np.int64), None)
         shape = (1, *self.values.shape[1:])
@@ -464,25 +469,26 @@ def splits_of(lengths: np.ndarray) -> np.ndarray:
 
 
 def runs(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
-    """Counts up from each start: starts [7, 2] and lengths [2, 3] give [7, 8, 2, 3, 4]."""
+    """Concatenates ranges: starts [7, 2] and lengths [2, 3] give [7, 8, 2, 3, 4]."""
     splits = splits_of(lengths)
     return np.repeat(starts - splits[:-1], lengths) + np.arange(splits[-1])
 
 
-def if_any(marks: np.ndarray | None) -> np.ndarray | None:
-    return marks if marks is not None and marks.any() else None
+def if_any(mask: np.ndarray | None) -> np.ndarray | None:
+    """Returns None in place of a mask that is all false."""
+    return mask if mask is not None and mask.any() else None
 
 
-def either(first: np.ndarray | None, second: np.ndarray | None) -> np.ndarray | None:
+def _either(first: np.ndarray | None, second: np.ndarray | None) -> np.ndarray | None:
     return first if second is None else second if first is None else first | second
 
 
-def _part(marks: np.ndarray | None, rows: slice | np.ndarray) -> np.ndarray | None:
-    return None if marks is None else if_any(marks[rows])
+def _mask_rows(mask: np.ndarray | None, rows: slice | np.ndarray) -> np.ndarray | None:
+    return None if mask is None else if_any(mask[rows])
 
 
-def _joined(parts: list[np.ndarray | None], shapes: list[tuple[int, ...]]) -> np.ndarray | None:
-    if all(marks is None for marks in parts):
+def _join_masks(parts: list[np.ndarray | None], shapes: list[tuple[int, ...]]) -> np.ndarray | None:
+    if all(mask is None for mask in parts):
         return None
     pairs = zip(parts, shapes, strict=True)
-    return np.concatenate([np.zeros(s, bool) if marks is None else marks for marks, s in pairs])
+    return np.concatenate([np.zeros(s, bool) if mask is None else mask for mask, s in pairs])

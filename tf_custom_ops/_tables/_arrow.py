@@ -1,164 +1,22 @@
-"""Reads each of Arrow's layouts as an `Array`, without a copy where it can."""
+"""Reads each of Arrow's layouts as an `Array`, without a copy where it can.
 
-from __future__ import annotations
+https://arrow.apache.org/docs/format/Columnar.html describes the buffers of each layout. They are
+read by address, since nanoarrow's own views refuse Polars' 128-bit integers.
+"""
 
-import ctypes
 import dataclasses
 import decimal
 import json
-from ctypes import POINTER, c_char_p, c_int, c_int64, c_void_p
-from typing import NamedTuple
 
+import nanoarrow
 import numpy as np
 import numpy.typing as npt
 
-from tf_custom_ops._base import ArrowStreamable
+from tf_custom_ops._base import ArrowStreamable, Foreign
 from tf_custom_ops._tables._array import Array, Text, array_at, if_any, not_numbers, runs
 from tf_custom_ops._tables._frames import EXTENSION_METADATA, EXTENSION_NAME
 
-_Release = ctypes.CFUNCTYPE(None, c_void_p)
-
-
-class _Schema(ctypes.Structure):
-    pass
-
-
-class _Array(ctypes.Structure):
-    pass
-
-
-_Schema._fields_ = [
-    *((name, c_char_p) for name in ("format", "name")),
-    ("metadata", c_void_p),
-    *((name, c_int64) for name in ("flags", "n_children")),
-    ("children", POINTER(POINTER(_Schema))),
-    ("dictionary", POINTER(_Schema)),
-    ("release", _Release),
-    ("private_data", c_void_p),
-]
-_Array._fields_ = [
-    *((name, c_int64) for name in ("length", "null_count", "offset", "n_buffers", "n_children")),
-    ("buffers", POINTER(c_void_p)),
-    ("children", POINTER(POINTER(_Array))),
-    ("dictionary", POINTER(_Array)),
-    ("release", _Release),
-    ("private_data", c_void_p),
-]
-
-
-class _Stream(ctypes.Structure):
-    _fields_ = (
-        ("get_schema", ctypes.CFUNCTYPE(c_int, c_void_p, c_void_p)),
-        ("get_next", ctypes.CFUNCTYPE(c_int, c_void_p, c_void_p)),
-        ("get_last_error", ctypes.CFUNCTYPE(c_char_p, c_void_p)),
-        ("release", _Release),
-        ("private_data", c_void_p),
-    )
-
-
-_open_capsule = ctypes.PYFUNCTYPE(c_void_p, ctypes.py_object, c_char_p)(
-    ("PyCapsule_GetPointer", ctypes.pythonapi)
-)
-
-
-class _Loan:
-    """Gives a struct back to its library once nothing views its memory."""
-
-    def __init__(self, struct: _Schema | _Array) -> None:
-        self.struct, self.address = struct, ctypes.addressof(struct)
-
-    def __del__(self) -> None:
-        if self.struct.release:
-            self.struct.release(self.address)
-
-
-class Chunk(NamedTuple):
-    """One Arrow array, or a child of one."""
-
-    schema: _Schema
-    array: _Array
-    loans: tuple[_Loan, _Loan]
-
-    @property
-    def format(self) -> str:
-        return self.schema.format.decode()
-
-    @property
-    def length(self) -> int:
-        return self.array.length
-
-    @property
-    def metadata(self) -> dict[bytes, bytes]:
-        """It lies as the number of pairs, and then each key and each value after its length."""
-        if not (address := self.schema.metadata):
-            return {}
-        strings, count = [], ctypes.c_int32.from_address(address).value
-        address += 4
-        for _ in range(2 * count):
-            length = ctypes.c_int32.from_address(address).value
-            strings.append(ctypes.string_at(address + 4, length))
-            address += 4 + length
-        return dict(zip(strings[::2], strings[1::2], strict=True))
-
-    @property
-    def dictionary(self) -> Chunk | None:
-        if not self.schema.dictionary:
-            return None
-        return Chunk(self.schema.dictionary[0], self.array.dictionary[0], self.loans)
-
-    def child(self, index: int) -> Chunk:
-        return Chunk(self.schema.children[index][0], self.array.children[index][0], self.loans)
-
-    def buffer(self, index: int, dtype: npt.DTypeLike, size: int) -> np.ndarray:
-        """Returns the first `size` elements of a buffer."""
-        return array_at(self.array.buffers[index], (size,), dtype, self.loans)
-
-    def rows(self, index: int, dtype: npt.DTypeLike, *row_shape: int) -> np.ndarray:
-        """Returns a buffer that has an entry for each row."""
-        if not self.length:
-            return np.empty((0, *row_shape), dtype)
-        shape = (self.array.offset + self.length, *row_shape)
-        return array_at(self.array.buffers[index], shape, dtype, self.loans)[self.array.offset :]
-
-    def offsets(self, dtype: npt.DTypeLike) -> np.ndarray:
-        if not self.length:
-            return np.zeros(1, dtype)
-        return self.buffer(1, dtype, self.array.offset + self.length + 1)[self.array.offset :]
-
-    def bits(self, index: int) -> np.ndarray:
-        if not self.length:
-            return np.empty(0, bool)
-        skipped, first = divmod(self.array.offset, 8)
-        packed = self.buffer(index, np.uint8, (self.array.offset + self.length + 7) // 8)[skipped:]
-        return np.unpackbits(packed, bitorder="little")[first : first + self.length].view(bool)
-
-    def missing(self) -> np.ndarray | None:
-        if not (self.array.null_count and self.array.buffers[0]):
-            return None
-        missing = ~self.bits(0)
-        return missing if missing.any() else None
-
-
-def chunks_of(column: ArrowStreamable, label: str) -> list[Chunk]:
-    capsule = column.__arrow_c_stream__()  # It releases the stream.
-    address = _open_capsule(capsule, b"arrow_array_stream")
-    stream = _Stream.from_address(address)
-
-    def borrow(struct: _Schema | _Array) -> _Loan:
-        loan = _Loan(struct)
-        fill = stream.get_schema if isinstance(struct, _Schema) else stream.get_next
-        if fill(address, loan.address):
-            raise ValueError(f"{label} cannot be read: {stream.get_last_error(address)!r}")
-        return loan
-
-    schema, chunks = _Schema(), []
-    schema_loan = borrow(schema)
-    while (loan := borrow(array := _Array())).struct.release:
-        chunks.append(Chunk(schema, array, (schema_loan, loan)))
-    return chunks
-
-
-# By Arrow's format strings, up to their colon.
+# NumPy's dtype for each of Arrow's format strings, which are cut at their colon.
 _PLAIN = {
     **{"c": "i1", "s": "i2", "i": "i4", "l": "i8", "C": "u1", "S": "u2", "I": "u4", "L": "u8"},
     **{"e": "f2", "f": "f4", "g": "f8", "tdm": "M8[ms]"},
@@ -167,12 +25,57 @@ _PLAIN = {
 }
 _OFFSETS = {"u": "i4", "z": "i4", "U": "i8", "Z": "i8"}
 _LISTS = {"+l": "i4", "+vl": "i4", "+L": "i8", "+vL": "i8"}
-_OTHERS = {"+s": "structs", "+m": "maps", "tt": "times of day", "ti": "intervals", "+u": "unions"}
+_REFUSED = {"+s": "structs", "+m": "maps", "tt": "times of day", "ti": "intervals", "+u": "unions"}
 
 
-def read_chunk(chunk: Chunk, label: str) -> Array:
-    """An extension type may mean anything by its storage, so only those named here are read."""
-    metadata = chunk.metadata
+class _Chunk:
+    """The buffers of one of nanoarrow's `CArray`s, as NumPy views that keep it alive."""
+
+    def __init__(self, array: Foreign) -> None:
+        self.array, self.addresses = array, array.buffers
+        self.format, self.length, self.offset = array.schema.format, array.length, array.offset
+
+    def child(self, index: int) -> "_Chunk":
+        return _Chunk(self.array.child(index))
+
+    def buffer(self, index: int, dtype: npt.DTypeLike, *shape: int) -> np.ndarray:
+        """Returns the start of a buffer, without applying the offset."""
+        return array_at(self.addresses[index], shape, dtype, self.array)
+
+    def rows(self, index: int, dtype: npt.DTypeLike, *row_shape: int) -> np.ndarray:
+        """Returns a buffer that has an entry for each row."""
+        end = self.length and self.offset + self.length  # Without rows, it may be a null pointer.
+        return self.buffer(index, dtype, end, *row_shape)[self.offset :]
+
+    def offsets(self, dtype: npt.DTypeLike) -> np.ndarray:
+        if not self.length:
+            return np.zeros(1, dtype)
+        return self.buffer(1, dtype, self.offset + self.length + 1)[self.offset :]
+
+    def bits(self, index: int) -> np.ndarray:
+        skipped, first = divmod(self.offset, 8)
+        size = self.length and (self.offset + self.length + 7) // 8
+        packed = self.buffer(index, np.uint8, size)[skipped:]
+        return np.unpackbits(packed, bitorder="little")[first : first + self.length].view(bool)
+
+    def missing(self) -> np.ndarray | None:
+        return if_any(~self.bits(0)) if self.array.null_count and self.addresses[0] else None
+
+
+def read_arrow(column: ArrowStreamable, label: str) -> list[Array]:
+    """Returns the chunks of a Polars series or a chunked array."""
+    try:
+        chunks = list(nanoarrow.c_array_stream(column))
+    except RuntimeError as error:
+        raise ValueError(f"{label} cannot be read: {error}") from error
+    return [_read(_Chunk(chunk), label) for chunk in chunks]
+
+
+def _read(chunk: _Chunk, label: str) -> Array:
+    """Reads only the extension types named here, as the storage of others may mean anything."""
+    if not (pairs := chunk.array.schema.metadata):
+        return _read_storage(chunk, label)
+    metadata = dict(pairs.items())
     extension = metadata.get(EXTENSION_NAME, b"").decode(errors="replace")
     if extension in ("", "arrow.json", "arrow.uuid"):
         return _read_storage(chunk, label)
@@ -185,29 +88,29 @@ def read_chunk(chunk: Chunk, label: str) -> Array:
     raise not_numbers(label, f"the extension type {extension!r}: convert it to a plain type")
 
 
-def _read_storage(chunk: Chunk, label: str) -> Array:
+def _read_storage(chunk: _Chunk, label: str) -> Array:
     kind, _, detail = chunk.format.partition(":")
     if kind == "n":
         return Array.of_nulls((chunk.length,))
     if kind == "+r":
         return _read_runs(chunk, label)
-    if kind[:2] in _OTHERS:
-        raise not_numbers(label, _OTHERS[kind[:2]])
+    if kind[:2] in _REFUSED:
+        raise not_numbers(label, _REFUSED[kind[:2]])
     missing = chunk.missing()
-    if (dictionary := chunk.dictionary) is not None:
-        return read_chunk(dictionary, label).take(chunk.rows(1, _PLAIN[kind]), missing)
+    if (dictionary := chunk.array.dictionary) is not None:
+        return _read(_Chunk(dictionary), label).take(chunk.rows(1, _PLAIN[kind]), missing)
     if kind in _LISTS:
         return _read_lists(chunk, missing, label)
     if kind == "+w":
-        width, items = int(detail), read_chunk(chunk.child(0), label).stacked(label)
-        if len(items) != chunk.length * width:  # Polars 1 gives an offset, but has applied it.
-            items = items[chunk.array.offset * width : (chunk.array.offset + chunk.length) * width]
+        width, items = int(detail), _read(chunk.child(0), label).stacked(label)
+        if len(items) != chunk.length * width:  # Else Polars has already applied the offset.
+            items = items[chunk.offset * width : (chunk.offset + chunk.length) * width]
         matrix = items.reshape((chunk.length, width, *items.values.shape[1:]))
         return matrix.with_missing_rows(missing)
     return Array(_read_values(chunk, missing, label), missing)
 
 
-def _read_values(chunk: Chunk, missing: np.ndarray | None, label: str) -> np.ndarray | Text:
+def _read_values(chunk: _Chunk, missing: np.ndarray | None, label: str) -> np.ndarray | Text:
     kind, _, detail = chunk.format.partition(":")
     if kind in _PLAIN:
         return chunk.rows(1, _PLAIN[kind])
@@ -220,7 +123,7 @@ def _read_values(chunk: Chunk, missing: np.ndarray | None, label: str) -> np.nda
         data = chunk.buffer(2, np.uint8, int(offsets[-1]))
         return Text("offsets", (offsets, data), (chunk.length,), kind in "zZ")
     if kind in ("vu", "vz"):
-        count = chunk.array.n_buffers - 3  # The last buffer has the sizes of these.
+        count = len(chunk.addresses) - 3  # The data buffers. The last buffer holds their sizes.
         sizes, views = chunk.buffer(count + 2, np.int64, count), chunk.rows(1, np.uint8, 16)
         text = Text.of_views(views, count, lambda i: chunk.buffer(2 + i, np.uint8, int(sizes[i])))
         return dataclasses.replace(text, is_bytes=kind == "vz")
@@ -229,19 +132,19 @@ def _read_values(chunk: Chunk, missing: np.ndarray | None, label: str) -> np.nda
     if kind == "d":
         _, scale, bits, *_ = map(int, f"{detail},128".split(","))
         return _read_decimals(_words(chunk, bits, missing), scale)
-    if kind in ("_pli128", "_plu128"):  # Polars' own.
-        return _narrowed(_words(chunk, 128, missing), kind == "_pli128", label)
+    if kind in ("_pli128", "_plu128"):  # Polars' Int128 and UInt128.
+        return _to_int64(_words(chunk, 128, missing), kind == "_pli128", label)
     raise not_numbers(label, f"Arrow's type {chunk.format!r}")
 
 
-def _read_runs(chunk: Chunk, label: str) -> Array:
+def _read_runs(chunk: _Chunk, label: str) -> Array:
     ends = chunk.child(0).rows(1, _PLAIN[chunk.child(0).format]).astype(np.int64)
-    lengths = np.diff(np.clip(ends - chunk.array.offset, 0, chunk.length), prepend=0)
-    return read_chunk(chunk.child(1), label).take(np.repeat(np.arange(len(ends)), lengths))
+    lengths = np.diff(np.clip(ends - chunk.offset, 0, chunk.length), prepend=0)
+    return _read(chunk.child(1), label).take(np.repeat(np.arange(len(ends)), lengths))
 
 
-def _read_lists(chunk: Chunk, missing: np.ndarray | None, label: str) -> Array:
-    dtype, items = _LISTS[chunk.format], read_chunk(chunk.child(0), label)
+def _read_lists(chunk: _Chunk, missing: np.ndarray | None, label: str) -> Array:
+    dtype, items = _LISTS[chunk.format], _read(chunk.child(0), label)
     if chunk.format.startswith("+v"):
         starts, lengths = chunk.rows(1, dtype), chunk.rows(2, dtype)
     else:
@@ -256,8 +159,8 @@ def _read_lists(chunk: Chunk, missing: np.ndarray | None, label: str) -> Array:
     return Array.of_lists(items.stacked(label), lengths, if_any(missing))
 
 
-def _words(chunk: Chunk, bits: int, missing: np.ndarray | None) -> np.ndarray:
-    """Returns wide integers as rows of int64, lowest word first, and 0 for a gap."""
+def _words(chunk: _Chunk, bits: int, missing: np.ndarray | None) -> np.ndarray:
+    """Returns wide integers as rows of int64, lowest word first, and 0 for a null."""
     words = chunk.rows(1, "i4", 1) if bits == 32 else chunk.rows(1, "i8", bits // 64)
     return words.astype(np.int64) if missing is None else words * np.int64(~missing[:, None])
 
@@ -266,7 +169,7 @@ def _as_int(words: np.ndarray, is_signed: bool = True) -> int:
     return int.from_bytes(words.tobytes(), "little", signed=is_signed)
 
 
-def _narrowed(words: np.ndarray, is_signed: bool, label: str) -> np.ndarray:
+def _to_int64(words: np.ndarray, is_signed: bool, label: str) -> np.ndarray:
     low, high = words.T
     is_wide = (high != low >> 63) | ((low < 0) & (not is_signed))
     if is_wide.any():
@@ -275,10 +178,10 @@ def _narrowed(words: np.ndarray, is_signed: bool, label: str) -> np.ndarray:
 
 
 def _read_decimals(words: np.ndarray, scale: int) -> np.ndarray:
-    """Returns floats if no value has more than the 15 digits that float64 is sure to keep.
+    """Returns floats if float64 keeps every value's digits, and else `Decimal` objects.
 
-    The zeros that end every value are divided off first. What remains and a power of ten are then
-    both exact as floats, so that their quotient is rounded once, as by `float(Decimal)`.
+    Trailing zeros that all values share are divided off. If at most 15 digits remain, they and the
+    power of ten are exact as floats, so their quotient is rounded once, as by `float(Decimal)`.
     """
     low, rough = words[:, 0], np.zeros(len(words))
     for place in reversed(range(words.shape[1])):

@@ -4,7 +4,6 @@ import contextlib
 import dataclasses
 import itertools
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from typing import NamedTuple
 
 import numpy as np
 import tensorflow as tf
@@ -24,15 +23,25 @@ from tf_custom_ops._tables._column import (
 from tf_custom_ops._tables._sources import is_array
 from tf_custom_ops._tables._tensors import AnyTensor, invalid_argument, stored_values
 
+# Batches that are read ahead are held in memory, so `look_ahead` stops at any of these limits.
+_MOST_BATCHES, _MOST_ROWS, _MOST_VALUES = 2**10, 2**18, 2**22
+_VALUES_IN_A_SLICE = 2**22
+_FEWEST_SLICE_ROWS, _MOST_SLICE_ROWS = 2**14, 2**18
+
 
 @dataclasses.dataclass(frozen=True)
 class Batch:
-    """`first_row` counts from the start of the data."""
+    """Some rows of a table's columns. `first_row` counts from the start of the data."""
 
     columns: dict[Name, Column]
     weights: Column | None = None
     first_row: int = 0
     is_from_dataset: bool = False  # Then it may be many elements, joined end to end.
+    num_elements: int = 1  # How many of the user's elements it holds, for the progress bar.
+
+    @property
+    def has_rows(self) -> bool:
+        return any(column.num_rows != 0 for column in self.columns.values())
 
     @property
     def num_rows(self) -> int:
@@ -43,6 +52,13 @@ class Batch:
         lengths = {self.columns[name].label: self.columns[name].num_rows for name in names}
         if len(set(lengths.values())) > 1:
             raise ValueError(f"columns must have equal lengths, got {lengths}")
+
+    def __getitem__(self, rows: slice) -> "Batch":
+        weights = self.weights
+        if weights is not None and weights.num_rows not in (None, 1):
+            weights = weights[rows]
+        columns = {name: column[rows] for name, column in self.columns.items()}
+        return Batch(columns, weights, self.first_row + rows.start, self.is_from_dataset)
 
     def row_weights(self) -> np.ndarray:
         """Returns a weight for each row, unchecked. Eager only."""
@@ -57,7 +73,7 @@ class Batch:
     def weighted_values(self, name: Name) -> tuple[tf.Tensor, tf.Tensor | None]:
         """Returns a column's stored values as our kernels take them, and float64 weights.
 
-        The weights are valid and cover leading axes of the values. That of a gap is ignored.
+        The weights are checked, except where the value is null, and match the values' leading axes.
         """
         column, label = self.columns[name].numbers(), self.columns[name].label
         values, rows = stored_values(column)
@@ -70,12 +86,12 @@ class Batch:
             by_row = rows is not None and weight_rows is None and weights.shape.rank != 0
             return values, tf.gather(weights, rows) if by_row else weights
         if weight_rows is None and weights.shape.num_elements() != 1:
-            _check_fit(weights.shape, self.weights.label, column, label)
+            _check_shape(weights.shape, self.weights.label, column, label)
             if rows is not None:
                 weights, weight_rows = tf.gather(weights, rows), rows
-        return values, self._valid(weights, self.weights.label, values, weight_rows)
+        return values, self._checked(weights, self.weights.label, values, weight_rows)
 
-    def _valid(
+    def _checked(
         self, weights: tf.Tensor, label: str, values: tf.Tensor, rows: tf.Tensor | None
     ) -> tf.Tensor:
         numbers = view_of(weights)
@@ -94,7 +110,7 @@ class Batch:
         )
 
 
-def _check_fit(shape: tf.TensorShape, label: str, column: AnyTensor, column_label: str) -> None:
+def _check_shape(shape: tf.TensorShape, label: str, column: AnyTensor, column_label: str) -> None:
     leading = shape.as_list()
     while leading[-1:] == [1] and len(leading) > 1:
         leading.pop()
@@ -105,21 +121,13 @@ def _check_fit(shape: tf.TensorShape, label: str, column: AnyTensor, column_labe
         )
 
 
-class Element(NamedTuple):
-    columns: dict[Name, Column]
-    weights: Column | None
-    num_joined: int = 1  # The elements of a dataset that this one stands for.
+class ElementLayout:
+    """Where an element has its columns and weights: it may be a tuple, as in Keras.
 
-    @property
-    def has_rows(self) -> bool:
-        return any(column.num_rows != 0 for column in self.columns.values())
-
-
-class Parts:
-    """The first element tells how all are made up. The other arguments are those of `Table`.
+    The first element decides for all. The other arguments are those of `Table`.
 
     Attributes:
-      weights_part: The place of the weights in a tuple, if they are in one.
+      weights_part: The index of the weights in a tuple, if they are in one.
       weights_column: The name of the column of weights, in a list that is empty if there is none.
     """
 
@@ -158,19 +166,19 @@ class Parts:
         return self._part(element, 0) if self._is_tuple else element
 
     def weights(self, element: object) -> object:
-        """Returns them unless they are a column."""
+        """Returns the element's weights, or None. Not for weights that are a column."""
         return (
             self._weights if self.weights_part is None else self._part(element, self.weights_part)
         )
 
-    def split(self, element: object, columns: dict[Name, Column] | None = None) -> Element:
-        """Takes the `columns` of the element, if they are known already."""
+    def split(self, element: object, columns: dict[Name, Column] | None = None) -> Batch:
+        """Makes a batch of an element. Pass its `columns` if they were read already."""
         columns = columns or read_columns(self.features(element), self._label)
         if self.weights_column:
             require(columns, self.weights_column, "weights")
-            return Element(columns, columns[self.weights_column[0]])
+            return Batch(columns, columns[self.weights_column[0]])
         weights = self.weights(element)
-        return Element(columns, None if weights is None else Column(weights, "weights"))
+        return Batch(columns, None if weights is None else Column(weights, "weights"))
 
     def _part(self, element: object, place: int) -> object:
         if not (isinstance(element, tuple) and len(element) > place):
@@ -200,7 +208,7 @@ def refuse_numbers_as_parts(first: object, label: str) -> None:
 
 
 def refuse_unclear_tuple(data: object, label: str) -> None:
-    """For data in memory, where a tuple may have been meant as several batches."""
+    """Refuses a tuple in memory that could be (x, y) or several batches."""
     if not (isinstance(data, tuple) and len(data) > 1):
         return
     if is_array(data[0]) and not is_table(data[0]):
@@ -217,70 +225,69 @@ def refuse_unclear_tuple(data: object, label: str) -> None:
             )
 
 
-# The batches that are read ahead are held in memory, so looking ends at the first of these.
-_MOST_BATCHES, _MOST_ROWS, _MOST_VALUES = 2**10, 2**18, 2**22
-
-
 def look_ahead(
-    elements: Iterator[Element], names: Sequence[Name] | None, columns: dict[Name, Column]
-) -> tuple[dict[Name, Column], Iterator[Element]]:
-    """Reads on until the named columns have shown what they hold.
+    batches: Iterator[Batch], names: Sequence[Name] | None, columns: dict[Name, Column]
+) -> tuple[dict[Name, Column], Iterator[Batch]]:
+    """Reads batches until the type and row shape of each named column are known.
+
+    An empty or all-null batch has an arbitrary dtype, and the schema of a list column does not say
+    whether all its lists have one length.
 
     Args:
       names: None means all those of the first batch that has rows.
       columns: What is known without any rows.
 
     Returns:
-      `columns` with a telling batch for each of `names`, and all the elements that have rows.
+      `columns` with a representative batch for each of `names`, and all batches that have rows.
     """
     if names is not None and not names:
-        return columns, elements
-    held: list[Element] = []
-    shown: dict[Name, Column] = {}
+        return columns, batches
+    held: list[Batch] = []
+    samples: dict[Name, Column] = {}
     num_rows = num_values = 0
-    for element in elements:
-        if not element.has_rows:
+    for batch in batches:
+        if not batch.has_rows:
             continue
         if names is None:
-            columns, names = element.columns, list(element.columns)
-        if is_one_row(element.columns.values()):
+            columns, names = batch.columns, list(batch.columns)
+        if is_one_row(batch.columns.values()):
             names = []
         names = [
             name
             for name in names
-            if name in element.columns and not _settles(element.columns[name], name, shown)
+            if name in batch.columns and not _settles(batch.columns[name], name, samples)
         ]
         if not names:
-            held.append(element)
+            held.append(batch)
             break
-        rows = max(element.columns[name].num_rows or 0 for name in names)
+        rows = max(batch.columns[name].num_rows or 0 for name in names)
         num_rows += rows
-        num_values += rows * sum(map(_width, element.columns.values()))
+        num_values += rows * sum(map(_width, batch.columns.values()))
         if len(held) >= _MOST_BATCHES or num_rows >= _MOST_ROWS or num_values >= _MOST_VALUES:
-            held.append(element)
+            held.append(batch)
             break
-        held.append(_copy(element))  # A generator may refill its arrays for the next batch.
-    return columns | shown, itertools.chain(held, elements)
+        held.append(_copy(batch))  # A generator may refill its arrays for the next batch.
+    return columns | samples, itertools.chain(held, batches)
 
 
-def _settles(column: Column, name: Name, shown: dict[Name, Column]) -> bool:
-    """Notes in `shown` what a batch of a column tells, and returns whether that is final."""
+def _settles(column: Column, name: Name, samples: dict[Name, Column]) -> bool:
+    """Keeps the best example of a column in `samples`, and returns whether it is final."""
     try:
         if column.is_blank:
-            shown.setdefault(name, column)
+            samples.setdefault(name, column)
             return False
-        earlier = shown.get(name)
+        earlier = samples.get(name)
         if earlier is not None and not earlier.is_blank:  # It had lists of one length.
             if column.row_shape != earlier.row_shape:
-                shown[name] = column.as_ragged()
+                samples[name] = column.as_ragged()
                 return True
             return False
-        shown[name] = column
+        samples[name] = column
         if earlier is not None and _is_flat(earlier, "f") and _is_flat(column, "biu"):
-            shown[name] = earlier  # With its NaN, the whole column is floats.
+            samples[name] = earlier  # With its NaN, the whole column is floats.
         return not (column.head(1).holds_lists and column.holds_lists and not column.is_ragged)
     except (TypeError, ValueError):  # A column that is not used may hold anything.
-        shown[name] = column
+        samples[name] = column
         return True
 
 
@@ -295,20 +302,20 @@ def _width(column: Column) -> int:
         return 1
 
 
-def _copy(element: Element) -> Element:
-    columns = dict(element.columns)
+def _copy(batch: Batch) -> Batch:
+    columns = dict(batch.columns)
     for name, column in columns.items():
         with contextlib.suppress(TypeError, ValueError):
             columns[name] = column.copy()
-    return Element(columns, element.weights and element.weights.copy())
+    return Batch(columns, batch.weights and batch.weights.copy())
 
 
 class RowShape:
-    """Gives all batches of a column the rows that `look_ahead` found it to have."""
+    """Conforms each batch of a column to the row shape that `look_ahead` found."""
 
-    def __init__(self, shown: Column) -> None:
-        self._is_known = shown.num_rows is not None and not shown.is_blank
-        self._shape = shown.row_shape if self._is_known else ()
+    def __init__(self, sample: Column) -> None:
+        self._is_known = sample.num_rows is not None and not sample.is_blank
+        self._shape = sample.row_shape if self._is_known else ()
         self._had_blanks = False
 
     def apply(self, column: Column) -> Column:
@@ -331,12 +338,11 @@ class RowShape:
         return column
 
 
-_VALUES_IN_A_SLICE = 2**22
-_FEWEST_SLICE_ROWS, _MOST_SLICE_ROWS = 2**14, 2**18
-
-
 def plan_slices(columns: Collection[Column], weights: Column | None) -> list[slice] | None:
-    """Returns the slices to read the columns in, or None to read them whole."""
+    """Returns slices to read large columns in, or None to read them whole.
+
+    Between slices Ctrl-C is noticed, and no conversion copies a whole column.
+    """
     num_weights = None if weights is None else weights.num_rows
     for column in columns:
         if weights and num_weights not in (None, 1) and column.num_rows not in (None, num_weights):

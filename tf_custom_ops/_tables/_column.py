@@ -26,7 +26,7 @@ from tf_custom_ops._tables._frames import (
 )
 from tf_custom_ops._tables._readers import (
     first_non_number,
-    head,
+    first_rows,
     holds_numbers,
     is_categorical,
     is_null,
@@ -36,6 +36,7 @@ from tf_custom_ops._tables._readers import (
 )
 from tf_custom_ops._tables._tensors import (
     HALVES,
+    KERNEL_DTYPES,
     AnyTensor,
     Keys,
     dense_shape,
@@ -48,14 +49,14 @@ from tf_custom_ops._tables._tensors import (
 
 
 class InFrame(NamedTuple):
-    """A column that is not taken out of its frame until it is used, since that takes time."""
+    """A column that is taken out of its frame only when it is used, since that takes time."""
 
     frame: Frame
     name: str
 
 
 class Ranks:
-    """The order of a column's categories, in which all its chunks and batches must agree."""
+    """Numbers the categories of an ordered categorical, consistently across chunks and batches."""
 
     def __init__(self) -> None:
         self._ranks: dict[object, int] = {}
@@ -72,7 +73,7 @@ class Ranks:
         return last[1].take(np.asarray(codes.values), codes.missing)
 
     def _of(self, categories: Foreign, label: str) -> Array:
-        """New categories have a known place only if they follow the last of the known ones."""
+        """Returns the rank of each category. New ones must follow the last of the known ones."""
         listed = getattr(categories, "to_pylist", None) or categories.to_list
         values, known = listed(), len(self._ranks)
         is_null = np.array([value is None for value in values], bool)
@@ -89,39 +90,40 @@ class Ranks:
 
 
 class Column:
-    """Reads its data on demand, so that what is not used costs nothing.
+    """A column of any library, read on demand so that an unused one costs nothing.
 
-    A dataset's columns are described by Columns of their specs, which read as no rows.
+    A column may also wrap a dataset's `tf.TypeSpec`, and then has no rows.
 
     Args:
+      label: What messages call it.
       ragged: Whether rows that are lists are ragged. None makes them so if their lengths differ,
-        and else a matrix, in which a gap for a whole row is a row of gaps.
+        and else a matrix, in which a null list is a row of nulls.
 
     Attributes:
-      is_chunk: Whether it is one batch of several. Then text that is all gaps passes for numbers.
-      ranks: What it shares with the other batches, if there are any.
+      is_chunk: Whether it is one batch of several. Then all-null text can be read as numbers.
+      ranks: The order of its categories, which it shares with the other batches.
     """
 
     is_chunk = False
     ranks: Ranks | None = None
-    _first_row = 0  # Among those of `_whole`.
+    _first_row = 0  # Its offset in `_whole`.
 
     def __init__(self, data: object, label: str, *, ragged: bool | None = None) -> None:
         self.label = label
         self._given = data
         self._ragged = ragged
-        self._whole = self  # The column that this one is some rows of.
+        self._whole = self  # The column that this one is a slice of. It decides dtype and shape.
 
     # What it holds.
 
     @functools.cached_property
     def holds_numbers(self) -> bool:
-        """Whether it is of numbers or times, and no categorical."""
+        """Whether it holds numbers or times, and is not categorical."""
         return holds_numbers(self._data)
 
     @property
     def holds_objects(self) -> bool:
-        """Whether its dtype leaves open what it holds."""
+        """Whether its dtype is `object`, which says nothing about its values."""
         return getattr(self._data, "dtype", None) is np.dtype(object)
 
     @property
@@ -138,13 +140,13 @@ class Column:
 
     @property
     def ranked_categories(self) -> list[object]:
-        """What the ranks of `as_order` stand for, lowest first. Empty for any other column."""
+        """The categories of an ordered categorical, lowest first. Empty for any other column."""
         whole = self._whole
-        return whole.ranks.categories if whole._in_order is not None and whole.ranks else []
+        return whole.ranks.categories if whole._ranked is not None and whole.ranks else []
 
     @property
     def is_blank(self) -> bool:
-        """Whether it has no rows or only missing ones, and so does not show what it may hold."""
+        """Whether it is empty or all null, so that its dtype and shape may be arbitrary."""
         if self.num_rows is None or self.tensor is not None:
             return self.num_rows == 0
         return _is_blank(self.head(1).chunks[0]) and all(map(_is_blank, self.chunks))
@@ -180,7 +182,7 @@ class Column:
 
     @property
     def spec(self) -> tf.TypeSpec:
-        """The type of its numbers. For data in memory, the number of rows is left open."""
+        """The spec of `numbers()`. For data in memory, the number of rows is left open."""
         if isinstance(self._data, tf.TypeSpec):
             return self._data
         sample = (self if self.num_rows is None else self[:0]).numbers()
@@ -195,7 +197,7 @@ class Column:
 
     @functools.cached_property
     def num_rows(self) -> int | None:
-        """The length, or None if the column can only be read whole. It reads no value."""
+        """The length, or None for a scalar or a tensor in a graph. It reads no value."""
         data = self._data
         if self.is_scalar or (is_tensor(data) and not tf.executing_eagerly()):
             return None
@@ -205,14 +207,14 @@ class Column:
 
     @property
     def width(self) -> int:
-        """The values in a row, counting a ragged one as 1."""
+        """The number of values in a row, counting a ragged axis as 1."""
         if is_tensor(self._data):
             return math.prod(size or 1 for size in dense_shape(self._data)[1:])
         return math.prod(self.chunks[0].values.shape[1:]) * (self._whole._list_length or 1)
 
     @functools.cached_property
     def chunk_ends(self) -> list[int]:
-        """Rows between two of these are read without a copy."""
+        """The row at which each chunk ends. A slice within one chunk is not copied."""
         if is_tensor(self._data):
             return [self.num_rows or 0]
         return list(itertools.accumulate(map(len, self.chunks)))
@@ -237,7 +239,7 @@ class Column:
 
     def head(self, count: int) -> Column:
         """Returns the first rows, without reading any other."""
-        return Column(head(self._data, count), self.label)
+        return Column(first_rows(self._data, count), self.label)
 
     def copy(self) -> Column:
         """Returns a column that does not change if the user refills the memory of this one."""
@@ -261,7 +263,7 @@ class Column:
         return Column(self._data, self.label, ragged=True)
 
     def as_text(self) -> Column:
-        """Spells out a column of Python objects."""
+        """Applies `str` to a column of Python objects, and keeps its nulls."""
         return Column([None if is_null(x) else str(x) for x in self._data], self.label)
 
     def without_unit_axis(self) -> Column:
@@ -290,13 +292,14 @@ class Column:
 
     @functools.cached_property
     def array(self) -> Array:
+        """All chunks joined."""
         return Array.concatenate(self.chunks)
 
     def read(self, conversion: conversions.Conversion, *, as_lists: bool = False) -> Array:
-        """Eager only. With `as_lists`, the rows of a matrix are read as ragged ones."""
+        """Converts the column. Eager only. With `as_lists`, a matrix is read as ragged rows."""
         array, whole = self.array, self._whole
-        if conversion is conversions.as_order and whole._in_order is not None:
-            return whole._in_order[self._first_row : self._first_row + len(array)]
+        if conversion is conversions.as_order and whole._ranked is not None:
+            return whole._ranked[self._first_row : self._first_row + len(array)]
         has_nulls = whole._has_nulls
         if as_lists or self._ragged:
             array = array.as_lists()
@@ -314,7 +317,7 @@ class Column:
         return conversion(array, self.label, has_nulls)
 
     def numbers(self) -> AnyTensor:
-        """Returns the column in its own dtype, as far as that can hold its gaps."""
+        """Returns a tensor in the column's dtype, or of floats if it has nulls or times."""
         return self._numbers
 
     @functools.cached_property
@@ -344,14 +347,14 @@ class Column:
 
     @functools.cached_property
     def chunks(self) -> list[Array]:
-        """The cells as they lie in memory, with their lists."""
+        """The chunks as they lie in memory. Lists are not yet stacked into a matrix."""
         chunks = read_chunks(self._data, self.label)
         is_uniform = len({chunk.values.dtype for chunk in chunks}) == 1
         return chunks if is_uniform else [Array.concatenate(chunks)]
 
     @functools.cached_property
     def _list_length(self) -> int | None:
-        """That of all its lists, if they are to be read as a matrix."""
+        """The length of all its lists, if they are to be read as a matrix."""
         if self._ragged or self.chunks[0].row_splits is None or self.tensor is not None:
             return None
         lengths = set().union(*(chunk.list_lengths() for chunk in self.chunks))
@@ -386,7 +389,7 @@ class Column:
         return ordered_categories(self._data)
 
     @functools.cached_property
-    def _in_order(self) -> Array | None:
+    def _ranked(self) -> Array | None:
         """The ranks of an ordered categorical."""
         if self._categories is None:
             return None
@@ -395,7 +398,7 @@ class Column:
 
     @functools.cached_property
     def _has_fractional_categories(self) -> bool:
-        """Fractions are refused as keys. But if they are categories, their text is the key."""
+        """Whether it is a categorical of floats that are no valid keys, so their text is used."""
         if self.chunks[0].values.dtype.kind != "f" or not self.is_categorical:
             return False
         floats = np.asarray(conversions.as_numbers(self.array, self.label, True).values)
@@ -421,6 +424,8 @@ def _with_rows(values: tf.Tensor, array: Array) -> tf.Tensor | tf.RaggedTensor:
         return values
     return tf.RaggedTensor.from_row_splits(values, array.row_splits, validate=False)
 
+
+# The named columns of a table.
 
 Name = Hashable
 
@@ -450,6 +455,7 @@ def read_columns(data: object, label: str) -> dict[Name, Column]:
 
 
 def split_columns(data: object, label: str) -> dict[Name, object]:
+    """Returns each column's data by name, unread. Nested dicts are flattened."""
     if is_arrow_table(data):
         return arrow_columns(data, label)
     if (frame := as_frame(data, label)) is not None:
@@ -470,7 +476,7 @@ def split_columns(data: object, label: str) -> dict[Name, object]:
 
 
 def nest(results: Mapping[Name, object]) -> Any:
-    """Lays results out as `read_columns` found their columns."""
+    """Undoes `split_columns`: gives nested dicts, or the one result of data that is no table."""
     if WHOLE in results:
         return results[WHOLE]
     nested: dict[Name, Any] = {}
@@ -487,6 +493,7 @@ def describe(label: str, name: Name) -> str:
 
 
 def require(columns: Mapping[Name, object], names: Iterable[Name], user: str) -> None:
+    """Raises unless all `names` are columns. `user` is the argument that asked for them."""
     for name in names:
         if name not in columns:
             wanted = "numbers without names" if name is WHOLE else f"the column {name!r}"
@@ -504,7 +511,7 @@ def pick_numbers(
     others = [name for name in columns if name not in excluded]
     if WHOLE in columns:
         return others
-    # Where none holds numbers, reading the others says what they hold instead.
+    # If none holds numbers, return all, so that reading them raises with what they do hold.
     return [name for name in others if columns[name].holds_numbers] or others
 
 
@@ -517,7 +524,7 @@ def _is_structured(data: object) -> TypeGuard[np.ndarray]:
     return isinstance(data, np.ndarray) and data.dtype.names is not None
 
 
-KERNEL_DTYPES = (tf.float32, tf.float64, tf.int64)
+# Numbers without names, such as an argument or a matrix.
 
 
 def as_numbers(data: object, label: str) -> tf.Tensor:
@@ -538,7 +545,7 @@ def as_numbers(data: object, label: str) -> tf.Tensor:
 
 
 def to_array(data: object, label: str) -> np.ndarray:
-    """Returns `data` as bools, integers or floats, in its own dtype unless it has gaps or times."""
+    """Returns `data` as bools, integers or floats: its own dtype, unless it has nulls or times."""
     if type(data) is np.ndarray and data.dtype in (np.float32, np.float64, np.int64):
         return data
     if (frame := as_frame(data, label)) is None:

@@ -18,9 +18,12 @@ from tf_custom_ops._tables._array import Array, Text
 from tf_custom_ops._tables.conversions import largest_integer
 
 EXTENSION_NAME, EXTENSION_METADATA = b"ARROW:extension:name", b"ARROW:extension:metadata"
-# requirements/oldest.txt tests these.
+# The oldest supported versions, which requirements/oldest.txt tests.
 _OLDEST = {"polars": (1, 34), "pyarrow": (16, 1)}
 _INTEGERS = {f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)}
+
+
+# Recognizing and reading.
 
 
 def as_frame(data: object, label: str) -> Frame | None:
@@ -61,13 +64,13 @@ def is_arrow_table(data: object) -> TypeGuard[Foreign]:
 
 
 def arrow_columns(table: Foreign, label: str) -> dict[Hashable, object]:
-    """Narwhals would take longer over a batch than most uses of it do."""
+    """Returns the columns by name. Wrapping a small batch in narwhals would cost more."""
     _refuse_repeated(names := table.schema.names, label)
     return dict(zip(names, map(_with_extension, table.schema, table.columns), strict=True))
 
 
 def frame_column(frame: Frame, name: str) -> Foreign:
-    """A series of narwhals is slow to make."""
+    """Returns the library's own column, since a narwhals series is slow to make."""
     native = frame.to_native()
     if is_arrow_table(native):
         return _with_extension(native.schema.field(name), native[name])
@@ -75,7 +78,7 @@ def frame_column(frame: Frame, name: str) -> Foreign:
 
 
 def _with_extension(field: Foreign, column: Foreign) -> Foreign:
-    """pyarrow leaves the name of an extension type that it does not know in the schema alone."""
+    """Moves an extension type that pyarrow does not know from the schema onto the column."""
     if EXTENSION_NAME not in (metadata := field.metadata or {}):
         return column
     if isinstance(field.type, get_pyarrow().BaseExtensionType):
@@ -103,7 +106,7 @@ def _extension_class(name: bytes, metadata: bytes) -> type:
 
 
 def can_take_rows(frame: Frame | None, names: list[str]) -> bool:
-    """Arrow cannot take rows of every layout, nor join every dictionary."""
+    """Whether rows of these columns can be picked by index. Arrow cannot for every layout."""
     if frame is None or frame.implementation.is_polars():
         return frame is not None
     for column in (as_arrow(frame.to_native()[name]) for name in names):
@@ -116,7 +119,7 @@ def can_take_rows(frame: Frame | None, names: list[str]) -> bool:
 
 
 def as_float_matrix(frame: Frame, names: Sequence[Hashable]) -> np.ndarray | None:
-    """Returns columns side by side without a call for each, if their floats hold them all.
+    """Returns the columns as one matrix in a single call, or None if that might change a value.
 
     They must be floats of one dtype, or float64 beside integers that it does not round.
     """
@@ -177,14 +180,17 @@ def as_pandas_array(data: object) -> Foreign | None:
 
 
 def is_instance(data: object, module: ModuleType | None, *classes: str) -> TypeGuard[Foreign]:
-    """`module` is None if nobody has imported it."""
+    """Checks for a library's classes by name. `module` is None if it was never imported."""
     return module is not None and isinstance(data, tuple(getattr(module, c) for c in classes))
+
+
+# Writing results.
 
 
 def to_numpy(column: Array) -> np.ndarray:
     """Lists become an array of arrays.
 
-    A gap is NaT among times, NaN among integers that floats hold, and else None.
+    A null is NaT among times, NaN among integers that floats hold, and else None.
     """
     values, missing = column.values, column.missing
     if column.row_splits is not None:
@@ -202,7 +208,7 @@ def to_numpy(column: Array) -> np.ndarray:
 
 
 def to_python(column: Array) -> list[object]:
-    """A gap is None."""
+    """Returns a Python value for each row, with None for a null."""
     array = to_numpy(column.with_values(column.values, None))
     if column.row_splits is not None:
         return [row.tolist() for row in array]
@@ -212,7 +218,7 @@ def to_python(column: Array) -> list[object]:
 
 
 def to_frame(columns: Mapping[str, Array], like: Frame) -> Frame:
-    """Returns a frame of the same library."""
+    """Returns a frame of the same library as `like`."""
     backend = like.implementation
     write = _to_polars if backend.is_polars() else _to_arrow if backend.is_pyarrow() else _to_pandas
     return nw.from_dict({name: write(column) for name, column in columns.items()}, backend=backend)
@@ -230,16 +236,16 @@ def keys_to_frame(keys: Mapping[str, Array], like: Frame) -> Frame:
 
 
 def take_keys(frame: Frame, keys: Mapping[str, Array], rows: np.ndarray) -> Frame:
-    """Returns keys as they are in `rows` of the frame, where Arrow cannot take rows of them all."""
+    """Takes each key from `rows` of the frame if Arrow can, and else casts it from `keys`."""
     parts = []
     for name, column in keys.items():
         if can_take_rows(frame, [name]):
             parts.append(nw.maybe_reset_index(frame[[name]][rows]))
             continue
-        column = _cast(_to_arrow(column), cast(Foreign, as_arrow(frame.to_native()[name])).type)
+        key = _cast(_to_arrow(column), cast(Foreign, as_arrow(frame.to_native()[name])).type)
         if not frame.implementation.is_pyarrow():
-            column = get_pandas().Series(get_pandas().arrays.ArrowExtensionArray(column))
-        parts.append(nw.from_dict({name: column}, backend=frame.implementation))
+            key = get_pandas().Series(get_pandas().arrays.ArrowExtensionArray(key))
+        parts.append(nw.from_dict({name: key}, backend=frame.implementation))
     return nw.concat(parts, how="horizontal")
 
 
@@ -259,7 +265,7 @@ def _to_polars(column: Array) -> Foreign:
         series = series.scatter(np.flatnonzero(column.missing), None).reshape(values.shape)
     if column.row_splits is None:
         return series
-    # Polars makes lists quickly only by grouping. An empty one is no group, and is put in after.
+    # Polars makes lists quickly only by grouping. Empty lists form no group, and are added after.
     is_filled = column.lengths > 0
     rows = polars.Series(np.repeat(np.arange(len(column)), column.lengths)).set_sorted()
     lists = polars.DataFrame({"row": rows, "items": series}).group_by("row", maintain_order=True)
@@ -297,17 +303,17 @@ def _to_arrow(column: Array) -> Foreign:
 
 
 def _cast(array: Foreign, kind: Foreign) -> Foreign:
-    """Arrow's own cast knows no encoded type."""
+    """Casts an Arrow array, also to the encoded types that Arrow's own cast lacks."""
     pyarrow = get_pyarrow()
     if pyarrow.types.is_run_end_encoded(kind):
         ends = pyarrow.array(np.arange(1, len(array) + 1), kind.run_end_type)
         children = [ends, _cast(array, kind.value_type)]
         return pyarrow.Array.from_buffers(kind, len(array), [None], children=children)
-    if kind in (pyarrow.string_view(), pyarrow.binary_view()):  # It has a cast since version 18.
+    if kind in (pyarrow.string_view(), pyarrow.binary_view()):  # No cast before pyarrow 18.
         return pyarrow.array(array.to_pylist(), kind)
     if pyarrow.types.is_dictionary(kind):
         encoded = array.dictionary_encode()
-        # The codes may have been wide enough only for the dictionary of each batch.
+        # The index type may have been wide enough for each batch's dictionary, but not for all.
         fits = len(encoded.dictionary) <= np.iinfo(kind.index_type.to_pandas_dtype()).max
         codes = encoded.indices.cast(kind.index_type) if fits else encoded.indices
         return pyarrow.DictionaryArray.from_arrays(

@@ -22,7 +22,7 @@ from tf_custom_ops._tables._array import (
     not_rectangular,
     view_of,
 )
-from tf_custom_ops._tables._arrow import chunks_of, read_chunk
+from tf_custom_ops._tables._arrow import read_arrow
 from tf_custom_ops._tables._frames import (
     as_arrow,
     as_pandas_array,
@@ -32,24 +32,31 @@ from tf_custom_ops._tables._frames import (
 )
 from tf_custom_ops._tables._tensors import AnyTensor, is_tensor, to_plain, value_shape
 
+_NUMBER_TYPES = (numbers.Real, decimal.Decimal, np.bool_)
+_TIME_TYPES = (datetime.date, datetime.timedelta, np.datetime64, np.timedelta64)
+_EPOCH = datetime.datetime(1970, 1, 1, tzinfo=datetime.timezone.utc)
+_MICROSECOND = datetime.timedelta(microseconds=1)
+_SEARCHED_AT_ONCE = 2**16
+_NUMBER_PATTERN = r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?"
+
 
 def read_chunks(data: Foreign, label: str) -> list[Array]:
-    """Returns the pieces that the column lies in: one, unless it has Arrow's layout."""
+    """Returns the column's chunks. Only Arrow's layout has more than one."""
     data = _simplified(data)
     if isinstance(data, Array):
         return [data]
     if isinstance(data, tf.TypeSpec):
         return [_read_no_rows(data, label)]
     if isinstance(data, np.ndarray):
-        return [read_array(data, label)]
+        return [_read_array(data, label)]
     if isinstance(data, list | tuple):
-        return [read_objects(data, label)]
+        return [_read_objects(data, label)]
     if is_tensor(data):
         return [_read_tensor(data, label)]
     if is_instance(data, get_pandas(), "Categorical"):
         return [_read_categorical(data, label)]
     require_version(get_polars() if is_instance(data, get_polars(), "Series") else get_pyarrow())
-    return [read_chunk(chunk, label) for chunk in chunks_of(data, label)]
+    return read_arrow(data, label)
 
 
 def is_categorical(data: Foreign) -> bool:
@@ -85,23 +92,23 @@ def holds_numbers(data: Foreign) -> bool:
         dtype = getattr(data, "dtype", tf.variant)
         return dtype.is_floating or dtype.is_integer or dtype.is_bool
     if isinstance(data, list | tuple) or (isinstance(data, np.ndarray) and data.dtype == object):
-        value = first_value(data)
-        return value is None or is_number_or_time(value)
+        value = _first_value(data)
+        return value is None or _is_number_or_time(value)
     if is_categorical(data):
         return False
     try:
-        return not read_chunks(head(data, 1), "")[0].is_text
+        return not read_chunks(first_rows(data, 1), "")[0].is_text
     except TypeError:
         return False
 
 
-def head(data: Foreign, count: int) -> Foreign:
+def first_rows(data: Foreign, count: int) -> Foreign:
     data = _simplified(data)
     return data if getattr(data, "shape", None) == () else data[:count]
 
 
 def _simplified(data: Foreign) -> Foreign:
-    """Brings the many kinds of column down to those that `read_chunks` tells apart."""
+    """Unwraps any kind of column to one of the few that `read_chunks` tells apart."""
     is_plain = isinstance(data, np.ndarray | list | tuple | Array | tf.TypeSpec)
     if is_plain or is_tensor(data):
         return data
@@ -132,7 +139,7 @@ def _from_pandas(array: Foreign) -> np.ndarray:
 def _read_categorical(categorical: Foreign, label: str) -> Array:
     values, codes = categorical.categories, categorical.codes
     missing = if_any(codes < 0)
-    if len(values) > len(codes):  # A batch must cost no more than its rows.
+    if len(values) > len(codes):  # Read only the categories that this batch uses.
         used = np.unique(codes[codes >= 0])
         values, codes = values.take(used), np.searchsorted(used, codes)
     try:
@@ -143,7 +150,7 @@ def _read_categorical(categorical: Foreign, label: str) -> Array:
 
 
 def label_of(category: object) -> str | bytes:
-    """A whole float reads as the integer that it was before its column had gaps."""
+    """Spells a category as text. A whole float is spelled as an integer, so nulls rename none."""
     if isinstance(category, float) and category.is_integer():
         category = int(category)
     return category if isinstance(category, str | bytes) else str(category)
@@ -154,7 +161,7 @@ def _read_tensor(column: AnyTensor, label: str) -> Array:
     if values.dtype == tf.string:
         array = Array(Text.of(values))
     else:
-        array = read_array(view_of(values), label)
+        array = _read_array(view_of(values), label)
     return Array(array.values, None, view_of(splits[0])) if splits else array
 
 
@@ -165,15 +172,11 @@ def _read_no_rows(spec: tf.TypeSpec, label: str) -> Array:
     return _read_tensor(tf.zeros(shape, spec.dtype), label)
 
 
-_SEARCHED_AT_ONCE = 2**16
-_NUMBER = r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?"
-
-
 def first_non_number(chunks: Sequence[Array]) -> str | None:
     """Returns the first string that is no plain number, or else the first of all."""
     first = None
     for strings in present_strings(chunks):
-        others = tf.boolean_mask(strings, ~tf.strings.regex_full_match(strings, _NUMBER))
+        others = tf.boolean_mask(strings, ~tf.strings.regex_full_match(strings, _NUMBER_PATTERN))
         if len(others):
             return others[0].numpy().decode(errors="replace")
         if first is None and len(strings):
@@ -182,7 +185,7 @@ def first_non_number(chunks: Sequence[Array]) -> str | None:
 
 
 def present_strings(chunks: Sequence[Array]) -> Iterator[tf.Tensor]:
-    """Yields those that are no gaps, as flat tensors."""
+    """Yields the strings that are not null, as flat tensors of bounded size."""
     for chunk in chunks:
         flat = Array(chunk.values, chunk.missing).reshape((chunk.values.size,))
         for start in range(0, len(flat), _SEARCHED_AT_ONCE):
@@ -193,13 +196,10 @@ def present_strings(chunks: Sequence[Array]) -> Iterator[tf.Tensor]:
                 yield part.strings()[~part.missing]
 
 
-_NUMBERS = (numbers.Real, decimal.Decimal, np.bool_)
-_TIMES = (datetime.date, datetime.timedelta, np.datetime64, np.timedelta64)
-_EPOCH = datetime.datetime(1970, 1, 1, tzinfo=datetime.timezone.utc)
-_MICROSECOND = datetime.timedelta(microseconds=1)
+# NumPy arrays and Python objects.
 
 
-def read_array(array: np.ndarray, label: str) -> Array:
+def _read_array(array: np.ndarray, label: str) -> Array:
     missing = if_any(np.ma.getmaskarray(array)) if np.ma.isMaskedArray(array) else None
     array = np.asarray(array)
     kind = array.dtype.kind
@@ -207,7 +207,7 @@ def read_array(array: np.ndarray, label: str) -> Array:
         items = array.astype(object, copy=missing is not None)
         if missing is not None:
             items[missing] = None
-        flat = read_objects(items.ravel(), label)
+        flat = _read_objects(items.ravel(), label)
         if array.ndim == 1:
             return flat
         flat = flat.stacked(label)
@@ -223,25 +223,27 @@ def read_array(array: np.ndarray, label: str) -> Array:
     )
 
 
-def read_objects(items: Sequence[object] | np.ndarray, label: str) -> Array:
-    """Reads one value or list for each row. The first that is no gap says what the rest must be."""
+def _read_objects(items: Sequence[object] | np.ndarray, label: str) -> Array:
+    """Reads one value or list for each row. The first that is not null sets the column's kind."""
     first = next((item for item in items if not is_null(item)), None)
     if first is None:
         return Array.of_nulls((len(items),))
     if (array := _plain_numbers(items, first)) is not None:
-        return read_array(array, label)
+        return _read_array(array, label)
     objects = items if isinstance(items, np.ndarray) else np.fromiter(items, object, len(items))
     if isinstance(first, str | bytes):
         return _read_text(objects, first, label)
     nulls = if_any(np.fromiter(map(is_null, objects), bool, len(objects)))
     present = (objects if nulls is None else objects[~nulls]).tolist()
-    if is_sequence(first):
+    if _is_sequence(first):
         return _read_lists(present, nulls, label)
     present = [_unwrapped(item) for item in present]
     if isinstance(present[0], str | bytes):  # They were tensors or arrays without an axis.
-        found = read_objects(present, label)
+        found = _read_objects(present, label)
     else:
-        found = Array((_read_times if isinstance(first, _TIMES) else _read_numbers)(present, label))
+        found = Array(
+            (_read_times if isinstance(first, _TIME_TYPES) else _read_numbers)(present, label)
+        )
     return found if nulls is None else found.take(np.cumsum(~nulls) - 1, nulls)
 
 
@@ -252,21 +254,21 @@ def is_null(item: object) -> bool:
     return not hasattr(item, "__len__") and bool(item != item)
 
 
-def is_sequence(data: object) -> TypeGuard[Sequence[object] | np.ndarray]:
+def _is_sequence(data: object) -> TypeGuard[Sequence[object] | np.ndarray]:
     if isinstance(data, list | tuple | range):
         return True
     return len(getattr(data, "shape", ())) > 0
 
 
-def first_value(data: object) -> object:
-    """Returns the first that is no gap, at any depth, or None."""
-    if not is_sequence(data):
+def _first_value(data: object) -> object:
+    """Returns the first value that is not null, at any depth, or None."""
+    if not _is_sequence(data):
         return None if is_null(value := _unwrapped(data)) else value
-    return next((value for value in map(first_value, data) if value is not None), None)
+    return next((value for value in map(_first_value, data) if value is not None), None)
 
 
-def is_number_or_time(value: object) -> bool:
-    return isinstance(value, _NUMBERS + _TIMES)
+def _is_number_or_time(value: object) -> bool:
+    return isinstance(value, _NUMBER_TYPES + _TIME_TYPES)
 
 
 def _unwrapped(item: object) -> object:
@@ -275,7 +277,7 @@ def _unwrapped(item: object) -> object:
 
 def _plain_numbers(items: Sequence[object] | np.ndarray, first: object) -> np.ndarray | None:
     """NumPy's own conversion, wherever that is exact. It is far quicker than a loop."""
-    if isinstance(first, np.ma.MaskedArray) or not isinstance(first_value(first), numbers.Real):
+    if isinstance(first, np.ma.MaskedArray) or not isinstance(_first_value(first), numbers.Real):
         return None
     listed = items.tolist() if isinstance(items, np.ndarray) else items
     try:
@@ -298,7 +300,7 @@ def _read_text(items: np.ndarray, first: str | bytes, label: str) -> Array:
         missing = ~np.fromiter((isinstance(item, str | bytes) for item in items), bool, len(items))
         for item in items[missing]:
             if not is_null(item):
-                error = TextAndNumbersError if is_number_or_time(item) else TypeError
+                error = TextAndNumbersError if _is_number_or_time(item) else TypeError
                 raise error(f"{label} mixes text such as {first!r:.80} with {item!r:.80}")
         items = np.where(missing, "", items)
     return Array(Text.of(items, is_bytes=isinstance(first, bytes)), missing)
@@ -306,22 +308,22 @@ def _read_text(items: np.ndarray, first: str | bytes, label: str) -> Array:
 
 def _read_lists(rows: list[Foreign], nulls: np.ndarray | None, label: str) -> Array:
     for row in rows:
-        if not is_sequence(row):
+        if not _is_sequence(row):
             raise not_rectangular(label, f"{row!r:.80} among its lists")
     lengths = np.zeros(len(rows if nulls is None else nulls), np.int64)
     lengths[slice(None) if nulls is None else ~nulls] = list(map(len, rows))
     are_arrays = set(map(type, rows)) == {np.ndarray}
     if are_arrays and len({(row.dtype, row.shape[1:]) for row in rows}) == 1:
-        items = read_array(np.concatenate(rows), label)
+        items = _read_array(np.concatenate(rows), label)
     else:
-        items = read_objects([item for row in rows for item in row], label)
+        items = _read_objects([item for row in rows for item in row], label)
     return Array.of_lists(items.stacked(label), lengths, nulls)
 
 
 def _read_numbers(items: list[SupportsFloat], label: str) -> np.ndarray:
     for item in items:
         is_too_large = isinstance(item, int) and not -(2**63) <= item < 2**64
-        if is_too_large or not isinstance(item, _NUMBERS):
+        if is_too_large or not isinstance(item, _NUMBER_TYPES):
             raise not_numbers(label, f"{item!r:.80}")
     if any(isinstance(item, decimal.Decimal) for item in items):
         return np.array([_as_decimal(item) for item in items], object)

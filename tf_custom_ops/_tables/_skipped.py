@@ -13,24 +13,32 @@ from tf_custom_ops._tables._readers import first_non_number, present_strings
 
 _SAMPLE_ROWS, _MOST_ROWS = 1000, 2**16
 
+_PADDING = r"""[\s"']*"""
+_DASHES = "\\-\u2010-\u2015\u2212\ufe63\uff0d"  # Hyphens, dashes and minus signs.
+_DIGITS = "(\\d+([,. '_\u00a0\u2009\u202f]\\d{3})*([.,]\\d*)?|[.,]\\d+)"
+_FORMATTED_NUMBER = rf"[{_DASHES}+(]?[$€£]?\s*{_DIGITS}([eE][{_DASHES}+]?\d+)?\s*[%)]?"
+_NULL_WORD = rf"(?i:|[{_DASHES}]+|\?|\.|#?n/?a|n\.a\.|nan|null|none|missing|\\N)"
+# A few distinct words among numbers are placeholders for null. With more, all are taken for codes.
+_MOST_PLACEHOLDERS = 5
+
 
 class SkippedColumns:
-    """Judges each column once, by its first rows that are not missing."""
+    """Checks each unused column once, by its first values that are not null."""
 
     def __init__(self, columns: Mapping[Name, Column], used: Iterable[Name]) -> None:
-        self._judged = set(used)
-        self._judged |= {name for name, column in columns.items() if column.holds_numbers}
-        self._first = columns
+        self._cleared = set(used)
+        self._cleared |= {name for name, column in columns.items() if column.holds_numbers}
+        self._schema = columns
 
     @property
-    def waiting(self) -> list[Name]:
-        """The columns of a schema that are text, and have shown no value yet."""
-        return [n for n, c in self._first.items() if n not in self._judged and _is_plain_text(c)]
+    def unchecked(self) -> list[Name]:
+        """The text columns of which no value has been seen yet."""
+        return [n for n, c in self._schema.items() if n not in self._cleared and _is_plain_text(c)]
 
     def look_at(self, columns: Mapping[Name, Column]) -> None:
         for name, column in columns.items():
-            if name not in self._judged and _is_other_than_numbers(column):
-                self._judged.add(name)
+            if name not in self._cleared and _can_be_skipped(column):
+                self._cleared.add(name)
 
 
 def _is_plain_text(column: Column) -> bool:
@@ -43,8 +51,8 @@ def _is_plain_text(column: Column) -> bool:
     return array.is_text and array.row_splits is None and not column.is_categorical
 
 
-def _is_other_than_numbers(column: Column) -> bool:
-    """Returns False if it has no value to tell by, and raises if it has numbers."""
+def _can_be_skipped(column: Column) -> bool:
+    """Returns False if it has no value to tell by, and raises if it holds numbers."""
     problem = None
     try:
         if column.is_categorical or column.num_rows is None:
@@ -72,7 +80,7 @@ def _looks_like_numbers(column: Column) -> bool | None:
         if sample.row_splits is not None:
             return False
         if sample.is_text:
-            if (is_numeric := looks_like_numbers(sample)) is not None:
+            if (is_numeric := _text_looks_like_numbers(sample)) is not None:
                 return is_numeric
         elif (nulls := sample.null_mask()) is None or not nulls.all():
             return False
@@ -82,19 +90,10 @@ def _looks_like_numbers(column: Column) -> bool | None:
     return None
 
 
-_PADDING = r"""[\s"']*"""
-_DASHES = "\\-\u2010-\u2015\u2212\ufe63\uff0d"  # Hyphens, dashes and minus signs.
-_DIGITS = "(\\d+([,. '_\u00a0\u2009\u202f]\\d{3})*([.,]\\d*)?|[.,]\\d+)"
-_FORMATTED_NUMBER = rf"[{_DASHES}+(]?[$€£]?\s*{_DIGITS}([eE][{_DASHES}+]?\d+)?\s*[%)]?"
-_NULL_WORD = rf"(?i:|[{_DASHES}]+|\?|\.|#?n/?a|n\.a\.|nan|null|none|missing|\\N)"
-# A few words among numbers stand for missing ones. Many are codes, like the numbers beside them.
-_MOST_PLACEHOLDERS = 5
+def _text_looks_like_numbers(text: Array) -> bool | None:
+    """Whether at least half are numbers such as "$1,400", leaving aside words such as "NA".
 
-
-def looks_like_numbers(text: Array) -> bool | None:
-    """Whether at least half are numbers such as "$1,400", leaving aside the words for a gap.
-
-    Returns None if there is nothing else.
+    Returns None if there are only such words.
     """
     strings = tf.concat([tf.constant([], tf.string), *present_strings([text])], 0)
     if not len(values := _other_than(_NULL_WORD, strings)):

@@ -29,6 +29,27 @@ _FORMATS |= {"parquet": "parquet", "pq": "parquet", "arrow": "arrow", "feather":
 _SUFFIX = re.compile(rf"\.({'|'.join(_FORMATS)})(\.(gz|bz2|zip|zst))?$", re.IGNORECASE)
 
 
+_BATCH_ROWS, _HEAD_ROWS = 2**17, 1000
+
+# These end only when their inputs do, though TensorFlow may not know their length.
+_READ_ALL_INPUT = frozenset(
+    f"{name}Dataset"
+    for name in (
+        *("Batch", "Cache", "Concatenate", "Filter", "FlatMap", "GroupByWindow", "IgnoreErrors"),
+        *("Interleave", "Map", "MapAndBatch", "Options", "PaddedBatch", "ParallelBatch"),
+        *("ParallelInterleave", "ParallelMap", "ParseExample", "Prefetch", "Rebatch", "Repeat"),
+        *("Restructured", "Shuffle", "Skip", "Unbatch", "Window"),
+    )
+)
+# The elements of these come from the datasets that a function makes.
+_FLATTEN = frozenset(
+    f"{name}Dataset" for name in ("FlatMap", "GroupByWindow", "Interleave", "ParallelInterleave")
+)
+
+
+# Iterables of batches.
+
+
 def is_batches(data: object) -> bool:
     """Whether `data` is an iterable of batches. A sequence is one only of tables or of (x, y)."""
     if isinstance(data, Iterator | keras.utils.PyDataset):
@@ -109,68 +130,91 @@ def is_array(data: object) -> bool:
 
 
 def _is_path(item: object) -> bool:
-    """A list of strings may also be a column of keys."""
+    """A string must look like a path, since a list of strings may also be a column of keys."""
     if not isinstance(item, str):
         return isinstance(item, os.PathLike)
     return bool(_SUFFIX.search(item)) or ("/" in item and ("*" in item or os.path.exists(item)))
 
 
-_BATCH_ROWS = 2**17
+# Streams: Parquet datasets, lazy frames and queries.
 
 
 class Stream(abc.ABC):
-    """Its batches are Polars frames or Arrow's record batches, all of one schema."""
+    """A table that its library reads in batches of one schema. The defaults suit pyarrow."""
 
     can_repeat = True
-    # Whether reading some rows leaves them there. A query may draw on a reader, and use it up.
-    can_peek = False
 
     def __init__(self, source: Foreign) -> None:
         self._source = source
 
-    @abc.abstractmethod
+    @property
+    def can_peek(self) -> bool:
+        """Whether reading rows is known not to consume them, as a query of a reader would."""
+        return self.can_repeat
+
     def empty(self) -> Foreign:
         """Returns a frame with all columns and no rows."""
+        return self._source.schema.empty_table()
+
+    def head(self, names: Sequence[Name]) -> Foreign:
+        """Returns the first rows of these columns. Needs `can_peek`."""
+        return self._source.head(_HEAD_ROWS, columns=list(names))
 
     @abc.abstractmethod
     def batches(self, names: Sequence[Name]) -> Iterator[Foreign]:
-        """Yields frames that have these columns, at least."""
+        """Yields Polars frames or record batches that have at least these columns."""
 
 
 class _ArrowDataset(Stream):
-    can_peek = True
-
-    def empty(self) -> Foreign:
-        return self._source.schema.empty_table()
-
     def batches(self, names: Sequence[Name]) -> Iterator[Foreign]:
-        # Its threads would read on while we work, without a bound.
+        # With threads, it would read ahead without a bound while we work.
         return self._source.to_batches(
             columns=list(names), batch_readahead=1, fragment_readahead=1, use_threads=False
         )
 
 
 class _LazyFrame(Stream):
+    @property
+    def can_peek(self) -> bool:
+        scans = set(re.findall(r"(\S+) SCAN", self._source.explain(optimized=False)))
+        return bool(scans) and scans <= {"Parquet", "Ipc"}
+
     def empty(self) -> Foreign:
         require_version(get_polars())
         return get_polars().DataFrame(schema=self._source.collect_schema())
 
+    def head(self, names: Sequence[Name]) -> Foreign:
+        return self._select(names).head(_HEAD_ROWS).collect()
+
     def batches(self, names: Sequence[Name]) -> Iterator[Foreign]:
-        # By place, since Polars reads some names as patterns.
+        return self._select(names).collect_batches(chunk_size=_BATCH_ROWS)
+
+    def _select(self, names: Sequence[Name]) -> Foreign:
+        """Selects by position, since Polars reads some names as patterns."""
         places = {name: place for place, name in enumerate(self._source.collect_schema())}
-        selected = self._source.select(get_polars().nth([places[name] for name in names]))
-        return selected.collect_batches(chunk_size=_BATCH_ROWS)
+        return self._source.select(get_polars().nth([places[name] for name in names]))
 
 
 class _Relation(Stream):
+    @property
+    def can_peek(self) -> bool:
+        scans = set(re.findall(r"\w+_SCAN\w*|READ_\w+", self._source.explain()))
+        return bool(scans) and scans <= {"PARQUET_SCAN", "READ_PARQUET", "SEQ_SCAN", "PANDAS_SCAN"}
+
     def empty(self) -> Foreign:
         return _reader(self._source.limit(0)).read_all()
 
+    def head(self, names: Sequence[Name]) -> Foreign:
+        return _reader(self._select(names).limit(_HEAD_ROWS)).read_all()
+
     def batches(self, names: Sequence[Name]) -> Iterator[Foreign]:
-        quoted = ('"' + str(name).replace('"', '""') + '"' for name in names)
-        reader = _reader(self._source.project(", ".join(quoted)))
+        reader = _reader(self._select(names))
         has_enums = any(map(get_pyarrow().types.is_dictionary, reader.schema.types))
         return map(_with_ordered_enums, reader) if has_enums else reader
+
+    def _select(self, names: Sequence[Name]) -> Foreign:
+        quoted = ('"' + str(name).replace('"', '""') + '"' for name in names)
+        return self._source.project(", ".join(quoted))
 
 
 class _ArrowStream(Stream):
@@ -179,15 +223,12 @@ class _ArrowStream(Stream):
     def __init__(self, source: Foreign) -> None:
         super().__init__(_reader(source))
 
-    def empty(self) -> Foreign:
-        return self._source.schema.empty_table()
-
     def batches(self, names: Sequence[Name]) -> Iterator[Foreign]:
         return self._source
 
 
 def stream_kind(data: object) -> type[Stream] | None:
-    """Touches nothing. A `RecordBatchReader` is no stream here, but an iterator of batches."""
+    """Reads nothing. A `RecordBatchReader` counts as an iterator of batches, not as a stream."""
     data = to_native(data)
     if is_instance(data, sys.modules.get("pyarrow.dataset"), "Dataset"):
         return _ArrowDataset
@@ -201,9 +242,8 @@ def stream_kind(data: object) -> type[Stream] | None:
 
 
 def open_stream(data: object) -> Stream | None:
-    if (kind := stream_kind(data)) is None:
-        return None
-    return kind(to_native(data))
+    kind = stream_kind(data)
+    return kind(to_native(data)) if kind else None
 
 
 def _with_ordered_enums(batch: Foreign) -> Foreign:
@@ -223,23 +263,10 @@ def _reader(source: Foreign) -> Foreign:
     return pyarrow.RecordBatchReader.from_stream(source)
 
 
-# These end only when their inputs do, though TensorFlow may not know their length.
-_READ_ALL_INPUT = frozenset(
-    f"{name}Dataset"
-    for name in (
-        *("Batch", "Cache", "Concatenate", "Filter", "FlatMap", "GroupByWindow", "IgnoreErrors"),
-        *("Interleave", "Map", "MapAndBatch", "Options", "PaddedBatch", "ParallelBatch"),
-        *("ParallelInterleave", "ParallelMap", "ParseExample", "Prefetch", "Rebatch", "Repeat"),
-        *("Restructured", "Shuffle", "Skip", "Unbatch", "Window"),
-    )
-)
-# The elements of these come from the datasets that a function makes.
-_FLATTEN = frozenset(
-    f"{name}Dataset" for name in ("FlatMap", "GroupByWindow", "Interleave", "ParallelInterleave")
-)
+# tf.data.
 
 
-def is_endless(dataset: tf.data.Dataset) -> bool:
+def _is_endless(dataset: tf.data.Dataset) -> bool:
     """Whether `dataset` is known never to end. Also works while a graph is built."""
     count = int(dataset.cardinality()) if tf.executing_eagerly() else tf.data.UNKNOWN_CARDINALITY
     if count >= 0:
@@ -249,15 +276,28 @@ def is_endless(dataset: tf.data.Dataset) -> bool:
         if tf.get_static_value(dataset._count) == -1:
             return True
     elif kind == "ZipDataset":
-        return all(map(is_endless, inputs))
+        return all(map(_is_endless, inputs))
     elif kind == "DirectedInterleaveDataset":
         # TensorFlow calls it infinite if any input is, even where the first to end stops it.
-        selector, *choices = map(is_endless, inputs)
+        selector, *choices = map(_is_endless, inputs)
+        # An input of weight 0 is never drawn from, so it never ends either.
+        for index in _inputs_without_weight(inputs[0]):
+            choices[index] = True
         return selector and (all if dataset._stop_on_empty_dataset else any)(choices)
     if count == tf.data.INFINITE_CARDINALITY:
         infinite = [each for each in inputs if each.cardinality() == count]
-        return not infinite or any(map(is_endless, infinite))
-    return kind in _READ_ALL_INPUT and any(map(is_endless, inputs))
+        return not infinite or any(map(_is_endless, infinite))
+    return kind in _READ_ALL_INPUT and any(map(_is_endless, inputs))
+
+
+def _inputs_without_weight(selector: tf.data.Dataset) -> list[int]:
+    """Finds the zeros among constant weights that `sample_from_datasets` was given as a tensor."""
+    for graph in (each.function.graph for each in selector._functions()):
+        for op in graph.get_operations() if "select_dataset_constant_logits" in graph.name else ():
+            if op.type == "StatelessMultinomial":
+                logits = tf.get_static_value(op.inputs[0])
+                return [] if logits is None else np.flatnonzero(np.isneginf(logits)).tolist()
+    return []
 
 
 def is_batched(dataset: tf.data.Dataset) -> bool:
@@ -276,33 +316,33 @@ def _kind(dataset: tf.data.Dataset) -> str:
 
 
 def refuse_endless(dataset: tf.data.Dataset, label: str) -> None:
-    if is_endless(dataset):
+    if _is_endless(dataset):
         raise ValueError(
             f"{label} is an endless dataset: give a part of it with .take(n), "
             "or num_epochs=1 to make_csv_dataset"
         )
 
 
-def number_parts(dataset: tf.data.Dataset) -> Nested[int]:
-    """Returns the structure of an element, with 0, 1, 2... for its tensors."""
+def flat_indices(dataset: tf.data.Dataset) -> Nested[int]:
+    """Returns the structure of an element, with each part replaced by its index once flattened."""
     specs = data_nest.flatten(dataset.element_spec)
     return data_nest.pack_sequence_as(dataset.element_spec, list(range(len(specs))))
 
 
 def first_components(dataset: tf.data.Dataset) -> Nested[int]:
-    """Returns the structure of an element, with where each part begins among a kernel's tensors."""
+    """Like `flat_indices`, but counts a kernel's tensors, of which a part may have several."""
     specs = data_nest.flatten(dataset.element_spec)
     sizes = [len(structure.get_flat_tensor_specs(spec)) for spec in specs]
     starts = list(itertools.accumulate(sizes, initial=0))
     return data_nest.pack_sequence_as(dataset.element_spec, starts[:-1])
 
 
-def read_parts(
+def read_joined(
     dataset: tf.data.Dataset, parts: Sequence[int]
 ) -> Iterator[tuple[list[AnyTensor], int]]:
-    """Yields batches of `parts`, each with the number of elements that it stands for.
+    """Yields the parts at these flat indices, and the number of elements that were joined in them.
 
-    Nothing is traced: that takes long, and TensorFlow keeps what a traced function captures.
+    A kernel joins small elements. Nothing is traced: that is slow, and leaks what it captures.
     """
     specs = data_nest.flatten(dataset.element_spec)
     if parts and all(isinstance(specs[part], tf.TensorSpec) for part in parts):

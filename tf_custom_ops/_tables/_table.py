@@ -1,7 +1,9 @@
 """`Table`, which makes passes over data of any kind."""
 
+import contextlib
+import dataclasses
 import itertools
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 
 import keras
 import numpy as np
@@ -11,8 +13,7 @@ from tf_custom_ops._base import Data, Weights
 from tf_custom_ops._base.tf_private import data_nest
 from tf_custom_ops._tables._batch import (
     Batch,
-    Element,
-    Parts,
+    ElementLayout,
     RowShape,
     look_ahead,
     plan_slices,
@@ -35,13 +36,13 @@ from tf_custom_ops._tables._frames import as_frame
 from tf_custom_ops._tables._skipped import SkippedColumns
 from tf_custom_ops._tables._sources import (
     first_components,
+    flat_indices,
     is_batched,
     is_batches,
     is_endless_iterable,
     iterate,
-    number_parts,
     open_stream,
-    read_parts,
+    read_joined,
     refuse_endless,
     refuse_paths,
 )
@@ -60,7 +61,7 @@ class Table:
 
     Attributes:
       columns: Those of the data in memory, or of a schema or spec. For an iterable, each is from
-        the first batch that shows what it holds.
+        the first batch in which it is not all null.
       dataset: The data, if it is a dataset.
       frame: The data if it is a frame, or a frame without rows if it is a stream.
       stream: The data, if it is a stream.
@@ -84,7 +85,7 @@ class Table:
         self.dataset: tf.data.Dataset | None = None
         self.stream = open_stream(data)
         self.is_iterable = self.stream is None and is_batches(data)
-        self._begun: Iterator[Element] | None = None  # A pass that was begun to look ahead.
+        self._read_ahead: Iterator[Batch] | None = None  # The pass that `look_ahead` began.
         self._had_rows = False
         self._has_picked_by_default = False
 
@@ -93,15 +94,17 @@ class Table:
             refuse_numbers_as_parts(first, label)
         elif self.is_in_memory and not weighted:
             refuse_unclear_tuple(first, label)
-        self._parts = Parts(first, label, weights, weighted, is_in_memory=self.is_in_memory)
+        self._layout = ElementLayout(
+            first, label, weights, weighted, is_in_memory=self.is_in_memory
+        )
         self.frame = None if self.is_iterable else as_frame(first, label)
-        features = self._parts.features(first) if self.frame is None else self.frame
+        features = self._layout.features(first) if self.frame is None else self.frame
         self.columns = read_columns(features, label)
         if self.is_iterable:
-            elements = map(self._parts.split, itertools.chain([first], others))
-            self.columns, self._begun = look_ahead(elements, None, self.columns)
+            batches = map(self._layout.split, itertools.chain([first], others))
+            self.columns, self._read_ahead = look_ahead(batches, None, self.columns)
         self._mark_chunks(self.columns)
-        self.require(self._parts.weights_column, "weights")
+        self.require(self._layout.weights_column, "weights")
 
     @property
     def names(self) -> list[Name]:
@@ -110,15 +113,15 @@ class Table:
     @property
     def feature_names(self) -> list[Name]:
         """All columns but the weights."""
-        return [name for name in self.columns if name not in self._parts.weights_column]
+        return [name for name in self.columns if name not in self._layout.weights_column]
 
     @property
     def is_weighted(self) -> bool:
-        return self._parts.is_weighted
+        return self._layout.is_weighted
 
     @property
     def may_drift(self) -> bool:
-        """Whether batches may differ in dtype, as integers become floats in one that has a gap."""
+        """Whether batches may differ in dtype, as integers become floats in one that has a null."""
         return self.is_iterable or self.stream is not None
 
     @property
@@ -131,11 +134,12 @@ class Table:
     def pick_numbers(self, columns: Sequence[Name] | None, keys: Sequence[Name] = ()) -> list[Name]:
         """Returns `columns` or, by default, all that hold numbers but the keys and the weights."""
         self._has_picked_by_default |= columns is None
-        return pick_numbers(self.columns, columns, [*keys, *self._parts.weights_column])
+        return pick_numbers(self.columns, columns, [*keys, *self._layout.weights_column])
 
     def components(self, names: Sequence[Name]) -> list[int]:
         """Returns where each column is among the tensors that a kernel gets from `dataset`."""
-        return _components(self.dataset, self._parts, names, self.label)
+        starts = data_nest.flatten(first_components(self.dataset))
+        return [starts[index] for index in self._flat_indices(names)]
 
     def progress(self, verbose: bool) -> keras.utils.Progbar:
         """Returns a bar that counts the elements of a dataset or an iterable."""
@@ -143,17 +147,17 @@ class Table:
         return keras.utils.Progbar(total if total > 0 else None, verbose=int(verbose))
 
     def look_ahead(self, names: Sequence[Name]) -> None:
-        """Gives rows to those `columns` of a stream that are lists, whose schema has no length."""
+        """Reads the first rows of a stream's list columns, whose schema gives no length."""
         if self.stream is None or not (lists := self._lists_without_rows(names)):
             return
         if self.stream.can_peek:
             self.columns, _ = look_ahead(self._from_stream(lists), lists, self.columns)
         else:
-            elements = self._begun or self._from_stream(list(self.columns))
-            self.columns, self._begun = look_ahead(elements, lists, self.columns)
+            batches = self._read_ahead or self._from_stream(list(self.columns))
+            self.columns, self._read_ahead = look_ahead(batches, lists, self.columns)
 
     def refuse_unbatched(self, names: Sequence[Name]) -> None:
-        """A dataset's vector of fixed size may be a row or a batch, unless a scalar is read too."""
+        """Refuses a dataset's vectors of fixed size if they could be either rows or batches."""
         if self.dataset is None or is_one_row(self.columns[name] for name in names):
             return
         for column in (self.columns[name] for name in names):
@@ -165,7 +169,7 @@ class Table:
                 )
 
     def batches(self, names: Sequence[Name], *, verbose: bool = False) -> Iterator[Batch]:
-        """Reads the named columns. Each batch has rows, but no data gives one that has none.
+        """Reads the named columns. Every batch has rows, except that empty data gives one batch.
 
         Eager only for a dataset. Lists that are ragged in one batch are so in all that follow.
         """
@@ -173,22 +177,20 @@ class Table:
         names = list(dict.fromkeys(names))
         progress, done, first_row = self.progress(verbose), 0, 0
         ranks = {name: Ranks() for name in names} if self.may_drift else {}
-        for columns, weights, count in self._read(names):
-            self._mark_chunks(columns)
+        for read in self._read(names):
+            self._mark_chunks(read.columns)
             for name, shared in ranks.items():
-                columns[name].ranks = shared
-            batch = Batch(columns, weights, first_row, self.dataset is not None)
-            slices = plan_slices(columns.values(), weights) if names else None
-            parts = [batch] if slices is None else (_sliced(batch, rows) for rows in slices)
-            if self.is_in_memory:
-                progress.target = 1 if slices is None else len(slices)
-            for part in parts:
+                read.columns[name].ranks = shared
+            batch = Batch(read.columns, read.weights, first_row, self.dataset is not None)
+            slices = plan_slices(batch.columns.values(), batch.weights) if names else None
+            if self.is_in_memory:  # Then the bar counts slices, and otherwise elements.
+                progress.target = len(slices) if slices else 1
+            for index, part in enumerate(map(batch.__getitem__, slices) if slices else [batch], 1):
                 yield part
-                done += self.is_in_memory
                 if verbose and self.is_in_memory:
-                    progress.update(done, finalize=False)
+                    progress.update(index, finalize=False)
             first_row += batch.num_rows
-            done += count * (not self.is_in_memory)
+            done += progress.target if self.is_in_memory else read.num_elements
             if verbose and done:
                 progress.update(done, finalize=False)
         if verbose and done:
@@ -204,14 +206,13 @@ class Table:
             return
 
         def step(unused: tf.Tensor, element: object) -> tf.Tensor:
-            columns, weights, _ = self._parts.split(element)
-            visit(Batch(columns, weights, is_from_dataset=True))
+            visit(dataclasses.replace(self._layout.split(element), is_from_dataset=True))
             return unused
 
         self.dataset.reduce(0, step)
 
     def _first_element(self) -> tuple[object, Iterator[object]]:
-        """For an iterable, it also returns the batches that follow."""
+        """Returns an element or a schema and, for an iterable, the elements that follow."""
         data, steps = self._data, self._steps
         if isinstance(data, tf.data.Dataset):
             self.dataset = data if steps is None else data.take(steps)
@@ -239,8 +240,8 @@ class Table:
     def _lists_without_rows(self, names: Sequence[Name]) -> list[Name]:
         return [n for n in names if self.columns[n].num_rows == 0 and self.columns[n].holds_lists]
 
-    def _read(self, names: list[Name]) -> Iterator[Element]:
-        """Yields the named columns with an axis of rows. For no names, any that has the length."""
+    def _read(self, names: list[Name]) -> Iterator[Batch]:
+        """Yields the named columns with an axis of rows. With no names, one to count rows by."""
         needs_shapes = self.may_drift and bool(names)
         if not names:
             are_rows = self.dataset is not None and not is_batched(self.dataset)
@@ -248,20 +249,23 @@ class Table:
             names = [*scalars, *pick_numbers(self.columns, None)][:1]
         skipped = None
         if self._has_picked_by_default and tf.executing_eagerly():
-            skipped = SkippedColumns(self.columns, [*names, *self._parts.weights_column])
-        elements = self._elements(names, skipped)
+            skipped = SkippedColumns(self.columns, [*names, *self._layout.weights_column])
+        batches = self._start_pass(names, skipped)
         shapes = {name: RowShape(self.columns[name]) for name in names if needs_shapes}
         has_rows = False
-        for element in elements:
-            if not self.is_in_memory and not element.has_rows:
+        for batch in batches:
+            if not self.is_in_memory and not batch.has_rows:
                 continue
-            require(element.columns, names, "the call")
+            require(batch.columns, names, "the call")
             if skipped is not None:
-                skipped.look_at(element.columns)
-            has_rows, columns = True, {name: element.columns[name] for name in names}
-            if needs_shapes and not is_one_row(columns.values()):
+                skipped.look_at(batch.columns)
+            has_rows, columns, weights = True, {n: batch.columns[n] for n in names}, batch.weights
+            if self._is_one_row(columns.values()):
+                columns = {n: c.as_one_row(ragged=self._is_ragged(n)) for n, c in columns.items()}
+                weights = weights and weights.as_one_row()
+            elif needs_shapes:
                 columns = {name: shapes[name].apply(columns[name]) for name in names}
-            yield self._with_rows(element._replace(columns=columns))
+            yield Batch(columns, weights, num_elements=batch.num_elements)
         if self._had_rows and not has_rows:
             raise ValueError(
                 f"{self.label} had rows for one pass but has none for the next: it draws on "
@@ -270,98 +274,75 @@ class Table:
         self._had_rows = has_rows
         if not has_rows:
             weights = Column(np.empty(0), "weights") if self.is_weighted else None
-            yield Element({name: self.columns[name] for name in names}, weights, 0)
+            yield Batch({name: self.columns[name] for name in names}, weights, num_elements=0)
 
-    def _elements(self, names: list[Name], skipped: SkippedColumns | None) -> Iterator[Element]:
+    def _start_pass(self, names: list[Name], skipped: SkippedColumns | None) -> Iterator[Batch]:
+        """Returns batches with at least the named columns, and those that `skipped` must check."""
         if self.is_in_memory:
-            return iter([self._parts.split(self._data, self.columns)])
-        begun, self._begun = self._begun, None
+            return iter([self._layout.split(self._data, self.columns)])
+        begun, self._read_ahead = self._read_ahead, None
         if self.is_iterable:
             return begun or map(
-                self._parts.split, itertools.islice(iterate(self._data), self._steps)
+                self._layout.split, itertools.islice(iterate(self._data), self._steps)
             )
-        if self.dataset is not None:
-            sampled = _text_that_joins(
-                {name: self.columns[name] for name in (skipped.waiting if skipped else [])},
-                is_one_row=any(self.columns[name].is_scalar for name in names[:1]),
-            )
-            return _read_dataset(self.dataset, self._parts, names + sampled, self.label)
+        unchecked = skipped.unchecked if skipped else []
+        if self.stream is None:
+            are_rows = any(self.columns[name].is_scalar for name in names[:1])
+            joinable = [name for name in unchecked if _can_join(self.columns[name], are_rows)]
+            return self._from_dataset(names + joinable)
+        if skipped and unchecked and self.stream.can_peek:  # Saves reading text for the whole pass.
+            with contextlib.suppress(TypeError):  # The pass raises it too, with a better example.
+                skipped.look_at(read_columns(self.stream.head(unchecked), self.label))
+            unchecked = skipped.unchecked
+        batches = begun or self._from_stream(names + unchecked)
+        self.columns, batches = look_ahead(batches, self._lists_without_rows(names), self.columns)
+        return batches
+
+    def _from_stream(self, names: list[Name]) -> Iterator[Batch]:
         assert self.stream is not None
-        if skipped and skipped.waiting and self.stream.can_peek:
-            for element in itertools.islice(self._from_stream(skipped.waiting), 1):
-                skipped.look_at(element.columns)
-        elements = begun or self._from_stream(names + (skipped.waiting if skipped else []))
-        self.columns, elements = look_ahead(elements, self._lists_without_rows(names), self.columns)
-        return elements
+        batches = self.stream.batches(list(dict.fromkeys([*names, *self._layout.weights_column])))
+        return map(self._layout.split, itertools.islice(batches, self._steps))
 
-    def _from_stream(self, names: list[Name]) -> Iterator[Element]:
-        assert self.stream is not None
-        batches = self.stream.batches(list(dict.fromkeys([*names, *self._parts.weights_column])))
-        return map(self._parts.split, itertools.islice(batches, self._steps))
+    def _from_dataset(self, names: list[Name]) -> Iterator[Batch]:
+        assert self.dataset is not None
+        layout, label = self._layout, self.label
+        indices = self._flat_indices([*names, *layout.weights_column])
+        weights_label = (
+            describe(label, *layout.weights_column) if layout.weights_column else "weights"
+        )
+        if layout.weights_part is not None:
+            if not isinstance(index := layout.weights(flat_indices(self.dataset)), int):
+                spec = layout.weights(self.dataset.element_spec)
+                raise TypeError(f"the weights in {label} must be one tensor, got {spec}")
+            indices.append(index)
+        for tensors, count in read_joined(self.dataset, indices):
+            pairs = zip(names, tensors, strict=False)
+            columns = {name: Column(tensor, describe(label, name)) for name, tensor in pairs}
+            weights = Column(tensors[-1], weights_label) if layout.is_weighted else None
+            yield Batch(columns, weights, num_elements=count)
 
-    def _with_rows(self, element: Element) -> Element:
-        columns, weights, count = element
-        if not is_one_row(columns.values()):
-            return element
-        if self.is_in_memory and not all(column.is_scalar for column in columns.values()):
-            return element  # Its columns need not have anything to do with each other.
+    def _flat_indices(self, names: Sequence[Name]) -> list[int]:
+        """Returns the index of each column in a flattened element of the dataset."""
+        found = split_columns(self._layout.features(flat_indices(self.dataset)), self.label)
+        indices = []
+        for name in names:
+            if not isinstance(index := found[name], int):
+                raise TypeError(f"{describe(self.label, name)} must be one tensor, got a tuple")
+            indices.append(index)
+        return indices
 
-        def varies(name: Name) -> bool:
-            return self.dataset is not None and None in dense_shape(self.columns[name].spec)[:1]
+    def _is_one_row(self, columns: Collection[Column]) -> bool:
+        """Columns in memory may be unrelated to each other, so there all must be scalars."""
+        return is_one_row(columns) and (not self.is_in_memory or all(c.is_scalar for c in columns))
 
-        rows = {name: column.as_one_row(ragged=varies(name)) for name, column in columns.items()}
-        return Element(rows, None if weights is None else weights.as_one_row(), count)
-
-
-def _sliced(batch: Batch, rows: slice) -> Batch:
-    weights = batch.weights
-    if weights is not None and weights.num_rows not in (None, 1):
-        weights = weights[rows]
-    columns = {name: column[rows] for name, column in batch.columns.items()}
-    return Batch(columns, weights, batch.first_row + rows.start, batch.is_from_dataset)
-
-
-def _components(
-    dataset: tf.data.Dataset, parts: Parts, names: Sequence[Name], label: str
-) -> list[int]:
-    """Returns where each column is among the tensors that a kernel gets from `dataset`."""
-    starts = data_nest.flatten(first_components(dataset))
-    return [starts[place] for place in _places(dataset, parts, names, label)]
+    def _is_ragged(self, name: Name) -> bool:
+        """Whether a column of a dataset of single rows has rows of varying length."""
+        return self.dataset is not None and None in dense_shape(self.columns[name].spec)[:1]
 
 
-def _read_dataset(
-    dataset: tf.data.Dataset, parts: Parts, names: Sequence[Name], label: str
-) -> Iterator[Element]:
-    places = _places(dataset, parts, [*names, *parts.weights_column], label)
-    weights_label = describe(label, *parts.weights_column) if parts.weights_column else "weights"
-    if parts.weights_part is not None:
-        if not isinstance(place := parts.weights(number_parts(dataset)), int):
-            spec = parts.weights(dataset.element_spec)
-            raise TypeError(f"the weights in {label} must be one tensor, got {spec}")
-        places.append(place)
-    for tensors, count in read_parts(dataset, places):
-        pairs = zip(names, tensors, strict=False)
-        columns = {name: Column(tensor, describe(label, name)) for name, tensor in pairs}
-        weights = Column(tensors[-1], weights_label) if parts.is_weighted else None
-        yield Element(columns, weights, count)
-
-
-def _text_that_joins(columns: Mapping[Name, Column], *, is_one_row: bool) -> list[Name]:
-    """Returns the columns of text that can be read too, and leave the elements as easy to join."""
-    specs = {name: column.declared_spec for name, column in columns.items()}
-    return [
-        name
-        for name, spec in specs.items()
-        if isinstance(spec, tf.TensorSpec) and spec.dtype == tf.string
-        if spec.shape.rank == (0 if is_one_row else 1) or spec.shape[1:] == [1]
-    ]
-
-
-def _places(dataset: tf.data.Dataset, parts: Parts, names: Sequence[Name], label: str) -> list[int]:
-    """Returns that of each column in a flattened element."""
-    numbers, places = split_columns(parts.features(number_parts(dataset)), label), []
-    for name in names:
-        if not isinstance(place := numbers[name], int):
-            raise TypeError(f"{describe(label, name)} must be one tensor, got a tuple")
-        places.append(place)
-    return places
+def _can_join(column: Column, are_rows: bool) -> bool:
+    """Whether a dataset's text has one string a row, so that its elements can still be joined."""
+    spec = column.declared_spec
+    if not isinstance(spec, tf.TensorSpec):
+        return False
+    return spec.shape.rank == (0 if are_rows else 1) or spec.shape[1:] == [1]

@@ -11,13 +11,14 @@ from tf_custom_ops._tables._array import not_numbers
 AnyTensor: TypeAlias = tf.Tensor | tf.RaggedTensor | tf.SparseTensor
 Shape: TypeAlias = tuple[int | None, ...]
 
+KERNEL_DTYPES = (tf.float32, tf.float64, tf.int64)
 HALVES = (tf.float16, tf.bfloat16)
 # `tf.is_tensor` checks a protocol, which takes as long as reading a small column.
 _IS_TENSOR: dict[type, bool] = {}
 
 
 class Keys(NamedTuple):
-    """Where `missing` is true, the entry of `values` means nothing. None means that none is."""
+    """A column of keys. Where `missing` is true, the entry of `values` is unspecified."""
 
     values: tf.Tensor
     missing: tf.Tensor | None = None
@@ -68,7 +69,7 @@ def sparse_rows(column: tf.SparseTensor, rows: slice) -> tf.SparseTensor:
 
 
 def dense_shape(column: AnyTensor | tf.TypeSpec) -> Shape:
-    """Any but a dense column of known rank counts as a vector."""
+    """Returns (None,) for a column that is ragged, sparse or of unknown rank."""
     is_dense = isinstance(column, (tf.Tensor, tf.TensorSpec)) and column.shape.rank is not None
     return tuple(column.shape.as_list()) if is_dense else (None,)
 
@@ -97,7 +98,7 @@ def to_plain(column: AnyTensor) -> tuple[tf.Tensor, ...]:
 
 
 def keys_of_floats(floats: tf.Tensor, label: str) -> Keys:
-    """What `conversions.as_keys` does eagerly."""
+    """`conversions.as_keys` for a graph: NaN is a missing key, and a fraction is refused."""
     limit = 2.0 ** {tf.float64: 53, tf.float32: 24, tf.float16: 11}.get(floats.dtype, 8)
     nulls = tf.math.is_nan(floats)
     values = tf.where(nulls, tf.zeros_like(floats), floats)
@@ -112,7 +113,7 @@ def not_whole(label: str, dtype: str, limit: float) -> str:
 
 
 def invalid_argument(message: str) -> tf.errors.InvalidArgumentError:
-    """The error that a kernel gives for bad weights."""
+    """Builds the error that a kernel would raise, so that checks in Python raise the same type."""
     return tf.errors.InvalidArgumentError(None, None, message)
 
 

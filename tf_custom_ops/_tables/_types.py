@@ -1,7 +1,8 @@
-"""The type of a column, which may drift from batch to batch.
+"""The type of a column, which may differ from batch to batch.
 
-The chunks of one file do that: integers turn into floats at the first gap, and a chunk of nothing
-but gaps has whichever dtype its reader likes. Whoever holds a state moves it to the joined type.
+The chunks of one file do that: integers turn into floats at the first null, and an all-null chunk
+has an arbitrary dtype. A state over such batches is converted to the type that holds them all.
+Stored pickles name this module.
 """
 
 from __future__ import annotations
@@ -15,16 +16,16 @@ import tensorflow as tf
 from tf_custom_ops._tables._array import Array, Text
 from tf_custom_ops._tables.conversions import largest_integer
 
-# What the values stood for before they were read, if not for numbers or `str`.
+# The user's own type, where `restore` must bring it back.
 Form = Literal["bytes", "datetime64[us]", "timedelta64[us]"]
 
-# No dtype holds both the values of one of these and those of another dtype.
+# These have no common dtype with any other.
 _UNMIXABLE = {tf.string, tf.uint64}
 
 
 @dataclasses.dataclass(frozen=True)
 class ColumnType:
-    """What a column has held so far. Two are equal if a kernel can take the one for the other."""
+    """What a column has held so far. Equality compares only what matters to a kernel."""
 
     dtype: tf.DType
     shape: tuple[int, ...] = ()  # Of one value.
@@ -34,7 +35,7 @@ class ColumnType:
 
     @classmethod
     def of(cls, read: Array, source: Array, *, may_drift: bool) -> ColumnType:
-        """Describes what was `read` from `source`. The values count only if it may drift."""
+        """Describes `read`, a conversion of `source`. Scans the values only if `may_drift`."""
         dtype = tf.string if read.is_text else tf.as_dtype(read.values.dtype)
         plain = cls(dtype, read.values.shape[1:], _form_of(source))
         if not may_drift:
@@ -70,7 +71,7 @@ class ColumnType:
         return ColumnType(dtype, self.shape, with_values[0].form, has_values, largest)
 
     def cast(self, array: Array) -> Array:
-        """`cells` must be of a type that was joined into this one."""
+        """Casts an array whose type was joined into this one. An all-null array fits any type."""
         values = array.values
         if isinstance(values, Text) == (self.dtype == tf.string):
             if isinstance(values, Text) or values.dtype == self.dtype.as_numpy_dtype:
@@ -82,7 +83,7 @@ class ColumnType:
         return array.with_values(Text.of(blank) if is_text else blank, np.ones(values.shape, bool))
 
     def restore(self, array: Array) -> Array:
-        """Turns values of this type back into what they stood for."""
+        """Turns a kernel's results back into the times or bytes that the user gave."""
         values = array.values
         if isinstance(values, Text):
             values = dataclasses.replace(values, is_bytes=self.form == "bytes")

@@ -286,6 +286,7 @@ def _filled(
     default: np.ndarray | None,
     label: str,
 ) -> Values:
+    """Fills missing values from `default`, and raises if there is none and the dtype needs one."""
     if isinstance(values, Text):
         if missing is None:
             return Array(values) if values.layout else values.to_tensor()
@@ -305,12 +306,12 @@ def _filled(
 
 
 def _keeps_positions(spec: tf.TypeSpec) -> bool:
-    """Whether it is sparse, and its rows are more than lists of any length."""
+    """Whether it is a sparse spec whose indices are positions in a dense shape, not in a list."""
     return isinstance(spec, tf.SparseTensorSpec) and spec.shape[1:].as_list() != [None]
 
 
 def _reshaped(array: Array, shape: tf.TensorShape, label: str) -> Array:
-    """An empty list is a missing row, as in an `Example`."""
+    """Fits an array to a dense shape. An empty list is a missing row, as in an `Example`."""
     if array.row_splits is not None:
         row = shape[1:]
         if array.lengths.any():
@@ -348,7 +349,7 @@ def _fitted(found: tuple[int, ...], shape: tf.TensorShape, label: str) -> tuple[
 
 
 def _as_lists(array: Array, *, flatten: bool) -> Array:
-    """A single value is a list of one."""
+    """Makes a list of each row. A single value is a list of one."""
     array = array if flatten else array.as_lists()
     splits = np.arange(len(array) + 1) if array.row_splits is None else array.row_splits
     items, shape = Array(array.values, array.missing), array.values.shape

@@ -1,6 +1,6 @@
-"""The ways to read `Array`. Each gives text, or an array of bools, integers or floats.
+"""Conversions of an `Array` to what kernels take: text, bools, integers or floats.
 
-A time counts in microseconds, since 1970 in UTC.
+A time becomes microseconds since 1970 in UTC.
 """
 
 import decimal
@@ -11,7 +11,7 @@ import numpy as np
 from tf_custom_ops._tables._array import Array, Text
 from tf_custom_ops._tables._tensors import not_whole
 
-# Takes the cells, their label, and whether their column has gaps in these rows or in others.
+# Takes an array, its label, and whether its column has a null anywhere, even in other rows.
 Conversion = Callable[[Array, str, bool], Array]
 
 _MICROSECOND = np.timedelta64(1, "us")
@@ -19,7 +19,7 @@ _FINE_UNITS = ("ns", "ps", "fs", "as")
 
 
 def as_numbers(array: Array, label: str, has_nulls: bool) -> Array:
-    """Takes no text. Gives NaN for a gap, so integers become float64 if their column has any."""
+    """Gives NaN for a null, so integers become float64 if their column has one. Takes no text."""
     values, missing = array.values, array.missing
     assert isinstance(values, np.ndarray)
     if array.is_time:
@@ -32,15 +32,15 @@ def as_numbers(array: Array, label: str, has_nulls: bool) -> Array:
     elif values.dtype.kind != "f" and has_nulls:
         if (largest := largest_integer(array)) > 2**53:
             raise TypeError(
-                f"{label} has gaps, so it is read as float64, which would round {largest}: "
-                "drop or fill the gaps"
+                f"{label} has missing values, so it is read as float64, which would round "
+                f"{largest}: drop or fill them"
             )
         values = values.astype(np.float64)
     return array.with_values(values if missing is None else np.where(missing, np.nan, values), None)
 
 
 def as_finite(array: Array, label: str, has_nulls: bool) -> Array:
-    """Like `as_numbers`, but an infinity is a gap too."""
+    """Like `as_numbers`, but an infinity becomes NaN too."""
     numbers = as_numbers(array, label, has_nulls)
     values = np.asarray(numbers.values)
     if not (is_infinite := np.isinf(values)).any():
@@ -49,7 +49,7 @@ def as_finite(array: Array, label: str, has_nulls: bool) -> Array:
 
 
 def as_values(array: Array, label: str, has_nulls: bool) -> Array:
-    """Gives text or numbers. Times stay exact as integers, unless they are finer."""
+    """Gives text or numbers. Times become integers, unless they have parts of a microsecond."""
     if array.is_text:
         return array
     if array.is_time:
@@ -60,17 +60,17 @@ def as_values(array: Array, label: str, has_nulls: bool) -> Array:
 
 
 def as_exact(array: Array, label: str, has_nulls: bool) -> Array:
-    """Like `as_numbers`, but integers and bools stay so, with their gaps marked as missing."""
+    """Like `as_numbers`, but integers and bools keep their dtype and their mask of nulls."""
     return array if array.values.dtype.kind in "biu" else as_numbers(array, label, has_nulls)
 
 
 def as_exact_values(array: Array, label: str, has_nulls: bool) -> Array:
-    """Like `as_values`, but integers and bools stay so."""
+    """Like `as_values`, but integers and bools keep their dtype and their mask of nulls."""
     return array if array.values.dtype.kind in "biu" else as_values(array, label, has_nulls)
 
 
 def as_order(array: Array, label: str, has_nulls: bool) -> Array:
-    """Gives values to sort by. For an ordered categorical, `Column.read` passes its ranks."""
+    """Gives values to sort by. For an ordered categorical, `Column.read` gives its ranks."""
     return as_exact_values(array, label, has_nulls)
 
 
@@ -78,7 +78,7 @@ OF_NUMBERS = (as_numbers, as_finite, as_exact)  # These take no text.
 
 
 def as_identities(array: Array, label: str, has_nulls: bool) -> Array:
-    """Gives values that are equal only if the cells are."""
+    """Gives values to count distinctly: two are equal only if the user's values are."""
     values = array.values
     if array.is_time:
         whole, rest, missing = _microseconds(array, label)
@@ -93,7 +93,7 @@ def as_identities(array: Array, label: str, has_nulls: bool) -> Array:
 
 
 def as_keys(array: Array, label: str, has_nulls: bool) -> Array:
-    """Gives text, bools or integers. A float stands for an integer of a column that has gaps."""
+    """Gives text, bools or integers. Floats must be whole, as ids with nulls are in pandas."""
     values = array.values
     if isinstance(values, Text) or values.dtype.kind in "biu":
         return array
@@ -108,14 +108,14 @@ def as_keys(array: Array, label: str, has_nulls: bool) -> Array:
     nulls = array.null_mask()
     values = values if nulls is None else np.where(nulls, 0, values)
     limit = 2.0 ** (np.finfo(values.dtype).nmant + 1)
-    unfit = values[(values != np.trunc(values)) | (np.abs(values) > limit)]
-    if unfit.size:
-        raise TypeError(f"{not_whole(label, values.dtype.name, limit)} {unfit[0]}")
+    invalid = values[(values != np.trunc(values)) | (np.abs(values) > limit)]
+    if invalid.size:
+        raise TypeError(f"{not_whole(label, values.dtype.name, limit)} {invalid[0]}")
     return array.with_values(values.astype(np.int64), nulls)
 
 
 def largest_integer(array: Array) -> int:
-    """Returns the largest magnitude that is no gap."""
+    """Returns the largest magnitude among the values that are not null."""
     assert isinstance(array.values, np.ndarray)
     present = True if array.missing is None else ~array.missing
     values = array.values
@@ -145,7 +145,7 @@ def _whole_decimals(array: Array, reason: str) -> Array:
 def _microseconds(
     array: Array, label: str
 ) -> tuple[np.ndarray, np.ndarray | None, np.ndarray | None]:
-    """Returns the whole microseconds, their fractions unless all are 0, and the gaps."""
+    """Returns the whole microseconds, their fractions unless all are 0, and the nulls."""
     assert isinstance(array.values, np.ndarray)
     nulls, times = array.null_mask(), array.values
     unit, _ = np.datetime_data(times.dtype)

@@ -13,3 +13,6 @@ from tf_custom_ops.beam._quantiles import (
 )
 
 __all__ = ["Adapt", "Aggregate", "QuantilesCombineFn", "QuantilesGlobally", "QuantilesPerKey"]
+
+for _name in __all__:
+    globals()[_name].__module__ = __name__  # Pickles name a class by its public path.

@@ -14,9 +14,9 @@ from tf_custom_ops import _tables
 from tf_custom_ops._base import Untyped
 from tf_custom_ops._groups import Groups, Max, Min, Part, Plan, Statistic
 
-# Groups are dealt by key into this many parts, and a worker merges one part at a time.
+# Groups are partitioned by key into this many parts, and a worker merges one part at a time.
 _PARTS = 1024
-# A worker passes its groups on after this many rows, so that it never holds more groups.
+# A worker emits its groups after this many rows, which bounds the groups that it holds.
 _MAX_HELD_ROWS = 2**22
 
 # A column with the timestamp of each row's table, and the result that picks one for each group.
@@ -72,7 +72,7 @@ class Aggregate(beam.PTransform):
 
 
 class _Categories(dict[_tables.Name, list[object]]):
-    """Those of each `order_by` column. Tables sort by their own ranks, which must mean the same."""
+    """The categories of each `order_by` column. Tables sort by rank, so all must agree on them."""
 
     def add(self, name: _tables.Name, categories: list[object]) -> None:
         shorter, longer = sorted([self.get(name, []), categories], key=len)
@@ -85,7 +85,7 @@ class _Categories(dict[_tables.Name, list[object]]):
 
 
 class _Held(NamedTuple):
-    """What a worker has read of one window."""
+    """A worker's partial aggregate of one window."""
 
     groups: Groups
     timestamp: Timestamp
@@ -93,7 +93,7 @@ class _Held(NamedTuple):
 
 
 class _NoRows(NamedTuple):
-    """What a table without rows gave. Its types are guesses, so it counts only if it is alone."""
+    """The aggregate of an empty table. Its dtypes are arbitrary, so it is used only if alone."""
 
     part: Part
 

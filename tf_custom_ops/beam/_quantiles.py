@@ -8,14 +8,19 @@ import tensorflow as tf
 from numpy.typing import ArrayLike, DTypeLike
 
 from tf_custom_ops._base import Untyped, check_epsilon
-from tf_custom_ops._quantiles import QuantileSketch, check_dtype, check_fractions
+from tf_custom_ops._quantiles import (
+    QuantileSketch,
+    check_dtype,
+    check_fractions,
+    compact_unless_exact,
+)
 
 # An op call costs as much as appending hundreds of numbers to a list.
 _MAX_PENDING = 4096
 
 
 class _Accumulator:
-    """A sketch, made once it is needed, and single numbers that wait to enter it together."""
+    """A sketch, made on first use, and a buffer of single numbers. Stored pickles name it."""
 
     def __init__(self) -> None:
         self.sketch: QuantileSketch | None = None
@@ -68,7 +73,7 @@ class QuantilesCombineFn(beam.CombineFn):
             raise TypeError(f"the pair {element!r:.80} needs weighted=True, or to be a list")
         values, weights = element if self._weighted else (element, None)
         if np.isscalar(values):
-            self._hold(accumulator, [values], [weights] if self._weighted else [])
+            self._buffer(accumulator, [values], [weights] if self._weighted else [])
         else:
             self._flush(accumulator).update(values, weights)
         return accumulator
@@ -76,7 +81,7 @@ class QuantilesCombineFn(beam.CombineFn):
     def merge_accumulators(self, accumulators: Iterable[_Accumulator]) -> _Accumulator:
         merged = _Accumulator()
         for accumulator in accumulators:
-            self._hold(merged, accumulator.values, accumulator.weights)
+            self._buffer(merged, accumulator.values, accumulator.weights)
             if accumulator.sketch is not None:
                 self._flush(merged).merge(accumulator.sketch)
         return merged
@@ -84,7 +89,7 @@ class QuantilesCombineFn(beam.CombineFn):
     def compact(self, accumulator: _Accumulator) -> _Accumulator:
         """Beam calls this before it sends the accumulator to another worker."""
         if accumulator.sketch is not None:
-            self._flush(accumulator)._compact(keep_exact=True)
+            compact_unless_exact(self._flush(accumulator))
         return accumulator
 
     def extract_output(self, accumulator: _Accumulator) -> Untyped:
@@ -93,7 +98,7 @@ class QuantilesCombineFn(beam.CombineFn):
             return np.full(self._fractions.shape, None).tolist()
         return sketch.quantiles(self._fractions).numpy().tolist()
 
-    def _hold(
+    def _buffer(
         self, accumulator: _Accumulator, values: list[Untyped], weights: list[Untyped]
     ) -> None:
         accumulator.values += values

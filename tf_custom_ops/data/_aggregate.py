@@ -78,7 +78,7 @@ class _AggregateDataset(UnaryDataset):
 
 
 def _inputs(specs: Mapping[Hashable, tf.TypeSpec], plan: Plan) -> list[Input]:
-    """Checks every use of a column."""
+    """Checks every use of a column, and returns their inputs."""
     listing = ", ".join(f"{name!r} ({_groups.describe(spec)})" for name, spec in specs.items())
     uses = plan.uses or [_any_use(specs)]
     for use in uses:

@@ -50,7 +50,7 @@ def mean_of_files(opener: str, files: list[str]) -> Callable[[], object]:
 
 
 def deciles_of_a_frame(kind: str, rows: int) -> Callable[[], str]:
-    """Floats, integers with gaps and times, beside text that is not used."""
+    """Floats, integers with nulls and times, beside text that is not used."""
     rng = np.random.RandomState(0)
     whole = rng.randint(10**6, size=rows)
     columns = {

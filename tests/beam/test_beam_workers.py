@@ -96,10 +96,10 @@ def sample(flights):
 def written(sample, tmp_path_factory):
     """Gives what the pipeline wrote under a name."""
     folder = tmp_path_factory.mktemp("beam")
-    # Only the files with a gap are read as floats.
-    by_gaps = sample.sort_values("dep_delay").astype({"dep_delay": "Int64"})
+    # Only the files with a null are read as floats.
+    by_nulls = sample.sort_values("dep_delay").astype({"dep_delay": "Int64"})
     for start in range(0, len(sample), 10_000):
-        by_gaps[start : start + 10_000].to_csv(folder / f"{start}.csv")
+        by_nulls[start : start + 10_000].to_csv(folder / f"{start}.csv")
     (folder / "sitecustomize.py").write_text(QUICK_START)  # For the workers.
     run_python(PIPELINE, folder, env=os.environ | {"PYTHONPATH": f"{folder}:{ROOT}"})
     assert len(list(folder.glob("worker_*"))) == 2

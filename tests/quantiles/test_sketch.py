@@ -121,7 +121,7 @@ class TestAccuracy:
 
 
 class TestValues:
-    def test_gaps(self):
+    def test_nulls(self):
         sketch = sketch_of([1, NAN, 2, 3, NAN, 4])
         assert (sketch.quantiles(0.5), sketch.missing_count(), sketch.total_weight()) == (2, 2, 4)
 

@@ -34,54 +34,54 @@ KINDS = {
 
 
 def draw(kind, random):
-    """The first rows may all be gaps, so that a first chunk tells nothing."""
-    cells = [KINDS[kind][0](int(n)) for n in random.integers(8, size=ROWS)]
-    is_gap = random.random(ROWS) < random.choice([0, 0.3])
-    is_gap[: random.choice([0, 0, 9])] = True
-    return [None if gap else cell for cell, gap in zip(cells, is_gap, strict=True)]
+    """The first rows may all be nulls, so that a first chunk tells nothing."""
+    items = [KINDS[kind][0](int(n)) for n in random.integers(8, size=ROWS)]
+    is_null = random.random(ROWS) < random.choice([0, 0.3])
+    is_null[: random.choice([0, 0, 9])] = True
+    return [None if null else item for item, null in zip(items, is_null, strict=True)]
 
 
-def column_forms(kind, cells, random):
+def column_forms(kind, items, random):
     make, arrow_type, dtype, nullable = KINDS[kind]
-    gaps = np.array([cell is None for cell in cells])
-    filled = np.array([make(5) if cell is None else cell for cell in cells], dtype)
+    nulls = np.array([item is None for item in items])
+    filled = np.array([make(5) if item is None else item for item in items], dtype)
     # A slice of a longer array, from a row that is in the middle of a byte of its bitmap.
-    arrow = pa.array([make(1), None, make(2), *cells, make(3)], arrow_type)[3:-1]
+    arrow = pa.array([make(1), None, make(2), *items, make(3)], arrow_type)[3:-1]
     cuts = [0, 0, 3, *sorted(random.integers(3, ROWS, size=3)), ROWS]
     pieces = [arrow[start:end] for start, end in itertools.pairwise(cuts)]
     forms = {
-        "list": cells,
-        "objects": np.array(cells, object),
-        "masked": np.ma.MaskedArray(filled, gaps),
-        "pandas": pd.Series(cells),
-        "categorical": pd.Series(cells, dtype="category"),
+        "list": items,
+        "objects": np.array(items, object),
+        "masked": np.ma.MaskedArray(filled, nulls),
+        "pandas": pd.Series(items),
+        "categorical": pd.Series(items, dtype="category"),
         "arrow": arrow,
         "arrow chunks": pa.chunked_array(pieces),
         "pandas of arrow": pd.Series(arrow, dtype=pd.ArrowDtype(arrow_type)),
         "dictionary": pa.chunked_array([piece.dictionary_encode() for piece in pieces]),
         "nulls in a dictionary": arrow.dictionary_encode(null_encoding="encode"),
-        "runs": pc.run_end_encode(pa.array([make(1), *cells], arrow_type))[1:],
-        "polars": pl.Series(cells),
+        "runs": pc.run_end_encode(pa.array([make(1), *items], arrow_type))[1:],
+        "polars": pl.Series(items),
     }
     forms["polars chunks"] = pl.concat([forms["polars"][:7], forms["polars"][7:]], rechunk=False)
     if nullable:
-        forms["nullable"] = pd.array(cells, nullable)
-    if not gaps.any():
+        forms["nullable"] = pd.array(items, nullable)
+    if not nulls.any():
         forms["numpy"] = filled
     if kind == "integers":
-        forms["int128"] = pl.Series(cells, dtype=pl.Int128)
+        forms["int128"] = pl.Series(items, dtype=pl.Int128)
     if kind == "text":
         forms["large"] = arrow.cast(pa.large_string())
-        forms["views"] = pa.array([make(6), None, make(2), *cells], pa.string_view())[3:]
-        forms["polars categorical"] = pl.Series(cells, dtype=pl.Categorical)
-        forms["polars enum"] = pl.Series(cells, dtype=pl.Enum(sorted(WORDS)))  # It sorts by these.
+        forms["views"] = pa.array([make(6), None, make(2), *items], pa.string_view())[3:]
+        forms["polars categorical"] = pl.Series(items, dtype=pl.Categorical)
+        forms["polars enum"] = pl.Series(items, dtype=pl.Enum(sorted(WORDS)))  # It sorts by these.
         del forms["categorical"]  # pandas itself compares strings only up to a NUL.
     return forms, cuts
 
 
-def table_forms(kind, cells, random):
+def table_forms(kind, items, random):
     """Yields functions that give a table of the column "x", a key "k" and numbers "v"."""
-    forms, cuts = column_forms(kind, cells, random)
+    forms, cuts = column_forms(kind, items, random)
     others = {"k": np.arange(ROWS) % 3, "v": np.arange(ROWS) ** 2.0}
     spans = list(itertools.pairwise(cuts))
     for name, column in forms.items():
@@ -97,18 +97,18 @@ def table_forms(kind, cells, random):
     }
     for name, frame in frames.items():
         yield name, lambda frame=frame: [frame]
-    if kind == "floats" or (kind in ("integers", "bools", "text") and None not in cells):
-        column = np.array(cells, float if kind == "floats" else KINDS[kind][2])
+    if kind == "floats" or (kind in ("integers", "bools", "text") and None not in items):
+        column = np.array(items, float if kind == "floats" else KINDS[kind][2])
         dataset = tf.data.Dataset.from_tensor_slices({"x": column, **others}).batch(7)
         yield "dataset", lambda: dataset
 
 
 def plain(result):
-    """Gaps compare as equal, and a number as itself in any dtype."""
+    """Nulls compare as equal, and a number as itself in any dtype."""
     if isinstance(result, dict):
         return {name: plain(part) for name, part in result.items()}
-    cells = np.asarray(result).tolist()
-    return [plain(c) if np.ndim(c) else None if c != c else c for c in cells]
+    items = np.asarray(result).tolist()
+    return [plain(c) if np.ndim(c) else None if c != c else c for c in items]
 
 
 def results_of(kind, table, probe):
@@ -135,19 +135,19 @@ def results_of(kind, table, probe):
 @pytest.mark.parametrize("kind", KINDS)
 def test_all_forms_agree(kind, seed):
     random = np.random.default_rng([seed, list(KINDS).index(kind)])
-    cells = draw(kind, random)
-    tables = dict(table_forms(kind, cells, random))
-    expected = results_of(kind, tables["list"], {"x": cells})
+    items = draw(kind, random)
+    tables = dict(table_forms(kind, items, random))
+    expected = results_of(kind, tables["list"], {"x": items})
     assert expected["values"]["all"] == [
         [
             datetime.datetime.combine(c, DAY.time()) if kind == "dates" else c
-            for c in [float(c) if isinstance(c, decimal.Decimal) else c for c in cells[k::3]]
+            for c in [float(c) if isinstance(c, decimal.Decimal) else c for c in items[k::3]]
             if c is not None
         ]
         for k in range(3)
     ]
     for name, table in tables.items():
         # A layer that is adapted on one form is called with another.
-        probe = {"x": cells} if seed % 2 or not isinstance(table(), dict) else table()
+        probe = {"x": items} if seed % 2 or not isinstance(table(), dict) else table()
         learned_from = tables["list"] if seed == 2 and isinstance(table(), dict) else table
         assert results_of(kind, learned_from, probe) == expected, name

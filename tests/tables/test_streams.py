@@ -35,7 +35,7 @@ OPENERS = {
 
 @pytest.fixture(scope="module")
 def table(flights):
-    """Only the last file has a gap among the integers."""
+    """Only the last file has a null among the integers."""
     sample = flights[:9000].sort_values("dep_delay").astype({"dep_delay": "Int64"})
     columns = pa.table(sample[["tailnum", "dep_delay", "air_time"]].reset_index(drop=True))
     days = [datetime.date(2013, 1, day) for day in sample["day"]]

@@ -2,22 +2,9 @@
 
 # ruff: noqa: F401
 
+from tf_custom_ops._groups import statistics
 from tf_custom_ops._groups._aggregate import aggregate
 from tf_custom_ops._groups._plan import Plan, Use, describe, is_key_dtype, is_plain, type_of_spec
 from tf_custom_ops._groups._state import Groups, Part, Results
-from tf_custom_ops._groups._statistics import (
-    Correlation,
-    Count,
-    CountDistinct,
-    Input,
-    List,
-    Max,
-    Mean,
-    Min,
-    Quantiles,
-    Request,
-    Role,
-    Statistic,
-    Sum,
-    Variance,
-)
+from tf_custom_ops._groups.statistics import *  # noqa: F403
+from tf_custom_ops._groups.statistics import Input, Request, Role, Statistic

@@ -11,7 +11,7 @@ from tf_custom_ops import _tables
 from tf_custom_ops._base import Data
 from tf_custom_ops._groups._plan import Plan
 from tf_custom_ops._groups._state import Groups
-from tf_custom_ops._groups._statistics import Request, Statistic
+from tf_custom_ops._groups.statistics import Request, Statistic
 
 _FIRST_ROW = "(the first row of the group)"
 

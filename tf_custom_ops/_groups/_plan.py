@@ -12,7 +12,7 @@ import tensorflow as tf
 from tf_custom_ops import _tables
 from tf_custom_ops._base import Names, as_list, ops
 from tf_custom_ops._base.tf_private import eager_mode
-from tf_custom_ops._groups._statistics import Input, Request, Role, Statistic
+from tf_custom_ops._groups.statistics import Input, Request, Role, Statistic
 from tf_custom_ops._tables import ColumnType, conversions
 
 Types = Mapping[Input, ColumnType]

@@ -17,7 +17,7 @@ from tf_custom_ops import _tables
 from tf_custom_ops._base import ops
 from tf_custom_ops._base.tf_private import UnaryDataset
 from tf_custom_ops._groups._plan import Plan, Types, Use, is_plain, type_of_spec
-from tf_custom_ops._groups._statistics import Input
+from tf_custom_ops._groups.statistics import Input
 from tf_custom_ops._tables import Array, ColumnType, Name, Text, conversions
 
 

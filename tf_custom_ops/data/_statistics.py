@@ -1,3 +1,3 @@
 """Pickles of release 0.1 name the statistics by this path."""
 
-from tf_custom_ops._groups._statistics import *  # noqa: F403
+from tf_custom_ops._groups.statistics import *  # noqa: F403

@@ -20,6 +20,20 @@ from tf_custom_ops._base import Json, check_bool, check_epsilon, check_integer
 from tf_custom_ops._quantiles import check_fractions
 from tf_custom_ops._tables import Array, ColumnType, conversions
 
+# `tfco.data` exports these.
+__all__ = [
+    "Correlation",
+    "Count",
+    "CountDistinct",
+    "List",
+    "Max",
+    "Mean",
+    "Min",
+    "Quantiles",
+    "Sum",
+    "Variance",
+]
+
 # The ops have an attribute `{role}_columns` for each.
 Role = Literal["value", "weight", "order", "partner"]
 

@@ -122,8 +122,8 @@ def test_a_sparse_row_keeps_its_zeros_and_if_it_has_a_width_their_places(hold):
 
 def test_a_column_that_fits_is_not_copied():
     array = np.ones([3, 1], np.float32)
-    cells = casting.convert_lazily(Column(array, "c"), tf.TensorSpec([None], tf.float32))
-    assert np.shares_memory(cells.values, array)
+    converted = casting.convert_lazily(Column(array, "c"), tf.TensorSpec([None], tf.float32))
+    assert np.shares_memory(converted.values, array)
 
 
 def test_a_declared_float_rounds_integers_but_does_not_overflow():

@@ -59,7 +59,7 @@ def test_the_maximum_of_each_numeric_column(hold):
 
 
 @pytest.mark.parametrize(
-    ("cells", "expected"),
+    ("items", "expected"),
     [
         ([3, None, 2**53], [3, NAN, 2**53]),
         ([0.5, None], [0.5, NAN]),
@@ -75,8 +75,8 @@ def test_the_maximum_of_each_numeric_column(hold):
     ],
     ids=str,
 )
-def test_numbers_and_gaps(hold, cells, expected):
-    np.testing.assert_array_equal(numbers(hold({"x": cells})), expected)
+def test_numbers_and_nulls(hold, items, expected):
+    np.testing.assert_array_equal(numbers(hold({"x": items})), expected)
 
 
 @pytest.mark.parametrize("unit", ["s", "ms", "us", "ns"])
@@ -108,18 +108,18 @@ def test_columns_of_one_library(column, expected):
 
 
 @pytest.mark.parametrize("hold", [pl.DataFrame, pa.table, dict])
-def test_integers_with_gaps_are_never_rounded(hold):
+def test_integers_with_nulls_are_never_rounded(hold):
     with pytest.raises(TypeError, match=r"data\['x'\] has missing values.* 9007199254740993"):
         tfco.quantiles(hold({"x": [2**53 + 1, None]}), 0.5)
 
 
-def test_a_gap_in_the_last_slice_makes_all_slices_floats():
+def test_a_null_in_the_last_slice_makes_all_slices_floats():
     column = pl.Series([*range(2**18 + 5), None])
     assert tfco.quantiles({"x": column}, 1)["x"] == np.float64(2**18 + 4)
 
 
 @pytest.mark.parametrize(
-    ("cells", "expected"),
+    ("items", "expected"),
     [
         (["é", None, "", "é"], ["é".encode(), None, b"", "é".encode()]),
         ([7, None, 2**53], [7, None, 2**53]),
@@ -130,8 +130,8 @@ def test_a_gap_in_the_last_slice_makes_all_slices_floats():
     ],
     ids=str,
 )
-def test_keys(hold, cells, expected):
-    assert keys(hold({"k": cells})) == expected
+def test_keys(hold, items, expected):
+    assert keys(hold({"k": items})) == expected
 
 
 def test_arrow_strings_in_chunks_and_slices():
@@ -193,7 +193,7 @@ def test_a_later_batch_of_another_width_is_refused(later):
         tfco.quantiles(iter([np.ones([3, 2]), later]), 0.5, per_column=True)
 
 
-def test_a_gap_is_skipped_whatever_its_weight():
+def test_a_null_is_skipped_whatever_its_weight():
     assert tfco.quantiles({"x": [1, NAN, 3], "w": [1, NAN, 2]}, 0.5, weights="w")["x"] == 3
 
 
@@ -222,7 +222,7 @@ def test_mistakes(data, error, message):
         tfco.quantiles(data, 0.5)
 
 
-@pytest.mark.parametrize("cells", [[0.5], ["a", 1], [[1, 2], [3]]], ids=str)
-def test_mistaken_keys(cells):
+@pytest.mark.parametrize("items", [[0.5], ["a", 1], [[1, 2], [3]]], ids=str)
+def test_mistaken_keys(items):
     with pytest.raises(TypeError, match=r"data\['k'\]"):
-        keys({"k": cells})
+        keys({"k": items})

@@ -19,7 +19,7 @@ INVALID = tf.errors.InvalidArgumentError
 
 def results_of(groups):
     keys, statistics = groups.results()
-    return {name: to_python(items) for name, items in (keys | statistics).items()}
+    return {name: to_python(array) for name, array in (keys | statistics).items()}
 
 
 def test_the_state_is_pickled_split_and_merged():
@@ -51,7 +51,8 @@ def test_the_stored_state_opens_and_a_damaged_one_changes_nothing():
 def test_pickled_statistics_of_the_first_release():
     statistics = pickle.loads((FIXTURES / "groups" / "statistics_v1.pickle").read_bytes())
     for each in (statistics, pickle.loads(pickle.dumps(statistics))):
-        assert lists(tfco.aggregate({"x": [1, 5, 3], "w": [3, 0, 1]}, [], **each)) == {
+        found = tfco.aggregate({"x": [1, 5, 3], "w": [3, 0, 1]}, [], **each)
+        assert {name: [row.tolist() for row in rows] for name, rows in found.items()} == {
             "count": [3],
             "mean": [1.5],
             "variance": [pytest.approx(8 / 3)],
@@ -61,3 +62,12 @@ def test_pickled_statistics_of_the_first_release():
             "all": [[1, 5, 3]],
             "max": [5],
         }
+
+
+def test_public_names_report_their_public_module():
+    for public in (tfco.aggregate, tfco.quantiles, tfco.bucketize, tfco.QuantileSketch):
+        assert public.__module__ == "tf_custom_ops"
+        assert pickle.loads(pickle.dumps(public)) is public
+    assert {getattr(tfco.data, name).__module__ for name in tfco.data.__all__} == {
+        "tf_custom_ops.data"
+    }

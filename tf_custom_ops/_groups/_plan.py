@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import functools
 import math
 from collections.abc import Hashable, Iterable, Mapping
 from typing import Any, NamedTuple, get_args
@@ -116,6 +117,7 @@ class Plan:
         """Returns the arguments that the aggregator and the dataset op both take."""
         place = {column: index for index, column in enumerate(types)}
         requests = list(requests)
+        constant = functools.cache(lambda values: tf.constant(values, tf.float64))  # Most repeat.
         return {
             "column_names": [str(column.name) for column in types],
             "column_widths": [
@@ -123,7 +125,7 @@ class Plan:
             ],
             "key_columns": [place[key] for key in self.keys.values()],
             "statistics": [request.kernel for request in requests],
-            "parameters": [tf.constant(request.parameters, tf.float64) for request in requests],
+            "parameters": [constant(tuple(request.parameters)) for request in requests],
         } | {
             f"{role}_columns": [place[r.inputs[role]] if role in r.inputs else -1 for r in requests]
             for role in get_args(Role)

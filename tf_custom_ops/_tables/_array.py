@@ -60,7 +60,7 @@ def zero_copy_tensor(array: np.ndarray) -> tf.Tensor:
     TensorFlow's own kernels abort on a tensor that is not aligned to 64 bytes.
     """
     if array.size < 1024:  # A copy is quicker.
-        return tf.convert_to_tensor(array)
+        return tf.constant(array)
     array = np.require(array, requirements=["C", "A"])
     # DLPack takes no read-only array.
     view = array_at(array.ctypes.data, array.shape, array.dtype, array)

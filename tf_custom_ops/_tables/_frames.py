@@ -49,8 +49,8 @@ def to_native(data: object) -> object:
     return cast(Foreign, data).to_native() if is_wrapped else data
 
 
-def require_version(library: Foreign) -> None:
-    name, found = library.__name__, library.__version__
+@functools.cache
+def require_version(name: str, found: str) -> None:
     if tuple(map(int, re.findall(r"\d+", found)[:2])) < _OLDEST[name]:
         oldest = ".".join(map(str, _OLDEST[name]))
         raise ImportError(

@@ -55,7 +55,8 @@ def read_chunks(data: Foreign, label: str) -> list[Array]:
         return [_read_tensor(data, label)]
     if is_instance(data, get_pandas(), "Categorical"):
         return [_read_categorical(data, label)]
-    require_version(get_polars() if is_instance(data, get_polars(), "Series") else get_pyarrow())
+    library = get_polars() if is_instance(data, get_polars(), "Series") else get_pyarrow()
+    require_version(library.__name__, library.__version__)
     return read_arrow(data, label)
 
 

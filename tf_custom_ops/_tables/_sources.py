@@ -180,7 +180,7 @@ class _LazyFrame(Stream):
         return bool(scans) and scans <= {"Parquet", "Ipc"}
 
     def empty(self) -> Foreign:
-        require_version(get_polars())
+        require_version("polars", get_polars().__version__)
         return get_polars().DataFrame(schema=self._source.collect_schema())
 
     def head(self, names: Sequence[Name]) -> Foreign:
@@ -259,7 +259,7 @@ def _with_ordered_enums(batch: Foreign) -> Foreign:
 def _reader(source: Foreign) -> Foreign:
     import pyarrow
 
-    require_version(pyarrow)
+    require_version("pyarrow", pyarrow.__version__)
     return pyarrow.RecordBatchReader.from_stream(source)
 
 

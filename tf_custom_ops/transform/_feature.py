@@ -23,6 +23,7 @@ _SAMPLE_ROWS = 100
 _FEW_VALUES = 256  # Up to this many, `read_small` is faster than `read`.
 # Python's numbers up to this size become the dtype with no check to make.
 _SAFE_NUMBERS = {"float32": 2**24, "float64": 2**53, "int32": 2**31 - 1, "int64": 2**63 - 1}
+_EagerTensor = tf.__internal__.EagerTensor  # Twice as fast to call as `tf.constant`.
 _RowLengths = tf.io.RaggedFeature.RowLengths
 _UniformRowLength = tf.io.RaggedFeature.UniformRowLength
 
@@ -334,35 +335,41 @@ def read_in_place(
 
 
 def read_small(column: object, feature: Feature) -> tf.Tensor | None:
-    """A shortcut of `read` for requests. Returns None unless no check could apply.
+    """A shortcut of `read` for eager requests. Returns None unless no check could apply.
 
-    That holds for a short list or array of the right shape, with plain text or small numbers.
+    That holds for a dense column of the right shape that is a tensor of the right dtype, or a short
+    list or array of plain text or small numbers.
     """
+    dtype = feature.dtype_name
+    if feature.kind != "dense":
+        return None
+    if type(column) is _EagerTensor:
+        shape = column.shape.as_list()
+        return (
+            column if shape and shape[1:] == feature.shape and column.dtype.name == dtype else None
+        )
     if type(column) is list and len(column) <= _FEW_VALUES:
         items, shape = column, [len(column)]
     elif type(column) is np.ndarray and column.size <= _FEW_VALUES and column.dtype.kind in "fiOSU":
         items, shape = column.ravel().tolist(), list(column.shape)
     else:
         return None
-    if not items or feature.kind != "dense" or shape[1:] != feature.shape:
-        return None
-    types, dtype = set(map(type, items)), feature.dtype
-    if dtype == tf.string:
+    types, is_float = set(map(type, items)), dtype.startswith("float")
+    if dtype == "string":
         is_plain = types == {bytes} or (types == {str} and "".join(items).isprintable())
     else:
-        limit = _SAFE_NUMBERS.get(feature.dtype_name, -1)
-        is_plain = types <= ({int, float} if dtype.is_floating else {int}) and all(
-            abs(item) <= limit or (item != item and feature.default is None) for item in items
+        is_plain = dtype in _SAFE_NUMBERS and types <= ({int, float} if is_float else {int})
+        is_plain = is_plain and all(
+            abs(x) <= _SAFE_NUMBERS[dtype] or (x != x and feature.default is None) for x in items
         )
-    if not is_plain:
+    if not (is_plain and items and shape and shape[1:] == feature.shape):
         return None
-    return tf.convert_to_tensor(np.array(items, dtype.as_numpy_dtype).reshape(shape))
+    return _EagerTensor(np.array(items, object if dtype == "string" else dtype).reshape(shape), "")
 
 
 def conform(tensor: AnyTensor, feature: Feature, label: str) -> AnyTensor:
     """Casts and reshapes a tensor. Also works in a graph."""
-    is_dense = feature.kind == "dense" and isinstance(tensor, tf.Tensor) and tensor.shape.rank
-    if is_dense and tensor.dtype == feature.dtype and tensor.shape.as_list()[1:] == feature.shape:
+    if type(tensor) is _EagerTensor and read_small(tensor, feature) is not None:
         return tensor
     is_chosen = not feature.is_inferred
     return casting.conform(

@@ -13,7 +13,7 @@ import tensorflow as tf
 from tf_custom_ops import _tables
 from tf_custom_ops._analysis import backends
 from tf_custom_ops._base import Data, Json, files, tf_private
-from tf_custom_ops._tables import AnyTensor, Column, Name
+from tf_custom_ops._tables import AnyTensor
 from tf_custom_ops.transform import _assets, _batches, _feature
 from tf_custom_ops.transform._assets import ASSET_MAP, FUNCTION, METADATA
 from tf_custom_ops.transform._feature import Parser
@@ -107,6 +107,11 @@ class TransformFeaturesLayer(keras.layers.Layer):
         if not _tables.is_table(inputs):
             raise TypeError(f"inputs must be a dict or a frame, got {inputs!r:.80}")
         given = inputs if isinstance(inputs, Mapping) else {}
+        # Keras's own `__call__` takes longer than a small request, and then has nothing to add.
+        is_direct = tf.executing_eagerly() and backends.is_tensorflow() and not kwargs
+        is_direct &= type(self) is TransformFeaturesLayer and not self.activity_regularizer
+        if is_direct and given and (outputs := self._call_small(given)) is not None:
+            return outputs
         if any(isinstance(each, keras.KerasTensor) for each in given.values()):
             return super().__call__(dict(given), **kwargs)
         columns = _tables.read_columns(inputs, "inputs")
@@ -114,13 +119,12 @@ class TransformFeaturesLayer(keras.layers.Layer):
             outputs = self(_as_batch(given), **kwargs)
             return {name: _only_row(output) for name, output in outputs.items()}
         tensors = {
-            name: self._read(name, given.get(name), columns)
+            name: given[name]  # `call` checks it.
+            if backends.is_any_tensor(given.get(name))
+            else _feature.read(name, self._transform_fn.manifest.inputs[name], columns)
             for name in self._transform_fn.signature(tuple(columns)).inputs
         }
-        is_plain = tf.executing_eagerly() and backends.is_tensorflow()
-        if is_plain and not (kwargs or self.activity_regularizer):
-            return self.call(tensors)  # Keras has nothing to add, and takes longer than the call.
-        return super().__call__(tensors, **kwargs)
+        return self.call(tensors) if is_direct else super().__call__(tensors, **kwargs)
 
     @tf.autograph.experimental.do_not_convert
     def call(self, inputs: Mapping[str, AnyTensor]) -> dict[str, AnyTensor]:
@@ -155,18 +159,23 @@ class TransformFeaturesLayer(keras.layers.Layer):
             for name, each in outputs.items()
         }
 
+    def _call_small(self, inputs: Mapping[str, object]) -> dict[str, AnyTensor] | None:
+        """Returns the outputs if `read_small` takes every input, and else None."""
+        signature, tensors = self._transform_fn.signature(tuple(inputs)), {}
+        features = self._transform_fn.manifest.inputs
+        for name in signature.inputs:
+            if (tensor := _feature.read_small(inputs.get(name), features[name])) is None:
+                return None
+            tensors[name] = tensor
+        unused = {name: each for name, each in inputs.items() if name not in tensors}
+        if unused and _tables.is_one_row(_tables.read_columns(unused, "inputs").values()):
+            return None
+        return signature.run(tensors)
+
     def _signature(self, tensors: Collection[str]) -> Signature:
         """Among tensors, only a feature's own name counts, and not its flat columns."""
         known = tuple(filter(self._transform_fn.manifest.inputs.__contains__, tensors))
         return self._transform_fn.signature(known or tuple(tensors))
-
-    def _read(self, name: str, given: object, columns: Mapping[Name, Column]) -> AnyTensor:
-        """Returns one input. A tensor of any backend stays as it is, for `call` to check."""
-        if backends.is_any_tensor(given):
-            return given
-        feature = self._transform_fn.manifest.inputs[name]
-        small = _feature.read_small(given, feature)
-        return _feature.read(name, feature, columns) if small is None else small
 
 
 def _as_batch(row: _batches.Instance) -> dict[str, object]:

@@ -12,7 +12,7 @@ import threading
 import uuid
 import zipfile
 import zlib
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
@@ -170,13 +170,12 @@ class SavedFunction:
         return self._pruned(tuple(outputs), tuple(effects))
 
     def _prune(self, outputs: tuple[str, ...], effects: tuple[tf.Operation, ...]) -> Signature:
-        specs = [self.output_specs[name] for name in outputs]
         with self._pruning:
-            fetches = [flatten(self._outputs[name]) for name in outputs]
-            evaluator = self._flow.evaluator(fetches, effects)
+            evaluator = self._flow.evaluator(flatten([self._outputs[n] for n in outputs]), effects)
 
         def run(inputs: Mapping[str, AnyTensor]) -> Tensors:
-            return dict(zip(outputs, map(_assembled, evaluator.run(inputs), specs), strict=True))
+            tensors = iter(evaluator.run(inputs))
+            return {name: _take(tensors, self.output_specs[name]) for name in outputs}
 
         return Signature(list(map(str, evaluator.columns)), list(outputs), run)
 
@@ -216,11 +215,14 @@ def _tensors_of(infos: Mapping[str, TensorInfo], graph: tf.Graph) -> Tensors:
         return {name: find(infos[name], graph) for name in sorted(infos)}
 
 
-def _assembled(parts: list[tf.Tensor], spec: tf.TypeSpec) -> AnyTensor:
-    if isinstance(spec, tf.TensorSpec) and not tf.is_symbolic_tensor(parts[0]):
-        return parts[0]
-    for part, part_spec in zip(parts, flatten(spec), strict=True):
-        part.set_shape(part_spec.shape)
+def _take(tensors: Iterator[tf.Tensor], spec: tf.TypeSpec) -> AnyTensor:
+    """Builds a value of `spec` from the next flat tensors."""
+    if type(spec) is tf.TensorSpec and tf.executing_eagerly():
+        return next(tensors)
+    parts = []
+    for part_spec in flatten(spec):
+        parts.append(next(tensors))
+        parts[-1].set_shape(part_spec.shape)
     return tf.nest.pack_sequence_as(spec, parts, expand_composites=True)
 
 

@@ -445,9 +445,9 @@ def checked_top_k(x: AnyTensor, top_k: int | None, argument: str) -> int | None:
 
 def checked_reserved(x: AnyTensor, tokens: Tokens | None, file_format: str) -> tuple[bytes, ...]:
     _assets.check_format(file_format)
-    described = describe("reserved_tokens", x)
     if tokens is None:
         return ()
+    described = describe("reserved_tokens", x)
     known = tf.get_static_value(tokens) if tf.is_tensor(tokens) else tokens
     if known is None or np.ndim(known) != 1 or not all(isinstance(t, str | bytes) for t in known):
         raise TypeError(f"{described} must be a list or a constant of strings, got {tokens!r}")

@@ -12,8 +12,7 @@ import tensorflow as tf
 
 from tf_custom_ops import _analysis, _tables
 from tf_custom_ops._analysis import Analyzer, Evaluator, Trace, refuse_second_pass
-from tf_custom_ops._base import Data
-from tf_custom_ops._base.tf_private import ResourceTracker, resource_tracker_scope
+from tf_custom_ops._base import Data, tf_private
 from tf_custom_ops._tables import AnyTensor, Name, casting
 from tf_custom_ops.transform import _batches, _left_out, _tracing, _transform_fn, _values
 from tf_custom_ops.transform._assets import FUNCTION
@@ -74,10 +73,10 @@ class Phase(_analysis.Phase[str]):
         # An analyzer could not run inside the function's own tf.function.
         self._function = getattr(function, "python_function", function)
         self._inputs, self.results = inputs, dict(results or {})
-        self._resources, self._tracker = resources or Resources(), ResourceTracker()
+        self._resources, self._tracker = resources or Resources(), tf_private.ResourceTracker()
         self._wanted: list[str] = []
         offered = {**inputs.listed, **inputs.unlisted}
-        with resource_tracker_scope(self._tracker):
+        with tf_private.resource_tracker_scope(self._tracker):
             specs = {name: feature.spec for name, feature in offered.items()}
             self.trace = Trace(self._call, specs, autograph=False)
         self.features = {

@@ -13,8 +13,7 @@ import numpy as np
 import tensorflow as tf
 
 from tf_custom_ops._analysis import Arrays
-from tf_custom_ops._base import files
-from tf_custom_ops._base.tf_private import eager_mode
+from tf_custom_ops._base import files, tf_private
 from tf_custom_ops._tables import splits_of
 
 FUNCTION, METADATA = "transform_fn", "transformed_metadata"
@@ -201,10 +200,10 @@ def _new_table(initializer: _Initializer) -> Table:
 def free_with(handle: tf.Tensor) -> None:
     """Frees a table when the last function that uses it is gone. TensorFlow never would."""
     if not tf.is_symbolic_tensor(handle):
-        with eager_mode():
+        with tf_private.eager_mode():
             weakref.finalize(handle, _destroy, tf.raw_ops.Identity(input=handle)).atexit = False
 
 
 def _destroy(handle: tf.Tensor) -> None:
-    with eager_mode():
+    with tf_private.eager_mode():
         tf.raw_ops.DestroyResourceOp(resource=handle, ignore_lookup_error=True)

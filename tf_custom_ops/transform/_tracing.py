@@ -16,7 +16,7 @@ import numpy as np
 import tensorflow as tf
 
 from tf_custom_ops._analysis import Analyzer, Arrays, Trace, flatten
-from tf_custom_ops._base.files import write_in_place
+from tf_custom_ops._base import files
 from tf_custom_ops._tables import AnyTensor
 from tf_custom_ops.transform import _assets
 
@@ -51,7 +51,7 @@ class Resources:
     def file(self, name: str, content: np.ndarray) -> tf.saved_model.Asset:
         """Writes the file on the first call. Later calls must give the same content."""
         if name not in self._files:
-            write_in_place(path := self.scratch.path / name, content.data)
+            files.write_in_place(path := self.scratch.path / name, content.data)
             with tf.init_scope():
                 asset = tf.saved_model.Asset(str(path))
             self.scratch.keep_for(asset)

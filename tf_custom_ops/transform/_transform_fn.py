@@ -22,8 +22,7 @@ from tensorflow.core.protobuf.meta_graph_pb2 import TensorInfo
 
 from tf_custom_ops import saved_model
 from tf_custom_ops._analysis import Dataflow, flatten
-from tf_custom_ops._base import Untyped, files
-from tf_custom_ops._base.tf_private import forget_initializer, resource_of, set_control_inputs
+from tf_custom_ops._base import Untyped, files, tf_private
 from tf_custom_ops._graphs import graph_defs, model_files, old_ops
 from tf_custom_ops._tables import AnyTensor, Name, casting
 from tf_custom_ops.transform import _assets
@@ -158,7 +157,7 @@ class SavedFunction:
         self._pruning = threading.Lock()  # TensorFlow changes a graph while it prunes it.
         for captured, _ in self._flow.graph.captures:
             captured.owner = owner
-            if resource_of(captured) is not None:
+            if tf_private.resource_of(captured) is not None:
                 _assets.free_with(captured)
 
     def outputs_of(self, inputs: Collection[str]) -> list[str]:
@@ -195,7 +194,7 @@ class SavedFunction:
         # TensorFlow makes each output wait for every side effect, which would prevent pruning.
         for output in graph.outputs:
             if output.op.type == "Identity":
-                set_control_inputs(output.op, [])
+                tf_private.set_control_inputs(output.op, [])
         self._flow = Dataflow(graph, _split(graph.inputs, self.input_specs))
         self._flow.unchain_observers()
         self._effects = {op: self._columns_for(op) for op in self._flow.effects()}
@@ -353,10 +352,10 @@ def save(
     filled = {op.inputs[0].ref() for op in function.graph.get_operations() if op.type in _FILLERS}
     resources = []
     for handle, placeholder in function.graph.captures:
-        if (resource := resource_of(handle)) is not None:
+        if (resource := tf_private.resource_of(handle)) is not None:
             resources.append(resource)
             if placeholder.ref() in filled:  # The function itself fills it, on every call.
-                forget_initializer(resource)
+                tf_private.forget_initializer(resource)
     module = tf.Module()
     module.transform_fn = function
     module.kept = [*kept, *resources, *function.variables]

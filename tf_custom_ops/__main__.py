@@ -11,6 +11,7 @@ from collections.abc import Sequence
 import tensorflow as tf
 
 from tf_custom_ops import saved_model, trees
+from tf_custom_ops._base import Json
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -55,14 +56,12 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _report(arguments: argparse.Namespace) -> tuple[str, dict[str, object]]:
-    """Does the command. Returns its report as text and as the fields of a JSON object."""
+def _report(arguments: argparse.Namespace) -> tuple[str, Json]:
+    """Runs the command. Returns its report as text and as a JSON object."""
     if arguments.command == "check":
-        report = saved_model.check(arguments.model, arguments.tags)
-        return str(report), dataclasses.asdict(report)
+        return saved_model.check(arguments.model, arguments.tags)
     if arguments.command == "inspect":
-        inspection = trees.inspect(arguments.model, arguments.tags, arguments.tree)
-        return str(inspection), {"ok": True, **dataclasses.asdict(inspection)}
+        return trees.inspect(arguments.model, arguments.tags, arguments.tree)
     conversion = saved_model.convert(
         arguments.src, arguments.dst, arguments.tags, inputs=arguments.inputs
     )
@@ -90,6 +89,6 @@ if __name__ == "__main__":
     warnings.simplefilter("ignore")
     tf.get_logger().setLevel("ERROR")
     sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")  # type: ignore[union-attr]
-    # Unwinds, so that a half-written model is removed.
+    # SystemExit runs the cleanup that removes a half-written model.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     sys.exit(_run(sys.argv[1:]))

@@ -13,7 +13,7 @@ from support import old_models as old
 
 import tf_custom_ops as tfco
 from tf_custom_ops._base import protos
-from tf_custom_ops.estimator._model_fn import _STAND_INS
+from tf_custom_ops.estimator._model_fn import _OPS_OF_2_8
 
 HERE = Path(__file__).parent
 LIVE_SEED = 100
@@ -70,11 +70,11 @@ def test_recorded(name, tmp_path):
         export_convert_and_compare(script, results, tmp_path)
 
 
-@pytest.mark.parametrize("op", _STAND_INS)
+@pytest.mark.parametrize("op", _OPS_OF_2_8)
 def test_arithmetic_of_training(op):
     with np.load(HERE / "recorded" / "arithmetic.npz") as stored:
-        np.testing.assert_array_equal(_STAND_INS[op](arguments_of_arithmetic()), stored[op])
-    assert _STAND_INS[op](tf.zeros([0, 3])).shape == (0, 3)
+        np.testing.assert_array_equal(_OPS_OF_2_8[op](arguments_of_arithmetic()), stored[op])
+    assert _OPS_OF_2_8[op](tf.zeros([0, 3])).shape == (0, 3)
 
 
 def test_the_cases_prune_and_use_every_column():

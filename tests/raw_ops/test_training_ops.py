@@ -319,11 +319,11 @@ def test_messages_count_rows_from_the_start_of_the_batch():
     cache = {"cached_tree_ids": zeros, "cached_node_ids": zeros, "bucketized_features": [bad]}
     for key in ("cached_tree_ids", "cached_node_ids"):
         assert_refused(PREDICT, f"{key}[29999] is 5", **{**cache, key: bad})
-    misfit = growing(e.split(1, 2, was=0), e.leaf(1), e.leaf([1, 2]))
-    assert_refused(PREDICT, "(row 29999)", misfit, **cache)
+    mismatched = growing(e.split(1, 2, was=0), e.leaf(1), e.leaf([1, 2]))
+    assert_refused(PREDICT, "(row 29999)", mismatched, **cache)
     for serve in (e.predict, e.debug):
         with pytest.raises(Invalid, match=r"node 2 of tree 0 .*\(row 29999\)"):
-            serve(ops, e.create(ops, misfit), [bad])
+            serve(ops, e.create(ops, mismatched), [bad])
 
 
 @pytest.mark.parametrize("name", [GAINS, *DENSE])

@@ -204,10 +204,9 @@ def checked_buckets(x):
 def searches_needed_for(folder):
     """Counts the calls of a rewritten Bucketize that the signature's outputs depend on."""
     (meta_graph,) = old.read(folder).meta_graphs
-    bodies = graph_defs.bodies(meta_graph.graph_def)
     outputs = signature_defs.output_names(meta_graph.signature_def["predict"])
-    needed = graph_defs.needed_for(meta_graph.graph_def, outputs)
-    return sum(i == 0 and "Bucketize" in bodies[i].nodes[name].name for i, name in needed)
+    needed = graph_defs.names_needed_for(meta_graph.graph_def, outputs)
+    return sum("Bucketize" in name for name in needed)
 
 
 def test_trees_of_an_estimator_read_the_floats(converted):

@@ -19,7 +19,7 @@ fc = tf.feature_column
 
 
 def rows(count, seed=0):
-    """Text has gaps and words outside the vocabularies, and integers have both as -1 and 7."""
+    """Text has missing values and unknown words, and integers have both as -1 and 7."""
     rng = np.random.RandomState(seed)
 
     def floats(*shape):
@@ -43,7 +43,7 @@ def rows(count, seed=0):
 
 
 def as_examples(features):
-    """A gap is left out of its Example."""
+    """A missing value is left out of its Example."""
     lists = {"f": "float_list", "i": "int64_list", "O": "bytes_list"}
     examples = [tf.train.Example() for _ in features["plain"]]
     for key, column in features.items():

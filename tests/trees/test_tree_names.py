@@ -63,11 +63,11 @@ def test_every_kind_of_column(exports, kind, receiver, in_xgboost):
     for name, column in zip(trees.features, trees.feature_matrix(inputs).T, strict=True):
         if name in crosses:
             continue
-        gaps = np.isnan(column)
-        np.testing.assert_array_equal(column[~gaps], meant[name][~gaps], name)
-        if gaps.any():
+        missing = np.isnan(column)
+        np.testing.assert_array_equal(column[~missing], meant[name][~missing], name)
+        if missing.any():
             source = ROWS[re.search(r"(\w+)\)?=", name)[1]]
-            np.testing.assert_array_equal(gaps, (source == "") | (source == -1), name)
+            np.testing.assert_array_equal(missing, (source == "") | (source == -1), name)
     in_xgboost(folder, inputs)
 
 

@@ -113,8 +113,6 @@ def test_users_text_survives_in_a_plot():
 
 def test_plot_without_matplotlib(trees, monkeypatch):
     monkeypatch.setitem(sys.modules, "matplotlib", None)
-    monkeypatch.delitem(sys.modules, "tf_custom_ops.trees._plot", raising=False)
-    monkeypatch.delattr(tfco.trees, "_plot", raising=False)
     with pytest.raises(ImportError, match="pip install matplotlib"):
         trees.plot(0)
 

@@ -1,10 +1,11 @@
-"""Predict in ops that TensorFlow, XLA, TFLite and ONNX all have built in, with 2.8.4's bits.
+"""Trees and bucket searches in ops that TensorFlow, XLA, TFLite and ONNX all have built in.
 
-A loop takes a group of trees at a time, and adds their leaves to the logits. Tensors have a row for
+The results have the bits of TensorFlow 2.8.4.
+
+`predict` loops over groups of trees, and adds their leaves to the logits. Tensors have a row for
 each tree of the group and a column for each example. The larger the batch, the smaller the group,
 so that they stay in the processor's cache and memory does not grow with examples x trees.
-
-TFLite and ONNX lack the bit operations that masks of reachable leaves would need.
+The kernel's faster bit masks are not an option, since TFLite and ONNX lack bit operations.
 """
 
 import functools
@@ -20,10 +21,10 @@ from tf_custom_ops._quantiles import take
 
 _PAIRS_IN_A_GROUP = 2**14  # Of an example and a tree.
 _LOGITS_IN_A_GROUP = 2**16
-# A test of a whole column costs a tenth of a step down, which gathers single numbers. The fourth
-# level has 8 such tests, and the fifth would have 16.
+# In the top levels every split is tested on all examples, at a tenth of the cost of a level's
+# gathers. The fourth level has 8 splits, and the fifth would have 16.
 _TOP_LEVELS = 4
-# A turn of a loop costs as much as the running sum of this many numbers.
+# One iteration of a while loop costs as much as a cumsum of this many numbers.
 _LONG_ROW = 1024
 _INT32_MIN = np.iinfo(np.int32).min
 
@@ -83,7 +84,7 @@ def predict(
     group = tf.range(size)
 
     def add_group(first: tf.Tensor, logits: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        # XLA wants groups of one size, so the last is filled with repeats, which the sum stops at.
+        # XLA needs groups of one size, so the last is padded with repeats, which the sum skips.
         roots = tf.gather(tables.roots[:, np.newaxis], tf.minimum(first + group, trees - 1))
         leaves = forest.find_leaves(roots) if forest else tf.tile(roots, [1, examples])
         # TFLite's optimizer would change the leaves' bits behind a tf.gather.
@@ -126,7 +127,7 @@ def _divide_up(dividend: int, divisor: tf.Tensor) -> tf.Tensor:
 
 
 class _Splits(NamedTuple):
-    """Some nodes, field by field. A leaf is a split whose children are itself."""
+    """A tensor for each field of some nodes. A leaf is a split whose children are itself."""
 
     column: tf.Tensor
     left: tf.Tensor
@@ -192,8 +193,8 @@ class _Forest:
 
     def _step_down(self, nodes: tf.Tensor) -> tf.Tensor:
         splits = self._look_up(nodes)
-        places = splits.column * self._examples + self._example_ids
-        values = take(tf.reshape(self._matrix, [-1]), places)
+        indices = splits.column * self._examples + self._example_ids
+        values = take(tf.reshape(self._matrix, [-1]), indices)
         return tf.where(splits.sends_right(values), splits.right, splits.left)
 
     def _look_up(self, nodes: tf.Tensor) -> _Splits:
@@ -225,18 +226,18 @@ def _read_columns(
 def _split_on_floats(tables: NodeTables, boundaries: Mapping[int, np.ndarray]) -> NodeTables:
     """Turns each test of a bucket into a test of the float that was put in it."""
     highest, left = tables.highest_left.astype(np.float32), tables.left.copy()
-    for index, nodes in _places_of_each(tables.features).items():
+    for index, nodes in _indices_by_key(tables.features).items():
         if index in boundaries:
             highest[nodes] = largest_up_to(tables.highest_left[nodes], boundaries[index])
             always_right = nodes[tables.highest_left[nodes] < 0]
             left[always_right] = tables.right[always_right]
-    # NaN is the limit that nothing passes. TFLite would make an infinity finite.
+    # No value compares above NaN. It reindices infinity, which TFLite would make finite.
     highest[highest == np.inf] = np.nan
     lowest = np.where(tables.is_categorical, tables.lowest_left, np.nan).astype(np.float32)
     return tables._replace(highest_left=highest, lowest_left=lowest, left=left)
 
 
-def _places_of_each(keys: np.ndarray) -> dict[int, np.ndarray]:
+def _indices_by_key(keys: np.ndarray) -> dict[int, np.ndarray]:
     """Returns where each key occurs, by ascending key."""
     order = np.argsort(keys, kind="stable")
     distinct, starts = np.unique(keys[order], return_index=True)
@@ -244,7 +245,7 @@ def _places_of_each(keys: np.ndarray) -> dict[int, np.ndarray]:
 
 
 def bucketize(values: tf.Tensor, boundaries: tf.Tensor) -> tf.Tensor:
-    """Makes the very probes of 2.8.4's bisection, as boundaries may be unsorted or NaN."""
+    """BoostedTreesBucketize. It bisects just as 2.8.4 does, since boundaries may be unsorted."""
     values = tf.reshape(values, [tf.shape(values)[0]])
     passed = _bisect(values, boundaries, lambda boundary: boundary < values)
     return tf.minimum(passed, tf.maximum(tf.size(boundaries) - 1, 0))
@@ -285,7 +286,7 @@ def _bisect(
 ) -> tf.Tensor:
     """Returns where each value's bisection ends. Beyond the last boundary it may overshoot by 1."""
     count = tf.size(boundaries)
-    # A finished search probes its answer again, and stays. This lets it do so past the end.
+    # A finished search keeps reading the boundary at its result, which may be `count`.
     padded = tf.concat([boundaries, tf.zeros([1], boundaries.dtype)], 0)
 
     def halve(low: tf.Tensor, high: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:

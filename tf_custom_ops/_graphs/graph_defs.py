@@ -1,5 +1,6 @@
-"""Reads the nodes and functions of a GraphDef."""
+"""Reads the nodes and functions of a GraphDef, and shortens the errors of running one."""
 
+import contextlib
 import itertools
 import math
 from collections.abc import Iterable, Iterator
@@ -14,6 +15,7 @@ from tensorflow.core.framework.node_def_pb2 import NodeDef
 from tf_custom_ops._base import tf_private
 
 Function: TypeAlias = tf.types.experimental.ConcreteFunction
+CALL_OPS = ("PartitionedCall", "StatefulPartitionedCall")
 
 
 def node_name(reference: str) -> str:
@@ -22,7 +24,7 @@ def node_name(reference: str) -> str:
 
 
 def as_tensor(reference: str) -> str:
-    """At the top level of a graph, `node` is short for `node:0`."""
+    """Adds the output index: at the top level of a graph, `node` is short for `node:0`."""
     return reference if ":" in reference else f"{reference}:0"
 
 
@@ -48,11 +50,11 @@ class Body:
         return [self.function.ret[name] for name in self._outputs] if self.function else []
 
     def producer(self, reference: str) -> NodeDef | None:
-        """Returns None for a function's argument."""
+        """Returns the node that outputs a tensor, or None for a function's argument."""
         return self.nodes.get(node_name(reference))
 
     def origin(self, reference: str, through: tuple[str, ...] = ("Identity",)) -> str:
-        """Looks past ops that pass their first input on. The graph must have no cycle."""
+        """Follows first inputs back while the op is in `through`. The graph must have no cycle."""
         while (node := self.producer(reference)) and node.op in through:
             reference = node.input[0]
         return reference
@@ -98,13 +100,12 @@ def output_index(node: NodeDef, reference: str) -> int:
 
 
 def bodies(graph: GraphDef) -> list[Body]:
-    """The top level comes first."""
+    """Returns the top level, and then each function."""
     return [Body(graph.node), *(Body(f.node_def, f) for f in graph.library.function)]
 
 
-def all_nodes(graph: GraphDef) -> Iterator[NodeDef]:
-    for body in bodies(graph):
-        yield from body.nodes.values()
+def all_nodes(graph: GraphDef) -> list[NodeDef]:
+    return [node for body in bodies(graph) for node in body.nodes.values()]
 
 
 def op_names(graph: GraphDef) -> set[str]:
@@ -118,23 +119,26 @@ def callees(node: NodeDef) -> set[str]:
     return {node.op, *(f.name for value in attributes for f in (value.func, *value.list.func))}
 
 
-def needed_for(graph: GraphDef, references: Iterable[str]) -> set[tuple[int, str]]:
-    """Returns what may run to compute `references`, as (index into `bodies(graph)`, node name)."""
-    scopes = bodies(graph)
-    functions = {body.name: index for index, body in enumerate(scopes) if body.function}
-    needed: set[tuple[int, str]] = set()
-    pending = [(0, node_name(reference)) for reference in references]
+def needed_for(graph: GraphDef, references: Iterable[str]) -> list[tuple[Body, NodeDef]]:
+    """Returns each node that may run to compute `references`, with the body that holds it."""
+    top, *others = bodies(graph)
+    functions = {body.name: body for body in others}
+    needed: dict[tuple[Body, str], NodeDef] = {}
+    pending = [(top, node_name(reference)) for reference in references]
     while pending:
-        scope, name = entry = pending.pop()
-        if entry in needed or name not in scopes[scope].nodes:
+        body, name = entry = pending.pop()
+        if entry in needed or name not in body.nodes:
             continue
-        needed.add(entry)
-        node = scopes[scope].nodes[name]
-        pending += [(scope, node_name(reference)) for reference in node.input]
-        for callee in functions.keys() & callees(node):
-            index = functions.pop(callee)
-            pending += [(index, inner) for inner in scopes[index].nodes]
-    return needed
+        node = needed[entry] = body.nodes[name]
+        pending += [(body, node_name(reference)) for reference in node.input]
+        for callee in map(functions.pop, functions.keys() & callees(node)):
+            pending += [(callee, inner) for inner in callee.nodes]
+    return [(body, node) for (body, _), node in needed.items()]
+
+
+def names_needed_for(graph: GraphDef, references: Iterable[str]) -> set[str]:
+    """Returns the names of the top-level nodes among `needed_for`."""
+    return {node.name for body, node in needed_for(graph, references) if not body.function}
 
 
 class ParsedFeature(NamedTuple):
@@ -145,7 +149,7 @@ class ParsedFeature(NamedTuple):
 
 
 def parsed_features(body: Body, node: NodeDef) -> list[ParsedFeature]:
-    """Returns nothing unless `node` parses Examples by constant keys."""
+    """Returns the features that `node` parses from Examples, if it does and by constant keys."""
     if node.op not in ("ParseExample", "ParseExampleV2"):
         return []
     lists = {name: value.list for name, value in node.attr.items()}
@@ -178,3 +182,12 @@ def summarize(error: Exception) -> str:
     lines = [line for line in lines if line] or [type(error).__name__]
     before_the_node = [a for a, b in itertools.pairwise(lines) if b.startswith("[[")]
     return (before_the_node or lines)[0]
+
+
+@contextlib.contextmanager
+def value_errors(prefix: str, *others: type[Exception]) -> Iterator[None]:
+    """Turns an OpError, or one of `others`, into a ValueError of the form `prefix: cause`."""
+    try:
+        yield
+    except (tf.errors.OpError, *others) as error:
+        raise ValueError(f"{prefix}: {summarize(error)}") from None

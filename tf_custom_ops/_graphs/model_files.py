@@ -2,7 +2,7 @@
 
 import contextlib
 import copy
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from pathlib import Path
 
 import tensorflow as tf
@@ -13,11 +13,20 @@ from tensorflow.core.protobuf.meta_graph_pb2 import MetaGraphDef
 from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
 from tf_custom_ops._base import files, tf_private
-from tf_custom_ops._base.files import join
 from tf_custom_ops._graphs import graph_defs, signature_defs
 
 Tags = str | Iterable[str] | None
 BINARY_FILE, TEXT_FILE = "saved_model.pb", "saved_model.pbtxt"
+_VARIABLE_COLLECTIONS = (
+    "variables",
+    "trainable_variables",
+    "local_variables",
+    "model_variables",
+    "metric_variables",
+    "moving_average_variables",
+    "global_step",
+)
+_CONTEXT_COLLECTIONS = {"cond_context": CondContextDef, "while_context": WhileContextDef}
 
 
 def read_model(folder: str, tags: Tags = None) -> SavedModel:
@@ -31,7 +40,7 @@ def read_model(folder: str, tags: Tags = None) -> SavedModel:
     names = files.entries(folder)
     if BINARY_FILE not in names and TEXT_FILE not in names:
         raise FileNotFoundError(f"{folder} holds no {BINARY_FILE}{_hint(folder, names)}")
-    file = join(folder, BINARY_FILE if BINARY_FILE in names else TEXT_FILE)
+    file = files.join(folder, BINARY_FILE if BINARY_FILE in names else TEXT_FILE)
     content = files.read(file)
     try:
         if BINARY_FILE in names:
@@ -48,15 +57,15 @@ def read_model(folder: str, tags: Tags = None) -> SavedModel:
 
 
 def _hint(folder: str, names: list[str]) -> str:
-    """Says what the folder seems to be instead."""
+    """Returns advice for a folder of checkpoints, or for the parent of a model's folder."""
     if "checkpoint" in names or any(name.startswith("model.ckpt") for name in names):
         return (
             ", but checkpoints. If it is the model_dir of a BoostedTrees estimator, open it with "
             "tfco.estimator, whose export_saved_model writes a SavedModel"
         )
-    for inside in (join(folder, name) for name in reversed(names)):
+    for inside in (files.join(folder, name) for name in reversed(names)):
         with contextlib.suppress(tf.errors.OpError):
-            if tf.io.gfile.exists(join(inside, BINARY_FILE)):
+            if tf.io.gfile.exists(files.join(inside, BINARY_FILE)):
                 return f"; did you mean {inside}?"
     return ""
 
@@ -74,9 +83,9 @@ def keep_graph(model: SavedModel, tags: list[str]) -> None:
     del model.meta_graphs[:index]
 
 
-def advice_on_tags(offered: Sequence[list[str]]) -> str:
+def advice_on_tags(model: SavedModel) -> str:
     """Tells how to select one of several graphs. It is empty if there is no choice."""
-    if len(offered) == 1:
+    if len(offered := tags_of(model)) == 1:
         return ""
     likely = min(offered, key=lambda tags: ("serve" not in tags, len(tags)))
     return (
@@ -93,56 +102,36 @@ def verify_checkpoint(model: SavedModel, folder: str) -> None:
     """Raises ValueError if the model needs a checkpoint and that is missing or damaged."""
     if not any(meta_graph.HasField("saver_def") for meta_graph in model.meta_graphs):
         return
-    variables = join(folder, "variables")
-    try:
-        reader = tf.compat.v1.train.NewCheckpointReader(join(variables, "variables"))
+    variables = files.join(folder, "variables")
+    with graph_defs.value_errors(f"{variables} is damaged", IndexError, RuntimeError, ValueError):
+        reader = tf.compat.v1.train.NewCheckpointReader(files.join(variables, "variables"))
         for name, dtype in reader.get_variable_to_dtype_map().items():
             if dtype.is_numpy_compatible:
                 reader.get_tensor(name)
-    except (tf.errors.OpError, IndexError, RuntimeError, ValueError) as error:
-        raise ValueError(f"{variables} is damaged: {graph_defs.summarize(error)}") from None
 
 
 def open_session(meta_graph: MetaGraphDef, folder: str, label: str) -> tf.compat.v1.Session:
-    """Takes the variables and assets from `folder`. Raises ValueError, which names `label`."""
+    """Loads a graph with the variables and assets in `folder`. A ValueError names `label`."""
     session = tf.compat.v1.Session(graph=tf.Graph())
-    try:
-        with session.graph.as_default():
-            _load(session, meta_graph, folder)
-    except (tf.errors.OpError, LookupError, TypeError, ValueError) as error:
-        session.close()
-        raise ValueError(f"{label} does not load: {graph_defs.summarize(error)}") from error
+    errors = graph_defs.value_errors(f"{label} does not load", LookupError, TypeError, ValueError)
+    with errors, session.graph.as_default(), contextlib.ExitStack() as on_failure:
+        on_failure.callback(session.close)
+        # The import clears the devices of the message that it is given.
+        saver = tf.compat.v1.train.import_meta_graph(copy.deepcopy(meta_graph), clear_devices=True)
+        if saver is not None:
+            saver.restore(session, files.join(folder, "variables", "variables"))
+        assets = tf_private.get_asset_tensors(folder, meta_graph)
+        if init_ops := signature_defs.init_ops(meta_graph):
+            session.run(init_ops, assets)
+        else:  # Transform's graphs name none. If a table cannot be filled, only its readers fail.
+            with contextlib.suppress(tf.errors.OpError):
+                session.run(tf.compat.v1.train.Scaffold.default_local_init_op(), assets)
+        on_failure.pop_all()
     return session
 
 
-def _load(session: tf.compat.v1.Session, meta_graph: MetaGraphDef, folder: str) -> None:
-    # The import clears the devices of the message that it is given.
-    saver = tf.compat.v1.train.import_meta_graph(copy.deepcopy(meta_graph), clear_devices=True)
-    if saver is not None:
-        saver.restore(session, files.join(folder, "variables", "variables"))
-    assets = tf_private.get_asset_tensors(folder, meta_graph)
-    if init_ops := signature_defs.init_ops(meta_graph):
-        session.run(init_ops, assets)
-        return
-    # Transform's graphs name no init op. If a table cannot be filled, only its readers fail.
-    with contextlib.suppress(tf.errors.OpError):
-        session.run(tf.compat.v1.train.Scaffold.default_local_init_op(), assets)
-
-
-_VARIABLE_COLLECTIONS = (
-    "variables",
-    "trainable_variables",
-    "local_variables",
-    "model_variables",
-    "metric_variables",
-    "moving_average_variables",
-    "global_step",
-)
-_CONTEXT_COLLECTIONS = {"cond_context": CondContextDef, "while_context": WhileContextDef}
-
-
 def drop_stale_entries(meta_graph: MetaGraphDef) -> list[str]:
-    """Returns the collections that had some."""
+    """Removes the entries of collections that name a missing node. Returns those collections."""
     nodes = {node.name for node in meta_graph.graph_def.node}
     repaired = []
     for key, collection in sorted(meta_graph.collection_def.items()):

@@ -3,6 +3,7 @@
 import collections
 from typing import NamedTuple
 
+from tensorflow.core.framework.attr_value_pb2 import AttrValue
 from tensorflow.core.framework.graph_pb2 import GraphDef
 from tensorflow.core.framework.node_def_pb2 import NodeDef
 from tensorflow.core.protobuf.meta_graph_pb2 import MetaGraphDef
@@ -14,6 +15,8 @@ _PREFIX = "Tfco>"
 ENSEMBLE_HANDLE = "BoostedTreesEnsembleResourceHandleOp"
 QUANTILE_HANDLE = "BoostedTreesQuantileStreamResourceHandleOp"
 CREATE_ENSEMBLE = "BoostedTreesCreateEnsemble"
+RESTORE_ENSEMBLE = "BoostedTreesDeserializeEnsemble"
+RESTORE_BOUNDARIES = "BoostedTreesQuantileStreamResourceDeserialize"
 GET_BOUNDARIES = "BoostedTreesQuantileStreamResourceGetBucketBoundaries"
 BUCKETIZE = "BoostedTreesBucketize"
 PREDICT = "BoostedTreesPredict"
@@ -27,6 +30,16 @@ _CONTRIB_TREE_OPS = {
     "GradientTreesPredictionVerbose",
     "TreeEnsembleDeserialize",
 }
+# The ops that read the content of a resource, and those that write it.
+_TREE_READERS = {PREDICT, "BoostedTreesExampleDebugOutputs"}
+_TREE_WRITERS = {
+    CREATE_ENSEMBLE,
+    RESTORE_ENSEMBLE,
+    "BoostedTreesCenterBias",
+    "BoostedTreesUpdateEnsemble",
+    "BoostedTreesUpdateEnsembleV2",
+}
+_BOUNDARY_WRITERS = {RESTORE_BOUNDARIES, "BoostedTreesQuantileStreamResourceFlush"}
 
 
 def old_name(op: str) -> str:
@@ -52,37 +65,6 @@ def tensorflow_lacks(op: str) -> bool:
     return is_ours(op) or not tf_private.has_kernel(op)
 
 
-def refuse_contrib_trees(ops: set[str]) -> None:
-    """Raises ValueError for a model of tf.contrib.boosted_trees, whose ops are other ones."""
-    if found := sorted(op for op in ops & _CONTRIB_TREE_OPS if tensorflow_lacks(op)):
-        raise ValueError(
-            f"models of tf.contrib.boosted_trees are not supported, and this one has their op "
-            f"{found[0]}. Only those of tf.estimator.BoostedTrees* are"
-        )
-
-
-# By what a resource holds: the ops that need it, and those that can put it there.
-_USES = {
-    "trees": (
-        {PREDICT, "BoostedTreesExampleDebugOutputs"},
-        {
-            CREATE_ENSEMBLE,
-            "BoostedTreesCenterBias",
-            "BoostedTreesDeserializeEnsemble",
-            "BoostedTreesUpdateEnsemble",
-            "BoostedTreesUpdateEnsembleV2",
-        },
-    ),
-    "bucket boundaries": (
-        {GET_BOUNDARIES},
-        {
-            "BoostedTreesQuantileStreamResourceDeserialize",
-            "BoostedTreesQuantileStreamResourceFlush",
-        },
-    ),
-}
-
-
 class Resource(NamedTuple):
     """Handles that agree in these fields refer to the same trees or boundaries."""
 
@@ -92,10 +74,8 @@ class Resource(NamedTuple):
 
     @classmethod
     def of(cls, handle: NodeDef) -> "Resource":
-        def text(key: str) -> bytes:
-            return handle.attr[key].s if key in handle.attr else b""
-
-        return cls(old_name(handle.op), text("container"), text("shared_name"))
+        texts = (handle.attr.get(key, AttrValue()).s for key in ("container", "shared_name"))
+        return cls(old_name(handle.op), *texts)
 
 
 class Resources:
@@ -113,7 +93,7 @@ class Resources:
                     self._calls[callee].append((body, graph_defs.data_inputs(node)))
 
     def find(self, body: graph_defs.Body, node: NodeDef) -> Resource:
-        """Raises ValueError unless the first input of `node` can be one resource only."""
+        """Returns the resource that `node` works on. Raises ValueError if that is ambiguous."""
         candidates = self.candidates(body, node)
         if len(candidates) != 1:
             raise ValueError(f"its handle may be any of {len(candidates)} resources")
@@ -137,40 +117,39 @@ class Resources:
 
 
 def find_lost(meta_graph: MetaGraphDef) -> list[str]:
-    """Returns which of "trees" and "bucket boundaries" the model reads but has no way to get."""
+    """Returns which of "trees" and "bucket boundaries" the model reads but never fills."""
     graph = meta_graph.graph_def
     if not has_handles(graph):
         return []
-    resources, bodies = Resources(graph), graph_defs.bodies(graph)
-    callable_nodes = signature_defs.callable_nodes(meta_graph)
-    loading = [meta_graph.saver_def.restore_op_name, *signature_defs.init_ops(meta_graph)]
-    runnable_nodes = callable_nodes | graph_defs.needed_for(graph, loading)
+    resources, serving = Resources(graph), signature_defs.callable_nodes(meta_graph)
+    load_ops = [meta_graph.saver_def.restore_op_name, *signature_defs.init_ops(meta_graph)]
+    runnable = serving + graph_defs.needed_for(graph, load_ops)
 
-    def resources_of(nodes: set[tuple[int, str]], ops: set[str]) -> list[set[Resource]]:
-        """For each of `nodes` with one of `ops`, returns the resources that it may work on."""
-        located = ((bodies[index], bodies[index].nodes[name]) for index, name in nodes)
-        return [
-            resources.candidates(body, node)
-            for body, node in located
-            if old_name(node.op) in ops and not _creates_empty_ensemble(body, node)
-        ]
+    def is_lost(readers: set[str], writers: set[str]) -> bool:
+        filled: set[Resource] = set()
+        for body, node in runnable:
+            op = old_name(node.op)
+            if op in writers and not (
+                op == CREATE_ENSEMBLE and body.constant(node.input[2]) == b""
+            ):
+                filled |= resources.candidates(body, node)
+        reads = (resources.candidates(body, x) for body, x in serving if old_name(x.op) in readers)
+        return any(read and read.isdisjoint(filled) for read in reads)
 
-    lost = []
-    for content, (readers, writers) in _USES.items():
-        filled = set().union(*resources_of(runnable_nodes, writers))
-        if any(read and read.isdisjoint(filled) for read in resources_of(callable_nodes, readers)):
-            lost.append(content)
-    return lost
+    lost = ["trees"] if is_lost(_TREE_READERS, _TREE_WRITERS) else []
+    return [*lost, "bucket boundaries"] if is_lost({GET_BOUNDARIES}, _BOUNDARY_WRITERS) else lost
 
 
-def require_nothing_lost(meta_graph: MetaGraphDef) -> None:
+def require_usable(meta_graph: MetaGraphDef) -> None:
+    """Raises ValueError for a model of tf.contrib.boosted_trees, or one that has lost its state."""
+    contrib_ops = graph_defs.op_names(meta_graph.graph_def) & _CONTRIB_TREE_OPS
+    if found := sorted(filter(tensorflow_lacks, contrib_ops)):
+        raise ValueError(
+            f"models of tf.contrib.boosted_trees are not supported, and this one has their op "
+            f"{found[0]}. Only those of tf.estimator.BoostedTrees* are"
+        )
     if lost := find_lost(meta_graph):
         raise ValueError(f"the model cannot predict: {explain_loss(lost)}")
-
-
-def _creates_empty_ensemble(body: graph_defs.Body, node: NodeDef) -> bool:
-    creates = old_name(node.op) == CREATE_ENSEMBLE
-    return creates and body.constant(node.input[2]) == b""
 
 
 def explain_loss(lost: list[str]) -> str:

@@ -1,5 +1,7 @@
 """Reads the signatures and init ops of a MetaGraphDef, and turns a user's rows into feeds."""
 
+import collections
+import functools
 import io
 import os
 import zipfile
@@ -8,29 +10,30 @@ from typing import NamedTuple
 
 import numpy as np
 import tensorflow as tf
+from tensorflow.core.framework.node_def_pb2 import NodeDef
 from tensorflow.core.protobuf.meta_graph_pb2 import MetaGraphDef, SignatureDef, TensorInfo
 
 from tf_custom_ops import _tables
 from tf_custom_ops._base import files, tf_private
 from tf_custom_ops._graphs import graph_defs
-from tf_custom_ops._tables import casting
 
 # Where loaders look for the op that initializes tables.
 _INIT_SIGNATURE = "__saved_model_init_op"
 INIT_COLLECTIONS = ("saved_model_main_op", "legacy_init_op")
 _TRAIN_SIGNATURE = "__saved_model_train_op"
 
+Feeds = dict[str, np.ndarray]  # By the name of a tensor.
 
-def callable_nodes(meta_graph: MetaGraphDef) -> set[tuple[int, str]]:
-    """Returns what users of the loaded model may run, in the form of `needed_for`."""
+
+def callable_nodes(meta_graph: MetaGraphDef) -> list[tuple[graph_defs.Body, NodeDef]]:
+    """Returns the nodes that users of the loaded model may run, each with its body."""
     graph = meta_graph.graph_def
     outputs = [name for s in of(meta_graph).values() for name in output_names(s)]
-    everything = {
-        (index, name) for index, body in enumerate(graph_defs.bodies(graph)) for name in body.nodes
-    }
-    # What the top level does not reach is a method of a TensorFlow 2 object.
-    methods = everything - graph_defs.needed_for(graph, [node.name for node in graph.node])
-    return graph_defs.needed_for(graph, outputs) | methods
+    called = {body.name for body, _ in graph_defs.needed_for(graph, [x.name for x in graph.node])}
+    # A function that the top level does not call is a method of a TensorFlow 2 object.
+    methods = [body for body in graph_defs.bodies(graph) if body.name not in called]
+    in_methods = [(body, node) for body in methods for node in body.nodes.values()]
+    return graph_defs.needed_for(graph, outputs) + in_methods
 
 
 def init_ops(meta_graph: MetaGraphDef) -> list[str]:
@@ -73,10 +76,14 @@ def output_names(signature: SignatureDef) -> list[str]:
     return [name for _, info in sorted(signature.outputs.items()) for name in tensor_names(info)]
 
 
-def fed_nodes(meta_graph: MetaGraphDef) -> set[str]:
-    """Returns the nodes of the top level whose outputs some signature takes from its caller."""
-    inputs = (info for s in of(meta_graph).values() for info in s.inputs.values())
-    return {graph_defs.node_name(name) for info in inputs for name in tensor_names(info)}
+def redirect(meta_graph: MetaGraphDef, replacements: Mapping[str, str]) -> None:
+    """Makes the top-level nodes and the signatures' outputs read other tensors."""
+    for node in meta_graph.graph_def.node:
+        node.input[:] = [replacements.get(graph_defs.as_tensor(x), x) for x in node.input]
+    for info in (info for s in of(meta_graph).values() for info in s.outputs.values()):
+        for part in components(info):
+            new = replacements.get(graph_defs.as_tensor(part.tensor), part.tensor)
+            setattr(part.message, part.field, new)
 
 
 def of(meta_graph: MetaGraphDef) -> dict[str, SignatureDef]:
@@ -85,11 +92,8 @@ def of(meta_graph: MetaGraphDef) -> dict[str, SignatureDef]:
     return {key: meta_graph.signature_def[key] for key in keys}
 
 
-Feeds = dict[str, np.ndarray]  # By the name of a tensor.
-
-
 class Rows:
-    """A table, the path of an .npz file, or the values of a signature's only input."""
+    """A user's rows: a table, the path of an .npz file, or the values of the only input."""
 
     def __init__(self, inputs: object, signatures: Iterable[SignatureDef]) -> None:
         if isinstance(inputs, str | bytes | os.PathLike):
@@ -97,21 +101,16 @@ class Rows:
         self._inputs = inputs
         self._columns = _tables.read_columns(inputs, "inputs")
         # Signatures may differ in their name for a tensor, as with `examples` and `inputs`.
-        self._names: dict[str, list[str]] = {}
+        self._names = collections.defaultdict[str, list[str]](list)
         for signature in signatures:
             for name, info in sorted(signature.inputs.items()):
-                self._names.setdefault(tensor_names(info)[0], []).append(name)
+                self._names[tensor_names(info)[0]].append(name)
 
     def has_columns_for(self, wanted: Mapping[str, TensorInfo]) -> bool:
         return self._columns.keys() >= set(self._column_names(wanted))
 
     def feeds(self, wanted: Mapping[str, TensorInfo]) -> Feeds:
         """Raises ValueError or TypeError, naming the column that is missing or does not fit."""
-        # Old scripts often turn eager execution off.
-        with tf_private.eager_mode():
-            return self._feeds(wanted)
-
-    def _feeds(self, wanted: Mapping[str, TensorInfo]) -> Feeds:
         names = self._column_names(wanted)
         _tables.require(self._columns, names, "the model")
         feeds: Feeds = {}
@@ -119,47 +118,38 @@ class Rows:
             column = self._columns[name]
             if info.HasField("composite_tensor"):
                 raise ValueError(f"{column.label} is for a composite input, which is not supported")
-            if info.HasField("coo_sparse"):
-                parts = _sparse(column, tf.as_dtype(info.dtype))
-            else:
-                spec = tf.TensorSpec(tf.TensorShape(info.tensor_shape), info.dtype)
-                parts = [casting.convert(column, spec, may_merge=True)]
-            feeds.update(zip(tensor_names(info), map(np.array, parts), strict=True))
+            with tf_private.eager_mode():  # Old scripts often turn eager execution off.
+                feeds.update(
+                    zip(tensor_names(info), map(np.array, _cast(column, info)), strict=True)
+                )
         return feeds
 
     def _column_names(self, wanted: Mapping[str, TensorInfo]) -> list[_tables.Name]:
         if len(wanted) == 1 and not _tables.is_table(self._inputs):
             return list(self._columns)
-        return [
-            next((x for x in (name, *self._aliases(info)) if x in self._columns), name)
-            for name, info in wanted.items()
-        ]
-
-    def _aliases(self, info: TensorInfo) -> list[str]:
-        return self._names.get(tensor_names(info)[0], [])
+        options = ([name, *self._names[tensor_names(info)[0]]] for name, info in wanted.items())
+        return [next((x for x in names if x in self._columns), names[0]) for names in options]
 
 
 def _read_npz(path: files.AnyPath) -> dict[str, np.ndarray]:
     file = files.locate(path)
     content = io.BytesIO(files.read(file))
-    try:
-        with np.lib.npyio.NpzFile(content) as arrays:
-            return dict(arrays)
-    except (zipfile.BadZipFile, ValueError) as error:
-        raise ValueError(
-            f"inputs must be an .npz file of numbers and text, without Python objects, but {file} "
-            f"is not: {graph_defs.summarize(error)}"
-        ) from None
+    rule = "inputs must be an .npz file of numbers and text, without Python objects"
+    with graph_defs.value_errors(f"{rule}, but {file} is not", zipfile.BadZipFile, ValueError):
+        return dict(np.lib.npyio.NpzFile(content))
 
 
-def _sparse(column: _tables.Column, dtype: tf.DType) -> list[tf.Tensor]:
-    """Returns the indices, the values and the dense shape."""
-    row = column.row_shape
-    if row is None:
+def _cast(column: _tables.Column, info: TensorInfo) -> list[tf.Tensor]:
+    """Returns the one tensor of a dense input, or the indices, values and shape of a sparse one."""
+    # The signature has chosen the dtype, and the model was trained on values rounded to it.
+    convert = functools.partial(_tables.casting.convert, column, may_merge=True)
+    if not info.HasField("coo_sparse"):
+        return [convert(tf.TensorSpec(tf.TensorShape(info.tensor_shape), info.dtype))]
+    if (row := column.row_shape) is None:
         shape = [None] * (2 if column.tensor is None else column.tensor.shape.rank)
     else:
         shape = [None, *(row or [1])]
-    sparse = casting.convert(column, tf.SparseTensorSpec(shape, dtype), may_merge=True)
-    if dtype == tf.string and row is not None:  # As feature columns read dense text.
+    sparse = convert(tf.SparseTensorSpec(shape, info.dtype))
+    if sparse.dtype == tf.string and row is not None:  # Feature columns read "" as missing.
         sparse = tf.sparse.retain(sparse, sparse.values != "")
     return [sparse.indices, sparse.values, sparse.dense_shape]

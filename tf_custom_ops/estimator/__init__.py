@@ -5,7 +5,7 @@ their docstrings say `tf.estimator`, read `tfco.estimator`. For an example, see
 `BoostedTreesClassifier`.
 """
 
-from tf_custom_ops.estimator import _adapter, _examples, _model_fn  # noqa: F401
+from tf_custom_ops.estimator import _adapter  # noqa: F401
 
 # isort: split
 from tensorflow_estimator.python.estimator.canned.boosted_trees import (
@@ -61,7 +61,7 @@ from tensorflow_estimator.python.estimator.model_fn import EstimatorSpec
 from tensorflow_estimator.python.estimator.run_config import RunConfig
 from tensorflow_estimator.python.estimator.training import EvalSpec, TrainSpec, train_and_evaluate
 
-from tf_custom_ops.estimator import experimental, export, inputs
+from tf_custom_ops.estimator import _model_fn, experimental, export, inputs  # noqa: F401
 from tf_custom_ops.estimator._metrics import add_metrics
 
 __all__ = [

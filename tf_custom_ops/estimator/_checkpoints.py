@@ -1,11 +1,11 @@
 """Reads the checkpoints of boosted trees, and refuses to run a model that was not trained."""
 
+import contextlib
 import contextvars
 import functools
 import os
 import re
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence
 
 import tensorflow as tf
 from tensorflow_estimator.python.estimator.canned import boosted_trees
@@ -21,6 +21,8 @@ _BOUNDARIES = b"QuantileAccumulator:0_bucket_boundaries_"
 _BOUNDARIES_OF_1_13 = b"QuantileAccumulator/_bucket_boundaries_"
 # Training evaluates and exports its checkpoints as it goes, even those before the first layer.
 _IS_TRAINING = contextvars.ContextVar("is_training", default=False)
+_importances = boosted_trees._BoostedTreesBase.experimental_feature_importances
+_warm_start = Estimator._maybe_warm_start
 
 
 class Saver(tf.compat.v1.train.Saver):
@@ -68,27 +70,19 @@ def _require_trees(checkpoint: str) -> None:
                 )
 
 
-def _as_training(method: Callable[..., Any]) -> Callable[..., Any]:
-    @functools.wraps(method)
-    def run(*args: object, **kwargs: object) -> Any:
-        token = _IS_TRAINING.set(True)
-        try:
-            return method(*args, **kwargs)
-        finally:
-            _IS_TRAINING.reset(token)
-
-    return run
-
-
-_importances = boosted_trees._BoostedTreesBase.experimental_feature_importances
-_warm_start = Estimator._maybe_warm_start
+@contextlib.contextmanager
+def _training() -> Iterator[None]:
+    token = _IS_TRAINING.set(True)
+    try:
+        yield
+    finally:
+        _IS_TRAINING.reset(token)
 
 
 def _warm_start_or_refuse(self: Estimator, checkpoint: str | None) -> None:
-    """`predict` and `evaluate` call this once they have built the graph. Trees never warm-start."""
-    has_trees = any(
-        op.type == old_ops.PREDICT for op in tf.compat.v1.get_default_graph().get_operations()
-    )
+    """Refuses to run an untrained model. `predict` and `evaluate` call it after the model_fn."""
+    ops = tf.compat.v1.get_default_graph().get_operations()
+    has_trees = any(op.type == old_ops.PREDICT for op in ops)
     has_random_weights = tf.compat.v1.trainable_variables() and not self._warm_start_settings
     if not checkpoint and (has_trees or has_random_weights):
         raise ValueError(
@@ -102,7 +96,7 @@ def _warm_start_or_refuse(self: Estimator, checkpoint: str | None) -> None:
 def _checked_importances(
     self: boosted_trees._BoostedTreesBase, normalize: bool = False
 ) -> dict[str, float]:
-    """Importances are read from the checkpoint without a saver."""
+    """Makes the checks of `Saver`, since importances are read without one."""
     if checkpoint := self.latest_checkpoint():
         _columns.check(self._sorted_feature_columns, checkpoint)
         _require_trees(checkpoint)
@@ -111,5 +105,5 @@ def _checked_importances(
 
 boosted_trees._BoostedTreesBase.experimental_feature_importances = _checked_importances
 Estimator._maybe_warm_start = _warm_start_or_refuse
-Estimator._train_model = _as_training(Estimator._train_model)
-_TrainingExecutor.run = _as_training(_TrainingExecutor.run)
+Estimator._train_model = _training()(Estimator._train_model)
+_TrainingExecutor.run = _training()(_TrainingExecutor.run)

@@ -1,4 +1,9 @@
-"""The settings of a feature column that decide what its features mean to the trees."""
+"""Compares an estimator's feature columns with those that a checkpoint was trained on.
+
+Trees know their features only by position, so other columns give wrong results and no error. The
+training graph beside a checkpoint has each column's ops under `transform_features/<column>/`, and
+those hold its vocabulary, boundaries and sizes. `record` adds the settings that no op holds.
+"""
 
 import collections
 import contextlib
@@ -20,190 +25,48 @@ from tensorflow.core.framework.node_def_pb2 import NodeDef
 from tensorflow.core.protobuf.meta_graph_pb2 import MetaGraphDef
 from tensorflow_estimator.python.estimator.canned import boosted_trees
 
-from tf_custom_ops._graphs import graph_defs
+from tf_custom_ops._base import files
+from tf_custom_ops._graphs import Body
 
 # The two generations of feature columns share no base class.
 Column: TypeAlias = Any
 
-BOUNDARIES = "boundaries"
-CATEGORIES = "number of categories"
-DEFAULT_ID = "default_value"
-HASH_BUCKETS = "number of hash buckets"
-VOCABULARY = "vocabulary"
-VOCABULARY_SIZE = "vocabulary size"
-
-
-class Setting(NamedTuple):
-    name: str
-    value: object
-
-
-def by_scope(columns: Sequence[Column]) -> dict[str, Column]:
-    """Returns sorted columns by the name that TensorFlow gives to the scope of their ops."""
-    unique_name = tf.Graph().unique_name
-    return {unique_name(re.sub(r"[^A-Za-z0-9_.-]", "_", x.name)): x for x in columns}
-
-
-def parts(column: Column) -> Iterator[Column]:
-    """Yields the column and those that it is made from."""
-    yield column
-    inner = [getattr(column, name, None) for name in ("categorical_column", "source_column")]
-    for part in [*inner, *getattr(column, "keys", ())]:
-        if part is not None and not isinstance(part, str):
-            yield from parts(part)
-
-
-def held_by_ops(column: Column) -> Iterator[Setting]:
-    """Yields the settings that can be read from the column's ops in any training graph."""
-    if categories := getattr(column, "categorical_column", None):
-        yield Setting(CATEGORIES, categories._num_buckets)
-    for part in parts(column):
-        if hasattr(part, "boundaries"):
-            yield Setting(BOUNDARIES, plain(np.array(part.boundaries, np.float32)))
-        if hasattr(part, "vocabulary_list"):
-            words = np.array(part.vocabulary_list, object if part.dtype == tf.string else np.int64)
-            yield Setting(VOCABULARY, plain(words))
-        if hasattr(part, "vocabulary_file"):
-            yield Setting(VOCABULARY_SIZE, part.vocabulary_size)
-        if hasattr(part, "num_oov_buckets"):
-            yield Setting(DEFAULT_ID, part.default_value)
-        for size in ("hash_bucket_size", "num_oov_buckets"):
-            if getattr(part, size, 0):
-                yield Setting(HASH_BUCKETS, getattr(part, size))
-
-
-def not_held_by_ops(column: Column) -> Iterator[Setting]:
-    """Yields the other settings. Folders store them, so their names and values must not change.
-
-    The value is None for the words of a file that is gone.
-    """
-    yield Setting("name", column.name)
-    for part in parts(column):
-        if hasattr(part, "shape"):
-            yield Setting("number of values", int(np.prod(part.shape)))
-        if hasattr(part, "num_oov_buckets"):
-            yield Setting("num_oov_buckets", int(part.num_oov_buckets))
-        if hasattr(part, "vocabulary_file") and not getattr(part, "file_format", None):
-            yield Setting("vocabulary file's SHA-256", _digest_of_words(part))
-
-
-def _digest_of_words(column: Column) -> str | None:
-    if not tf.io.gfile.exists(column.vocabulary_file):
-        return None
-    with tf.io.gfile.GFile(column.vocabulary_file, "rb") as file:
-        lines = file.read().splitlines()[: column.vocabulary_size]
-    return hashlib.sha256(b"\n".join(lines)).hexdigest()
-
-
-def plain(array: np.ndarray) -> object:
-    """Returns Python values that can be compared and printed. NaN becomes None."""
-    values = [
-        x.decode(errors="surrogateescape") if isinstance(x, bytes) else x
-        for x in array.reshape(-1).tolist()
-    ]
-    return [x if x == x else None for x in values] if array.ndim else values[0]
-
-
+_BOUNDARIES = "boundaries"
+_CATEGORIES = "number of categories"
+_DEFAULT_ID = "default_value"
+_HASH_BUCKETS = "number of hash buckets"
+_VOCABULARY = "vocabulary"
+_VOCABULARY_SIZE = "vocabulary size"
 _PREDICT = "BoostedTreesTrainingPredict"
 _SCOPE = re.compile(r"(?:^|/)transform_features(?:_\d+)?/([^/]+)/")
 # A constant with a JSON list of [name, value]. Another format needs another name.
 _RECORD = "tfco_settings_v1"
 # For an op, the setting that it holds, and in which attribute or input.
 _IN_ATTRIBUTES = {
-    "Bucketize": (BOUNDARIES, "boundaries"),
-    "InitializeTableFromTextFileV2": (VOCABULARY_SIZE, "vocab_size"),
-    "SparseCross": (HASH_BUCKETS, "num_buckets"),
-    "StringToHashBucketFast": (HASH_BUCKETS, "num_buckets"),
+    "Bucketize": (_BOUNDARIES, "boundaries"),
+    "InitializeTableFromTextFileV2": (_VOCABULARY_SIZE, "vocab_size"),
+    "SparseCross": (_HASH_BUCKETS, "num_buckets"),
+    "StringToHashBucketFast": (_HASH_BUCKETS, "num_buckets"),
 }
 _IN_INPUTS = {
-    "InitializeTableV2": (VOCABULARY, 1),
-    "LookupTableFindV2": (DEFAULT_ID, 2),
-    "LookupTableImportV2": (VOCABULARY, 1),
-    "OneHot": (CATEGORIES, 1),
+    "InitializeTableV2": (_VOCABULARY, 1),
+    "LookupTableFindV2": (_DEFAULT_ID, 2),
+    "LookupTableImportV2": (_VOCABULARY, 1),
+    "OneHot": (_CATEGORIES, 1),
 }
 
 
+class _Setting(NamedTuple):
+    name: str
+    value: object
+
+
 @dataclasses.dataclass
-class TrainedColumn:
+class _TrainedColumn:
     """`from_ops` may lack the settings of a part that is shared with another column."""
 
-    from_ops: list[Setting] = dataclasses.field(default_factory=list)
-    recorded: list[Setting] = dataclasses.field(default_factory=list)
-
-
-@dataclasses.dataclass
-class TrainingGraph:
-    """Without `record`, `columns` lacks those that made no op.
-
-    Such a column passed its input on as it was, or had been computed as a part of another.
-    """
-
-    columns: dict[str, TrainedColumn]  # By scope.
-    features: int  # The number of tensors that the trees read.
-
-
-def record(columns: Sequence[Column]) -> None:
-    """Adds a constant for each of the sorted columns to the default graph."""
-    for scope, column in by_scope(columns).items():
-        with tf.compat.v1.name_scope(f"columns/transform_features/{scope}/"):
-            tf.constant(json.dumps(list(not_held_by_ops(column))), name=_RECORD)
-
-
-def read(checkpoint: str) -> TrainingGraph | None:
-    """Returns None if the folder has no graph that trains trees."""
-    graph = _read_graph(checkpoint)
-    place = next((i for i, node in enumerate(graph.node) if node.op == _PREDICT), None)
-    if place is None:
-        return None
-    columns: dict[str, TrainedColumn] = collections.defaultdict(TrainedColumn)
-    # The weight column comes after the trees, and is no feature.
-    for body in _with_branches(graph_defs.Body(graph.node[:place]), graph):
-        for name, node in body.nodes.items():
-            if not (scope := _SCOPE.search(name)):
-                continue
-            column = columns[scope[1]]
-            if name.endswith(f"/{_RECORD}"):
-                column.recorded = [Setting(*pair) for pair in json.loads(body.strings(name)[0])]
-            column.from_ops += _settings_in(node, body)
-    return TrainingGraph(dict(columns), graph.node[place].attr["num_bucketized_features"].i)
-
-
-def _read_graph(checkpoint: str) -> GraphDef:
-    """Returns an empty graph if the folder holds none that parses. A checkpoint needs none."""
-    if tf.io.gfile.exists(path := f"{checkpoint}.meta"):
-        with tf.io.gfile.GFile(path, "rb") as file, contextlib.suppress(message.DecodeError):
-            return MetaGraphDef.FromString(file.read()).graph_def
-    if tf.io.gfile.exists(path := os.path.join(os.path.dirname(checkpoint), "graph.pbtxt")):
-        with (
-            tf.io.gfile.GFile(path, "rb") as file,
-            contextlib.suppress(text_format.ParseError, UnicodeError),
-        ):
-            return text_format.Parse(file.read(), GraphDef(), allow_unknown_field=True)
-    return GraphDef()
-
-
-def _with_branches(top: graph_defs.Body, graph: GraphDef) -> list[graph_defs.Body]:
-    """Returns `top`, and the branches of its conditionals at any depth."""
-    functions = {function.signature.name: function for function in graph.library.function}
-    bodies = [top]
-    for body in bodies:
-        for node in body.nodes.values():
-            if node.op in ("If", "StatelessIf"):
-                branches = [functions[node.attr[f"{x}_branch"].func.name] for x in ("then", "else")]
-                bodies += [graph_defs.Body(branch.node_def, branch) for branch in branches]
-    return bodies
-
-
-def _settings_in(node: NodeDef, body: graph_defs.Body) -> Iterator[Setting]:
-    if node.op in _IN_ATTRIBUTES:
-        name, key = _IN_ATTRIBUTES[node.op]
-        value = node.attr[key]
-        yield Setting(name, plain(np.array(value.list.f)) if value.list.f else value.i)
-    elif node.op in _IN_INPUTS:
-        name, index = _IN_INPUTS[node.op]
-        constant = body.constant(body.origin(node.input[index], through=("Cast",)))
-        if constant is not None:
-            yield Setting(name, plain(constant))
+    from_ops: list[_Setting] = dataclasses.field(default_factory=list)
+    recorded: list[_Setting] = dataclasses.field(default_factory=list)
 
 
 def check(columns: Sequence[Column], checkpoint: str) -> None:
@@ -215,9 +78,138 @@ def check(columns: Sequence[Column], checkpoint: str) -> None:
         )
 
 
+def record(columns: Sequence[Column]) -> None:
+    """Adds a constant for each of the sorted columns to the default graph."""
+    for scope, column in _by_scope(columns).items():
+        with tf.compat.v1.name_scope(f"columns/transform_features/{scope}/"):
+            tf.constant(json.dumps(list(_not_held_by_ops(column))), name=_RECORD)
+
+
+def _by_scope(columns: Sequence[Column]) -> dict[str, Column]:
+    """Returns sorted columns by the name that TensorFlow gives to the scope of their ops."""
+    unique_name = tf.Graph().unique_name
+    return {unique_name(re.sub(r"[^A-Za-z0-9_.-]", "_", x.name)): x for x in columns}
+
+
+def _parts(column: Column) -> Iterator[Column]:
+    """Yields the column and those that it is made from."""
+    yield column
+    inner = [getattr(column, name, None) for name in ("categorical_column", "source_column")]
+    for part in [*inner, *getattr(column, "keys", ())]:
+        if part is not None and not isinstance(part, str):
+            yield from _parts(part)
+
+
+def _held_by_ops(column: Column) -> Iterator[_Setting]:
+    """Yields the settings that can be read from the column's ops in any training graph."""
+    if categories := getattr(column, "categorical_column", None):
+        yield _Setting(_CATEGORIES, categories._num_buckets)
+    for part in _parts(column):
+        if hasattr(part, "boundaries"):
+            yield _Setting(_BOUNDARIES, _plain(np.array(part.boundaries, np.float32)))
+        if hasattr(part, "vocabulary_list"):
+            words = np.array(part.vocabulary_list, object if part.dtype == tf.string else np.int64)
+            yield _Setting(_VOCABULARY, _plain(words))
+        if hasattr(part, "vocabulary_file"):
+            yield _Setting(_VOCABULARY_SIZE, part.vocabulary_size)
+        if hasattr(part, "num_oov_buckets"):
+            yield _Setting(_DEFAULT_ID, part.default_value)
+        for size in ("hash_bucket_size", "num_oov_buckets"):
+            if getattr(part, size, 0):
+                yield _Setting(_HASH_BUCKETS, getattr(part, size))
+
+
+def _not_held_by_ops(column: Column) -> Iterator[_Setting]:
+    """Yields the other settings. Folders store them, so their names and values must not change.
+
+    The value is None for the words of a file that is gone.
+    """
+    yield _Setting("name", column.name)
+    for part in _parts(column):
+        if hasattr(part, "shape"):
+            yield _Setting("number of values", int(np.prod(part.shape)))
+        if hasattr(part, "num_oov_buckets"):
+            yield _Setting("num_oov_buckets", int(part.num_oov_buckets))
+        if hasattr(part, "vocabulary_file") and not getattr(part, "file_format", None):
+            yield _Setting("vocabulary file's SHA-256", _digest_of_words(part))
+
+
+def _digest_of_words(column: Column) -> str | None:
+    if not tf.io.gfile.exists(column.vocabulary_file):
+        return None
+    lines = files.read(column.vocabulary_file).splitlines()[: column.vocabulary_size]
+    return hashlib.sha256(b"\n".join(lines)).hexdigest()
+
+
+def _plain(array: np.ndarray) -> object:
+    """Returns Python values that can be compared and printed. NaN becomes None."""
+    values = [
+        x.decode(errors="surrogateescape") if isinstance(x, bytes) else x
+        for x in array.reshape(-1).tolist()
+    ]
+    return [x if x == x else None for x in values] if array.ndim else values[0]
+
+
+def _read_trained(checkpoint: str) -> tuple[dict[str, _TrainedColumn], int | None]:
+    """Returns the columns by scope and the number of features, if the folder has a training graph.
+
+    Without `record`, a column that made no op is absent: one that passed its input on unchanged,
+    or had been computed as a part of another.
+    """
+    graph = _read_graph(checkpoint)
+    position = next((i for i, node in enumerate(graph.node) if node.op == _PREDICT), None)
+    if position is None:
+        return {}, None
+    columns: dict[str, _TrainedColumn] = collections.defaultdict(_TrainedColumn)
+    # The weight column comes after the trees, and is no feature.
+    for body in _with_branches(Body(graph.node[:position]), graph):
+        for name, node in body.nodes.items():
+            if not (scope := _SCOPE.search(name)):
+                continue
+            column = columns[scope[1]]
+            if name.endswith(f"/{_RECORD}"):
+                column.recorded = [_Setting(*pair) for pair in json.loads(body.strings(name)[0])]
+            column.from_ops += _settings_in(node, body)
+    return dict(columns), graph.node[position].attr["num_bucketized_features"].i
+
+
+def _read_graph(checkpoint: str) -> GraphDef:
+    """Returns an empty graph if the folder holds none that parses. A checkpoint needs none."""
+    if tf.io.gfile.exists(path := f"{checkpoint}.meta"):
+        with contextlib.suppress(message.DecodeError):
+            return MetaGraphDef.FromString(files.read(path)).graph_def
+    if tf.io.gfile.exists(path := os.path.join(os.path.dirname(checkpoint), "graph.pbtxt")):
+        with contextlib.suppress(text_format.ParseError, UnicodeError):
+            return text_format.Parse(files.read(path), GraphDef(), allow_unknown_field=True)
+    return GraphDef()
+
+
+def _with_branches(top: Body, graph: GraphDef) -> list[Body]:
+    """Returns `top`, and the branches of its conditionals at any depth."""
+    functions = {function.signature.name: function for function in graph.library.function}
+    bodies = [top]
+    for body in bodies:
+        for node in body.nodes.values():
+            if node.op in ("If", "StatelessIf"):
+                branches = [functions[node.attr[f"{x}_branch"].func.name] for x in ("then", "else")]
+                bodies += [Body(branch.node_def, branch) for branch in branches]
+    return bodies
+
+
+def _settings_in(node: NodeDef, body: Body) -> Iterator[_Setting]:
+    if node.op in _IN_ATTRIBUTES:
+        name, key = _IN_ATTRIBUTES[node.op]
+        value = node.attr[key]
+        yield _Setting(name, _plain(np.array(value.list.f)) if value.list.f else value.i)
+    elif node.op in _IN_INPUTS:
+        name, index = _IN_INPUTS[node.op]
+        constant = body.constant(body.origin(node.input[index], through=("Cast",)))
+        if constant is not None:
+            yield _Setting(name, _plain(constant))
+
+
 def _differences(columns: Sequence[Column], checkpoint: str) -> Iterator[str]:
-    graph = read(checkpoint)
-    trained, given = graph.columns if graph else {}, by_scope(columns)
+    (trained, features), given = _read_trained(checkpoint), _by_scope(columns)
     for scope in sorted(trained.keys() - given.keys()):
         yield f"the column {dict(trained[scope].recorded).get('name', scope)!r} is missing"
     all_are_listed = any(column.recorded for column in trained.values())
@@ -233,8 +225,8 @@ def _differences(columns: Sequence[Column], checkpoint: str) -> Iterator[str]:
     keys = [key for key, _ in tf.train.list_variables(checkpoint)]
     boundary_lists = sum(bool(re.search("QuantileAccumulator.*_boundaries_", key)) for key in keys)
     yield from _other_count("numeric features", boundary_lists, numeric, unlisted)
-    if graph:
-        yield from _other_count("features", graph.features, columns, unlisted)
+    if features is not None:
+        yield from _other_count("features", features, columns, unlisted)
 
 
 def _other_count(
@@ -250,24 +242,24 @@ def _other_count(
 def _runs_user_code(column: Column) -> bool:
     return any(
         getattr(part, "normalizer_fn", None) or not type(part).__module__.startswith("tensorflow.")
-        for part in parts(column)
+        for part in _parts(column)
     )
 
 
-def _changes(column: Column, trained: TrainedColumn) -> Iterator[str]:
+def _changes(column: Column, trained: _TrainedColumn) -> Iterator[str]:
     from_ops = trained.from_ops
     if _runs_user_code(column):
-        # Such code may make any op. A bucketized column makes its own after that.
-        searches = [x for x in from_ops if x.name == BOUNDARIES]
+        # The user's code may make any op, so only a bucketized column's last Bucketize counts.
+        searches = [x for x in from_ops if x.name == _BOUNDARIES]
         from_ops = searches[-1:] if hasattr(column, "boundaries") else []
-    given = [*held_by_ops(column), *not_held_by_ops(column)]
+    given = [*_held_by_ops(column), *_not_held_by_ops(column)]
     for setting in [*from_ops, *trained.recorded]:
         values = [x.value for x in given if x.name == setting.name]
         if setting.value not in values and None not in (setting.value, *values):
             yield f"the column {column.name!r} {_describe_change(setting, values)}"
 
 
-def _describe_change(trained: Setting, values: list[object]) -> str:
+def _describe_change(trained: _Setting, values: list[object]) -> str:
     now = " and ".join(map(reprlib.repr, values)) or "none"
     text = f"had the {trained.name} {reprlib.repr(trained.value)}, and now has {now}"
     if len(values) == 1 and isinstance(values[0], list) and isinstance(trained.value, list):

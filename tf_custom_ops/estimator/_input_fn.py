@@ -1,7 +1,7 @@
-"""Keeps the data of an `input_fn` out of the graphs that an estimator writes to its model_dir.
+"""Keeps the data of an `input_fn` out of the model_dir, and checks that it suits the training.
 
 Arrays, as in `Dataset.from_tensors`, become constants of the graph. graph.pbtxt, the .meta files
-and the events all get that graph from `as_graph_def`, while a Session does not.
+and the events all get that graph from `as_graph_def`, which is replaced here. A Session does not.
 """
 
 import contextlib
@@ -28,9 +28,8 @@ def _hiding_constants() -> Iterator[None]:
 
     def without_data(*args: Any, **kwargs: Any) -> GraphDef:
         graph_def = as_graph_def(*args, **kwargs)
-        bodies = graph_defs.bodies(graph_def)
-        for index, name in graph_defs.needed_for(graph_def, names):
-            if (node := bodies[index].nodes[name]).op == "Const":
+        for _, node in graph_defs.needed_for(graph_def, names):
+            if node.op == "Const":
                 node.op = "Placeholder"
                 node.attr["shape"].shape.CopyFrom(node.attr["value"].tensor.tensor_shape)
                 del node.attr["value"]
@@ -40,13 +39,13 @@ def _hiding_constants() -> Iterator[None]:
 
 
 def as_tensors(features: Any, labels: Any) -> tuple[Any, Any]:
-    """An `input_fn` may also return arrays, which would become constants of the model."""
+    """Converts the arrays that an `input_fn` returned, so that their constants are hidden too."""
     if not hasattr(tf.compat.v1.get_default_graph(), "tfco_hides_data"):
         return features, labels  # An export has no input_fn, and needs its constants.
 
     def as_tensor(values: object) -> object:
         if values is not None and not tf.is_tensor(values):
-            with contextlib.suppress(TypeError, ValueError):  # No column may need these values.
+            with contextlib.suppress(TypeError, ValueError):  # Perhaps no column reads them.
                 return tf.convert_to_tensor(values)
         return values
 
@@ -119,6 +118,4 @@ class SameBatchCheck(tf.compat.v1.train.SessionRunHook):
         self._tensors, self._first = [], []
 
 
-# Each constructor says that its kernels will be removed, and names a successor.
-for _estimator in boosted_trees._BoostedTreesBase.__subclasses__():
-    _estimator.__init__ = _estimator.__init__.__wrapped__
+Estimator._call_input_fn = _hiding_constants()(Estimator._call_input_fn)

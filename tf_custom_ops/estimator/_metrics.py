@@ -65,6 +65,6 @@ def _value_and_update(name: str, metric: _Metric, batch: tf.Operation) -> _Value
     if not updates:
         raise ValueError(f"metric_fn must call update_state on the metric {name!r}")
     for op in updates:
-        # A count of rows needs only their shape, and would go up once more as the input runs out.
+        # An update that needs only the batch's shape would otherwise also run at the end of input.
         op._add_control_input(batch)
     return metric.result(), tf.group(updates)

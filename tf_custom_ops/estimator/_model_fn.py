@@ -1,4 +1,7 @@
-"""Wraps the functions that build the estimators' graphs, to add our ops, checks and hooks."""
+"""Wraps the functions that build the estimators' graphs, to add our ops, checks and hooks.
+
+It also corrects faults of tensorflow-estimator 2.8.0, which docs/reference/estimator.md lists.
+"""
 
 import contextlib
 import copy
@@ -18,11 +21,14 @@ from tensorflow_estimator.python.estimator.run_config import RunConfig
 from tf_custom_ops import raw_ops
 from tf_custom_ops._base import ops, protos
 from tf_custom_ops._quantiles import search_kernel
-from tf_custom_ops.estimator import _columns, _input_fn, _tf_private
+from tf_custom_ops.estimator import _adapter, _columns, _input_fn
 from tf_custom_ops.estimator._checkpoints import Saver
 from tf_custom_ops.estimator._columns import Column
 
 _SAVERS = tf.compat.v1.GraphKeys.SAVERS
+# Today's ops differ from 2.8.4's in the last bit. That decides between splits of equal gain, and so
+# changes every later tree. Graphs that predict or evaluate keep TensorFlow's ops.
+_OPS_OF_2_8 = {"Exp": ops.tfco_exp_like_stock, "Reciprocal": ops.tfco_reciprocal_like_stock}
 _build_model = boosted_trees._bt_model_fn
 _build_explanations = boosted_trees._bt_explanations_fn
 _init_estimator = boosted_trees.BoostedTreesEstimator.__init__
@@ -49,12 +55,12 @@ def _model(
     if mode != boosted_trees.ModeKeys.TRAIN:
         return _with_saver(build(), Saver(columns, needs_trees=True))
     # `train` fills this collection. An export of the training graph does not.
-    if not tf.compat.v1.get_collection(_tf_private.GLOBAL_STEP_READ_KEY):
-        with _replacing_ops(round_as_before):
+    if not tf.compat.v1.get_collection(_adapter.training_util.GLOBAL_STEP_READ_KEY):
+        with _replacing_ops(_round_like_2_8):
             return _with_saver(build(), Saver(columns))
 
     _columns.record(columns)
-    with _replacing_ops(round_as_before, _search_buckets):
+    with _replacing_ops(_round_like_2_8, _search_buckets):
         spec = build()
     saver = Saver(
         columns,
@@ -82,7 +88,7 @@ def _explaining_model(
     *_, split_types = boosted_trees._group_features_by_num_buckets_and_split_type(columns, 2)
     if any(boosted_trees._EQUALITY_SPLIT in types for types in split_types):
         key = boosted_trees_utils._DEBUG_PROTO_KEY
-        spec.predictions[key] = with_categorical_features(spec.predictions[key])
+        spec.predictions[key] = _with_categorical_features(spec.predictions[key])
     return _with_saver(spec, Saver(columns, needs_trees=True))
 
 
@@ -90,7 +96,7 @@ def _explaining_model(
 def _init_with_weights(
     self: boosted_trees.BoostedTreesEstimator, *args: object, **kwargs: object
 ) -> None:
-    """2.8.4 ignores `weight_column`, and takes a BinaryClassHead for one of regression."""
+    """Gives `weight_column` to the head, and treats a BinaryClassHead as a classifier's."""
     call = inspect.signature(_init_estimator).bind(self, *args, **kwargs)
     if (weight_column := call.arguments.get("weight_column")) is not None:
         call.arguments["head"] = _weighted(call.arguments["head"], weight_column)
@@ -124,7 +130,7 @@ def _unweighted_softmax_loss(weights: object, **arguments: object) -> object:
 
 
 def _with_saver(spec: EstimatorSpec, saver: Saver) -> EstimatorSpec:
-    """A saver that the script has provided stays in use."""
+    """Sets the saver, unless the script has provided one."""
     if spec.scaffold.saver or tf.compat.v1.get_collection(_SAVERS):
         return spec
     scaffold = tf.compat.v1.train.Scaffold(saver=saver, copy_from_scaffold=spec.scaffold)
@@ -133,7 +139,7 @@ def _with_saver(spec: EstimatorSpec, saver: Saver) -> EstimatorSpec:
 
 @contextlib.contextmanager
 def _replacing_ops(*replacers: Callable[[tf.Operation], tf.Tensor | None]) -> Iterator[None]:
-    """Shows `replacers` each op with one output that this thread adds to a graph.
+    """Calls `replacers` with each op with one output that this thread adds to a graph.
 
     The first tensor that they return is used in place of that output.
     """
@@ -151,15 +157,15 @@ def _replacing_ops(*replacers: Callable[[tf.Operation], tf.Tensor | None]) -> It
         replacements = (replace(outputs[0].op) for replace in replacers)
         return next(([tensor] for tensor in replacements if tensor is not None), None)
 
-    _tf_private.op_callbacks.add_op_callback(on_op)
+    _adapter.op_callbacks.add_op_callback(on_op)
     try:
         yield
     finally:
-        _tf_private.op_callbacks.remove_op_callback(on_op)
+        _adapter.op_callbacks.remove_op_callback(on_op)
 
 
 def _search_buckets(op: tf.Operation) -> tf.Tensor | None:
-    """Columns are bucketized anew at each step, where TensorFlow's op takes 90% of the time."""
+    """Replaces TensorFlow's Bucketize, which would take 90% of each training step."""
     if op.type != "Bucketize" or op.inputs[0].dtype != tf.float32:
         return None
     boundaries = np.array(op.get_attr("boundaries"), np.float64)
@@ -168,24 +174,12 @@ def _search_buckets(op: tf.Operation) -> tf.Tensor | None:
     return search_kernel(op.inputs[0], boundaries, "right", nan_bin=None)
 
 
-boosted_trees._bt_model_fn = _model
-boosted_trees._bt_explanations_fn = _explaining_model
-boosted_trees.BoostedTreesEstimator.__init__ = _init_with_weights
-boosted_trees.per_example_maxent_loss = _unweighted_softmax_loss
-
-
-_STAND_INS = {
-    "Exp": ops.tfco_exp_like_stock,
-    "Reciprocal": ops.tfco_reciprocal_like_stock,
-}
-
-
-def round_as_before(op: tf.Operation) -> tf.Tensor | None:
+def _round_like_2_8(op: tf.Operation) -> tf.Tensor | None:
     """Returns the result of `op` as 2.8.4 rounds it, if that differs from today's."""
-    if op.type not in _STAND_INS or op.inputs[0].dtype != tf.float32:
+    if op.type not in _OPS_OF_2_8 or op.inputs[0].dtype != tf.float32:
         return None
     with op.graph.gradient_override_map({f"Tfco>{op.type}LikeStock": op.type}):
-        return _STAND_INS[op.type](op.inputs[0])
+        return _OPS_OF_2_8[op.type](op.inputs[0])
 
 
 def _read_explanation(serialized: bytes) -> tuple[np.ndarray, np.ndarray]:
@@ -194,11 +188,8 @@ def _read_explanation(serialized: bytes) -> tuple[np.ndarray, np.ndarray]:
     return np.array(path.feature_ids, np.int64), np.array(path.logits_path, np.float64)
 
 
-boosted_trees_utils._parse_debug_proto_string = _read_explanation
-
-
-def with_categorical_features(explanations: tf.Tensor) -> tf.Tensor:
-    """Corrects the feature ids in the output of BoostedTreesExampleDebugOutputs."""
+def _with_categorical_features(explanations: tf.Tensor) -> tf.Tensor:
+    """Corrects BoostedTreesExampleDebugOutputs, which gives feature 0 for a categorical split."""
     handle = explanations.op.inputs[0]
     _, ensemble = raw_ops.BoostedTreesSerializeEnsemble(tree_ensemble_handle=handle)
 
@@ -239,4 +230,9 @@ def _gains_by_feature(tree: Message, num_features: int) -> np.ndarray:
     return gains
 
 
+boosted_trees._bt_model_fn = _model
+boosted_trees._bt_explanations_fn = _explaining_model
+boosted_trees.BoostedTreesEstimator.__init__ = _init_with_weights
+boosted_trees.per_example_maxent_loss = _unweighted_softmax_loss
+boosted_trees_utils._parse_debug_proto_string = _read_explanation
 boosted_trees._compute_feature_importances_per_tree = _gains_by_feature

@@ -68,8 +68,10 @@ def _plain_column(values: np.ndarray) -> np.ndarray:
 
     if values.dtype != object:
         return values
-    gaps = pd.isna(values)
-    present = pd.Series(values[~gaps], dtype=object).infer_objects()
+    missing = pd.isna(values)
+    present = pd.Series(values[~missing], dtype=object).infer_objects()
     if pd.api.types.is_numeric_dtype(present):
-        return np.where(gaps, np.nan, values).astype(float) if gaps.any() else present.to_numpy()
-    return np.where(gaps, "", values)
+        return (
+            np.where(missing, np.nan, values).astype(float) if missing.any() else present.to_numpy()
+        )
+    return np.where(missing, "", values)

@@ -5,3 +5,5 @@ from tf_custom_ops.saved_model._load import check as check  # For the command li
 from tf_custom_ops.saved_model._load import load
 
 __all__ = ["Conversion", "convert", "load"]
+
+Conversion.__module__ = __name__

@@ -9,17 +9,17 @@ from tensorflow.core.protobuf.meta_graph_pb2 import MetaGraphDef
 from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
 from tf_custom_ops._base import files, warn
-from tf_custom_ops._graphs import model_files, old_ops, signature_defs
+from tf_custom_ops._graphs import Feeds, model_files, old_ops, signature_defs
 from tf_custom_ops.saved_model import _repair, _rewrite
 from tf_custom_ops.saved_model._compare import Comparison, NotComparable, Sampler
 
-# These files describe the graph of the source.
+# These files describe the source's graph, which the conversion changes.
 _NOT_COPIED = (model_files.BINARY_FILE, model_files.TEXT_FILE, "fingerprint.pb")
 
 
 @dataclasses.dataclass(frozen=True)
 class Conversion:
-    """What `convert` did; `str` puts it in words.
+    """What `convert` did; `str` gives it as text.
 
     Attributes:
         renamed_inputs: The new name of each input that `tf.saved_model.load` would refuse.
@@ -87,8 +87,8 @@ def convert(
     conversion = Conversion()
     for meta_graph in model.meta_graphs:
         with _naming_the_graph(model, meta_graph):
+            old_ops.require_usable(meta_graph)
             _rewrite.require_rewritable(meta_graph)
-            old_ops.require_nothing_lost(meta_graph)
             conversion.renamed_inputs.update(_repair.repair(meta_graph).renamed_inputs)
 
     def fill(folder: Path) -> None:
@@ -110,9 +110,9 @@ def _renaming(old: str, new: str) -> str:
 
 @contextlib.contextmanager
 def _naming_the_graph(model: SavedModel, meta_graph: MetaGraphDef) -> Iterator[str]:
-    """If there are several graphs, a failure says in which. Yields the prefix of its signatures."""
+    """Adds the tags to errors if there are several graphs. Yields the signatures' prefix."""
     tags = ",".join(meta_graph.meta_info_def.tags)
-    if not (advice := model_files.advice_on_tags(model_files.tags_of(model))):
+    if not (advice := model_files.advice_on_tags(model)):
         yield ""
         return
     try:
@@ -124,7 +124,7 @@ def _naming_the_graph(model: SavedModel, meta_graph: MetaGraphDef) -> Iterator[s
 def _convert_graph(
     graph: MetaGraphDef,
     folder: Path,
-    given: dict[str, signature_defs.Feeds],
+    given: dict[str, Feeds],
     conversion: Conversion,
     prefix: str,
 ) -> None:
@@ -145,8 +145,8 @@ def _convert_graph(
                     raise ValueError(f"signature {key!r} {error}") from None
 
 
-def _feeds_by_signature(inputs: object, model: SavedModel) -> list[dict[str, signature_defs.Feeds]]:
-    """For each graph, feeds those signatures whose inputs the user's rows have.
+def _feeds_by_signature(inputs: object, model: SavedModel) -> list[dict[str, Feeds]]:
+    """Returns, for each graph, feeds for the signatures whose inputs are all among `inputs`.
 
     Raises an error that names a column if there is no such signature.
     """

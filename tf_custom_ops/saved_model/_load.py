@@ -1,17 +1,16 @@
 """Loads the old models that `tf.saved_model.load` refuses, and reports on a model for `check`."""
 
 import atexit
-import dataclasses
 import shutil
 import tempfile
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import tensorflow as tf
 from tensorflow.core.protobuf.meta_graph_pb2 import AssetFileDef, MetaGraphDef
 from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
-from tf_custom_ops._base import files, tf_private
+from tf_custom_ops._base import Json, files, tf_private
 from tf_custom_ops._graphs import graph_defs, model_files, old_ops, signature_defs
 from tf_custom_ops.saved_model import _repair, _saving_again
 
@@ -50,8 +49,7 @@ def load(path: files.AnyPath, tags: model_files.Tags = None) -> LoadedModel:
     if len(model.meta_graphs) > 1:
         raise ValueError(f"tags must be one of {model_files.tags_of(model)}, got None")
     (meta_graph,) = model.meta_graphs
-    old_ops.refuse_contrib_trees(graph_defs.op_names(meta_graph.graph_def))
-    old_ops.require_nothing_lost(meta_graph)
+    old_ops.require_usable(meta_graph)
     repairs = _repair.repair(meta_graph)
     try:
         with _saving_again.for_any_graph():
@@ -60,9 +58,7 @@ def load(path: files.AnyPath, tags: model_files.Tags = None) -> LoadedModel:
             else:
                 loaded = tf.saved_model.load(folder, list(meta_graph.meta_info_def.tags))
     except Exception:
-        model_files.verify_checkpoint(
-            model, folder
-        )  # If that is the cause, its message is clearer.
+        model_files.verify_checkpoint(model, folder)  # Its message is clearer, if it applies.
         raise
     for key, signature in signature_defs.of(meta_graph).items():
         renames = {
@@ -78,8 +74,13 @@ def load(path: files.AnyPath, tags: model_files.Tags = None) -> LoadedModel:
 
 def _load_repaired(folder: str, meta_graph: MetaGraphDef) -> LoadedModel:
     """Loads `meta_graph` with the variables and assets in `folder`."""
-    # Assets may be read after the scratch folder is gone, so they get absolute paths.
-    assets = _lasting_local_path(files.join(folder, "assets"))
+    # Assets may be read after the scratch folder is gone, so they get absolute paths. The loader
+    # takes no URL for those, so remote assets are copied.
+    assets = Path(folder, "assets").absolute()
+    if not files.is_local(folder) and files.is_folder(remote := files.join(folder, "assets")):
+        assets = Path(tempfile.mkdtemp(prefix="tfco-assets-"))
+        atexit.register(shutil.rmtree, assets, ignore_errors=True)
+        files.copy(remote, str(assets))
     for asset in meta_graph.asset_file_def:
         asset.filename = str(assets / asset.filename)
     if "saved_model_assets" in meta_graph.collection_def:
@@ -95,16 +96,6 @@ def _load_repaired(folder: str, meta_graph: MetaGraphDef) -> LoadedModel:
         elif files.is_folder(variables):
             files.copy(variables, files.join(scratch, "variables"))
         return tf.saved_model.load(scratch)
-
-
-def _lasting_local_path(folder: str) -> Path:
-    """The loader takes no URL for an asset's absolute path, so a remote folder is copied."""
-    if not files.is_local(folder) and files.is_folder(folder):
-        copy = tempfile.mkdtemp(prefix="tfco-assets-")
-        atexit.register(shutil.rmtree, copy, ignore_errors=True)
-        files.copy(folder, copy)
-        return Path(copy)
-    return Path(folder).absolute()
 
 
 def _accept_original_names(
@@ -143,9 +134,34 @@ def _one_value_for_all(names: list[str], inputs: dict[str, tf.Tensor]) -> dict[s
     return dict.fromkeys(names, inputs[given[0]]) if given else {}
 
 
-@dataclasses.dataclass(frozen=True)
-class GraphReport:
-    """The fields of both reports are the keys of `check --json`."""
+def check(path: files.AnyPath, tags: model_files.Tags) -> tuple[str, Json]:
+    """Reports which ops a model needs and whether it loads, as text and as a JSON object."""
+    folder = files.locate(path)
+    model = model_files.read_model(folder, tags)
+    model_files.verify_checkpoint(model, folder)
+    ops = set().union(*(graph_defs.op_names(graph.graph_def) for graph in model.meta_graphs))
+    lacking = set(filter(old_ops.tensorflow_lacks, ops))
+    supplied = sorted(filter(tf_private.has_kernel, lacking))
+    missing = sorted(lacking.difference(supplied))
+    graphs = [_check_graph(folder, graph) for graph in model.meta_graphs]
+    lines = [
+        f"TensorFlow {tf.__version__} lacks {len(lacking) or 'none'} of the model's ops.",
+        _list("tf_custom_ops supplies these:", supplied),
+        _list("tf_custom_ops does not supply these, which cannot run:", missing),
+        *(graph.describe(needs_plugin=bool(supplied)) for graph in graphs),
+        model_files.advice_on_tags(model),
+    ]
+    return "\n".join(filter(None, lines)), {
+        "ok": not missing and all(x.load_error is None and not x.lost for x in graphs),
+        "tensorflow": tf.__version__,
+        "supplied_ops": supplied,
+        "missing_ops": missing,
+        "graphs": [graph._asdict() for graph in graphs],
+    }
+
+
+class _GraphReport(NamedTuple):
+    """Its fields are the keys of a graph in `check --json`."""
 
     tags: list[str]
     load_error: str | None
@@ -164,51 +180,16 @@ class GraphReport:
         return f"{subject} loads{' after `import tf_custom_ops`' if needs_plugin else ''}."
 
 
-@dataclasses.dataclass(frozen=True)
-class Report:
-    """`ok` tells whether every op has a kernel, and every graph loads and has its trees."""
-
-    ok: bool
-    tensorflow: str
-    supplied_ops: list[str]
-    missing_ops: list[str]
-    graphs: list[GraphReport]
-
-    def __str__(self) -> str:
-        lacking = len(self.supplied_ops) + len(self.missing_ops)
-        parts = [
-            f"TensorFlow {self.tensorflow} lacks {lacking or 'none'} of the model's ops.",
-            _list("tf_custom_ops supplies these:", self.supplied_ops),
-            _list("tf_custom_ops does not supply these, which cannot run:", self.missing_ops),
-            *(graph.describe(bool(self.supplied_ops)) for graph in self.graphs),
-            model_files.advice_on_tags([graph.tags for graph in self.graphs]),
-        ]
-        return "\n".join(filter(None, parts))
-
-
-def check(path: files.AnyPath, tags: model_files.Tags = None) -> Report:
-    """Raises OSError or ValueError if files are missing or damaged, or `tags` select no graph."""
-    folder = files.locate(path)
-    model = model_files.read_model(folder, tags)
-    model_files.verify_checkpoint(model, folder)
-    ops = set().union(*(graph_defs.op_names(graph.graph_def) for graph in model.meta_graphs))
-    lacking = set(filter(old_ops.tensorflow_lacks, ops))
-    supplied = set(filter(tf_private.has_kernel, lacking))
-    graphs = [_check_graph(folder, graph) for graph in model.meta_graphs]
-    ok = lacking == supplied and all(g.load_error is None and not g.lost for g in graphs)
-    return Report(ok, tf.__version__, sorted(supplied), sorted(lacking - supplied), graphs)
+def _check_graph(folder: str, meta_graph: MetaGraphDef) -> _GraphReport:
+    tags = list(meta_graph.meta_info_def.tags)
+    if lost := old_ops.find_lost(meta_graph):
+        return _GraphReport(tags, None, [], lost)
+    try:
+        load(folder, tags)
+    except Exception as error:  # The loader may raise any type, and the report is to say why.
+        return _GraphReport(tags, graph_defs.summarize(error), [], [])
+    return _GraphReport(tags, None, _repair.repair(meta_graph).faults(), [])
 
 
 def _list(heading: str, items: list[str]) -> str:
     return "\n  ".join([heading, *items]) if items else ""
-
-
-def _check_graph(folder: str, meta_graph: MetaGraphDef) -> GraphReport:
-    tags = list(meta_graph.meta_info_def.tags)
-    if lost := old_ops.find_lost(meta_graph):
-        return GraphReport(tags, None, [], lost)
-    try:
-        load(folder, tags)
-    except Exception as error:  # The loader may raise any type, and the report is to say why.
-        return GraphReport(tags, graph_defs.summarize(error), [], [])
-    return GraphReport(tags, None, _repair.repair(meta_graph).faults(), [])

@@ -1,33 +1,30 @@
-"""Mends what makes today's loaders fail on an old model, even when every op has a kernel."""
+"""Repairs what makes today's loaders fail on an old model, even when every op has a kernel.
+
+`tf.saved_model.load` makes a Python parameter of each input of a signature, so each needs a valid
+name and a tensor of its own. It also fails on a collection that names a missing node.
+"""
 
 import collections
 import dataclasses
 import itertools
 import keyword
-from collections.abc import Iterable, MutableMapping
+from collections.abc import Iterable
 
-from google.protobuf.message import Message
 from tensorflow.core.framework.node_def_pb2 import NodeDef
 from tensorflow.core.framework.types_pb2 import DT_INT64
 from tensorflow.core.protobuf.meta_graph_pb2 import MetaGraphDef, TensorInfo
 
-from tf_custom_ops._base.tf_private import sanitize_arg_name
+from tf_custom_ops._base import tf_private
 from tf_custom_ops._graphs import graph_defs, model_files, signature_defs
 
 
 @dataclasses.dataclass(frozen=True)
 class Repairs:
-    """What `repair` changed.
+    """What `repair` changed."""
 
-    Attributes:
-        stale_collections: Those that had an entry for a missing node.
-        renamed_inputs: The new name of each input that cannot be a Python parameter.
-        aliases: By signature, the groups of parameters that were one tensor.
-    """
-
-    stale_collections: list[str]
-    renamed_inputs: dict[str, str]
-    aliases: dict[str, list[list[str]]]
+    stale_collections: list[str]  # Those that had an entry for a missing node.
+    renamed_inputs: dict[str, str]  # The new name of each that cannot be a Python parameter.
+    aliases: dict[str, list[list[str]]]  # By signature, groups of parameters that were one tensor.
 
     def faults(self) -> list[str]:
         groups = sorted({tuple(group) for groups in self.aliases.values() for group in groups})
@@ -39,11 +36,11 @@ class Repairs:
 
 
 def repair(meta_graph: MetaGraphDef) -> Repairs:
-    aliases = separate_inputs(meta_graph)
-    return Repairs(model_files.drop_stale_entries(meta_graph), rename_inputs(meta_graph), aliases)
+    aliases = _separate_inputs(meta_graph)
+    return Repairs(model_files.drop_stale_entries(meta_graph), _rename_inputs(meta_graph), aliases)
 
 
-def separate_inputs(meta_graph: MetaGraphDef) -> dict[str, list[list[str]]]:
+def _separate_inputs(meta_graph: MetaGraphDef) -> dict[str, list[list[str]]]:
     """Gives each input of a signature a tensor of its own, as `tf.saved_model.load` demands.
 
     If `a` and `b` both name x, then `a` keeps x, `b` gets Identity(x), and all that read x read the
@@ -72,18 +69,8 @@ def separate_inputs(meta_graph: MetaGraphDef) -> dict[str, list[list[str]]]:
                 setattr(part.message, part.field, chain[position])
         if shared := [group for group in groups.values() if len(group) > 1]:
             aliases[key] = shared
-
-    def last_link(reference: str) -> str:
-        return chains.get(graph_defs.as_tensor(reference), [reference])[-1]
-
     if chains:
-        for node in graph.node:
-            node.input[:] = map(last_link, node.input)
-        for signature in signatures.values():
-            for part in itertools.chain(
-                *map(signature_defs.components, signature.outputs.values())
-            ):
-                setattr(part.message, part.field, last_link(part.tensor))
+        signature_defs.redirect(meta_graph, {first: chain[-1] for first, chain in chains.items()})
         graph.node.extend(links)
     return aliases
 
@@ -94,11 +81,8 @@ def _dtype(info: TensorInfo, part: signature_defs.Component) -> int:
     return info.dtype if part.field == "values_tensor_name" else DT_INT64
 
 
-def rename_inputs(meta_graph: MetaGraphDef) -> dict[str, str]:
-    """Renames the inputs of which `tf.saved_model.load` cannot make Python parameters.
-
-    Returns the new name of each.
-    """
+def _rename_inputs(meta_graph: MetaGraphDef) -> dict[str, str]:
+    """Renames the inputs that cannot be Python parameters. Returns the new name of each."""
     objects = meta_graph.object_graph_def
     signatures = [signature.inputs for signature in meta_graph.signature_def.values()]
     keywords = [
@@ -112,7 +96,9 @@ def rename_inputs(meta_graph: MetaGraphDef) -> dict[str, str]:
         if not _keeps_order(inputs, renames):
             raise ValueError(f"no valid names keep the inputs {sorted(inputs)} in their order")
     for inputs in signatures + keywords:
-        _rename_keys(inputs, renames)
+        for old in renames.keys() & inputs.keys():
+            inputs[renames[old]].CopyFrom(inputs[old])
+            del inputs[old]
     for node in objects.nodes:
         if names := node.bare_concrete_function.argument_keywords:
             names[:] = [renames.get(name, name) for name in names]
@@ -122,23 +108,26 @@ def rename_inputs(meta_graph: MetaGraphDef) -> dict[str, str]:
 def _is_usable(name: str) -> bool:
     if name in ("", "self"):
         return False
-    parameter = sanitize_arg_name(name)
+    parameter = tf_private.sanitize_arg_name(name)
     return parameter.isidentifier() and not keyword.iskeyword(parameter)
 
 
 def _choose_names(groups: list[list[str]]) -> dict[str, str]:
+    """Renames what is invalid, or equals another name of its group once it is sanitized."""
     names = set(itertools.chain(*groups))
     unusable = set(itertools.filterfalse(_is_usable, names))
     for group in groups:
         first_to_become: dict[str, str] = {}
         for name in filter(None, group):
-            if first_to_become.setdefault(sanitize_arg_name(name), name) != name:
+            if first_to_become.setdefault(tf_private.sanitize_arg_name(name), name) != name:
                 unusable.add(name)
-    taken = set(map(sanitize_arg_name, filter(None, names)))
+    taken = set(map(tf_private.sanitize_arg_name, filter(None, names)))
     renames: dict[str, str] = {}
     for name in sorted(unusable):
         stem = "".join(c if f"_{c}".isidentifier() else "_" for c in name) or "arg_"
-        options = [_unused_name(sanitize_arg_name(stem), filler, taken) for filler in "_0"]
+        options = [
+            _unused_name(tf_private.sanitize_arg_name(stem), filler, taken) for filler in "_0"
+        ]
         in_order = (new for new in options if _keeps_order(names, {**renames, name: new}))
         renames[name] = next(in_order, options[0])
         taken.add(renames[name])
@@ -152,9 +141,3 @@ def _unused_name(stem: str, filler: str, taken: set[str]) -> str:
 def _keeps_order(names: Iterable[str], renames: dict[str, str]) -> bool:
     renamed = [renames.get(name, name) for name in sorted(names)]
     return renamed == sorted(renamed)
-
-
-def _rename_keys(messages: MutableMapping[str, Message], renames: dict[str, str]) -> None:
-    for old in renames.keys() & messages.keys():
-        messages[renames[old]].CopyFrom(messages[old])
-        del messages[old]

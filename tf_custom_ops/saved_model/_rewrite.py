@@ -5,7 +5,7 @@ A node keeps its name and its outputs, so signatures, savers and other nodes sta
 
 import contextlib
 import functools
-from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Sequence
 
 import numpy as np
 import tensorflow as tf
@@ -16,7 +16,16 @@ from tensorflow.core.protobuf.meta_graph_pb2 import MetaGraphDef
 
 from tf_custom_ops import raw_ops
 from tf_custom_ops._base import ops, tf_private
-from tf_custom_ops._graphs import builtin_ops, graph_defs, model_files, old_ops, signature_defs
+from tf_custom_ops._graphs import (
+    Body,
+    Function,
+    Resource,
+    builtin_ops,
+    graph_defs,
+    model_files,
+    old_ops,
+    signature_defs,
+)
 
 _SEARCHES = {old_ops.BUCKETIZE, old_ops.CONTRIB_BUCKETIZE}
 # These ops read a resource. They become constants of what they return once the model is loaded.
@@ -29,27 +38,23 @@ _READERS = {
 }
 # These ops fill a resource while the model loads. They become no-ops.
 _CREATORS = {old_ops.CREATE_ENSEMBLE, "BoostedTreesCreateQuantileStreamResource"}
-_RESTORERS = {"BoostedTreesDeserializeEnsemble", "BoostedTreesQuantileStreamResourceDeserialize"}
+_RESTORERS = {old_ops.RESTORE_ENSEMBLE, old_ops.RESTORE_BOUNDARIES}
 _HANDLES = {old_ops.ENSEMBLE_HANDLE, old_ops.QUANTILE_HANDLE}
 _REWRITABLE = {old_ops.PREDICT} | _SEARCHES | _READERS | _CREATORS | _RESTORERS | _HANDLES
+_PREFIX = "converted_"  # Of the names of the new functions.
 
 # For an input of Predict that holds floats, their boundaries. None for one that holds buckets.
 Boundaries = tuple[float, ...] | None
 
 
 def require_rewritable(meta_graph: MetaGraphDef) -> None:
-    """Raises ValueError, naming the ops that stand in the way."""
-    graph = meta_graph.graph_def
-    old_ops.refuse_contrib_trees(graph_defs.op_names(graph))
-    lacking = filter(old_ops.tensorflow_lacks, graph_defs.op_names(graph))
+    """Raises ValueError, naming the ops that cannot be rewritten."""
+    lacking = filter(old_ops.tensorflow_lacks, graph_defs.op_names(meta_graph.graph_def))
     if others := sorted(op for op in lacking if old_ops.old_name(op) not in _REWRITABLE):
         raise ValueError(f"cannot rewrite {', '.join(others)}")
-
-    bodies = graph_defs.bodies(graph)
-    for index, name in sorted(signature_defs.callable_nodes(meta_graph)):
-        op = bodies[index].nodes[name].op
-        if old_ops.old_name(op) in _RESTORERS:
-            raise ValueError(f"cannot rewrite {op}: {name!r} changes the loaded model")
+    for _, node in signature_defs.callable_nodes(meta_graph):
+        if old_ops.old_name(node.op) in _RESTORERS:
+            raise ValueError(f"cannot rewrite {node.op}: {node.name!r} changes the loaded model")
 
 
 def rewrite(meta_graph: MetaGraphDef, session: tf.compat.v1.Session) -> list[float]:
@@ -70,21 +75,28 @@ def rewrite(meta_graph: MetaGraphDef, session: tf.compat.v1.Session) -> list[flo
 
 
 class _Rewriter:
+    """Rewrites the bodies of one graph, and collects their new functions and boundaries."""
+
     def __init__(self, meta_graph: MetaGraphDef, session: tf.compat.v1.Session) -> None:
         self.functions: dict[str, FunctionDef] = {}
         self.boundaries: list[float] = []
-        self._resources = LoadedResources(meta_graph.graph_def, session)
-        self._fed = signature_defs.fed_nodes(meta_graph)
-        self._traces: dict[Hashable, graph_defs.Function] = {}
+        self._session, self._resources = session, old_ops.Resources(meta_graph.graph_def)
+        inputs = (x for s in signature_defs.of(meta_graph).values() for x in s.inputs.values())
+        self._fed = {
+            graph_defs.node_name(x) for i in inputs for x in signature_defs.tensor_names(i)
+        }
+        self._read = functools.cache(self._run_reader)
+        self._tables = functools.cache(self._node_tables)
+        self._traces: dict[Hashable, Function] = {}
 
-    def rewrite(self, body: graph_defs.Body) -> None:
+    def rewrite(self, body: Body) -> None:
         nodes = [node for node in body.nodes.values() if old_ops.old_name(node.op) in _REWRITABLE]
-        # Bypass recognizes searches and boundaries by their ops, so it goes before they change.
-        bypass, features = Bypass(body, self._resources, () if body.function else self._fed), {}
+        # Searches and boundaries are recognized by their ops, so this comes before they change.
+        features = {}
         for node in nodes:
             if old_ops.old_name(node.op) == old_ops.PREDICT:
                 with _naming_the_node(node):
-                    features[node.name] = bypass.connect(node)
+                    features[node.name] = self._bypass_searches(body, node)
         if body.function:
             calls = {node.name for node in nodes if not old_ops.is_handle(node)}
             _rename_outputs(body, body.function, calls)
@@ -95,18 +107,16 @@ class _Rewriter:
         if features:
             self._look_up_class_names(body)
 
-    def _look_up_class_names(self, body: graph_defs.Body) -> None:
-        """A classifier prints the best class's id with AsString, which TFLite lacks."""
+    def _look_up_class_names(self, body: Body) -> None:
+        """Replaces the AsString of a classifier's class ids with a gather: TFLite lacks it."""
         for node in body.nodes.values():
             if node.op != "AsString" or ("width" in node.attr and node.attr["width"].i >= 0):
                 continue
             if classes := _count_classes(body, node.input[0]):
                 dtype = tf.as_dtype(node.attr["T"].type)
-                self._call(node, graph_defs.data_inputs(node), class_names, classes, dtype)
+                self._call(node, graph_defs.data_inputs(node), _class_names, classes, dtype)
 
-    def _rewrite_node(
-        self, body: graph_defs.Body, node: NodeDef, features: Sequence[Boundaries]
-    ) -> None:
+    def _rewrite_node(self, body: Body, node: NodeDef, features: Sequence[Boundaries]) -> None:
         op = old_ops.old_name(node.op)
         inputs = graph_defs.data_inputs(node)
         if op in _CREATORS | _RESTORERS:
@@ -117,11 +127,11 @@ class _Rewriter:
                 self.boundaries.extend([] if constant is None else constant.flat)
             if op == old_ops.BUCKETIZE:
                 lengths = [shape[0] if shape else None for shape in map(body.shape, boundaries)]
-                self._call(node, inputs, bucketize, tuple(lengths))
+                self._call(node, inputs, _bucketize, tuple(lengths))
             else:
                 dtypes = tf.as_dtype(node.attr["T"].type), tf.float32
                 specs = map(tf.TensorSpec, map(body.shape, inputs), dtypes)
-                self._call(node, inputs, contrib_bucketize, *specs)
+                self._call(node, inputs, _contrib_bucketize, *specs)
         elif op == old_ops.PREDICT:
             options = features, node.attr["logits_dimension"].i
             self._call(node, inputs[1:], self._predict, self._resources.find(body, node), *options)
@@ -133,7 +143,7 @@ class _Rewriter:
         self,
         node: NodeDef,
         inputs: list[str],
-        trace: Callable[..., graph_defs.Function],
+        trace: Callable[..., Function],
         *key: Hashable,
     ) -> None:
         """Makes `node` call the function `trace(*key)`, which equal nodes share."""
@@ -148,34 +158,84 @@ class _Rewriter:
             node.attr[name].list.type.extend(x.dtype.as_datatype_enum for x in tensors)
         node.attr["_output_shapes"].list.shape.extend(x.shape.as_proto() for x in function.outputs)
 
-    def _constants(
-        self, resource: old_ops.Resource, op: str, count: int | None
-    ) -> graph_defs.Function:
-        values = self._resources.read(resource, op, count)
+    def _constants(self, resource: Resource, op: str, count: int | None) -> Function:
+        values = self._read(resource, op, count)
         if op == old_ops.GET_BOUNDARIES:
             self.boundaries += [x for boundaries in values for x in boundaries]
-        return constants(values)
+        return _trace("constants", lambda: list(map(tf.constant, values)), [])
 
-    def _predict(
-        self, resource: old_ops.Resource, features: Sequence[Boundaries], dimension: int
-    ) -> graph_defs.Function:
-        tables = self._resources.trees(resource, dimension)
-        return predict(tables, features, dimension)
+    def _predict(self, resource: Resource, features: Sequence[Boundaries], logits: int) -> Function:
+        tables = self._tables(resource, logits)
+        boundaries = {i: np.array(x, np.float32) for i, x in enumerate(features) if x is not None}
+        specs = [tf.TensorSpec(None, tf.int32 if x is None else tf.float32) for x in features]
+        return _trace(
+            "predict", lambda *x: builtin_ops.predict(tables, x, boundaries, logits), specs
+        )
+
+    def _run_reader(self, resource: Resource, op: str, count: int | None) -> list[np.ndarray]:
+        """Returns the outputs of `op`, whose one input is the handle, in the loaded model."""
+        make_handle = getattr(raw_ops, resource.handle_op)
+        arguments = {} if count is None else {"num_features": count}
+        with self._session.graph.as_default():
+            handle = make_handle(container=resource.container, shared_name=resource.shared_name)
+            arguments[tf_private.op_def(op).input_arg[0].name] = handle
+            return self._session.run(tf.nest.flatten(getattr(raw_ops, op)(**arguments)))
+
+    def _node_tables(self, resource: Resource, logits: int) -> builtin_ops.NodeTables:
+        _, serialized = self._read(resource, "BoostedTreesSerializeEnsemble", None)
+        with tf_private.eager_mode():
+            tables = ops.tfco_ensemble_node_tables(serialized, logits_dimension=logits)
+            return builtin_ops.NodeTables(*(x.numpy() for x in tables))
+
+    def _bypass_searches(self, body: Body, predict: NodeDef) -> tuple[Boundaries, ...]:
+        """Connects `predict` to the floats in front of Bucketize wherever it can.
+
+        "The bucket of x is at most 2" says the same as "x is at most boundary 2", so a converted
+        tree can test x itself. In a wide model that saves most of the time and of the graph.
+        """
+        inputs = graph_defs.data_inputs(predict)[1:]
+        resource = self._resources.find(body, predict)
+        tables = self._tables(resource, predict.attr["logits_dimension"].i)
+        needed = builtin_ops.features_needing_buckets(tables, len(inputs))
+        features: list[Boundaries] = [None] * len(inputs)
+        for index, reference in enumerate(inputs):
+            if index not in needed and (search := self._search_behind(body, reference)):
+                predict.input[1 + index], features[index] = search
+        return tuple(features)
+
+    def _search_behind(self, body: Body, reference: str) -> tuple[str, Boundaries] | None:
+        """If `reference` is always the buckets of some floats, returns those and the boundaries."""
+        node = self._skippable_producer(body, reference)
+        if node and node.op == "ExpandDims" and body.constant(node.input[1]) in (1, -1):
+            reference = node.input[0]
+            node = self._skippable_producer(body, reference)
+        if node is None or old_ops.old_name(node.op) != old_ops.BUCKETIZE:
+            return None
+        index = graph_defs.output_index(node, reference)
+        floats, boundaries = node.input[index], node.input[len(node.input) // 2 + index]
+        source = self._skippable_producer(body, boundaries)
+        if source and old_ops.old_name(source.op) == old_ops.GET_BOUNDARIES:
+            resource, count = self._resources.find(body, source), source.attr["num_features"].i
+            learned = self._read(resource, old_ops.GET_BOUNDARIES, count)
+            return floats, tuple(learned[graph_defs.output_index(source, boundaries)].tolist())
+        if source and source.op == "Const":
+            return floats, tuple(tf.make_ndarray(source.attr["value"].tensor).ravel().tolist())
+        return None
+
+    def _skippable_producer(self, body: Body, reference: str) -> NodeDef | None:
+        """Returns None for a node that a caller may feed, or that has control inputs."""
+        node = body.producer(reference)
+        if node is None or (not body.function and node.name in self._fed):
+            return None
+        return node if graph_defs.data_inputs(node) == list(node.input) else None
 
 
-@contextlib.contextmanager
-def _naming_the_node(node: NodeDef) -> Iterator[None]:
-    """Adds the node to the message of an error."""
-    op = node.op
-    try:
-        yield
-    except (ValueError, tf.errors.OpError) as error:
-        cause = graph_defs.summarize(error)
-        raise ValueError(f"cannot rewrite {op} at {node.name!r}: {cause}") from None
+def _naming_the_node(node: NodeDef) -> contextlib.AbstractContextManager[None]:
+    return graph_defs.value_errors(f"cannot rewrite {node.op} at {node.name!r}", ValueError)
 
 
-def _count_classes(body: graph_defs.Body, reference: str) -> int | None:
-    """Returns n if `reference` is the column of an [m, n] matrix's row maxima, as [m, 1]."""
+def _count_classes(body: Body, reference: str) -> int | None:
+    """Returns n if `reference` is the argmax of each row of an [m, n] matrix, with shape [m, 1]."""
     node = body.producer(body.origin(reference, through=("ExpandDims",)))
     if node is None or node.op != "ArgMax":
         return None
@@ -185,7 +245,7 @@ def _count_classes(body: graph_defs.Body, reference: str) -> int | None:
 
 
 def _without_defaults(function: FunctionDef) -> FunctionDef:
-    """An older TensorFlow, as in a server, complains of attributes that were added since."""
+    """Drops attributes that have their default, since an older TensorFlow may not know them."""
     for node in function.node_def:
         for attribute in getattr(tf_private.op_def(node.op), "attr", ()):
             has_default = attribute.HasField("default_value")
@@ -201,7 +261,7 @@ def _replace_op(node: NodeDef, op: str, inputs: list[str]) -> None:
     node.ClearField("attr")
 
 
-def _rename_outputs(body: graph_defs.Body, function: FunctionDef, names: set[str]) -> None:
+def _rename_outputs(body: Body, function: FunctionDef, names: set[str]) -> None:
     """Prepares for the nodes `names` to become calls, whose outputs are `node:output:index`."""
 
     def renamed(reference: str) -> str:
@@ -216,7 +276,7 @@ def _rename_outputs(body: graph_defs.Body, function: FunctionDef, names: set[str
 
 
 def _remove_handles(meta_graph: MetaGraphDef) -> None:
-    """A handle that is still passed around becomes that of a variable which nothing reads."""
+    """Deletes unused handles. The others become handles of a variable that nothing reads."""
     graph = meta_graph.graph_def
     used = {graph_defs.node_name(reference) for node in graph.node for reference in node.input}
     for index, node in reversed(list(enumerate(graph.node))):
@@ -231,112 +291,12 @@ def _remove_handles(meta_graph: MetaGraphDef) -> None:
     model_files.drop_stale_entries(meta_graph)
 
 
-class LoadedResources(old_ops.Resources):
-    """Also reads what the resources hold, and caches it."""
-
-    def __init__(self, graph: GraphDef, session: tf.compat.v1.Session) -> None:
-        super().__init__(graph)
-        self._session = session
-        self.read = functools.cache(self._read)
-        self.trees = functools.cache(self._trees)
-
-    def _read(
-        self, resource: old_ops.Resource, op: str, num_features: int | None
-    ) -> list[np.ndarray]:
-        """Returns the outputs of `op`, whose one input is the handle."""
-        arguments = {} if num_features is None else {"num_features": num_features}
-        with self._session.graph.as_default():
-            arguments[tf_private.op_def(op).input_arg[0].name] = _handle(resource)
-            return self._session.run(tf.nest.flatten(getattr(raw_ops, op)(**arguments)))
-
-    def _trees(self, resource: old_ops.Resource, dimension: int) -> builtin_ops.NodeTables:
-        with self._session.graph.as_default():
-            handle = _handle(resource)
-            _, serialized = raw_ops.BoostedTreesSerializeEnsemble(tree_ensemble_handle=handle)
-            tables = ops.tfco_ensemble_node_tables(serialized, logits_dimension=dimension)
-            return builtin_ops.NodeTables(*self._session.run(tables))
-
-
-def _handle(resource: old_ops.Resource) -> tf.Tensor:
-    op, container, shared_name = resource
-    return getattr(raw_ops, op)(container=container, shared_name=shared_name)
-
-
-class Bypass:
-    """Works on one body. `fed` names its nodes whose outputs a caller may supply."""
-
-    def __init__(
-        self, body: graph_defs.Body, resources: LoadedResources, fed: Collection[str]
-    ) -> None:
-        self._body, self._resources, self._fed = body, resources, fed
-
-    def connect(self, predict: NodeDef) -> tuple[Boundaries, ...]:
-        """Changes the inputs of `predict` wherever it can, and says what each feature now holds."""
-        inputs = graph_defs.data_inputs(predict)[1:]
-        resource = self._resources.find(self._body, predict)
-        tables = self._resources.trees(resource, predict.attr["logits_dimension"].i)
-        needed = builtin_ops.features_needing_buckets(tables, len(inputs))
-        features: list[Boundaries] = [None] * len(inputs)
-        for index, reference in enumerate(inputs):
-            if index not in needed and (search := self._search_behind(reference)):
-                predict.input[1 + index], features[index] = search
-        return tuple(features)
-
-    def _search_behind(self, reference: str) -> tuple[str, Boundaries] | None:
-        """If `reference` is always the buckets of some floats, returns those and the boundaries."""
-        node = self._plain_producer(reference)
-        if node and node.op == "ExpandDims" and self._body.constant(node.input[1]) in (1, -1):
-            reference = node.input[0]
-            node = self._plain_producer(reference)
-        if node is None or old_ops.old_name(node.op) != old_ops.BUCKETIZE:
-            return None
-        index = graph_defs.output_index(node, reference)
-        boundaries = self._fixed_boundaries(node.input[len(node.input) // 2 + index])
-        return None if boundaries is None else (node.input[index], boundaries)
-
-    def _fixed_boundaries(self, reference: str) -> Boundaries:
-        node = self._plain_producer(reference)
-        if node and old_ops.old_name(node.op) == old_ops.GET_BOUNDARIES:
-            resource, count = self._resources.find(self._body, node), node.attr["num_features"].i
-            learned = self._resources.read(resource, old_ops.GET_BOUNDARIES, count)
-            return tuple(learned[graph_defs.output_index(node, reference)].tolist())
-        if node and node.op == "Const":
-            return tuple(tf.make_ndarray(node.attr["value"].tensor).ravel().tolist())
-        return None
-
-    def _plain_producer(self, reference: str) -> NodeDef | None:
-        """Returns None for a node that may be fed or has control inputs: it must stay in use."""
-        node = self._body.producer(reference)
-        if node is None or node.name in self._fed:
-            return None
-        return node if graph_defs.data_inputs(node) == list(node.input) else None
-
-
-_PREFIX = "converted_"
-
-
 def is_converted(graph: GraphDef) -> bool:
-    """Whether `graph` has one of these functions. TensorFlow adds to both ends of their names."""
+    """Whether `rewrite` has added a function. TensorFlow adds to both ends of their names."""
     return any(f"_{_PREFIX}" in function.signature.name for function in graph.library.function)
 
 
-def constants(values: Sequence[np.ndarray]) -> graph_defs.Function:
-    return _trace("constants", lambda: list(map(tf.constant, values)), [])
-
-
-def predict(
-    tables: builtin_ops.NodeTables, features: Sequence[Boundaries], dimension: int
-) -> graph_defs.Function:
-    boundaries = {i: np.array(x, np.float32) for i, x in enumerate(features) if x is not None}
-    dtypes = [tf.int32 if x is None else tf.float32 for x in features]
-    return _trace(
-        "predict",
-        lambda *inputs: builtin_ops.predict(tables, inputs, boundaries, dimension),
-        [tf.TensorSpec(None, dtype) for dtype in dtypes],
-    )
-
-
-def bucketize(lengths: Sequence[int | None]) -> graph_defs.Function:
+def _bucketize(lengths: Sequence[int | None]) -> Function:
     """`lengths` has the number of boundaries of each feature, if that is known."""
     searches = {
         n: _trace("search", builtin_ops.bucketize, [tf.TensorSpec(None), tf.TensorSpec([n])])
@@ -352,18 +312,16 @@ def bucketize(lengths: Sequence[int | None]) -> graph_defs.Function:
     return _trace("bucketize", search_all, specs)
 
 
-def contrib_bucketize(*specs: tf.TensorSpec) -> graph_defs.Function:
+def _contrib_bucketize(*specs: tf.TensorSpec) -> Function:
     return _trace("contrib_bucketize", builtin_ops.contrib_bucketize, list(specs))
 
 
-def class_names(classes: int, dtype: tf.DType) -> graph_defs.Function:
+def _class_names(classes: int, dtype: tf.DType) -> Function:
     names = list(map(str, range(classes)))
     return _trace("names", lambda ids: tf.gather(names, ids), [tf.TensorSpec([None, 1], dtype)])
 
 
-def _trace(
-    name: str, function: Callable[..., object], specs: list[tf.TensorSpec]
-) -> graph_defs.Function:
+def _trace(name: str, function: Callable[..., object], specs: list[tf.TensorSpec]) -> Function:
     def named(*inputs: tf.Tensor) -> object:
         return function(*inputs)
 

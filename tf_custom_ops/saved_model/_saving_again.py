@@ -1,7 +1,7 @@
 """Lets a loaded TensorFlow 1 model be saved again with its trees, boundaries and tables.
 
-TensorFlow's loader fills those from the old checkpoint, but gives them no object that would save
-them. Its initializer of tables is such an object, but one that Keras leaves out of an export.
+TensorFlow's loader restores those from the old checkpoint, but makes no trackable object that would
+save them. It makes one for the tables' initializer, which Keras leaves out of an export.
 Importing this module extends that loader, for graphs with our ops and for converted ones.
 """
 
@@ -25,7 +25,7 @@ _STATE_OPS = ("HashTable", "MutableHashTable", "MutableDenseHashTable", "Variabl
 
 @contextlib.contextmanager
 def for_any_graph() -> Iterator[None]:
-    """Within this, the loader also keeps the state of models that have nothing of ours."""
+    """Within this, the loader also keeps the state of models without any of our ops."""
     token = _FOR_ANY_GRAPH.set(True)
     try:
         yield
@@ -34,7 +34,7 @@ def for_any_graph() -> Iterator[None]:
 
 
 def _restore_from_constants(wrapped: graph_defs.Function, saver: SaverDef) -> None:
-    """Adds ops to the current trace that put the model's present state back.
+    """Adds ops to the current trace that restore the model's present state from constants.
 
     That state is what `saver` holds besides resource variables: trees, boundaries, mutable tables
     and reference variables. The saver's own ops read and restore it.
@@ -42,7 +42,7 @@ def _restore_from_constants(wrapped: graph_defs.Function, saver: SaverDef) -> No
     graph_def = wrapped.graph.as_graph_def()
 
     def needed_for(reference: str) -> list[tf.Operation]:
-        names = [name for body, name in graph_defs.needed_for(graph_def, [reference]) if body == 0]
+        names = graph_defs.names_needed_for(graph_def, [reference])
         return list(map(wrapped.graph.get_operation_by_name, sorted(names)))
 
     restorers, restored = [], []
@@ -126,8 +126,7 @@ def _has_state_to_keep(meta_graph: MetaGraphDef) -> bool:
     is_ours = any(map(old_ops.is_ours, graph_defs.op_names(graph))) or _rewrite.is_converted(graph)
     if not (is_ours or _FOR_ANY_GRAPH.get()):
         return False
-    bodies, used = graph_defs.bodies(graph), signature_defs.callable_nodes(meta_graph)
-    ops = (bodies[index].nodes[name].op for index, name in used)
+    ops = (node.op for _, node in signature_defs.callable_nodes(meta_graph))
     return old_ops.has_handles(graph) or any(op.startswith(_STATE_OPS) for op in ops)
 
 

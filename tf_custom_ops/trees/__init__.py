@@ -4,3 +4,5 @@ from tf_custom_ops.trees._ensemble import Ensemble, load
 from tf_custom_ops.trees._ensemble import inspect as inspect  # For the command line only.
 
 __all__ = ["Ensemble", "load"]
+
+Ensemble.__module__ = __name__

@@ -1,18 +1,15 @@
-"""The trees of an export, as users see them."""
+"""The public `Ensemble` and `load`, and the report of the `inspect` command."""
 
-import dataclasses
 from typing import TYPE_CHECKING
 
 import numpy as np
 import tensorflow as tf
 
-from tf_custom_ops._base import check_integer, files
+from tf_custom_ops._base import Json, check_integer, files
 from tf_custom_ops._graphs import model_files
 from tf_custom_ops.trees import _display, _xgboost
-from tf_custom_ops.trees._display import printable
 from tf_custom_ops.trees._export import Export
-from tf_custom_ops.trees._forest import Leaf, Tree, depth_first, read_forest
-from tf_custom_ops.trees._matrix import feature_matrix
+from tf_custom_ops.trees._forest import Leaf, Tree, depth_first
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -40,16 +37,13 @@ class Ensemble:
     """
 
     def __init__(self, export: Export) -> None:
-        self._export = export
-        self._forest = read_forest(export)
-        names = _display.make_distinct([feature.name for feature in self._forest.features])
-        self._names = dict(zip(self._forest.features, names, strict=True))
+        self._export, self._forest = export, export.forest
 
     def __len__(self) -> int:
         return len(self._forest.trees)
 
     def __repr__(self) -> str:
-        return f"<Ensemble of {len(self)} trees on {len(self._names)} features>"
+        return f"<Ensemble of {len(self)} trees on {len(self._forest.features)} features>"
 
     @property
     def features(self) -> list[str]:
@@ -57,7 +51,7 @@ class Ensemble:
 
         A feature that the graph computes is named after the inputs that it reads, as `f(miles)`.
         """
-        return list(self._names.values())
+        return list(self._forest.features)
 
     def importances(self) -> dict[str, float]:
         """Returns each input's share of the gain of all splits, largest first."""
@@ -67,16 +61,11 @@ class Ensemble:
 
     def describe(self, tree: int) -> str:
         """Returns the tree with this index as text. A leaf shows what it adds to the logits."""
-        return _display.describe(self._tree(tree), self._names)
+        return _display.describe(self._tree(tree), self._forest.features)
 
     def plot(self, tree: int) -> "Figure":
         """Draws the tree with this index in a new pyplot figure. It needs the extra `plot`."""
-        nodes = self._tree(tree)
-        try:
-            from tf_custom_ops.trees import _plot
-        except ModuleNotFoundError as error:
-            raise ImportError("plot needs matplotlib: pip install matplotlib") from error
-        return _plot.plot(nodes, self._names, f"Tree {tree}")
+        return _display.plot(self._tree(tree), self._forest.features, f"Tree {tree}")
 
     def feature_matrix(self, inputs: object) -> np.ndarray:
         """Returns a float32 matrix with a column for each of `features`.
@@ -88,7 +77,7 @@ class Ensemble:
             inputs: A dict or a frame with a column for each input of the signature, or the path of
                 an .npz file of them. If there is one input, its values alone will do.
         """
-        return feature_matrix(self._export, self._forest.features, inputs)
+        return _xgboost.to_finite(self._export.feature_matrix(inputs))
 
     def save_xgboost(
         self, path: files.AnyPath, inputs: object, *, output_margin: bool = False
@@ -104,15 +93,14 @@ class Ensemble:
                 reach each node, which an export does not hold, so it is counted on these.
             output_margin: Whether the file is to predict the logits, whatever the head.
         """
-        if not self._names:
+        if not self._forest.features:
             raise ValueError("the trees have no split, and a model of XGBoost needs a feature")
-        objective = _xgboost.LOGITS if output_margin else _xgboost.find_objective(self._export)
+        head, logits = self._export.outputs_for, self._forest.logits
+        objective = _xgboost.LOGITS if output_margin else _xgboost.find_objective(head, logits)
         matrix = self.feature_matrix(inputs)
         if not len(matrix):
             raise ValueError("inputs must have at least one row, got 0")
-        trees, logits = self._forest.trees, self._export.logits
-        text = _xgboost.to_json(trees, self._names, logits, objective, matrix)
-        files.write(files.locate(path), text.encode())
+        files.write(files.locate(path), _xgboost.to_json(self._forest, objective, matrix).encode())
 
     def _tree(self, index: int) -> Tree:
         if not self._forest.trees:
@@ -142,66 +130,33 @@ def load(path: files.AnyPath, tags: model_files.Tags = None) -> Ensemble:
     return Ensemble(Export(path, tags))
 
 
-@dataclasses.dataclass(frozen=True)
-class Input:
-    dtype: str
-    shape: list[int | None] | None
-
-    def __str__(self) -> str:
-        return f"{self.dtype} {'of any shape' if self.shape is None else self.shape}"
-
-
-@dataclasses.dataclass(frozen=True)
-class Inspection:
-    """Its fields are the keys of `inspect --json`."""
-
-    signature: str
-    inputs: dict[str, Input]
-    trees: int
-    leaves: int
-    depth: int
-    logits: int
-    features: list[str]
-    importances: dict[str, float]
-    tree: str | None
-
-    def __str__(self) -> str:
-        sizes = {
-            "Trees": self.trees,
-            "Leaves": self.leaves,
-            "Greatest depth": self.depth,
-            "Logits": self.logits,
-            "Features split on": len(self.features),
-        }
-        return "\n".join(
-            [
-                f"Inputs of the signature {self.signature!r}:",
-                *(f"  {printable(name)}: {spec}" for name, spec in self.inputs.items()),
-                *(f"{name}: {size:,}" for name, size in sizes.items()),
-                "Share of the gain:",
-                *(f"  {share:6.1%}  {printable(name)}" for name, share in self.importances.items()),
-                *([] if self.tree is None else ["", self.tree]),
-            ]
-        )
-
-
-def inspect(path: files.AnyPath, tags: model_files.Tags, tree: int | None) -> Inspection:
+def inspect(path: files.AnyPath, tags: model_files.Tags, tree: int | None) -> tuple[str, Json]:
+    """Reports a model's inputs, size and importances, as text and as a JSON object."""
     export = Export(path, tags)
-    ensemble = Ensemble(export)
-    trees = ensemble._forest.trees
-    inputs = {}
-    for name, info in sorted(export.meta_graph.signature_def[export.signature].inputs.items()):
-        shape = tf.TensorShape(info.tensor_shape)
+    ensemble, forest = Ensemble(export), export.forest
+    lines, inputs = [f"Inputs of the signature {export.signature_key!r}:"], {}
+    for name, info in sorted(export.signature.inputs.items()):
         dtype = "composite" if info.HasField("composite_tensor") else tf.as_dtype(info.dtype).name
-        inputs[name] = Input(dtype, None if shape.rank is None else shape.as_list())
-    return Inspection(
-        export.signature,
-        inputs,
-        trees=len(trees),
-        leaves=sum(isinstance(node, Leaf) for nodes in trees for node in nodes),
-        depth=max((visit.depth for nodes in trees for visit in depth_first(nodes)), default=0),
-        logits=export.logits,
-        features=ensemble.features,
-        importances=ensemble.importances(),
-        tree=None if tree is None else ensemble.describe(tree),
-    )
+        known = not info.tensor_shape.unknown_rank
+        shape = tf.TensorShape(info.tensor_shape).as_list() if known else None
+        inputs[name] = {"dtype": dtype, "shape": shape}
+        lines.append(f"  {_display.printable(name)}: {dtype} {shape if known else 'of any shape'}")
+    report: Json = {
+        "ok": True,
+        "signature": export.signature_key,
+        "inputs": inputs,
+        "trees": len(forest.trees),
+        "leaves": sum(isinstance(node, Leaf) for nodes in forest.trees for node in nodes),
+        "depth": max((x.depth for nodes in forest.trees for x in depth_first(nodes)), default=0),
+        "logits": forest.logits,
+        "features": forest.features,
+        "importances": ensemble.importances(),
+        "tree": None if tree is None else ensemble.describe(tree),
+    }
+    titles = {"trees": "Trees", "leaves": "Leaves", "depth": "Greatest depth", "logits": "Logits"}
+    lines += [f"{title}: {report[key]:,}" for key, title in titles.items()]
+    lines += [f"Features split on: {len(forest.features):,}", "Share of the gain:"]
+    lines += [
+        f"  {x:6.1%}  {_display.printable(name)}" for name, x in report["importances"].items()
+    ]
+    return "\n".join(lines if tree is None else [*lines, "", report["tree"]]), report

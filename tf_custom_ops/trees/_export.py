@@ -1,82 +1,175 @@
-"""Opens an export, and finds its trees and the signature that feeds them."""
+"""Reads the forest of an exported BoostedTrees estimator, and computes its features."""
 
 import functools
-from collections.abc import Iterable, Sequence
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import tensorflow as tf
+from google.protobuf.message import Message
 from tensorflow.core.framework.node_def_pb2 import NodeDef
-from tensorflow.core.protobuf.meta_graph_pb2 import MetaGraphDef, TensorInfo
+from tensorflow.core.protobuf.meta_graph_pb2 import MetaGraphDef
 
 from tf_custom_ops import raw_ops
 from tf_custom_ops._base import files, protos
-from tf_custom_ops._graphs import graph_defs, model_files, old_ops, signature_defs
+from tf_custom_ops._graphs import Body, graph_defs, model_files, old_ops, signature_defs
+from tf_custom_ops.trees._export_features import Feature, Features
+from tf_custom_ops.trees._export_inputs import Sources
+from tf_custom_ops.trees._forest import Forest, Leaf, Split, make_distinct
 
 
 class Export:
-    """One graph of a SavedModel, loaded.
-
-    Attributes:
-        signature: The key of the signature that runs the trees.
-        inputs: Those of its inputs that the trees need.
-        buckets: The integer tensors that the trees read, by feature id.
-        logits: The number of values in a leaf.
-        ensemble: A TreeEnsemble of boosted_trees.proto.
-    """
+    """One graph of a SavedModel, loaded into a Session, with the signature that runs its trees."""
 
     def __init__(self, path: files.AnyPath, tags: model_files.Tags) -> None:
         folder = files.locate(path)
-        self.meta_graph = _read_graph(folder, tags)
-        old_ops.refuse_contrib_trees(graph_defs.op_names(self.meta_graph.graph_def))
-        old_ops.require_nothing_lost(self.meta_graph)
-        inline_trees(self.meta_graph)
-        self.signature, name = _find_predict(self.meta_graph, folder)
-        self.inputs = _inputs_needed_for(name, self.meta_graph, self.signature)
+        model = model_files.read_model(folder, tags)
+        if len(model.meta_graphs) > 1:
+            model_files.keep_graph(model, ["serve"])
+        model_files.verify_checkpoint(model, folder)
+        (meta_graph,) = model.meta_graphs
+        old_ops.require_usable(meta_graph)
+        _inline_trees(meta_graph)
+        self.signature_key, predict = _find_predict(meta_graph, folder)
+        self._signatures = signature_defs.of(meta_graph)
+        self.signature = self._signatures[self.signature_key]
+        needed = graph_defs.names_needed_for(meta_graph.graph_def, [predict])
+        self._inputs = {
+            name: info
+            for name, info in sorted(self.signature.inputs.items())
+            if needed.intersection(map(graph_defs.node_name, signature_defs.tensor_names(info)))
+        }
 
-        model_files.drop_stale_entries(self.meta_graph)
-        self.session = model_files.open_session(self.meta_graph, folder, folder)
-        predict = self.session.graph.get_operation_by_name(name)
-        handle, *self.buckets = predict.inputs
-        self._logits = predict.outputs[0]
-        self.logits: int = predict.get_attr("logits_dimension")
-        with self.session.graph.as_default():
+        model_files.drop_stale_entries(meta_graph)
+        self._session = model_files.open_session(meta_graph, folder, folder)
+        op = self._session.graph.get_operation_by_name(predict)
+        handle, *self._buckets = op.inputs
+        self._logits = op.outputs[0]
+        with self._session.graph.as_default():
             state = raw_ops.BoostedTreesSerializeEnsemble(tree_ensemble_handle=handle)
-        _, serialized = self.evaluate(state)
-        self.ensemble = protos.TreeEnsemble.FromString(serialized)
+        self.forest, self._features = self._read_forest(
+            protos.TreeEnsemble.FromString(self._evaluate(state)[1]),
+            op.get_attr("logits_dimension"),
+            Sources(meta_graph.graph_def, self._inputs),
+        )
 
-    def evaluate(self, tensors: Sequence[tf.Tensor]) -> list[np.ndarray]:
-        """Returns the values of tensors that need no input."""
-        try:
-            return self.session.run(list(tensors))
-        except tf.errors.OpError as error:
-            raise ValueError(f"the model cannot predict: {graph_defs.summarize(error)}") from None
+    def feature_matrix(self, inputs: object) -> np.ndarray:
+        """Runs the graph on a user's rows. Returns a float32 column for each feature."""
+        features = self._features
+        tensors = [feature.tensor for feature in features] or self._buckets[:1]
+        tensors += [feature.present for feature in features if feature.present is not None]
+        feeds = signature_defs.Rows(inputs, self._signatures.values()).feeds(self._inputs)
+        with graph_defs.value_errors("the model refuses the inputs"):
+            values = self._session.run({tensor.name: tensor for tensor in tensors}, feeds)
+        rows = len(values[tensors[0].name])
+        matrix = np.empty((rows, len(features)), np.float32)
+        for index, feature in enumerate(features):
+            if (count := len(values[feature.tensor.name])) != rows:
+                raise ValueError(
+                    f"inputs must have columns of one length, but give {rows} rows for "
+                    f"{features[0].name!r} and {count} for {feature.name!r}"
+                )
+            if rows:
+                matrix[:, index] = _column(feature, values)
+        return matrix
 
     def outputs_for(self, logits: np.ndarray) -> dict[str, np.ndarray | None]:
-        """Returns the signature's floats that the trees affect, if the trees gave these logits.
+        """Runs the head on `logits`. Returns the float outputs that depend on them.
 
-        One that needs more than the logits is None.
+        An output that also needs other inputs is None.
         """
         outputs: dict[str, np.ndarray | None] = {}
-        for key, info in sorted(self.meta_graph.signature_def[self.signature].outputs.items()):
+        for key, info in sorted(self.signature.outputs.items()):
             if not (info.name and tf.as_dtype(info.dtype).is_floating):
                 continue
-            if _depends_on(self.session.graph.as_graph_element(info.name), self._logits):
+            if _depends_on(self._session.graph.as_graph_element(info.name), self._logits):
                 try:
-                    outputs[key] = self.session.run(info.name, {self._logits: logits})
+                    outputs[key] = self._session.run(info.name, {self._logits: logits})
                 except tf.errors.OpError:
                     outputs[key] = None
         return outputs
 
-    def run(self, tensors: Iterable[tf.Tensor], inputs: object) -> dict[str, np.ndarray]:
-        """Returns the values of `tensors` by name, for the rows that a user gave."""
-        rows = signature_defs.Rows(inputs, signature_defs.of(self.meta_graph).values())
-        feeds = rows.feeds(self.inputs)
-        try:
-            return self.session.run({tensor.name: tensor for tensor in tensors}, feeds)
-        except tf.errors.OpError as error:
-            raise ValueError(
-                f"the model refuses the inputs: {graph_defs.summarize(error)}"
-            ) from None
+    def _evaluate(self, tensors: Sequence[tf.Tensor]) -> list[np.ndarray]:
+        with graph_defs.value_errors("the model cannot predict"):
+            return self._session.run(list(tensors))
+
+    def _read_forest(
+        self, ensemble: Message, logits: int, sources: Sources
+    ) -> tuple[Forest, list[Feature]]:
+        """Raises ValueError for a tree that does not fit the graph."""
+        count = len(self._buckets)
+        stored = [list(_read_tree(ensemble, i, logits, count)) for i in range(len(ensemble.trees))]
+        # Whenever training finishes a tree it starts another, so the last is usually empty.
+        if stored and isinstance(root := stored[-1][0], Leaf) and not root.values.any():
+            stored.pop()
+        splits = [node for tree in stored for node in tree if isinstance(node, _StoredSplit)]
+        tests = sorted({split.test for split in splits})
+        features = Features(self._buckets, sources, self._evaluate, (test[:2] for test in tests))
+        conditions = {test: features.condition(*test) for test in tests}
+
+        def translate(node: _StoredSplit) -> Split:
+            condition, holds_on_left = conditions[node.test]
+            return Split(condition, node.gain, *node.children[:: 1 if holds_on_left else -1])
+
+        gains = dict.fromkeys(map(features.input_name, range(count)), 0.0)
+        for split in splits:
+            gains[features.input_name(split.test[0])] += split.gain
+        trees = [[x if isinstance(x, Leaf) else translate(x) for x in tree] for tree in stored]
+        names = make_distinct([feature.name for feature in features.found])
+        return Forest(trees, names, logits, gains), features.found
+
+
+class _StoredSplit(NamedTuple):
+    test: tuple[int, int, int, bool]  # The arguments of `Features.condition`.
+    gain: float
+    children: tuple[int, int]
+
+
+def _read_tree(
+    ensemble: Message, index: int, logits: int, count: int
+) -> Iterator[Leaf | _StoredSplit]:
+    """Yields the nodes in breadth-first order, renumbered so. `count` is that of the features."""
+    nodes, weight = ensemble.trees[index].nodes, ensemble.tree_weights[index]
+    order, seen = [0], {0}
+    for id in order:
+        node, label = nodes[id], f"node {id} of tree {index}"
+        kind = node.WhichOneof("node")
+        if kind == "leaf":
+            values = node.leaf.vector.value if node.leaf.HasField("vector") else [node.leaf.scalar]
+            if len(values) != logits:
+                raise ValueError(f"{label} has {len(values)} values, for {logits} logits")
+            yield Leaf(np.float32(weight) * np.array(values, np.float32))
+            continue
+        split, is_equality = getattr(node, kind), kind == "categorical_split"
+        if split.feature_id >= count:
+            raise ValueError(f"{label} has feature_id {split.feature_id}, but there are {count}")
+        for child in (split.left_id, split.right_id):
+            if child in seen:
+                raise ValueError(f"{label} shares the child {child}, so this is no tree")
+            seen.add(child)
+            order.append(child)
+        operand = split.value if is_equality else split.threshold
+        test = split.feature_id, split.dimension_id, operand, is_equality
+        yield _StoredSplit(test, weight * node.metadata.gain, (len(order) - 2, len(order) - 1))
+
+
+def _column(feature: Feature, values: Mapping[str, np.ndarray]) -> np.ndarray:
+    tensor = values[feature.tensor.name]
+    if feature.column >= (width := math.prod(tensor.shape[1:])):
+        raise ValueError(
+            f"the trees read value {feature.column} of each row for {feature.name!r}, but no row "
+            f"of inputs has more than {width}"
+        )
+    column = tensor.reshape(len(tensor), width)[:, feature.column]
+    if feature.equals is None:
+        return column
+    holds = column == feature.equals
+    if feature.present is None:
+        return holds
+    present = np.zeros(tensor.shape, bool)
+    present[tuple(values[feature.present.name].T)] = True
+    return np.where(present.reshape(len(tensor), width)[:, feature.column], holds, np.nan)
 
 
 def _depends_on(tensor: tf.Tensor, source: tf.Tensor) -> bool:
@@ -88,30 +181,16 @@ def _depends_on(tensor: tf.Tensor, source: tf.Tensor) -> bool:
     return source.op in seen
 
 
-def _read_graph(folder: str, tags: model_files.Tags) -> MetaGraphDef:
-    model = model_files.read_model(folder, tags)
-    if len(model.meta_graphs) > 1:
-        model_files.keep_graph(model, ["serve"])
-    model_files.verify_checkpoint(model, folder)
-    return model.meta_graphs[0]
-
-
 def _find_predict(meta_graph: MetaGraphDef, folder: str) -> tuple[str, str]:
     """Returns the key of a signature, and the name of the one Predict node that it runs."""
     graph, signatures = meta_graph.graph_def, signature_defs.of(meta_graph)
-    bodies = graph_defs.bodies(graph)
     for key in sorted(signatures, key=lambda key: (key != "predict", key != "serving_default")):
-        found = [
-            (scope, name)
-            for scope, name in graph_defs.needed_for(
-                graph, signature_defs.output_names(signatures[key])
-            )
-            if old_ops.old_name(bodies[scope].nodes[name].op) == old_ops.PREDICT
-        ]
+        needed = graph_defs.needed_for(graph, signature_defs.output_names(signatures[key]))
+        found = [(body, x.name) for body, x in needed if old_ops.old_name(x.op) == old_ops.PREDICT]
         if len(found) > 1:
             raise ValueError(f"{folder} runs {len(found)} ensembles of trees, and must run one")
-        for scope, name in found:
-            if bodies[scope].function is not None:
+        for body, name in found:
+            if body.function:
                 raise ValueError(
                     f"{folder} runs its trees inside a loop or a conditional. Open the "
                     "estimator's own export"
@@ -123,25 +202,11 @@ def _find_predict(meta_graph: MetaGraphDef, folder: str) -> tuple[str, str]:
     )
 
 
-def _inputs_needed_for(node: str, meta_graph: MetaGraphDef, key: str) -> dict[str, TensorInfo]:
-    needed = graph_defs.needed_for(meta_graph.graph_def, [node])
-    return {
-        name: info
-        for name, info in sorted(meta_graph.signature_def[key].inputs.items())
-        if any(
-            (0, graph_defs.node_name(tensor)) in needed
-            for tensor in signature_defs.tensor_names(info)
-        )
-    }
-
-
-_CALLS = ("PartitionedCall", "StatefulPartitionedCall")
-
-
-def inline_trees(meta_graph: MetaGraphDef) -> None:
+def _inline_trees(meta_graph: MetaGraphDef) -> None:
     """Replaces each call that leads to a Predict with the nodes of its function.
 
-    Only the flow of data is kept, so the assertions of such a function may not run.
+    A model that was saved again has such calls. Only the flow of data is kept, so their assertions
+    may not run.
     """
     graph = meta_graph.graph_def
     functions = {body.name: body for body in graph_defs.bodies(graph)[1:]}
@@ -152,13 +217,13 @@ def inline_trees(meta_graph: MetaGraphDef) -> None:
         return any(old_ops.old_name(x.op) == old_ops.PREDICT or calls_trees(x) for x in nodes)
 
     def calls_trees(node: NodeDef) -> bool:
-        return node.op in _CALLS and predicts(node.attr["f"].func.name)
+        return node.op in graph_defs.CALL_OPS and predicts(node.attr["f"].func.name)
 
     while call := next(filter(calls_trees, graph.node), None):
         _inline(meta_graph, call, functions[call.attr["f"].func.name])
 
 
-def _inline(meta_graph: MetaGraphDef, call: NodeDef, function: graph_defs.Body) -> None:
+def _inline(meta_graph: MetaGraphDef, call: NodeDef, function: Body) -> None:
     arguments = dict(zip(function.arguments, graph_defs.data_inputs(call), strict=True))
 
     def at_top_level(reference: str) -> str:
@@ -170,12 +235,7 @@ def _inline(meta_graph: MetaGraphDef, call: NodeDef, function: graph_defs.Body) 
         return f"{call.name}/{name}:{graph_defs.output_index(function.nodes[name], reference)}"
 
     results = {f"{call.name}:{i}": at_top_level(x) for i, x in enumerate(function.results)}
-    for node in meta_graph.graph_def.node:
-        node.input[:] = [results.get(graph_defs.as_tensor(x), x) for x in node.input]
-    for signature in meta_graph.signature_def.values():
-        for info in signature.outputs.values():
-            for part in signature_defs.components(info):
-                setattr(part.message, part.field, results.get(part.tensor, part.tensor))
+    signature_defs.redirect(meta_graph, results)
     for node in function.nodes.values():
         name, inputs = f"{call.name}/{node.name}", map(at_top_level, node.input)
         attributes = {key: value for key, value in node.attr.items() if key != "_class"}

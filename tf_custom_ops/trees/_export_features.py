@@ -1,16 +1,23 @@
-"""Turns a split of integers, as it is stored, into a condition on a named feature."""
+"""Turns the splits of an export, which test integers, into conditions on named features.
+
+A numeric column is bucketized before the trees read it. A categorical column drops an input's
+missing values, and maps the others to ids:
+
+    indices = Where(NotEqual(input, missing))
+    ids = SparseToDense(indices, shape, lookup(GatherNd(input, indices)), fill)
+
+The trees read the ids, with a fill of 0, or an indicator: Sum(OneHot(ids)), with a fill of -1.
+"""
 
 import collections
-import dataclasses
 import functools
-from collections.abc import Callable, Iterable
-from typing import Literal, NamedTuple
+from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
 from tf_custom_ops._graphs import builtin_ops, old_ops
-from tf_custom_ops.trees._export import Export
 from tf_custom_ops.trees._export_inputs import (
     Sources,
     View,
@@ -20,61 +27,78 @@ from tf_custom_ops.trees._export_inputs import (
     row_width,
     skip_reshaping,
 )
+from tf_custom_ops.trees._forest import Condition
+
+_HASHES = ("StringToHashBucketFast", "SparseCross", "SparseCrossHashed")
+
+# Returns the values of tensors that need no input.
+_Evaluate = Callable[[Sequence[tf.Tensor]], list[np.ndarray]]
+# Takes the name of an input and an id to the name of a feature, if the id has a meaning.
+_Namer = Callable[[str, int], str | None]
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
-class Feature:
+class Feature(NamedTuple):
     """A column of `tensor` or, if `equals` is given, whether that column has this value."""
 
     name: str  # Two features may have the same.
     tensor: tf.Tensor
     column: int
     equals: int | None = None
-    # If gaps are filled with `equals`, the indices of the values that are no gaps.
+    # If missing values are filled with `equals`, the indices of the other values.
     present: tf.Tensor | None = None
 
 
-class Condition(NamedTuple):
-    """`feature <= limit`, `feature < limit`, or that a row has the feature's category."""
+class _Ids(NamedTuple):
+    """A dense matrix of ids. `view` is what they were made from, if that is known."""
 
-    feature: Feature
-    operator: Literal["<=", "<", "is"]
-    limit: float = 0
-    holds_if_missing: bool = False
-
-    @property
-    def always_holds(self) -> bool:
-        return self.operator == "<=" and self.limit == np.inf
+    view: View | None
+    name: _Namer
+    is_hash: bool
+    fill: int
+    indices: tf.Tensor  # Where the matrix holds an id, and not `fill`.
 
 
 class Features:
-    """Traces what the trees read back through the graph of an export."""
+    """Finds the feature that each split reads. `found` lists them, in the order of discovery."""
 
-    def __init__(self, export: Export, reads: Iterable[tuple[int, int]]) -> None:
-        """`reads` has the feature id and the dimension of every split."""
-        self._export = export
-        self._sources = Sources(export.meta_graph.graph_def, export.inputs)
-        self._categories = Categories(export, self._sources)
+    def __init__(
+        self,
+        buckets: list[tf.Tensor],
+        sources: Sources,
+        evaluate: _Evaluate,
+        reads: Iterable[tuple[int, int]],
+    ) -> None:
+        """`buckets` are Predict's inputs. `reads` has each split's feature id and dimension."""
+        self.found: list[Feature] = []
+        self._buckets, self._sources = buckets, sources
+        self._categories = _Categories(sources, evaluate)
         self._least_widths: dict[int, int] = collections.defaultdict(int)
         for feature_id, dimension in reads:
             self._least_widths[feature_id] = max(self._least_widths[feature_id], dimension + 1)
-        self._known: dict[tuple[object, ...], Feature] = {}
+        self._indices: dict[tuple[object, ...], int] = {}
         self._behind = functools.cache(self._sources.behind)
         # One op gives the boundaries of all features, and each run of the Session takes time.
-        self._outputs_of = functools.cache(lambda op: export.evaluate(op.outputs))
+        self._outputs_of = functools.cache(lambda op: evaluate(op.outputs))
 
     def input_name(self, feature_id: int) -> str:
         """The name of the input behind a feature. Several are joined as in a crossed column."""
-        return "_X_".join(self._behind(self._export.buckets[feature_id].name)) or "(no input)"
+        return "_X_".join(self._behind(self._buckets[feature_id].name)) or "(no input)"
 
-    def at_most(self, feature_id: int, dimension: int, bucket: int) -> tuple[Condition, bool]:
-        """Returns a condition, and whether it holds for rows up to `bucket` or for the others."""
-        tensor = self._export.buckets[feature_id]
+    def condition(
+        self, feature_id: int, dimension: int, bucket: int, is_equality: bool
+    ) -> tuple[Condition, bool]:
+        """Translates a split that sends rows left if they have `bucket`, or at most `bucket`.
+
+        Returns a condition, and whether the rows for which it holds go left.
+        """
+        if is_equality:
+            return self._equal_to(feature_id, dimension, bucket), True
+        tensor = self._buckets[feature_id]
         number = functools.partial(self._numeric_feature, feature_id, dimension)
         if dimension == 0 and (indicator := self._categories.find_indicator(tensor)):
             ids, id = indicator
             name = self._category_name(feature_id, ids, ids.view and ids.view.name, id)
-            count = self._known_or_new((tensor.name, 0), Feature(name, tensor, 0))
+            count = self._index((tensor.name, 0), Feature(name, tensor, 0))
             if bucket == 0:
                 return Condition(count, "is"), False
             return Condition(count, "<=", bucket), True
@@ -91,16 +115,16 @@ class Features:
             return Condition(number(floats), "<", boundaries[bucket]), True
         return Condition(number(floats), "<=", np.inf, holds_if_missing=True), True
 
-    def equal_to(self, feature_id: int, dimension: int, id: int) -> Condition:
-        tensor = self._export.buckets[feature_id]
+    def _equal_to(self, feature_id: int, dimension: int, id: int) -> Condition:
+        tensor = self._buckets[feature_id]
         ids = self._categories.find_ids(tensor)
         view = ids.view if ids else find_view(tensor, self._sources)
         subject = view and view.column_name(dimension, self._least_widths[feature_id])
         name = self._category_name(feature_id, ids, subject, id)
         present = ids.indices if ids and ids.fill == id else None
         feature = Feature(name, tensor, dimension, equals=id, present=present)
-        feature = self._known_or_new((tensor.name, dimension, id), feature)
-        return Condition(feature, "is", holds_if_missing=present is not None)
+        index = self._index((tensor.name, dimension, id), feature)
+        return Condition(index, "is", holds_if_missing=present is not None)
 
     def _find_bucketize(self, buckets: tf.Tensor) -> tf.Tensor | None:
         """Returns the output of the Bucketize op behind `buckets`, if its boundaries are fixed."""
@@ -121,16 +145,16 @@ class Features:
         tensor = _learned_boundaries(search)
         return self._outputs_of(tensor.op)[tensor.value_index]
 
-    def _numeric_feature(self, feature_id: int, dimension: int, tensor: tf.Tensor) -> Feature:
+    def _numeric_feature(self, feature_id: int, dimension: int, tensor: tf.Tensor) -> int:
         view = find_view(tensor, self._sources)
         if view and (name := view.column_name(dimension, self._least_widths[feature_id])):
             # A numeric and a bucketized column of one input make one feature.
-            return self._known_or_new((view.source, name), Feature(name, tensor, dimension))
+            return self._index((view.source, name), Feature(name, tensor, dimension))
         name = self._function_of_inputs("f", feature_id)
-        return self._known_or_new((tensor.name, dimension), Feature(name, tensor, dimension))
+        return self._index((tensor.name, dimension), Feature(name, tensor, dimension))
 
     def _category_name(
-        self, feature_id: int, ids: "Ids | None", subject: str | None, id: int
+        self, feature_id: int, ids: _Ids | None, subject: str | None, id: int
     ) -> str:
         if subject and (name := ids.name(subject, id) if ids else f"{subject}={id}"):
             return name
@@ -138,54 +162,35 @@ class Features:
         return f"{self._function_of_inputs(function, feature_id)}={id}"
 
     def _function_of_inputs(self, function: str, feature_id: int) -> str:
-        return f"{function}({', '.join(self._behind(self._export.buckets[feature_id].name))})"
+        return f"{function}({', '.join(self._behind(self._buckets[feature_id].name))})"
 
-    def _known_or_new(self, key: tuple[object, ...], feature: Feature) -> Feature:
-        return self._known.setdefault(key, feature)
+    def _index(self, key: tuple[object, ...], feature: Feature) -> int:
+        """Returns the index of the feature with this key, and adds `feature` if there is none."""
+        if key not in self._indices:
+            self._indices[key] = len(self.found)
+            self.found.append(feature)
+        return self._indices[key]
 
 
 def _learned_boundaries(search: tf.Tensor) -> tf.Tensor:
     return search.op.inputs[len(search.op.outputs) + search.value_index]
 
 
-_HASHES = ("StringToHashBucketFast", "SparseCross", "SparseCrossHashed")
+class _Categories:
+    """Recognizes the graphs of categorical columns. Its methods return None for any other."""
 
-# Takes the name of an input and an id to the name of a feature, if the id has a meaning.
-Namer = Callable[[str, int], str | None]
+    def __init__(self, sources: Sources, evaluate: _Evaluate) -> None:
+        self._sources, self._evaluate = sources, evaluate
+        self._found: dict[str, _Ids | None] = {}
 
-
-@dataclasses.dataclass(frozen=True)
-class Ids:
-    """A dense matrix of ids. `view` is what they were made from, if that is known."""
-
-    view: View | None
-    name: Namer
-    is_hash: bool
-    fill: int
-    indices: tf.Tensor  # Where the matrix holds an id, and not `fill`.
-
-
-class Indicator(NamedTuple):
-    """How often a row has one id."""
-
-    ids: Ids
-    id: int
-
-
-class Categories:
-    """Finds the ids or the indicator that a tensor holds. Its methods return None otherwise."""
-
-    def __init__(self, export: Export, sources: Sources) -> None:
-        self._export, self._sources = export, sources
-        self._found: dict[str, Ids | None] = {}
-
-    def find_ids(self, tensor: tf.Tensor) -> Ids | None:
+    def find_ids(self, tensor: tf.Tensor) -> _Ids | None:
         dense = self._skip(tensor, "Identity", "Cast")
         if dense.name not in self._found:
             self._found[dense.name] = self._read_ids(dense)
         return self._found[dense.name]
 
-    def find_indicator(self, tensor: tf.Tensor) -> Indicator | None:
+    def find_indicator(self, tensor: tf.Tensor) -> tuple[_Ids, int] | None:
+        """If `tensor` counts how often each row has one id, returns all ids and that one."""
         column = skip_reshaping(tensor, self._sources)
         if column.op.type != "Unpack" or (found := find_slice(column)) is None:
             return None
@@ -193,15 +198,11 @@ class Categories:
         one_hot = total and self._operands(total[0], "OneHot")
         if not one_hot or total[0].op.get_attr("axis") != -1:
             return None
-        is_count = (
-            _is_constant(total[1], -2)
-            and _is_constant(one_hot[2], 1)
-            and _is_constant(one_hot[3], 0)
-        )
+        is_count = all(map(_is_constant, [total[1], *one_hot[2:4]], [-2, 1, 0]))  # Axis, on, off.
         ids = self.find_ids(one_hot[0])
-        return Indicator(ids, column.value_index) if is_count and ids and ids.fill < 0 else None
+        return (ids, column.value_index) if is_count and ids and ids.fill < 0 else None
 
-    def _read_ids(self, dense: tf.Tensor) -> Ids | None:
+    def _read_ids(self, dense: tf.Tensor) -> _Ids | None:
         if not (operands := self._operands(dense, "SparseToDense")) or not dense.dtype.is_integer:
             return None
         indices, _, values, fill = operands
@@ -211,9 +212,9 @@ class Categories:
             self._with_oov_buckets(values) or self._with_default_id(values) or self._plain(values)
         )
         is_hash = values.op.type in _HASHES
-        return Ids(self._view(indices, keys), namer, is_hash, int(fill), indices)
+        return _Ids(self._view(indices, keys), namer, is_hash, int(fill), indices)
 
-    def _plain(self, values: tf.Tensor) -> tuple[tf.Tensor, Namer]:
+    def _plain(self, values: tf.Tensor) -> tuple[tf.Tensor, _Namer]:
         """A lookup in a vocabulary, or integers that are their own ids."""
         if not (lookup := self._lookup(values)):
             return values, lambda name, id: f"{name}={id}"
@@ -228,7 +229,7 @@ class Categories:
 
         return keys, namer
 
-    def _with_oov_buckets(self, values: tf.Tensor) -> tuple[tf.Tensor, Namer] | None:
+    def _with_oov_buckets(self, values: tf.Tensor) -> tuple[tf.Tensor, _Namer] | None:
         """Select(found != default, found, hash(keys) + the size of the vocabulary)."""
         if not (select := self._operands(values, "Select", "SelectV2")):
             return None
@@ -237,15 +238,11 @@ class Categories:
         if not (test and total and test[0] is select[1] and (lookup := self._lookup(select[1]))):
             return None
         keys, words, default = lookup
-        if (
-            not _is_constant(test[1], default)
-            or default in words
-            or total[0].op.type not in _HASHES
-        ):
+        if not _is_constant(test[1], default) or default in words:
             return None
-        if self._sources.behind(total[1].name):
+        if total[0].op.type not in _HASHES or self._sources.behind(total[1].name):
             return None
-        (first,) = self._export.evaluate([total[1]])
+        (first,) = self._evaluate([total[1]])
         count = total[0].op.get_attr("num_buckets")
         if max(words, default=-1) >= first:
             return None
@@ -258,7 +255,7 @@ class Categories:
 
         return keys, namer
 
-    def _with_default_id(self, values: tf.Tensor) -> tuple[tf.Tensor, Namer] | None:
+    def _with_default_id(self, values: tf.Tensor) -> tuple[tf.Tensor, _Namer] | None:
         """Select(keys < 0 or keys >= count, Fill(default), keys)."""
         if not (select := self._operands(values, "Select", "SelectV2")):
             return None
@@ -291,14 +288,14 @@ class Categories:
             contents = tf.raw_ops.LookupTableExportV2(
                 table_handle=table, Tkeys=keys.dtype, Tvalues=values.dtype
             )
-        vocabulary, ids = self._export.evaluate(contents)
+        vocabulary, ids = self._evaluate(contents)
         words = collections.defaultdict(list)
         for word, id in sorted(zip(vocabulary.tolist(), ids.tolist(), strict=True)):
             words[id].append(as_text(word))
         return keys, words, int(default)
 
     def _view(self, indices: tf.Tensor, keys: tf.Tensor) -> View | None:
-        """Finds the source whose values, without its gaps, are `keys` and lie at `indices`."""
+        """Finds the source whose values that are not missing are `keys`, and lie at `indices`."""
         indices, keys = (skip_reshaping(x, self._sources) for x in (indices, keys))
         if source := self._sources.get(keys.name):
             is_sparse = source.tensors[:2] == (indices.name, keys.name)

@@ -1,4 +1,8 @@
-"""The named values that enter a graph, and which of them a tensor depends on."""
+"""Traces the tensors of an export's graph back to its named inputs.
+
+`Sources` tells which inputs affect a tensor. `find_view` recognizes a tensor that holds some
+columns of one input, with their values unchanged.
+"""
 
 import itertools
 import weakref
@@ -11,13 +15,14 @@ from tensorflow.core.framework.graph_pb2 import GraphDef
 from tensorflow.core.framework.node_def_pb2 import NodeDef
 from tensorflow.core.protobuf.meta_graph_pb2 import TensorInfo
 
-from tf_custom_ops._graphs import graph_defs, old_ops, signature_defs
+from tf_custom_ops._graphs import Body, graph_defs, old_ops, signature_defs
 
 # These ops keep the values and their order.
-RESHAPING = ("Identity", "ExpandDims", "Squeeze", "Reshape")
-_CALLS = ("PartitionedCall", "StatefulPartitionedCall")
+_RESHAPING = ("Identity", "ExpandDims", "Squeeze", "Reshape")
 # These ops read a shape, as for the size of the batch, and no values.
 _SHAPE_READERS = ("Shape", "ShapeN", "Size", "Rank", "ZerosLike", "OnesLike")
+# Where each output of a Split begins. Cached, since it can have thousands of outputs.
+_SPLIT_POINTS = weakref.WeakKeyDictionary[tf.Operation, list[int]]()
 
 
 class Source(NamedTuple):
@@ -27,12 +32,12 @@ class Source(NamedTuple):
     tensors: tuple[str, ...]  # One if it is dense; indices, values and shape if it is sparse.
 
 
-class _Place(NamedTuple):
+class _Tensor(NamedTuple):
     """A tensor, and the calls that lead to its function: each is a caller's body and a node."""
 
     reference: str
-    body: graph_defs.Body
-    calls: tuple[tuple[graph_defs.Body, str], ...] = ()
+    body: Body
+    calls: tuple[tuple[Body, str], ...] = ()
 
 
 class Sources:
@@ -57,14 +62,14 @@ class Sources:
 
     def behind(self, tensor: str) -> list[str]:
         """Returns the sorted names of the sources whose values may affect `tensor`."""
-        pending = [_Place(tensor, self._top)]
+        pending = [_Tensor(tensor, self._top)]
         seen, names = set(pending), set()
         while pending:
-            place = pending.pop()
-            if not place.calls and (source := self.get(place.reference)):
+            current = pending.pop()
+            if not current.calls and (source := self.get(current.reference)):
                 names.add(source.name)
                 continue
-            new = set(self._operands(place)) - seen
+            new = set(self._operands(current)) - seen
             seen |= new
             pending += new
         return sorted(names)
@@ -75,45 +80,44 @@ class Sources:
             self._by_tensor.setdefault(tensor, source)
 
     def _add_csv_fields(self, node: NodeDef) -> None:
-        if lines := self.get(self._top.origin(node.input[0], through=RESHAPING)):
+        if lines := self.get(self._top.origin(node.input[0], through=_RESHAPING)):
             selected = node.attr["select_cols"].list.i if "select_cols" in node.attr else []
             fields = selected or range(len(node.attr["OUT_TYPE"].list.type))
             for output, field in enumerate(fields):
                 self._add(f"{lines.name}[{field}]", [f"{node.name}:{output}"])
 
-    def _operands(self, place: _Place) -> Iterator[_Place]:
-        reference, body, calls = place
+    def _operands(self, current: _Tensor) -> Iterator[_Tensor]:
+        reference, body, calls = current
         if (node := body.producer(reference)) is None:
             caller, call = calls[-1]
-            yield _Place(
-                caller.nodes[call].input[body.arguments.index(reference)], caller, calls[:-1]
-            )
+            argument = caller.nodes[call].input[body.arguments.index(reference)]
+            yield _Tensor(argument, caller, calls[:-1])
             return
         output = graph_defs.output_index(node, reference)
-        callee = self._functions.get(node.attr["f"].func.name) if node.op in _CALLS else None
+        callee = (
+            self._functions.get(node.attr["f"].func.name)
+            if node.op in graph_defs.CALL_OPS
+            else None
+        )
         if callee is not None and (body, node.name) not in calls:
-            yield _Place(callee.results[output], callee, (*calls, (body, node.name)))
+            yield _Tensor(callee.results[output], callee, (*calls, (body, node.name)))
         elif node.op == "IdentityN":
-            yield _Place(node.input[output], body, calls)
+            yield _Tensor(node.input[output], body, calls)
         elif (
             old_ops.old_name(node.op) == old_ops.BUCKETIZE
         ):  # The values, and then their boundaries.
             for position in output, output + node.attr["num_features"].i:
-                yield _Place(node.input[position], body, calls)
+                yield _Tensor(node.input[position], body, calls)
         elif node.op not in _SHAPE_READERS:
-            yield from (_Place(x, body, calls) for x in graph_defs.data_inputs(node))
+            yield from (_Tensor(x, body, calls) for x in graph_defs.data_inputs(node))
 
 
 def as_text(value: bytes | int) -> str:
     return value.decode(errors="backslashreplace") if isinstance(value, bytes) else str(value)
 
 
-# Where each output of a Split begins. It can have thousands, and each is asked for.
-_SPLIT_POINTS = weakref.WeakKeyDictionary[tf.Operation, list[int]]()
-
-
 class View(NamedTuple):
-    """Columns count the values of one row, flattened. They are None if their number is unknown."""
+    """Some columns of a source whose rows are flattened. None means that the width is unknown."""
 
     source: Source
     row_shape: tuple[int, ...] | None
@@ -121,13 +125,13 @@ class View(NamedTuple):
 
     @property
     def name(self) -> str | None:
-        """What to call all of the view, if it is the whole source or one column of it."""
+        """The name of the view, if it is the whole source or one column of it."""
         if self.columns is None or len(self.columns) == np.prod(self.row_shape or ()):
             return self.source.name
         return self.column_name(0, 1) if len(self.columns) == 1 else None
 
     def column_name(self, column: int, least_width: int) -> str | None:
-        """`least_width` stands in for a width that is unknown."""
+        """Returns a name such as `x` or `x[2]`. `least_width` is used if the width is unknown."""
         columns = range(least_width) if self.columns is None else self.columns
         shape = (least_width,) if self.row_shape is None else self.row_shape
         if column >= len(columns):
@@ -144,13 +148,13 @@ def find_view(tensor: tf.Tensor, sources: Sources) -> View | None:
         return view
     if view.columns is None:
         return View(view.source, (width,), range(width))
-    # With another width, the rows have been cut up or joined.
+    # Another width means that a reshape has split or joined rows.
     return view if len(view.columns) == width else None
 
 
 def skip_reshaping(tensor: tf.Tensor, sources: Sources) -> tf.Tensor:
     """Goes back past ops that keep the values and their order, but not past a source."""
-    while not sources.get(tensor.name) and (tensor.op.type in RESHAPING or _is_widening(tensor)):
+    while not sources.get(tensor.name) and (tensor.op.type in _RESHAPING or _is_widening(tensor)):
         tensor = tensor.op.inputs[0]
     return tensor
 
@@ -160,7 +164,7 @@ def row_width(tensor: tf.Tensor) -> int | None:
 
 
 def _is_widening(tensor: tf.Tensor) -> bool:
-    """A cast to float32 counts, since all features are float32."""
+    """Whether it is a cast that keeps values. One to float32 counts, as features are float32."""
     if tensor.op.type != "Cast":
         return False
     from_integers = tensor.op.inputs[0].dtype.is_integer

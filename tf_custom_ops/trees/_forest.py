@@ -1,13 +1,24 @@
-"""Trees whose splits are conditions on named features."""
+"""The one form of a forest, which readers produce and the plots and writers use."""
 
-import dataclasses
-from collections.abc import Iterator
-from typing import NamedTuple
+import collections
+import itertools
+from collections.abc import Iterator, Sequence
+from typing import Literal, NamedTuple
 
 import numpy as np
 
-from tf_custom_ops.trees._export import Export
-from tf_custom_ops.trees._export_features import Condition, Feature, Features
+
+class Condition(NamedTuple):
+    """`feature <= limit`, `feature < limit`, or that a row has the feature's category."""
+
+    feature: int  # An index into `Forest.features`.
+    operator: Literal["<=", "<", "is"]
+    limit: float = 0
+    holds_if_missing: bool = False
+
+    @property
+    def always_holds(self) -> bool:
+        return self.operator == "<=" and self.limit == np.inf
 
 
 class Leaf(NamedTuple):
@@ -21,96 +32,23 @@ class Split(NamedTuple):
     no: int
 
 
-# The root comes first. Children are places in the list, and come after their parent.
+# The root comes first. Children are indices into the list, and come after their parent.
 Tree = list[Leaf | Split]
 
 
-class _StoredTest(NamedTuple):
-    """Sends a row left if its bucket is at most `operand`, or with `is_equality` if it is that."""
+class Forest(NamedTuple):
+    """The logits are the sum of one leaf from each tree."""
 
-    feature_id: int
-    dimension: int
-    operand: int
-    is_equality: bool
-
-
-class _StoredSplit(NamedTuple):
-    test: _StoredTest
-    gain: float
-    left: int
-    right: int
-
-
-@dataclasses.dataclass(frozen=True)
-class Forest:
     trees: list[Tree]
-    features: list[Feature]  # Those that a split reads, in the order of the model's feature ids.
-    gains: dict[str, float]  # By input, with the trees' weights applied.
-
-
-def read_forest(export: Export) -> Forest:
-    """Raises ValueError for a tree that does not fit the graph."""
-    stored = [list(_read_tree(export, index)) for index in range(len(export.ensemble.trees))]
-    # Whenever training finishes a tree it starts another, so the last is usually empty.
-    if stored and isinstance(root := stored[-1][0], Leaf) and not root.values.any():
-        stored.pop()
-    splits = [node for tree in stored for node in tree if isinstance(node, _StoredSplit)]
-    tests = sorted({split.test for split in splits})
-    features = Features(export, ((test.feature_id, test.dimension) for test in tests))
-
-    def trace(test: _StoredTest) -> tuple[Condition, bool]:
-        if test.is_equality:
-            return features.equal_to(test.feature_id, test.dimension, test.operand), True
-        return features.at_most(test.feature_id, test.dimension, test.operand)
-
-    traced = {test: trace(test) for test in tests}
-
-    def translate(node: _StoredSplit) -> Split:
-        condition, holds_on_left = traced[node.test]
-        children = (node.left, node.right) if holds_on_left else (node.right, node.left)
-        return Split(condition, node.gain, *children)
-
-    used = dict.fromkeys(condition.feature for condition, _ in traced.values())
-    gains = dict.fromkeys(map(features.input_name, range(len(export.buckets))), 0.0)
-    for split in splits:
-        gains[features.input_name(split.test.feature_id)] += split.gain
-    trees = [[x if isinstance(x, Leaf) else translate(x) for x in tree] for tree in stored]
-    return Forest(trees, list(used), gains)
-
-
-def _read_tree(export: Export, index: int) -> Iterator[Leaf | _StoredSplit]:
-    """Goes level by level from the root, and numbers the nodes in that order."""
-    nodes, weight = export.ensemble.trees[index].nodes, export.ensemble.tree_weights[index]
-    order = [0]
-    seen = {0}
-    for id in order:
-        node, label = nodes[id], f"node {id} of tree {index}"
-        kind = node.WhichOneof("node")
-        if kind == "leaf":
-            values = node.leaf.vector.value if node.leaf.HasField("vector") else [node.leaf.scalar]
-            if len(values) != export.logits:
-                raise ValueError(f"{label} has {len(values)} values, for {export.logits} logits")
-            yield Leaf(np.float32(weight) * np.array(values, np.float32))
-            continue
-        split, is_equality = getattr(node, kind), kind == "categorical_split"
-        if split.feature_id >= len(export.buckets):
-            count = len(export.buckets)
-            raise ValueError(f"{label} has feature_id {split.feature_id}, but there are {count}")
-        for child in (split.left_id, split.right_id):
-            if child in seen:
-                raise ValueError(f"{label} shares the child {child}, so this is no tree")
-            seen.add(child)
-            order.append(child)
-        operand = split.value if is_equality else split.threshold
-        test = _StoredTest(split.feature_id, split.dimension_id, operand, is_equality)
-        gain = weight * node.metadata.gain
-        yield _StoredSplit(test, gain, left=len(order) - 2, right=len(order) - 1)
+    features: list[str]  # Distinct names of what the splits read.
+    logits: int  # The number of values in a leaf.
+    gains: dict[str, float]  # The total gain of the splits on each of the model's inputs.
 
 
 class Visit(NamedTuple):
     node: int
     depth: int
-    answer: str  # That of its parent's condition: "yes", "no", or nothing for the root.
+    branch: str  # Which child of its parent it is: "yes", "no", or "" for the root.
 
 
 def depth_first(tree: Tree) -> Iterator[Visit]:
@@ -118,7 +56,16 @@ def depth_first(tree: Tree) -> Iterator[Visit]:
     while pending:
         yield (visit := pending.pop())
         if isinstance(split := tree[visit.node], Split):
-            pending += [
-                Visit(split.no, visit.depth + 1, "no"),
-                Visit(split.yes, visit.depth + 1, "yes"),
-            ]
+            children = (split.no, "no"), (split.yes, "yes")
+            pending += [Visit(child, visit.depth + 1, branch) for child, branch in children]
+
+
+def make_distinct(names: Sequence[str]) -> list[str]:
+    """Numbers the names that occur more than once: `f(x) #1`, `f(x) #2`."""
+    counts = collections.Counter(names)
+    numbers = {name: itertools.count(1) for name in counts}
+
+    def numbered(name: str) -> str:
+        return next(new for n in numbers[name] if (new := f"{name} #{n}") not in counts)
+
+    return [name if counts[name] == 1 else numbered(name) for name in names]

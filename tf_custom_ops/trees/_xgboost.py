@@ -1,20 +1,18 @@
 """Writes trees in XGBoost's JSON format.
 
-There a row goes left if its value is below the split's condition, and a leaf holds one number. So
-a tree with several logits is written once for each.
+In that format a row goes left if its value is below the split's condition, and a leaf holds one
+number. So a tree with several logits is written once for each.
 """
 
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 import numpy as np
+import numpy.typing as npt
 
-from tf_custom_ops.trees._display import Names, make_distinct, printable
-from tf_custom_ops.trees._export import Export
-from tf_custom_ops.trees._export_features import Feature
-from tf_custom_ops.trees._forest import Leaf, Split, Tree
-from tf_custom_ops.trees._matrix import to_finite
+from tf_custom_ops.trees._display import printable
+from tf_custom_ops.trees._forest import Condition, Forest, Leaf, Split, Tree, make_distinct
 
 LOGITS = "reg:squarederror"  # This objective predicts the sum of the leaves as it is.
 # For each objective, the base score that adds 0 to the logits.
@@ -28,11 +26,11 @@ _BASE_SCORES = {
 # SHAP divides by covers, so a leaf that no row reaches gets this one.
 _EMPTY_COVER = 1e-6
 _NO_CHILD, _NO_PARENT = -1, 2**31 - 1
-# A DMatrix refuses names with these characters, so their full-width forms stand in.
-_STAND_INS = str.maketrans("[]<", "\uff3b\uff3d\uff1c")
+# A DMatrix refuses names with these characters, so their full-width forms replace them.
+_FULL_WIDTH = str.maketrans("[]<", "\uff3b\uff3d\uff1c")
 
 
-class _Branch(NamedTuple):
+class _Node(NamedTuple):
     """A node as XGBoost stores it. A leaf has the defaults."""
 
     column: int = 0
@@ -43,12 +41,14 @@ class _Branch(NamedTuple):
     right: int = _NO_CHILD
 
 
-def find_objective(export: Export) -> str:
-    """Returns the objective that turns logits into predictions as the export's head does.
+def find_objective(
+    head: Callable[[np.ndarray], Mapping[str, np.ndarray | None]], width: int
+) -> str:
+    """Returns the objective that turns logits into predictions as `head` does.
 
-    An export does not name its head, and users can write their own, so this tries it on logits.
+    An export does not name its head, and users can write their own, so it is run on random logits.
     """
-    logits = np.random.default_rng(0).uniform(-20, 20, (64, export.logits)).astype(np.float32)
+    logits = np.random.default_rng(0).uniform(-20, 20, (64, width)).astype(np.float32)
     odds = np.exp(logits, dtype=np.float64)
     sigmoid = odds / (1 + odds)
     candidates = [
@@ -59,7 +59,7 @@ def find_objective(export: Export) -> str:
         ("count:poisson", odds),
     ]
     found = {}
-    for name, values in export.outputs_for(logits).items():
+    for name, values in head(logits).items():
         matches = (
             objective
             for objective, expected in candidates
@@ -80,30 +80,22 @@ def find_objective(export: Export) -> str:
     return LOGITS
 
 
-def to_json(
-    trees: list[Tree], names: Names, logits: int, objective: str, matrix: np.ndarray
-) -> str:
-    """`matrix` has a column for each of `names`, and the rows on which covers are counted."""
-    columns = {feature: column for column, feature in enumerate(names)}
+def to_json(forest: Forest, objective: str, matrix: np.ndarray) -> str:
+    """`matrix` has a column for each feature, and the rows on which covers are counted."""
+    trees, names, logits, _ = forest
     written: list[dict[str, object]] = []
     for tree in trees:
-        branches, values = _lay_out(tree, names, columns, logits)
-        shared = _structure(branches, _covers(branches, matrix), len(names))
+        nodes, values = _lay_out(tree, names, logits)
+        shared = _structure(nodes, _covers(nodes, matrix), len(names))
         for logit in values.T.tolist():
             conditions = [
-                value if branch.left == _NO_CHILD else branch.condition
-                for branch, value in zip(branches, logit, strict=True)
+                value if node.left == _NO_CHILD else node.condition
+                for node, value in zip(nodes, logit, strict=True)
             ]
-            written.append(
-                {
-                    **shared,
-                    "id": len(written),
-                    "split_conditions": conditions,
-                    "base_weights": logit,
-                }
-            )
-    # XGBoost reads no escapes of control characters but these three.
-    safe_names = [printable(name, keep="\t\n\r").translate(_STAND_INS) for name in names.values()]
+            own = {"id": len(written), "split_conditions": conditions, "base_weights": logit}
+            written.append(shared | own)
+    # XGBoost's JSON parser reads the escapes of only these three control characters.
+    safe_names = [printable(name, keep="\t\n\r").translate(_FULL_WIDTH) for name in names]
     model = {
         "gbtree_model_param": {"num_parallel_tree": "1", "num_trees": str(len(written))},
         "iteration_indptr": list(range(0, len(written) + 1, logits)),
@@ -112,7 +104,7 @@ def to_json(
     }
     classes = logits if objective == "multi:softprob" else 0
     learner = {
-        "attributes": {"features": json.dumps(list(names.values()))},
+        "attributes": {"features": json.dumps(names)},
         "feature_names": make_distinct(safe_names),
         "feature_types": [],
         "gradient_booster": {"name": "gbtree", "model": model},
@@ -134,39 +126,30 @@ def to_json(
     return json.dumps({"learner": learner, "version": [2, 0, 0]}, ensure_ascii=False)
 
 
-def _lay_out(
-    tree: Tree, names: Names, columns: Mapping[Feature, int], logits: int
-) -> tuple[list[_Branch], np.ndarray]:
+def _lay_out(tree: Tree, names: list[str], logits: int) -> tuple[list[_Node], np.ndarray]:
     """Returns the nodes, each right child just after the left one, and their [nodes, logits]."""
-    branches, values, order = [], [], [0]
-    for place in order:
-        node = tree[place]
+    nodes, values, order = [], [], [0]
+    for index in order:
+        node = tree[index]
         # No condition of XGBoost holds for every value.
         while isinstance(node, Split) and node.condition.always_holds:
             node = tree[node.yes]
         if isinstance(node, Leaf):
-            branches.append(_Branch())
+            nodes.append(_Node())
             values.append(node.values)
             continue
         feature, operator, _, holds_if_missing = node.condition
         yes_is_left = operator != "is"
         order += (node.yes, node.no) if yes_is_left else (node.no, node.yes)
-        branches.append(
-            _Branch(
-                columns[feature],
-                _lowest_on_the_right(node, names[feature]),
-                holds_if_missing == yes_is_left,
-                node.gain,
-                left=len(order) - 2,
-                right=len(order) - 1,
-            )
-        )
+        limit = _lowest_on_the_right(node.condition, names[feature])
+        children = len(order) - 2, len(order) - 1
+        nodes.append(_Node(feature, limit, holds_if_missing == yes_is_left, node.gain, *children))
         values.append(np.zeros(logits, np.float32))
-    return branches, np.array(values)
+    return nodes, np.array(values)
 
 
-def _lowest_on_the_right(split: Split, name: str) -> float:
-    _, operator, limit, _ = split.condition
+def _lowest_on_the_right(condition: Condition, name: str) -> float:
+    _, operator, limit, _ = condition
     if operator == "is":
         return 0.5
     if isinstance(limit, int) and abs(limit) >= 2**24:
@@ -178,41 +161,50 @@ def _lowest_on_the_right(split: Split, name: str) -> float:
     return float(np.nextafter(finite, np.float32(np.inf)) if finite else np.finfo(np.float32).tiny)
 
 
-def _covers(branches: list[_Branch], matrix: np.ndarray) -> list[float]:
+def to_finite(values: npt.ArrayLike) -> np.ndarray:
+    """Returns float32 values that XGBoost takes, and orders as TensorFlow orders the given ones.
+
+    XGBoost refuses infinities, so they become the largest floats, which move inwards by one step.
+    TensorFlow's kernels read subnormal numbers as 0, so they become 0.
+    """
+    floats, float32 = np.asarray(values, np.float32), np.finfo(np.float32)
+    limit = np.where(np.isinf(floats), float32.max, np.nextafter(float32.max, np.float32(0)))
+    return np.where(abs(floats) < float32.tiny, np.float32(0), np.clip(floats, -limit, limit))
+
+
+def _covers(nodes: list[_Node], matrix: np.ndarray) -> list[float]:
     """Counts the rows that reach each node."""
-    covers = [0.0] * len(branches)
+    covers = [0.0] * len(nodes)
     rows = {0: np.arange(len(matrix))}
-    for place, branch in enumerate(branches):
-        here = rows.pop(place)
-        covers[place] = max(float(len(here)), _EMPTY_COVER)
-        if branch.left != _NO_CHILD:
-            values = matrix[here, branch.column]
-            left = np.where(np.isnan(values), branch.missing_goes_left, values < branch.condition)
-            rows[branch.left], rows[branch.right] = here[left], here[~left]
-    for place, branch in reversed(list(enumerate(branches))):
-        if branch.left != _NO_CHILD:
-            covers[place] = covers[branch.left] + covers[branch.right]
+    for index, node in enumerate(nodes):
+        here = rows.pop(index)
+        covers[index] = max(float(len(here)), _EMPTY_COVER)
+        if node.left != _NO_CHILD:
+            values = matrix[here, node.column]
+            left = np.where(np.isnan(values), node.missing_goes_left, values < node.condition)
+            rows[node.left], rows[node.right] = here[left], here[~left]
+    for index, node in reversed(list(enumerate(nodes))):
+        if node.left != _NO_CHILD:
+            covers[index] = covers[node.left] + covers[node.right]
     return covers
 
 
-def _structure(branches: list[_Branch], covers: list[float], features: int) -> dict[str, object]:
-    """Returns the fields that a tree has for each of its logits alike."""
-    columns, _, missing_goes_left, gains, left, right = zip(*branches, strict=True)
-    parents = {
-        child: i for i, branch in enumerate(branches) for child in (branch.left, branch.right)
-    }
+def _structure(nodes: list[_Node], covers: list[float], features: int) -> dict[str, object]:
+    """Returns the fields that are the same for all logits of a tree."""
+    columns, _, missing_goes_left, gains, left, right = zip(*nodes, strict=True)
+    parents = {child: i for i, node in enumerate(nodes) for child in (node.left, node.right)}
     return {
         "tree_param": {
             "num_deleted": "0",
             "num_feature": str(features),
-            "num_nodes": str(len(branches)),
+            "num_nodes": str(len(nodes)),
             "size_leaf_vector": "1",
         },
         "left_children": left,
         "right_children": right,
-        "parents": [parents.get(place, _NO_PARENT) for place in range(len(branches))],
+        "parents": [parents.get(index, _NO_PARENT) for index in range(len(nodes))],
         "split_indices": columns,
-        "split_type": [0] * len(branches),
+        "split_type": [0] * len(nodes),
         "default_left": list(map(int, missing_goes_left)),
         "loss_changes": gains,
         "sum_hessian": covers,

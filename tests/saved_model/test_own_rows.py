@@ -69,3 +69,19 @@ def test_rows_have_the_sources_names(tmp_path):
     frame = pd.DataFrame({"class": [1, None], "z": [2, 3]})
     conversion = tfco.saved_model.convert(source, tmp_path / "result", inputs=frame)
     assert conversion.differences == {"predict": 0}
+
+
+@pytest.mark.parametrize("hold", [np.asarray, pd.Series, tf.constant])
+def test_a_float_input_rounds_large_integers_as_training_did(hold, tmp_path):
+    integers = np.int64([2**24 + 1, -(2**40) - 1])
+    rows = {"x": hold(integers), "y": hold(integers)}
+    matrix = tfco.trees.load(old.BINARY).feature_matrix(rows)
+    np.testing.assert_array_equal(matrix[:, 0], tf.cast(integers, tf.float32))
+    conversion = tfco.saved_model.convert(old.BINARY, tmp_path / "result", inputs=rows)
+    assert conversion.differences == {"predict": 0}
+
+
+def test_a_float_input_rounds_no_times():
+    times = pd.to_datetime(["2013-01-01 00:00:01"])
+    with pytest.raises(TypeError, match=r"inputs\['x'\] is read as float32"):
+        tfco.trees.load(old.BINARY).feature_matrix(pd.DataFrame({"x": times, "y": [0.0]}))

@@ -141,8 +141,11 @@ def _read_npz(path: files.AnyPath) -> dict[str, np.ndarray]:
 
 def _cast(column: _tables.Column, info: TensorInfo) -> list[tf.Tensor]:
     """Returns the one tensor of a dense input, or the indices, values and shape of a sparse one."""
-    # The signature has chosen the dtype, and the model was trained on values rounded to it.
-    convert = functools.partial(_tables.casting.convert, column, may_merge=True)
+    # The model was trained on numbers rounded to this dtype. For times, its unit is unknown.
+    rounds = column.tensor is not None or not column.array.is_time
+    convert = functools.partial(
+        _tables.casting.convert, column, may_merge=True, round_integers=rounds
+    )
     if not info.HasField("coo_sparse"):
         return [convert(tf.TensorSpec(tf.TensorShape(info.tensor_shape), info.dtype))]
     if (row := column.row_shape) is None:

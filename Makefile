@@ -30,6 +30,9 @@ WITH_TRANSFORM := TFCO_TRANSFORM_PYTHON="$(abspath $(TRANSFORM_VENV))/bin/python
 SANITIZE := -O0 -g1 -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all
 FUZZ_FLAGS := -fsanitize=fuzzer $(if $(filter-out 0,$(FUZZ_SECONDS)),-O1)
 FUZZERS := $(patsubst tests/fuzz/%_fuzzer.cc,%,$(wildcard tests/fuzz/$(ONLY)*_fuzzer.cc))
+# protoc has a folder of its own, since its package would constrain TensorFlow's protobuf.
+PROTOC := PYTHONPATH=.venvs/protoc $(BIN)/python -m grpc_tools.protoc -I tf_custom_ops
+DESCRIPTOR := tf_custom_ops/boosted_trees.binpb
 CC_FILES = $(shell find cc tests -name '*.cc' -o -name '*.h')
 
 lock_of = $(wildcard $(LOCKS:%=%/$1.txt))
@@ -45,7 +48,7 @@ endif
 
 .PHONY: library demo example test test-core test-threads test-arm test-stock test-install test-matrix test-bazel
 .PHONY: test-transform test-newest test-memory fuzz record record-transform bench lint format
-.PHONY: test-lengthy clean environments lock
+.PHONY: test-lengthy clean environments lock protos
 # Targets share environments, and each uses every core by itself.
 .NOTPARALLEL:
 
@@ -127,16 +130,21 @@ bench: library $(VENV)/test.installed $(VENV)/bench.installed $(STOCK_VENV)/inst
 	$(WITH_STOCK) $(WITH_TRANSFORM) $(RUN) -m benchmarks $(ONLY)
 
 # mypy reads the types of the extras, which come with the tests.
-lint: $(VENV)/demo.installed $(VENV)/test.installed $(VENV)/dev.installed
+lint: $(VENV)/demo.installed $(VENV)/test.installed $(VENV)/dev.installed .venvs/protoc/installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	@$(BIN)/clang-format --dry-run --Werror $(CC_FILES)
+	@$(PROTOC) -o /dev/stdout boosted_trees.proto | cmp -s - $(DESCRIPTOR) \
+	  || { echo "$(DESCRIPTOR) is out of date: run make protos"; exit 1; }
 
 format: $(VENV)/dev.installed
 	$(BIN)/ruff format .
 	$(BIN)/ruff check --fix .
 	@$(BIN)/clang-format -i $(CC_FILES)
+
+protos: .venvs/protoc/installed
+	$(PROTOC) -o $(DESCRIPTOR) boosted_trees.proto
 
 lock: $(VENV)/install.installed
 	tools/lock $(BIN)/uv $(UPGRADE)
@@ -146,7 +154,7 @@ clean:
 
 # Downloads ahead of time what the other targets would.
 environments: $(patsubst %,$(VENV)/%.installed,demo test jax dev install) $(STOCK_VENV)/installed
-environments: $(MATRIX:%=.venvs/%/installed) .venvs/bazel/bin/bazel
+environments: $(MATRIX:%=.venvs/%/installed) .venvs/bazel/bin/bazel .venvs/protoc/installed
 
 $(BIN)/pip:
 	@echo "Creating a Python environment in $(VENV)"
@@ -186,6 +194,10 @@ OLD_METADATA := tensorflow-metadata<1.18
 .venvs/conda/installed: requirements/test.txt
 	$(CONDA_CREATE) "$(CURDIR)/$(@D)" tensorflow-cpu=2.19 python=3.12 pip
 	$(@D)/bin/python $(PIP_INSTALL) tensorflow build -r $< "$(OLD_METADATA)"
+	@touch $@
+
+.venvs/protoc/installed: | $(BIN)/pip
+	$(BIN)/python $(PIP_INSTALL) --no-deps --upgrade --target $(@D) grpcio-tools==1.86.1
 	@touch $@
 
 .venvs/bazel/bin/bazel: .bazelversion

@@ -105,7 +105,12 @@ def test_wheel_and_sdist(environment, checkout):
         files = [file for file in archive.namelist() if ".dist-info/" not in file]
     assert required_tensorflow(metadata) == f"{name.replace('_', '-')}=={version}"
     data = sorted(file.removeprefix("tf_custom_ops/") for file in files if not file.endswith(".py"))
-    assert data == ["boosted_trees.proto", f"libtfco-tf{tf.__version__}.so", "py.typed"]
+    assert data == [
+        "boosted_trees.binpb",
+        "boosted_trees.proto",
+        f"libtfco-tf{tf.__version__}.so",
+        "py.typed",
+    ]
     assert all(file.startswith("tf_custom_ops/") for file in files)
 
     [sdist] = checkout.glob("dist/*.tar.gz")

@@ -1,16 +1,7 @@
 """What every other package uses: the ops, checks of arguments, types, files and protos."""
 
-from tf_custom_ops._base import _gradients as _gradients
 from tf_custom_ops._base import files, protos, tf_private
 from tf_custom_ops._base._arguments import (
-    as_list,
-    check_bool,
-    check_epsilon,
-    check_integer,
-    check_names,
-)
-from tf_custom_ops._base._library import library_path, ops
-from tf_custom_ops._base._typing import (
     ArrowStreamable,
     Data,
     Foreign,
@@ -20,8 +11,14 @@ from tf_custom_ops._base._typing import (
     Nested,
     Untyped,
     Weights,
+    as_list,
+    check_bool,
+    check_epsilon,
+    check_integer,
+    check_names,
+    warn,
 )
-from tf_custom_ops._base._warnings import warn
+from tf_custom_ops._base._library import library_path, ops
 
 __all__ = [
     "ArrowStreamable",

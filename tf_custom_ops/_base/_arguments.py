@@ -1,11 +1,50 @@
-"""Checks of arguments other than data."""
+"""The types of arguments, their checks, and warnings to the caller."""
 
+import inspect
 import numbers
-from collections.abc import Hashable, Iterable
+import warnings
+from collections.abc import Hashable, Iterable, Mapping
+from typing import Any, Protocol, TypeAlias, TypeVar
 
+import narwhals.stable.v2 as nw
 import numpy as np
+import tensorflow as tf
+from numpy.typing import ArrayLike
 
-from tf_custom_ops._base._typing import Names
+Leaf = TypeVar("Leaf")
+
+# An object of pandas, Polars, pyarrow or DuckDB. None of them need be installed.
+Foreign: TypeAlias = Any
+Frame: TypeAlias = nw.DataFrame[Foreign]
+
+# Beam checks annotations against the elements of a pipeline, and picks its coders by them.
+Untyped: TypeAlias = Any
+
+# A config or a header, as JSON can hold it.
+Json: TypeAlias = Mapping[str, Any]
+
+# A structure as `tf.nest` and `keras.tree` walk it.
+Nested: TypeAlias = (
+    Leaf | tuple["Nested[Leaf]", ...] | list["Nested[Leaf]"] | Mapping[Hashable, "Nested[Leaf]"]
+)
+
+
+class ArrowStreamable(Protocol):
+    def __arrow_c_stream__(self, requested_schema: object = None) -> object: ...
+
+
+class LazyFrame(Protocol):
+    def collect_schema(self) -> object: ...
+
+
+# Numbers, a table, or batches of either. docs/reference/tables.md lists the kinds.
+Data: TypeAlias = (
+    ArrayLike | tf.Tensor | tf.SparseTensor | ArrowStreamable | LazyFrame | Iterable[object]
+)
+# The name of a column, or several.
+Names: TypeAlias = Hashable | Iterable[Hashable]
+# The name of the column that holds the weights, or the weights themselves.
+Weights: TypeAlias = str | ArrayLike
 
 
 def as_list(names: Names) -> list[Hashable]:
@@ -46,3 +85,13 @@ def check_names(names: Names, argument: str) -> list[Hashable]:
     if not listed or len(set(listed)) < len(listed):
         raise ValueError(f"{argument} must name at least one column and none twice, got {listed}")
     return listed
+
+
+def warn(message: str) -> None:
+    """Warns at the user's line, since Python shows a warning only once for each line."""
+    # This is `skip_file_prefixes`, which `warnings.warn` lacks before Python 3.12.
+    packages = "tf_custom_ops", "tensorflow", "tensorflow_estimator", "keras"
+    frame, level = inspect.currentframe(), 1
+    while frame and frame.f_back and frame.f_globals.get("__name__", "").split(".")[0] in packages:
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, stacklevel=level)

@@ -1,11 +1,9 @@
 """Loads the compiled library. `ops` holds its generated wrappers."""
 
-import json
+import contextlib
 import shlex
 import sys
-from importlib import metadata
 from pathlib import Path
-from urllib.parse import unquote
 
 import tensorflow as tf
 
@@ -14,6 +12,11 @@ _PACKAGE = Path(__file__).resolve().parents[1]
 # version is part of the file's name.
 _PREFIX = "libtfco-tf"
 _LIBRARY = _PACKAGE / f"{_PREFIX}{tf.__version__}.so"
+_REMEDY = (
+    "In a clone of its repository, build it in place with `python tools/build_library.py`, or "
+    "reinstall it with this (uv users: `uv pip install` and the same arguments):\n  "
+    f"{shlex.quote(sys.executable)} -m pip install --force-reinstall --no-deps --no-cache-dir ."
+)
 
 
 def library_path() -> str:
@@ -25,53 +28,26 @@ def library_path() -> str:
     return str(_LIBRARY)
 
 
-def _problem() -> str:
-    built_for = sorted(file.stem.removeprefix(_PREFIX) for file in _PACKAGE.glob(f"{_PREFIX}*.so"))
-    if not built_for:
-        return f"tf_custom_ops in {_PACKAGE} is not compiled."
-    return (
-        f"tf_custom_ops was built for TensorFlow {' and '.join(built_for)}, "
-        f"but this is TensorFlow {tf.__version__}."
-    )
-
-
-def _remedy() -> str:
-    """Returns advice whose last line is a command."""
-    script = _PACKAGE.parent / "tools" / "build_library.py"
-    if script.exists():
-        return f"Build it with:\n  {shlex.join([sys.executable, str(script)])}"
-
-    installed = metadata.distributions(name="tf-custom-ops", path=[str(_PACKAGE.parent)])
-    distribution = next(iter(installed), None)
-    if distribution and (distribution.read_text("INSTALLER") or "").strip() == "uv":
-        command = ["uv", "pip", "install", "--python", sys.executable]
-    else:
-        command = [sys.executable, "-m", "pip", "install"]
-    command += ["--force-reinstall", "--no-deps", "--no-cache-dir"]
-    if source := distribution and _source(distribution):
-        return f"Rebuild it with:\n  {shlex.join([*command, source])}"
-    return f"Rebuild it with this, in a clone of its repository:\n  {shlex.join([*command, '.'])}"
-
-
-def _source(distribution: metadata.Distribution) -> str | None:
-    """Returns what the package was installed from, unless that is a wheel or is gone."""
-    origin = json.loads(distribution.read_text("direct_url.json") or "{}")
-    url = origin.get("url")
-    if url is None or url.endswith(".whl"):
-        return None
-    if url.startswith("file://") and not Path(unquote(url.removeprefix("file://"))).exists():
-        return None
-    if checkout := origin.get("vcs_info"):
-        url = f"{checkout['vcs']}+{url}@{checkout['commit_id']}"
-    return f"{url}#subdirectory={origin['subdirectory']}" if "subdirectory" in origin else url
-
-
 if not _LIBRARY.exists():
-    raise ImportError(f"{_problem()} {_remedy()}")
+    if _others := sorted(x.stem.removeprefix(_PREFIX) for x in _PACKAGE.glob(f"{_PREFIX}*.so")):
+        raise ImportError(
+            f"tf_custom_ops was built for TensorFlow {' and '.join(_others)}, "
+            f"but this is TensorFlow {tf.__version__}. {_REMEDY}"
+        )
+    raise ImportError(f"tf_custom_ops in {_PACKAGE} is not compiled. {_REMEDY}")
 try:
     ops = tf.load_op_library(library_path())
 except tf.errors.NotFoundError as error:  # A symbol is missing, as between PyPI's and conda's.
     raise ImportError(
         f"tf_custom_ops does not load into this build of TensorFlow {tf.__version__} "
-        f"({error.message}). {_remedy()}"
+        f"({error.message}). {_REMEDY}"
     ) from None
+
+# Our ops have no gradients. Declaring that lets TensorFlow differentiate the ops around them.
+for _wrapper in dir(ops):
+    if _wrapper.startswith("Tfco_"):
+        _name = _wrapper.removeprefix("Tfco_")
+        tf.no_gradient(f"Tfco>{_name}")
+        if "BoostedTrees" in _name or _name == "BucketizeWithInputBoundaries":
+            with contextlib.suppress(KeyError):  # It is declared already.
+                tf.no_gradient(_name)

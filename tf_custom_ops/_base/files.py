@@ -3,7 +3,7 @@
 All that the package writes goes through here. `write`, `create_folder` and `replace_parts` change
 their destination whole or not at all, and raise OSError unless every byte was written.
 
-They take functions and are no context managers, since Ctrl-C can skip an `__exit__`.
+They take functions and are not context managers, since Ctrl-C can skip an `__exit__`.
 """
 
 import contextlib
@@ -59,7 +59,7 @@ def lies_in(location: str, folder: str) -> bool:
 
 @contextlib.contextmanager
 def os_errors() -> Iterator[None]:
-    """Makes TensorFlow fail as `open` does."""
+    """Turns TensorFlow's errors into the OSErrors that `open` raises."""
     try:
         yield
     except tf.errors.NotFoundError as error:
@@ -80,7 +80,7 @@ def exists(location: str) -> bool:
 
 @os_errors()
 def is_folder(location: str) -> bool:
-    # `exists` tells of a file system that is unknown or refuses; `isdir` would just say no.
+    # `exists` raises for an unknown or forbidden file system, where `isdir` returns False.
     return tf.io.gfile.exists(location) and tf.io.gfile.isdir(location)
 
 
@@ -140,7 +140,7 @@ def _require_size(file: str, size: int) -> None:
 
 @contextlib.contextmanager
 def _naming(file: str) -> Iterator[None]:
-    """An error of the system names no file, or a temporary one."""
+    """Puts `file` in an OSError, which would name no file or a temporary one."""
     try:
         yield
     except OSError as error:
@@ -184,7 +184,7 @@ def _move(source: str, destination: str) -> None:
 
 
 def _sync(location: str) -> None:
-    """Some disks report that they are full only when they are made to store the bytes."""
+    """Calls fsync on each file, since some disks report that they are full only then."""
     for file in filter(Path.is_file, [Path(location), *Path(location).rglob("*")]):
         with _naming(str(file)), open(file, "rb") as stream:
             os.fsync(stream.fileno())
@@ -287,7 +287,7 @@ def replace_parts(folder: str, parts: Sequence[str], fill: Callable[[Path], None
 
 
 def read_parts(folder: str, action: Callable[[Callable[[str], str]], Result]) -> Result:
-    """Calls `action` with a function that locates each part, all of one `replace_parts`."""
+    """Calls `action` with a function that locates a part. All come from one `replace_parts`."""
     swap = _Swap(folder)
     if is_local(folder):
         if not os.access(folder, os.R_OK):

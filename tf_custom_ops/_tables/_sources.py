@@ -177,7 +177,7 @@ class _LazyFrame(Stream):
     @property
     def can_peek(self) -> bool:
         scans = set(re.findall(r"(\S+) SCAN", self._source.explain(optimized=False)))
-        return bool(scans) and scans <= {"Parquet", "Ipc"}
+        return bool(scans) and scans <= {"Parquet", "Ipc", "Csv"}  # Polars scans no pipe.
 
     def empty(self) -> Foreign:
         require_version("polars", get_polars().__version__)

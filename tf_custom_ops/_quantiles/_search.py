@@ -1,6 +1,7 @@
 """Bucket search in ops that XLA, TFLite and ONNX all have."""
 
 import functools
+from collections.abc import Callable
 from typing import Literal
 
 import numpy as np
@@ -9,7 +10,9 @@ import tensorflow as tf
 Side = Literal["left", "right"]
 
 _SMALLEST_FLOAT32 = np.finfo(np.float32).tiny
-_MOST_BLOCKS = 6  # A gather costs as much as three comparisons.
+# A gather costs as much as three comparisons, or six with a single number.
+_MOST_BLOCKS = 6
+_MOST_BLOCKS_OF_ONE_LIST = 12
 
 
 def count_passed(
@@ -27,44 +30,68 @@ def count_passed(
     tensors of the shape of `values`.
     """
     passes = tf.greater_equal if side == "right" else tf.greater
+    # Past the end the last number stands in, so a count may overshoot only if all are passed.
+    before, last = starts - 1, starts + tf.maximum(lengths - 1, 0)
+    is_one_list = last.shape.num_elements() == 1
+    bits, ends = _cut_into_blocks(max_length, _MOST_BLOCKS_OF_ONE_LIST if is_one_list else 1)
     count = tf.zeros_like(values, starts.dtype)
-    last = tf.maximum(lengths - 1, 0)
-    for bit in reversed(range(max_length.bit_length())):
-        # Past the end the last number stands in, so the count may overshoot only if all are passed.
-        probe = tf.minimum(count + (2**bit - 1), last)
-        count += tf.cast(passes(values, take(table, starts + probe)), count.dtype) * 2**bit
+    if ends:
+        places = tf.minimum(tf.expand_dims(starts, -1) + ends, tf.expand_dims(last, -1))
+        count = _sum_comparisons(passes, values, take(table, places), len(ends), starts.dtype)
+    if bits:
+        passed = count * 2**bits + before
+        for bit in reversed(range(bits)):
+            probe = tf.minimum(passed + 2**bit, last)
+            passed = tf.where(passes(values, take(table, probe)), probe, passed)
+        count = passed - before
     return tf.minimum(count, lengths)
 
 
 def count_passed_in_rows(values: tf.Tensor, matrix: tf.Tensor, rows: tf.Tensor) -> tf.Tensor:
-    """The same for lists of one length, in half the time: a value's list is `matrix[row]`.
+    """The same for lists of one length, in less time: a value's list is `matrix[row]`.
 
-    A list is cut into a few blocks. Comparing with the end of each finds the block, and a gather
-    for each bit of the count finds the place in it. With 11 numbers, the ends are at 1, 3, 5, 7 and
-    9; a value that passes two of them has passed 4 numbers, and one gather tells if it passes a
-    fifth. The largest integer also passes the padding, so its count needs a cap.
+    The largest integer also passes the padding, so its count needs a cap.
     """
     width = matrix.shape[1]
-    bits = (width // _MOST_BLOCKS).bit_length()
-    num_blocks = width // 2**bits + 1
-    never = np.nan if matrix.dtype.is_floating else matrix.dtype.max
-    matrix = tf.pad(matrix, [[0, 0], [0, (num_blocks << bits) - width]], constant_values=never)
-    table = tf.reshape(matrix, [-1])
-    starts = rows * (num_blocks << bits)
-
-    def passes(places: tf.Tensor, offset: int) -> tf.Tensor:
-        return tf.cast(values >= take(table[offset:], places), tf.int32)
-
-    blocks = [passes(starts, (block << bits) - 1) for block in range(1, num_blocks)]
-    if not blocks:
+    is_one_list = rows.shape.num_elements() == 1
+    bits, ends = _cut_into_blocks(width, _MOST_BLOCKS_OF_ONE_LIST if is_one_list else _MOST_BLOCKS)
+    if not ends:
         return tf.zeros_like(values, tf.int32)
-    count = functools.reduce(tf.add, blocks)
+    padded = (len(ends) + 1) << bits
+    never = np.nan if matrix.dtype.is_floating else matrix.dtype.max
+    table = tf.reshape(tf.pad(matrix, [[0, 0], [0, padded - width]], constant_values=never), [-1])
+    starts = rows * padded
+    numbers = take(table, tf.expand_dims(starts, -1) + ends)
+    count = _sum_comparisons(tf.greater_equal, values, numbers, len(ends), tf.int32)
     if not bits:
         return count
     places = count * 2**bits + starts
     for bit in reversed(range(bits)):
-        places += passes(places, 2**bit - 1) * 2**bit
+        places += tf.cast(values >= take(table[2**bit - 1 :], places), tf.int32) * 2**bit
     return places - starts
+
+
+def _cut_into_blocks(length: int, most: int) -> tuple[int, list[int]]:
+    """Cuts a list into blocks of 2**bits numbers. Returns the bits, and where full blocks end.
+
+    Comparing with each end finds the block, and a gather for each bit finds the place in it. With
+    11 numbers in blocks of 2, the ends are at 1, 3, 5, 7 and 9; a value that passes two of them has
+    passed 4 numbers, and one gather tells if it passes a fifth.
+    """
+    bits = (length // most).bit_length()
+    return bits, list(range(2**bits - 1, length, 2**bits))
+
+
+def _sum_comparisons(
+    passes: Callable[[tf.Tensor, tf.Tensor], tf.Tensor],
+    values: tf.Tensor,
+    numbers: tf.Tensor,
+    length: int,
+    dtype: tf.DType,
+) -> tf.Tensor:
+    """Counts along the last axis of `numbers`, without giving the values such an axis."""
+    each = tf.unstack(numbers, length, axis=-1)
+    return functools.reduce(tf.add, (tf.cast(passes(values, number), dtype) for number in each))
 
 
 def take(table: tf.Tensor, places: tf.Tensor) -> tf.Tensor:

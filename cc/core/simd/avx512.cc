@@ -50,6 +50,8 @@ uint32_t LessBits(Vector<T> a, Vector<T> b) {
     return _mm512_cmp_ps_mask(a, b, _CMP_LT_OQ);
   } else if constexpr (std::is_same_v<T, double>) {
     return _mm512_cmp_pd_mask(a, b, _CMP_LT_OQ);
+  } else if constexpr (sizeof(T) == 4) {
+    return _mm512_cmplt_epi32_mask(__m512i(a), __m512i(b));
   } else {
     return _mm512_cmplt_epi64_mask(__m512i(a), __m512i(b));
   }

@@ -4,12 +4,17 @@
 #define TFCO_CC_CORE_SIMD_ROUTINES_INL_H_
 
 #include "cc/core/bucketize/search-inl.h"
+#include "cc/core/bucketize/table-inl.h"
 #include "cc/core/sort/network-inl.h"
 #include "cc/core/sort/scans-inl.h"
 #include "cc/core/trees/sweep-inl.h"
 
 namespace tfco {
 namespace {
+
+template <typename T>
+constexpr SearchRoutines<T> kSearchRoutines = {SearchByTree<T>, LookUpCells<T>,
+                                               kMinTableBoundaries<T>};
 
 template <typename Key, typename Weight>
 constexpr SortRoutines<Key, Weight> kSortRoutines = {
@@ -18,9 +23,9 @@ constexpr SortRoutines<Key, Weight> kSortRoutines = {
 
 // In the order of the base classes.
 constexpr Routines kRoutines = {
-    {SearchByTree<float>},
-    {SearchByTree<double>},
-    {SearchByTree<int64_t>},
+    kSearchRoutines<float>,
+    kSearchRoutines<double>,
+    kSearchRoutines<int64_t>,
     kSortRoutines<float, float>,
     kSortRoutines<float, double>,
     kSortRoutines<double, double>,

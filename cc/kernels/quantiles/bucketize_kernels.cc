@@ -10,9 +10,18 @@
 namespace tfco {
 namespace {
 
-// Each slice builds its own search tree, so it is long enough to repay that.
-size_t SliceLength(size_t num_boundaries) {
-  return std::max<size_t>(1 << 16, 32 * num_boundaries);
+// Each slice builds its own tree or table, so it is long enough to repay that.
+size_t MinSliceLength(size_t num_boundaries) {
+  return std::max<size_t>(1 << 16, 64 * num_boundaries);
+}
+
+// Longer slices repay it better, as long as each thread still gets a few.
+size_t SliceLength(tf::OpKernelContext* context, size_t num_boundaries,
+                   size_t num_values) {
+  const size_t threads =
+      context->device()->tensorflow_cpu_worker_threads()->num_threads;
+  return std::max(MinSliceLength(num_boundaries),
+                  threads > 1 ? num_values / (4 * threads) + 1 : num_values);
 }
 
 // A part of one feature, for one thread to search.
@@ -22,8 +31,8 @@ struct Slice {
   int32_t* buckets;
 };
 
-void AppendSlices(const Slice& feature, std::vector<Slice>* slices) {
-  const size_t length = SliceLength(feature.boundaries.size());
+void AppendSlices(const Slice& feature, size_t length,
+                  std::vector<Slice>* slices) {
   for (size_t start = 0; start < feature.values.size(); start += length) {
     const size_t size = std::min(length, feature.values.size() - start);
     slices->push_back({feature.boundaries, feature.values.subspan(start, size),
@@ -79,6 +88,8 @@ class StockBucketizeKernel : public Kernel {
           AllocateOutput(context, i, {values.dim_size(0)}, &buckets));
       AppendSlices({Elements<float>(boundaries), Elements<float>(values),
                     buckets.data()},
+                   SliceLength(context, boundaries.NumElements(),
+                               buckets.size() * num_features),
                    &slices);
       nanoseconds += buckets.size();
     }
@@ -153,10 +164,14 @@ class SearchBucketsKernel : public Kernel {
       }
     }
     const int32_t nan_bucket = nan_bucket_.empty() ? width : nan_bucket_[0];
+    const Span<const T> all = Elements<T>(values);
+    // Columns and wide buckets go through copies, which should stay in cache.
+    const size_t length = num_lists == 1 && sizeof(Bucket) == 4
+                              ? SliceLength(context, width, all.size())
+                              : MinSliceLength(width);
     // Whole rows, and enough of them to repay a search tree for each column.
     const size_t step =
-        std::max(SliceLength(width) / num_lists, 32 * width + 1) * num_lists;
-    const Span<const T> all = Elements<T>(values);
+        std::max(length / num_lists, 32 * width + 1) * num_lists;
     return ParallelFor(
         context, (all.size() + step - 1) / step, all.size(), [&](int64_t i) {
           const size_t start = i * step;

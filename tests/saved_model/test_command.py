@@ -127,3 +127,8 @@ def test_convert_as_json(run, tmp_path):
     }
     status, text, _ = run("convert", source, result, "--json")
     assert (status, json.loads(text)) == (2, {"ok": False, "error": f"{result} exists already"})
+
+
+def test_public_classes_report_their_public_module():
+    assert tfco.saved_model.Conversion.__module__ == "tf_custom_ops.saved_model"
+    assert tfco.trees.Ensemble.__module__ == "tf_custom_ops.trees"

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -45,11 +46,7 @@ class Conversion:
 
 
 def convert(
-    src: files.AnyPath,
-    dst: files.AnyPath,
-    tags: model_files.Tags = None,
-    *,
-    inputs: object = None,
+    src: files.AnyPath, dst: files.AnyPath, tags: model_files.Tags = None, *, inputs: object = None
 ) -> Conversion:
     """Writes a SavedModel with no BoostedTrees op and no op of this plugin.
 
@@ -122,25 +119,19 @@ def _naming_the_graph(model: SavedModel, meta_graph: MetaGraphDef) -> Iterator[s
 
 
 def _convert_graph(
-    graph: MetaGraphDef,
-    folder: Path,
-    given: dict[str, Feeds],
-    conversion: Conversion,
-    prefix: str,
+    graph: MetaGraphDef, folder: Path, given: dict[str, Feeds], report: Conversion, prefix: str
 ) -> None:
-    with contextlib.closing(model_files.open_session(graph, str(folder), "the source")) as source:
+    """Rewrites `graph` in place, and adds the comparison of each signature to `report`."""
+    load = functools.partial(model_files.open_session, graph, str(folder))
+    with contextlib.closing(load("the source")) as source:
         sampler = Sampler(graph.graph_def, folder, _rewrite.rewrite(graph, source))
-        with contextlib.closing(
-            model_files.open_session(graph, str(folder), "the converted model")
-        ) as result:
-            comparison = Comparison(graph, source, result, sampler)
+        with contextlib.closing(load("the converted model")) as result:
+            compare = Comparison(graph, source, result, sampler).largest_difference
             for key, signature in signature_defs.of(graph).items():
                 try:
-                    conversion.differences[prefix + key] = comparison.largest_difference(
-                        signature, given.get(key)
-                    )
+                    report.differences[prefix + key] = compare(signature, given.get(key))
                 except NotComparable as reason:
-                    conversion.not_compared[prefix + key] = str(reason)
+                    report.not_compared[prefix + key] = str(reason)
                 except ValueError as error:
                     raise ValueError(f"signature {key!r} {error}") from None
 

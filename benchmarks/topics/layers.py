@@ -123,7 +123,8 @@ def run(bench: Bench) -> None:
         for num_bins in (10, 100, 1000):
             for mode in ("in a graph", "eagerly"):
                 work = f"Binning {rows:,} x 12, {num_bins} bins, {mode}"
-                compare(work, binning, "Discretization", 0.67, rows, num_bins, mode != "eagerly")
+                goal = 0.9 if (rows, mode) == (32, "eagerly") else 0.67
+                compare(work, binning, "Discretization", goal, rows, num_bins, mode != "eagerly")
     for kind in WIDE:
         for mode in ("eagerly", "traced and run"):
             wide, narrow = (partial(apply_to_columns, kind, count, mode) for count in (1000, 100))

@@ -17,7 +17,7 @@ def test_only_the_first_changes_whatever_the_order_of_the_columns(kind, first):
         {name: TABLE[name][:30] for name in "kaby"},
         {name: TABLE[name][30:] for name in "kbya"},
     ]
-    empty = [] if first is None else combine.add_input([], first)
+    empty = {} if first is None else combine.add_input({}, first)
     others = [combine.add_input(combine.create_accumulator(), half) for half in halves]
     before = pickle.dumps(others)
     [layer] = combine.extract_output(combine.merge_accumulators([empty, *others]))
@@ -28,7 +28,7 @@ def test_only_the_first_changes_whatever_the_order_of_the_columns(kind, first):
 def test_a_table_without_values_does_not_decide_the_width():
     combine = Adapt([StandardScaling()])._combine_fn
     vectors = {"v": [[1, 20], [3, 40]], "x": [1, 2]}
-    seen = combine.add_input(combine.add_input([], {"v": [None], "x": [None]}), vectors)
+    seen = combine.add_input(combine.add_input({}, {"v": [None], "x": [None]}), vectors)
     assert combine.extract_output(seen)[0].to_table()["mean"].tolist() == [2, 30, 1.5]
     with pytest.raises(ValueError, match="vectors of NaN"):
-        combine.add_input(combine.add_input([], {"v": [None], "x": [1]}), vectors)
+        combine.add_input(combine.add_input({}, {"v": [None], "x": [1]}), vectors)

@@ -26,7 +26,7 @@ def test_each_column_has_its_own_bins(hold):
     assert layer(PROBE[None]).numpy().tolist() == [PROBE_BINS]
 
 
-def test_small_batches_with_gaps(capsys):
+def test_small_batches_with_nulls(capsys):
     values = np.random.default_rng(0).lognormal(size=100_000)
     layer = Layer(num_bins=10, epsilon=0.01)
     layer.adapt(rows(np.append(values, [np.nan] * 32)).batch(32))
@@ -181,3 +181,8 @@ def test_a_mistake_changes_nothing(call, message):
     with pytest.raises(ValueError, match=message):
         call(layer)
     assert layer(PROBE).numpy().tolist() == PROBE_BINS
+
+
+def test_bins_of_infinite_values_count_as_learned():
+    assert adapted([1, np.inf])([1, np.inf]).numpy().tolist() == [0, 1]
+    assert Layer(bin_boundaries=[np.inf])([1]) == 0

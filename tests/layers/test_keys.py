@@ -5,10 +5,20 @@ import pandas as pd
 import polars as pl
 import pytest
 import tensorflow as tf
-from support.layers import adapted, assert_same, unfolded
+from support.layers import KINDS, TABLE, adapted, assert_same, unfolded
 
 import tf_custom_ops as tfco
-from tf_custom_ops.data import Count, CountDistinct, List, Max, Mean, Quantiles, Sum, Variance
+from tf_custom_ops.data import (
+    Correlation,
+    Count,
+    CountDistinct,
+    List,
+    Max,
+    Mean,
+    Quantiles,
+    Sum,
+    Variance,
+)
 from tf_custom_ops.layers import (
     GroupStatistics,
     QuantileDiscretization,
@@ -190,7 +200,7 @@ def test_many_keys_take_memory_for_their_values_alone():
     data = {"k": np.arange(100_000) // 2 * 10**9, "x": np.arange(100_000.0)}
     layer = adapted(tfco.layers.QuantileNormalization(by="k"), data)
     np.testing.assert_array_equal(layer(data)["x"], np.arange(100_000) % 2)
-    assert sum(array.nbytes for array in layer._state.read().arrays.values()) < 100 * 50_000
+    assert sum(array.nbytes for array in layer._state.read().packed().values()) < 100 * 50_000
 
 
 @pytest.mark.parametrize(
@@ -230,3 +240,49 @@ def test_many_keys_take_memory_for_their_values_alone():
 def test_mistakes(call, error, message):
     with pytest.raises(error, match=message):
         call()
+
+
+@pytest.mark.parametrize("kind", [kind for kind in KINDS if kind.endswith(("key", "statistics"))])
+def test_rare_and_missing_keys(kind):
+    keys = np.array(["common"] * 40 + [None] * 17 + ["rare"] * 3)
+    table = TABLE | {"k": keys}
+
+    def as_key(layer, key):
+        return layer(TABLE | {"k": [key] * 60})
+
+    plain = adapted(KINDS[kind](), table)
+    layer = adapted(KINDS[kind](min_count=4, missing_is_key=True), table)
+    named = adapted(KINDS[kind](), TABLE | {"k": np.where(keys == None, "none", keys)})  # noqa: E711
+    assert_same(as_key(layer, "common"), as_key(plain, "common"))
+    assert_same(as_key(layer, "rare"), as_key(plain, "new"))
+    assert_same(as_key(plain, None), as_key(plain, "new"))
+    assert_same(as_key(layer, None), as_key(named, "none"))
+
+
+def test_a_missing_part_of_a_key_in_a_graph():
+    table = {"a": [1, 1, None], "b": [None, 5, 5], "x": [1, 2, 4]}
+    layer = adapted(unfolded(["a", "b"], {"x": Sum("x")}, missing_is_key=True), table)
+    keys = {"a": tf.constant([1, NAN, NAN]), "b": tf.constant([NAN, 5, NAN])}
+    assert_same(tf.function(layer)(keys)["x"], [1, 4, 0])
+
+
+def test_fill_missing():
+    table = {"k": [1, 2, 2], "x": [1, 2, 6]}
+    for fill, expected in ((False, NAN), (True, 7)):
+        layer = adapted(unfolded("k", {"v": Variance("x")}, fill_missing=fill), table)
+        assert_same(layer({"k": [1, 2]})["v"], [expected, 8])
+
+
+def test_statistics_of_matrices_and_of_lists_of_one_length():
+    table = {"k": [1, 1, 2], "m": np.arange(12.0).reshape(3, 2, 2), "ids": [[1, 2], [2, 1], [3, 4]]}
+    statistics = {"m": Mean("m"), "ids": CountDistinct("ids")}
+    expected = tfco.aggregate(table, "k", **statistics)
+    layer = adapted(unfolded("k", statistics), table)
+    for copy in (layer, GroupStatistics.from_config(layer.get_config())):
+        assert_same(copy({"k": [1, 2]}), {"m": expected["m"], "ids": np.array([2, 2])})
+
+
+def test_a_key_without_pairs_gets_the_correlation_of_all_rows():
+    table = {"k": [1, 1, 2], "x": [1, 2, 3], "y": [4, 2, None]}
+    layer = adapted(unfolded("k", {"r": Correlation("x", "y")}), table)
+    assert_same(layer({"k": [1, 2]})["r"], [-1, -1])

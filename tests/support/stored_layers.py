@@ -7,7 +7,7 @@ import keras
 import numpy as np
 
 from tf_custom_ops import data, layers
-from tf_custom_ops._features._formats import FORMAT
+from tf_custom_ops.layers._state import FORMAT
 
 _rows = np.arange(60)
 TABLE = {

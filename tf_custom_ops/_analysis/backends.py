@@ -1,7 +1,6 @@
 """Under Keras's JAX and PyTorch backends, the layers still compute in TensorFlow."""
 
 import sys
-import traceback
 from collections.abc import Mapping
 from typing import Any, TypeAlias
 
@@ -17,6 +16,15 @@ def is_tensorflow() -> bool:
     return keras.backend.backend() == "tensorflow"
 
 
+def supports_jit(has_strings: bool) -> bool:
+    """Returns `Layer.supports_jit`. With False, Keras runs a model without compiling it.
+
+    XLA has no strings. JAX cannot run a model uncompiled by itself, so it tries, and
+    `to_tensorflow` then says what to do.
+    """
+    return not has_strings if is_tensorflow() else keras.backend.backend() == "jax"
+
+
 def is_any_tensor(data: object) -> bool:
     return isinstance(data, _tables.AnyTensor) or (
         not is_tensorflow() and keras.ops.is_tensor(data)
@@ -29,7 +37,7 @@ def to_tensorflow(data: BackendTensor, layer_name: str) -> _tables.AnyTensor:
     if keras.backend.backend() == "jax":
         is_in_a_model = isinstance(data, sys.modules["jax"].core.Tracer)
     else:
-        is_in_a_model = data.requires_grad or _is_under_torch_compile()
+        is_in_a_model = data.requires_grad or sys.modules["torch"].compiler.is_compiling()
     if is_in_a_model:
         raise RuntimeError(
             f"{layer_name} computes in TensorFlow, so it cannot be compiled or differentiated by "
@@ -54,9 +62,3 @@ def as_readable(data: BackendTensor) -> object:
     is_dense = not (getattr(data, "sparse", False) is True or getattr(data, "ragged", False))
     dtype = keras.backend.standardize_dtype(data.dtype)
     return tf.TensorSpec(tuple(data.shape) if is_dense else [None], dtype)
-
-
-def _is_under_torch_compile() -> bool:
-    """`is_compiling` will not do: what raises while it is compiled is run again without that."""
-    modules = (frame.f_globals.get("__name__") for frame, _ in traceback.walk_stack(None))
-    return "torch._dynamo.eval_frame" in modules

@@ -1,7 +1,7 @@
 """Adapts layers to a PCollection of tables."""
 
-import copy
 from collections.abc import Iterable, Mapping
+from typing import Any
 
 import apache_beam as beam
 import keras
@@ -9,12 +9,11 @@ import keras
 from tf_custom_ops import _tables
 from tf_custom_ops._analysis import feed
 from tf_custom_ops._base import Json, Untyped
-from tf_custom_ops._features._feature import FeatureAnalyzer
 from tf_custom_ops._tables import Name
-from tf_custom_ops.layers import _adapting
-from tf_custom_ops.layers._base import AdaptableLayer
+from tf_custom_ops.beam._analyzers import MergeAnalyzers
+from tf_custom_ops.layers import AdaptableLayer, check_layers
 
-Analyzers = list[FeatureAnalyzer]
+Analyzers = dict[Any, Any]  # The analyzer of each layer, by the layer's index.
 
 
 class Adapt(beam.PTransform):
@@ -46,7 +45,7 @@ class Adapt(beam.PTransform):
             raise TypeError(
                 f"sample_weight must be the name of a column, got {sample_weight!r:.80}"
             )
-        configs = list(map(keras.saving.serialize_keras_object, _adapting.check_layers(layers)))
+        configs = list(map(keras.saving.serialize_keras_object, check_layers(layers)))
         self._combine_fn = _AdaptFn(configs, sample_weight)
 
     def expand(self, tables: beam.PCollection) -> beam.PCollection:
@@ -54,39 +53,28 @@ class Adapt(beam.PTransform):
         return tables | combine.with_defaults(tables.windowing.is_default())
 
 
-class _AdaptFn(beam.CombineFn):
+class _AdaptFn(MergeAnalyzers):
     """An accumulator has an analyzer for each layer, or none until the first table comes."""
 
     def __init__(self, configs: list[Json], sample_weight: str | None) -> None:
         super().__init__()
         self._configs, self._sample_weight = configs, sample_weight
 
-    def create_accumulator(self) -> Analyzers:
-        return []
-
     def add_input(self, analyzers: Analyzers, element: Untyped) -> Analyzers:
         table = _tables.Table(element, "a table", weights=self._sample_weight)
         if not analyzers and all(column.is_blank for column in table.columns.values()):
             return analyzers  # A table without values does not tell which columns hold numbers.
-        analyzers = analyzers or [layer._new_analyzer(table, None) for layer in self._new_layers()]
-        feed(analyzers, table.batches([n for each in analyzers for n in each.columns(table)]))
+        if not analyzers:
+            analyzers = {
+                i: layer._new_analyzer(table) for i, layer in enumerate(self._new_layers())
+            }
+        names = [name for analyzer in analyzers.values() for name in analyzer.columns(table)]
+        feed(analyzers.values(), table.batches(names))
         return analyzers
-
-    def merge_accumulators(self, accumulators: Iterable[Analyzers]) -> Analyzers:
-        """Beam lets only the first change."""
-        others = iter(accumulators)
-        merged = next(others, [])
-        for analyzers in filter(None, others):
-            if not merged:
-                merged = copy.deepcopy(analyzers)
-                continue
-            for ours, theirs in zip(merged, analyzers, strict=True):
-                ours.merge(theirs)
-        return merged
 
     def compact(self, analyzers: Analyzers) -> Analyzers:
         """Beam calls this before it sends them to another worker."""
-        for analyzer in analyzers:
+        for analyzer in analyzers.values():
             analyzer.compact(keep_exact=True)
         return analyzers
 
@@ -94,8 +82,8 @@ class _AdaptFn(beam.CombineFn):
         if not analyzers:
             raise ValueError("the PCollection holds no rows to adapt to")
         layers = self._new_layers()
-        for layer, analyzer in zip(layers, analyzers, strict=True):
-            layer._prepare(layer._finish(analyzer))()
+        for index, layer in enumerate(layers):
+            layer._adapt_to(analyzers[index])
         return layers
 
     def _new_layers(self) -> list[AdaptableLayer]:

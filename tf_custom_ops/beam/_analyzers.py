@@ -20,8 +20,8 @@ class MergeAnalyzers(beam.CombineFn):
     def create_accumulator(self) -> Analyzers:
         return {}
 
-    def add_input(self, merged: Analyzers, analyzers: Analyzers) -> Analyzers:
-        return _merge(merged, analyzers)
+    def add_input(self, analyzers: Analyzers, element: Analyzers) -> Analyzers:
+        return _merge(analyzers, element)
 
     def merge_accumulators(self, accumulators: Iterable[Analyzers]) -> Analyzers:
         others = iter(accumulators)

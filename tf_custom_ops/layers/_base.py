@@ -1,54 +1,115 @@
-"""What all our layers share: learning with an analyzer, and calling a mapper through Keras."""
+"""The base of all our layers: adapting, being called through Keras, and every way of saving."""
 
 from __future__ import annotations
 
-import threading
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Collection, Mapping, MutableMapping, Sequence
+from typing import Any, Protocol
 
 import keras
 import numpy as np
 import tensorflow as tf
 
 from tf_custom_ops import _tables
-from tf_custom_ops._analysis import backends, feed
-from tf_custom_ops._base import Data, Names, Weights, check_bool, tf_private
-from tf_custom_ops._features import _input_types, _keys, _opening, _resuming
-from tf_custom_ops._features._feature import Feature, FeatureAnalyzer, Learned
-from tf_custom_ops._features._inputs import Inputs
-from tf_custom_ops._features._layout import Layout, check_names
-from tf_custom_ops._tables import Name
-from tf_custom_ops.layers._store import Snapshot, with_checksum
-from tf_custom_ops.layers._stored_layer import StoredLayer
+from tf_custom_ops._analysis import Analyzer, Arrays, backends, feed
+from tf_custom_ops._base import (
+    Data,
+    Json,
+    Names,
+    Weights,
+    check_bool,
+    check_integer,
+    tf_private,
+    warn,
+)
+from tf_custom_ops._tables import WHOLE, AnyTensor, Name
+from tf_custom_ops.layers import _inputs, _keys, _state
+from tf_custom_ops.layers._inputs import Inputs
+from tf_custom_ops.layers._state import ORDER, Layout, State, StateVariables, Tensors, Values
+
+_HEADER = "_header"
 
 
-class _Calls(threading.local):
-    """The state that this thread's eager call of a layer goes by, from start to end."""
+class LayerAnalyzer(Analyzer[State], Protocol):
+    """The analyzer of one layer."""
 
-    snapshot: Snapshot | None = None
+    def columns(self, table: _tables.Table) -> list[Name]:
+        """Returns the columns that `update` needs."""
+
+    def compact(self, *, keep_exact: bool = False) -> None:
+        """Shrinks the accumulators within their error bound. `keep_exact` spares exact ones."""
+
+    def save(self) -> list[bytes]:
+        """Returns the accumulators in a form that is safe to load, which a pickle is not."""
+
+    def restore(self, layout: Layout, saved: Sequence[bytes]) -> None:
+        """Loads the result of `save` into a new analyzer."""
 
 
-class AdaptableLayer(StoredLayer):
-    """A layer that learns from data, for all rows or for each key."""
+def open_table(
+    data: Data,
+    weights: Weights | None,
+    weighted: bool | None,
+    steps: int | None,
+) -> _tables.Table:
+    if not tf.executing_eagerly():
+        raise RuntimeError("a layer learns only eagerly, and not in a tf.function or Dataset.map")
+    if steps is not None:
+        steps = check_integer(steps, "steps", 1, tf.int64.max)
+    if _tables.is_list_of_arrays(data):
+        raise TypeError(
+            f"data is a {type(data).__name__} of arrays. Pass "
+            "iter(data) if they are batches, or np.stack(data) if they are rows"
+        )
+    return _tables.Table(data, weights=weights, weighted=weighted, steps=steps)
 
-    def __init__(self, feature: Feature, resumable: bool, **kwargs: object) -> None:
-        super().__init__(feature, **kwargs)
+
+class AdaptableLayer(keras.layers.Layer):
+    """A layer that learns a `State` from data, for all rows or for each key."""
+
+    _stores_order = False  # Whether the data decides the order of the layout's columns.
+
+    def __init__(
+        self,
+        by: Names | None = None,
+        min_count: int = 1,
+        missing_is_key: bool = False,
+        resumable: bool = False,
+        **kwargs: object,
+    ) -> None:
+        super().__init__(**kwargs)
+        self._key_options = options = _keys.KeyOptions(
+            () if by is None else _state.check_names(by, "by"),
+            check_integer(min_count, "min_count", 1, 2**53),
+            check_bool(missing_is_key, "missing_is_key"),
+        )
+        if by is None and (options.min_count > 1 or options.missing_is_key):
+            raise ValueError(f"min_count={min_count} and missing_is_key={missing_is_key} need by=")
         self.resumable = check_bool(resumable, "resumable")
-        self._calls = _Calls()
+        self._state: StateVariables | None = None
+        self._state_lock = _state.SequenceLock()
+        self._pending: LayerAnalyzer | None = None  # It has the batches of `update_state`.
+        self._header = _state.CheckpointHeader(self._write_header, self._restore_header)
+        self._has_header = False  # A checkpoint of format 2 has none, and would not match in full.
         self.autocast = False
-        # XLA has no strings. Another backend must try to compile it, to get the error in `call`.
-        self.supports_jit = not (feature.keying.by and backends.is_tensorflow())
+        self.supports_jit = backends.supports_jit(has_strings=by is not None)
         self._convert_input_args = False
         self._allow_non_tensor_positional_args = True
 
     @property
     def by(self) -> tuple[Name, ...] | None:
-        return self._feature.keying.by or None
+        return self._key_options.by or None
 
     @property
     def compute_dtype(self) -> str:
         """A `Sequential` without an `Input` casts its data to this."""
         return "float64"
+
+    # What a subclass supplies.
+
+    @property
+    def _settings(self) -> Json:
+        """The arguments that decide what the arrays mean. Stored state must have the same."""
+        raise NotImplementedError
 
     @property
     def _is_given(self) -> bool:
@@ -56,35 +117,62 @@ class AdaptableLayer(StoredLayer):
         return False
 
     @property
-    def _columns_to_learn_from(self) -> list[Name]:
-        """Those that `adapt` needs though a call may not, such as a label."""
+    def _label_columns(self) -> list[Name]:
+        """The columns that `adapt` needs although a call may lack them."""
         return []
 
-    def get_config(self) -> dict[str, object]:
-        by, *_ = keying = self._feature.keying
-        keys = keying._asdict() | {"by": list(by)} if by else {}
-        return super().get_config() | keys | {"resumable": self.resumable}
+    def _choose_columns(self, table: _tables.Table, columns: Sequence[Name] | None) -> list[Name]:
+        """Returns the `names` for `_analyzer`. `columns` is the argument of `adapt`."""
+        raise NotImplementedError
 
-    # What a subclass supplies.
-
-    def _new_analyzer(
-        self, table: _tables.Table, columns: Sequence[Name] | None
-    ) -> FeatureAnalyzer:
+    def _analyzer(self, names: Sequence[Name]) -> LayerAnalyzer:
         raise NotImplementedError
 
     def _layout_for(self, inputs: object) -> Layout:
-        """The layout of a layer that is called before it is adapted."""
+        """Returns the layout of a layer that is called before it is adapted."""
+        raise NotImplementedError
+
+    def _blank_arrays(self, layout: Layout) -> Arrays:
+        """Returns arrays that a call can be traced with before anything is learned."""
+        raise NotImplementedError
+
+    def _weight_names(self, layout: Layout) -> Collection[str]:
+        """Returns the arrays that are Keras weights, whose shapes are fixed once they exist."""
+        return ()
+
+    def _check_arrays(self, state: State, num_keys: int) -> None:
+        """Raises ValueError, with a clause on what is wrong, unless `_apply` can use the arrays."""
+        raise NotImplementedError
+
+    def _is_adapted_in(self, values: Values) -> tf.Tensor:
+        """Returns whether these values of the variables are learned ones, and not blank."""
+        return tf.size(values["texts"]) > 1
+
+    def _reconcile(self, layout: Layout) -> Layout | None:
+        """Returns `layout` as the present variables can hold it, or None if it needs new ones.
+
+        Raises if the layer cannot take it at all.
+        """
+        raise NotImplementedError
+
+    def _mismatch(self, layout: Layout) -> str | None:
+        """If `layout` gives other outputs than the present one, says how, and what to do."""
         raise NotImplementedError
 
     def _read(self, inputs: object, training: object = None) -> Inputs:
-        """Returns a tensor or a dict of them, of any backend, and leaves those as they are."""
+        """Returns a tensor or a dict of tensors. Tensors of any backend pass unchanged."""
         raise NotImplementedError
 
-    def _map(self, inputs: Inputs, state: Snapshot, **options: bool | None) -> Inputs:
-        """`inputs` are those of `_read`, as TensorFlow's, and `options` those of `call`."""
+    def _apply(
+        self, inputs: Inputs, layout: Layout, tensors: Tensors, **options: bool | None
+    ) -> Inputs:
+        """Computes the outputs in TensorFlow. `options` are the arguments of `call`."""
         raise NotImplementedError
 
-    # Learning.
+    def _to_table(self, state: State) -> Arrays:
+        raise NotImplementedError
+
+    # Adapting.
 
     def adapt(
         self,
@@ -109,23 +197,23 @@ class AdaptableLayer(StoredLayer):
           columns: The columns of a table to learn about, if the layer was not made with them.
           reset_state: Whether to forget all that was learned before. False needs `resumable=True`.
         """
-        columns = None if columns is None else check_names(columns, "columns")
-        resumed = self._resumed(reset_state)
+        columns = None if columns is None else _state.check_names(columns, "columns")
+        resumed = self._resumed_analyzer(reset_state)
         if resumed and columns is not None and set(columns) != set(self._layout.widths):
             raise ValueError(
                 f"{self.name} resumes with the columns {list(self._layout.widths)}, "
                 f"got columns={list(columns)}"
             )
-        table = _opening.open_table(data, sample_weight, weighted, steps)
+        table = open_table(data, sample_weight, weighted, steps)
         analyzer = resumed or self._new_analyzer(table, columns)
         feed([analyzer], table.batches(analyzer.columns(table), verbose=verbose))
-        self._prepare(self._finish(analyzer))()
+        self._adapt_to(analyzer)
 
     def update_state(self, data: Data, sample_weight: Weights | None = None) -> None:
         """Adds one batch to those since `reset_state`. They count after `finalize_state`."""
-        table = _opening.open_table(data, sample_weight, None, None)
+        table = open_table(data, sample_weight, None, None)
         analyzer = (
-            self._pending or self._resumed(not self.resumable) or self._new_analyzer(table, None)
+            self._pending or self._resumed_analyzer(not self.resumable) or self._new_analyzer(table)
         )
         feed([analyzer], table.batches(analyzer.columns(table)))
         self._pending = analyzer
@@ -133,109 +221,323 @@ class AdaptableLayer(StoredLayer):
     def finalize_state(self) -> None:
         """Learns from the batches that `update_state` was given, if any."""
         if (analyzer := self._pending) is not None:
-            self._prepare(self._finish(analyzer))()
+            self._adapt_to(analyzer)
             self._pending = analyzer
 
     def reset_state(self) -> None:
         """Makes the next `update_state` start afresh. Results change at `finalize_state`."""
         self._pending = None
         if self.resumable and self._state is not None:
-            layout, _, notes = self._state.read()
-            self._state.expect(layout, _resuming.emptied(notes))
+            state, emptied = self._state.read(), {"state_lengths": np.zeros(0, np.int64)}
+            self._state.set_header(state.layout, state.metadata and state.metadata | emptied)
 
     def to_table(self) -> dict[str, np.ndarray]:
         """Returns what was learned, as a dict of columns that `pd.DataFrame` takes."""
-        return self._feature.to_table(self._learned())
+        return self._to_table(self._learned_state())
 
-    def _resumed(self, reset_state: bool) -> FeatureAnalyzer | None:
-        """Returns an analyzer that has seen all that the layer has, or None to start afresh."""
+    def _new_analyzer(
+        self, table: _tables.Table, columns: Sequence[Name] | None = None
+    ) -> LayerAnalyzer:
+        return self._analyzer(self._choose_columns(table, columns))
+
+    def _resumed_analyzer(self, reset_state: bool) -> LayerAnalyzer | None:
+        """Returns an analyzer with the accumulators from `_finish`, or None to start afresh."""
         if check_bool(reset_state, "reset_state"):
             return None
         if not self.resumable:
             raise ValueError(f"reset_state=False needs {self.name} to be made with resumable=True")
-        if self._state is None or not self._state.has_learned():
+        if not self._is_adapted():
             return None
-        return _resuming.analyzer_of(self._feature, self._learned(), self.name)
+        layout, _, metadata, _ = self._learned_state()
+        if "state_lengths" not in metadata:
+            raise ValueError(
+                f"{self.name} cannot resume, since it got its weights without the state behind "
+                "them: load it from a .keras file, a weights file or a checkpoint"
+            )
+        if not len(metadata["state_lengths"]):  # After `reset_state`.
+            return None
+        if metadata.get("state_is_of_matrix"):
+            layout = Layout({WHOLE: layout.total_width})
+        parts = np.split(metadata["state_bytes"], np.cumsum(metadata["state_lengths"])[:-1])
+        analyzer = self._analyzer(list(layout.widths))
+        analyzer.restore(layout, [part.tobytes() for part in parts])
+        return analyzer
 
-    def _finish(self, analyzer: FeatureAnalyzer) -> Learned:
-        learned = analyzer.finish()
+    def _finish(self, analyzer: LayerAnalyzer) -> State:
+        state = analyzer.finish()
         if self.resumable:
-            learned.notes.update(_resuming.notes_of(analyzer, learned.layout))
-        return with_checksum(learned) if self.by else learned
+            analyzer.compact()
+            parts = analyzer.save()
+            state.metadata.update(
+                state_bytes=np.frombuffer(b"".join(parts), np.uint8),
+                state_lengths=np.array(list(map(len, parts))),
+                # A layer keeps the names of its columns when it learns from a matrix.
+                state_is_of_matrix=np.array(not state.layout.has_names),
+            )
+        return state.with_checksum() if self.by else state
+
+    def _adapt_to(self, analyzer: LayerAnalyzer) -> None:
+        self._prepare(self._finish(analyzer))()
+
+    # The state.
+
+    def _prepare(self, state: State) -> Callable[[], None]:
+        """Does all that can fail, and returns the function that commits `state` to the layer."""
+        with _state.checking(self.name):
+            self._check_state(state)
+        reconciled = self._reconcile(state.layout)
+        state = state._replace(layout=reconciled or state.layout)
+        values = state.variable_values()
+
+        def commit() -> None:
+            with self._state_lock.writing():
+                if reconciled and self._state is not None:
+                    (variables := self._state).write(state, values)
+                else:
+                    (variables := self._make_variables(state.layout, None, values)).write(state, {})
+                variables.is_checked = self._is_given or bool(self._is_adapted_in(values))
+                self._has_header, self._pending = True, None
+
+        return commit
+
+    def _make_variables(
+        self, layout: Layout, weights: Collection[str] | None = None, values: Values | None = None
+    ) -> StateVariables:
+        """Replaces the variables with new ones that hold `values`, or that are blank."""
+        if values is None:
+            keys = _keys.no_keys() if self.by else None
+            values = State(layout, self._blank_arrays(layout), {}, keys).variable_values()
+        for weight in self.weights:
+            self._untrack_variable(weight)
+        if weights is None:
+            weights = self._weight_names(layout)
+        # JAX has no float64 by default, so under other backends the layer has no weights.
+        weights = weights if backends.is_tensorflow() else ()
+        self._state = StateVariables(self, layout, values, weights, self._stores_order)
+        self.built = True
+        return self._state
+
+    def _check_state(self, state: State) -> None:
+        if self.by and state.keys is None:
+            raise ValueError(f"it needs key_lengths, but got {sorted(state.arrays)}")
+        self._check_arrays(state, 0 if state.keys is None else state.keys.shape[0])
+
+    def _is_adapted(self) -> bool:
+        """Also validates, once, what `set_weights` or a checkpoint has written to the variables."""
+        if self._state is None or self._state.is_checked:
+            return self._state is not None
+        with self._state_lock.mutex, tf_private.outside_any_call():
+            if not tf.executing_eagerly():  # A v1 graph has no values yet.
+                return True
+            if not self._is_adapted_in(self._state.tensors()):
+                return False
+            with _state.checking(self.name):
+                self._check_state(self._state.read())
+            self._state.check_order()
+            self._state.is_checked = True
+        return True
+
+    def _learned_state(self) -> State:
+        with self._state_lock.mutex:
+            if self._state is None or not self._is_adapted():
+                raise RuntimeError(self._not_adapted_message)
+            return self._state.read()
+
+    @property
+    def _not_adapted_message(self) -> str:
+        keyed = " (what it learns by key is not in get_weights)" if self.by else ""
+        return f"{self.name} has learned nothing yet: call its adapt() first{keyed}"
+
+    @property
+    def _layout(self) -> Layout:
+        assert self._state is not None
+        return self._state.ordered_layout()
+
+    @property
+    def _unordered_layout(self) -> Layout:
+        """Quicker than `_layout`, since it reads no variable."""
+        assert self._state is not None
+        return self._state.layout
 
     # Being called.
 
     @tf.autograph.experimental.do_not_convert
     def __call__(self, inputs: object, **kwargs: object) -> Any:
-        """Keras would visit every cell of a list, and knows no frames. So tables are read first."""
-        with self._state_lock:
-            if self._state is None:
-                self._lay_out(self._layout_for(inputs))
+        """Reads the inputs first, since Keras knows no frames and visits every item of a list."""
+        if self._state is None:
+            with self._state_lock.mutex:
+                if self._state is None:
+                    self._make_variables(self._layout_for(inputs))
+        call = super().__call__
         parts = inputs.values() if isinstance(inputs, Mapping) else [inputs]
         if any(isinstance(part, keras.KerasTensor) for part in parts):
-            return super().__call__(inputs, **kwargs)
-        self._calls.snapshot = self._snapshot() if tf.executing_eagerly() else None
-        try:
-            return super().__call__(self._read(inputs, kwargs.get("training")), **kwargs)
-        finally:
-            self._calls.snapshot = None
-
-    def _snapshot(self) -> Snapshot:
-        with self._state_lock:
-            assert self._state is not None
-            return self._state.snapshot()
-
-    @property
-    def _layout_in_a_call(self) -> Layout:
-        """In a graph the variables, and not the layout, decide which list a column has."""
-        if (snapshot := self._calls.snapshot) is not None:
-            return snapshot.layout
-        return self._layout if tf.executing_eagerly() else self._stored_layout
+            return call(inputs, **kwargs)
+        return self._state_lock.read(
+            lambda: call(self._read(inputs, kwargs.get("training")), **kwargs)
+        )
 
     def _run(self, inputs: object, **options: bool | None) -> Inputs:
-        """Does the work of `call`, which `stateless_call` reaches without `__call__`."""
-        training = options.get("training")
+        """The body of `call`, which `stateless_call` reaches without `__call__`."""
+
+        def run() -> Inputs:
+            columns = self._read(inputs, options.get("training"))
+            layout, tensors = self._state_for_call()
+            return self._apply(columns, layout, tensors, **options)
+
         if backends.is_tensorflow():
-            return self._map(self._read(inputs, training), self._checked_state(), **options)
+            return self._state_lock.read(run)
         if tf_private.in_symbolic_scope():  # The backend traces the call for its shapes alone.
             specs = keras.tree.map_structure(lambda x: keras.KerasTensor(x.shape, x.dtype), inputs)
             outputs = self.compute_output_spec(specs, **options)
             return keras.tree.map_structure(lambda x: keras.ops.zeros(x.shape, x.dtype), outputs)
         inputs = keras.tree.map_structure(lambda x: backends.to_tensorflow(x, self.name), inputs)
-        outputs = self._map(self._read(inputs, training), self._checked_state(), **options)
-        return keras.tree.map_structure(backends.from_tensorflow, outputs)
+        return keras.tree.map_structure(backends.from_tensorflow, self._state_lock.read(run))
 
-    def _checked_state(self) -> Snapshot:
-        """Tracing goes on if nothing is learned, since Keras traces a model before it loads it."""
-        state = self._calls.snapshot or self._snapshot()
+    def _state_for_call(self) -> tuple[Layout, Tensors]:
+        """An unadapted layer can be traced, since Keras traces a model before it loads it.
+
+        In a graph the tensor `ORDER`, and not the layout, has the order of the columns.
+        """
+        assert self._state is not None
+        is_adapted, is_eager = self._is_adapted(), tf.executing_eagerly()
+        layout = self._state.ordered_layout() if is_eager else self._state.layout
+        tensors = self._state.tensors()
         if tf_private.in_symbolic_scope():  # Only shapes count, so no input is refused.
-            shapes = {"shapes": state.layout.facts.get("shapes", {})}
-            return state._replace(layout=Layout(state.layout.widths, shapes))
-        if state.has_learned:
-            return state
-        if tf_private.in_save_context():
-            raise RuntimeError(self._nothing_learned)
-        # The values may yet come: from `stateless_call`, or between tracing and running.
-        has_learned = self._feature.has_learned(state.tensors)
-        if not (tf.executing_eagerly() and has_learned):
-            self._require_learned(has_learned)
-        return state
+            return Layout(layout.widths, {"shapes": layout.facts.get("shapes", {})}), tensors
+        if not is_adapted:
+            if tf_private.in_save_context():
+                raise RuntimeError(self._not_adapted_message)
+            # The values may yet come: from `stateless_call`, or between tracing and running.
+            has_values = self._is_adapted_in(tensors)
+            if not (is_eager and has_values):
+                self._require_adapted(has_values)
+        return layout, tensors
 
-    def _keys_of(self, inputs: Mapping[Name, _tables.AnyTensor], layout: Layout) -> tf.Tensor:
-        """Returns the text of each row's key."""
-        keying = self._feature.keying
-        columns = {name: _input_types.as_rounded(inputs[name]) for name in keying.by}
-        _input_types.check_times(layout, columns, self.name)
-        return _keys.text_of(columns, keying, layout.facts)
-
-    def _require_learned(self, has_learned: tf.Tensor) -> None:
+    def _require_adapted(self, is_adapted: tf.Tensor) -> None:
         cannot_assert = tf_private.is_compiled_by_xla() and not tf_private.in_stateless_scope()
         if tf.executing_eagerly() or cannot_assert:
-            raise RuntimeError(self._nothing_learned)
-        tf.debugging.Assert(has_learned, [self._nothing_learned])
+            raise RuntimeError(self._not_adapted_message)
+        tf.debugging.Assert(is_adapted, [self._not_adapted_message])
+
+    def _find_keys(
+        self, inputs: Mapping[Name, AnyTensor], layout: Layout, tensors: Tensors
+    ) -> tf.Tensor:
+        """Returns the number of each row's key."""
+        options, parts = self._key_options, []
+        columns = {name: _inputs.as_rounded(inputs[name]) for name in options.by}
+        _inputs.check_times(layout, columns, self.name)
+        for name, column in columns.items():
+            text = _keys.as_text(_tables.Column(column, _tables.describe("inputs", name)).keys())
+            if options.missing_is_key and not layout.facts.get("empty_is_key"):
+                text = tf.where(tf.equal(text, ""), _keys.MISSING, text)
+            parts.append(text)
+        return _keys.find(tensors, _keys.joined(parts))
 
     def _check_gives_floats(self) -> None:
         if "float" not in self.variable_dtype:
             raise TypeError(
                 f"{type(self).__name__} gives floats, but dtype is {self.variable_dtype!r}"
             )
+
+    # Configs, which `clone_model`, pickles and .h5 files go through.
+
+    @property
+    def _codec(self) -> _state.Codec:
+        return _state.Codec(self.name, {**self._settings, **self._key_options.settings})
+
+    def get_config(self) -> dict[str, object]:
+        config = super().get_config() | {"resumable": self.resumable}
+        if self.by:
+            config |= vars(self._key_options) | {"by": list(self.by)}
+        if self._state is None:
+            return config
+        with self._state_lock.mutex:
+            state = self._state.read() if self._is_adapted() else State(self._layout, {}, {})
+        weights = {"weights": sorted(self._state.weight_names)}
+        return config | {"learned": self._codec.to_config(state) | weights}
+
+    @classmethod
+    def from_config(cls, config: Json) -> AdaptableLayer:
+        options = dict(config)
+        stored = options.pop("learned", None)
+        layer = cls(**options)
+        if stored is None:
+            return layer
+        state, weights = layer._codec.from_config(stored), stored.get("weights")
+        if weights is None and not stored.get("takes_dicts"):  # The weights of format 2.
+            weights = set(layer._weight_names(state.layout)) - {ORDER}
+        layer._make_variables(state.layout, weights)
+        if state.arrays:
+            layer._prepare(state)()
+        return layer
+
+    def get_build_config(self) -> None:
+        """There is none: `from_config` builds the layer."""
+
+    # Weights files.
+
+    def set_weights(self, weights: Sequence[np.ndarray]) -> None:
+        if self.by and len(weights) != len(self.weights):
+            cause = "" if self._is_adapted() else ", which has not been adapted"
+            raise ValueError(
+                f"these weights do not go with {self.name}{cause}: {_state.NOT_IN_WEIGHTS}"
+            )
+        super().set_weights(weights)
+
+    def save_own_variables(self, store: MutableMapping[str, np.ndarray]) -> None:
+        if self._state is not None:
+            with self._state_lock.mutex:
+                state = self._state.read()
+            for name, entry in self._codec.to_entries(state).items():
+                store[name] = entry
+
+    def load_own_variables(self, store: Mapping[str, np.ndarray]) -> None:
+        entries = {name: np.asarray(store[name]) for name in store.keys()}  # noqa: SIM118
+        if "header" not in entries:  # Format 1, or a layer that was never built.
+            self.set_weights([entries[str(index)] for index in range(len(entries))])
+            return
+        state = self._codec.from_entries(entries, self._check_state)
+        commit = self._prepare(state)
+        # Keras builds a subclassed model before it loads it, and would blame the next layer.
+        is_guess = self._state is not None and not self._is_adapted()
+        if is_guess and (mismatch := self._mismatch(state.layout)):
+            warn(
+                f"the layers after {self.name} may fail to load, since it was built for {mismatch}"
+            )
+        commit()
+
+    # Checkpoints, which find the variables by themselves.
+
+    def _write_header(self) -> dict[str, object]:
+        assert self._state is not None
+        return self._codec.to_config(self._state.read()._replace(arrays={}, keys=None))
+
+    def _restore_header(self, header: Json) -> None:
+        layout, _, metadata, _ = self._codec.from_config(header)
+        reconciled = self._reconcile(layout)
+        if reconciled is None and self._state is not None:
+            raise ValueError(
+                f"{self.name} has the columns {list(self._layout.widths)}, "
+                f"but the checkpoint has {list(layout.widths)}"
+            )
+        (self._state or self._make_variables(layout)).set_header(reconciled or layout, metadata)
+        self._has_header = True
+
+    def _trackable_children(
+        self, save_type: str = "checkpoint", **kwargs: object
+    ) -> dict[str, object]:
+        children = dict(super()._trackable_children(save_type, **kwargs))
+        if save_type != "checkpoint" or not self._has_header:
+            children.pop(_HEADER, None)
+        if save_type != "checkpoint" and self._state and self._state.writes is not None:
+            children["_writes"] = self._state.writes  # A function traced earlier may read it.
+        return children
+
+    def _lookup_dependency(self, name: str, cached_dependencies: object = None) -> object:
+        """A cache means that a restore has begun. Drops the header, which old checkpoints lack."""
+        if cached_dependencies and self._state is not None:
+            self._state.set_header(self._state.layout, {})
+            self._has_header = False
+        if name == _HEADER and _HEADER in vars(self):
+            return self._header
+        return super()._lookup_dependency(name, cached_dependencies)

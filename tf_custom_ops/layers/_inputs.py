@@ -1,6 +1,7 @@
-"""Refuses inputs in another unit of time than was learned, or in a dtype that is too coarse.
+"""Reads a layer's inputs, and refuses those in another unit of time or too coarse a dtype.
 
-`InputTypes` gathers these facts of a layout, in which None stands for data that is no table:
+`InputTypes` records these facts of a layout in `adapt`. The name None stands for data that is no
+table.
 
 - "times": a [name, smallest, largest] for each column of times, of the magnitudes other than 0.
 - "no_dates": the columns that held neither dates nor their microseconds.
@@ -9,34 +10,58 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import TypeAlias
 
 import numpy as np
 import tensorflow as tf
 
 from tf_custom_ops import _tables
+from tf_custom_ops._analysis import backends
 from tf_custom_ops._base import Json
-from tf_custom_ops._features import _keys
-from tf_custom_ops._features._layout import Layout, plain_name
-from tf_custom_ops._tables import WHOLE, AnyTensor, Name
+from tf_custom_ops._tables import WHOLE, AnyTensor, Column, Name, Shape
+from tf_custom_ops.layers import _keys
+from tf_custom_ops.layers._state import Layout, plain_name
 
-# The bits of each dtype's fraction, its smallest normal number and its largest, and how many of
-# its steps the middle half of a column must span. Whoever chooses 16 bits expects less of them.
+Inputs: TypeAlias = AnyTensor | Mapping[Name, AnyTensor]
+Shapes: TypeAlias = Shape | Mapping[Name, Shape]
+Reader = Callable[[Column], AnyTensor]
+
+# For each dtype: the bits of its fraction, its smallest normal number, its largest number, and how
+# many of its steps the middle half of a column must span. Users of 16 bits expect less precision.
 _FLOATS = {
     "float32": (23, 2.0**-126, 3.4e38, 100),
     "bfloat16": (7, 2.0**-126, 3.38e38, 8),
     "float16": (10, 2.0**-14, 65504.0, 8),
 }
-_DAY = 86_400e6
-_KEEPS_VALUES = {
-    "Cast",
-    "Identity",
-    "Reshape",
-    "ExpandDims",
-    "Squeeze",
-    "EnsureShape",
-    "StridedSlice",
-}
+_DAY = 86_400e6  # In microseconds.
+# The ops that Keras applies to an input before a layer gets it.
+_KEEPS_VALUES = {"Cast", "Identity", "EnsureShape"}
+_KEEPS_VALUES |= {"Reshape", "ExpandDims", "Squeeze", "StridedSlice"}
+
+
+def shapes_of(inputs: Inputs) -> Shapes:
+    if isinstance(inputs, Mapping):
+        return {name: part.shape for name, part in inputs.items()}
+    return inputs.shape
+
+
+def read_table(
+    inputs: object, readers: Mapping[Name, Reader], user: str, facts: Json
+) -> dict[Name, AnyTensor]:
+    """Returns the columns that have a reader. A tensor stays the same object, with its mask."""
+    given = inputs if isinstance(inputs, Mapping) else {WHOLE: inputs}
+    tensors = {name: given[name] for name in readers if backends.is_any_tensor(given.get(name))}
+    if len(tensors) == len(readers):
+        return tensors
+    columns = _tables.read_columns(inputs, "inputs")
+    _tables.require(columns, readers, user)
+    return {
+        name: tensors[name]
+        if name in tensors
+        else mark_times(read(columns[name]), columns[name], name, facts, user)
+        for name, read in readers.items()
+    }
 
 
 class InputTypes:
@@ -81,7 +106,7 @@ class InputTypes:
     def too_coarse(
         self, layout: Layout, ranges: np.ndarray, weights: np.ndarray
     ) -> dict[str, list[object]]:
-        """Returns the columns for which each dtype fails the groups of a tenth of the weight.
+        """Returns for each dtype the columns in which it is too coarse for a tenth of the weight.
 
         Args:
           ranges: What `is_too_coarse` takes, of the shape [3, lists, groups].
@@ -107,16 +132,20 @@ class InputTypes:
 def is_too_coarse(
     dtype: str, size: np.ndarray, spread: np.ndarray, largest: np.ndarray
 ) -> np.ndarray:
-    """Takes the magnitude and the spread of the middle values, and the largest magnitude."""
+    """Whether `dtype` merges or overflows a column's values.
+
+    `size` and `spread` are the magnitude and the range of their middle half, and `largest` is the
+    largest magnitude of all.
+    """
     bits, tiny, limit, steps = _FLOATS[dtype]
     step = np.ldexp(1.0, np.frexp(np.maximum(size, tiny))[1] - 1 - bits)
     return ((spread > 0) & (spread < steps * step)) | ((largest > limit) & np.isfinite(largest))
 
 
-def note_times(
+def mark_times(
     tensor: AnyTensor, column: _tables.Column, name: Name, facts: Json, user: str
 ) -> AnyTensor:
-    """Marks a tensor that was read from times, whose unit is then beyond doubt."""
+    """Marks a tensor that was read from times, so that `check_times` need not guess its unit."""
     if column.tensor is None and column.chunks[0].is_time:
         if column.chunks[0].values.dtype.kind == "M" and _stored(name) in facts.get("no_dates", ()):
             raise TypeError(
@@ -128,7 +157,11 @@ def note_times(
 
 
 def check_times(layout: Layout, columns: Mapping[Name, AnyTensor], user: str) -> None:
-    """Other units are 1,000 times apart or more. Whole days pass: dates near 1970 are small."""
+    """Refuses text, or numbers in another unit than microseconds, where times were learned.
+
+    Units are at least 1,000 times apart, so it compares magnitudes with the learned ones. A small
+    number passes if it is whole days, as a date near 1970 is.
+    """
     for name, smallest, largest in layout.facts.get("times", ()):
         for label, column in _columns_for(name, layout, columns):
             if hasattr(column, "_is_of_times"):
@@ -151,7 +184,7 @@ def check_times(layout: Layout, columns: Mapping[Name, AnyTensor], user: str) ->
 def check_precision(
     layout: Layout, columns: Mapping[Name, AnyTensor], user: str, rounded_to: str | None
 ) -> None:
-    """`rounded_to` is a dtype that eager inputs may have been cast to and back from."""
+    """Refuses too coarse a dtype. Eager inputs may have been cast to `rounded_to` and back."""
     for dtype, names in layout.facts.get("too_coarse", {}).items():
         for label, column in (each for n in names for each in _columns_for(n, layout, columns)):
             values = _tables.stored_values(column)[0]
@@ -199,7 +232,7 @@ def refuse(is_bad: tf.Tensor, values: tf.Tensor, message: str) -> None:
 def _columns_for(
     stored: object, layout: Layout, columns: Mapping[Name, AnyTensor]
 ) -> Iterator[tuple[str, AnyTensor]]:
-    """Yields the inputs, with their labels, that go by what was learned about a column."""
+    """Yields the label and the tensor of each input that the learned column `stored` applies to."""
     name = _name(stored)
     names: Sequence[Name] = [name] if name in columns else list(columns) * (name is WHOLE)
     yield from ((_tables.describe("inputs", each), columns[each]) for each in names)
@@ -210,11 +243,11 @@ def _columns_for(
         yield f"the column {name!r} of inputs", matrix
 
 
-def _may_be_dates(cells: _tables.Array) -> bool:
+def _may_be_dates(array: _tables.Array) -> bool:
     """Whether its first values are missing or 0, or could be microseconds since 1970."""
-    if not isinstance(cells.values, np.ndarray):
+    if not isinstance(array.values, np.ndarray):
         return False
-    sizes = np.abs(cells.values.flat[:8].astype(np.float64))
+    sizes = np.abs(array.values.flat[:8].astype(np.float64))
     return not np.any((sizes > 0) & ((sizes < 1e10) | (sizes > 3e17)))
 
 

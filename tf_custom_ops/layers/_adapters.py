@@ -1,4 +1,4 @@
-"""One layer's learning, for our layers and for Keras's own. It changes no layer by itself."""
+"""Adapters, which give our layers and Keras's one interface for learning in a shared pass."""
 
 import abc
 import contextlib
@@ -12,19 +12,20 @@ import numpy as np
 import tensorflow as tf
 
 from tf_custom_ops import _tables
-from tf_custom_ops._features._feature import FeatureAnalyzer
-from tf_custom_ops._features._folds import Sums
-from tf_custom_ops._features._inputs import Inputs
-from tf_custom_ops._tables import AnyTensor, Name, casting
-from tf_custom_ops.layers._base import AdaptableLayer
+from tf_custom_ops._analysis import Moments
+from tf_custom_ops._tables import WHOLE, Batch, Name, casting
+from tf_custom_ops.layers._base import AdaptableLayer, LayerAnalyzer
+from tf_custom_ops.layers._inputs import Inputs
 
-# Given a layer, it does all that can fail, and returns the function that then changes the layer.
-Teach = Callable[[keras.Layer], Callable[[], None]]
+# Takes a layer, does all that can fail, and returns the function that commits the result to it.
+Prepare = Callable[[keras.Layer], Callable[[], None]]
 
 
-class Lesson(abc.ABC):
-    """Attributes:
-    columns: Those of the data that the layer's input is made from, for messages.
+class Adapter(abc.ABC):
+    """Learns for one layer, without changing it.
+
+    Attributes:
+      columns: The columns of the data that the layer's input is computed from, for messages.
     """
 
     def __init__(self, layer: keras.Layer) -> None:
@@ -39,25 +40,28 @@ class Lesson(abc.ABC):
     def is_given(self) -> bool:
         """Whether the layer was made with what it would learn."""
 
-    def to_see(self, inputs: Inputs) -> Inputs:
-        """Returns the tensors of a trace to learn from, given those of the layer's `call`."""
-        return dict(inputs) if isinstance(inputs, Mapping) else inputs
-
-    @abc.abstractmethod
-    def see(self, inputs: Inputs, batch: _tables.Batch) -> None:
-        """Learns from what the layer is given for `batch`."""
-
-    @abc.abstractmethod
-    def finish(self) -> Teach:
-        """The result can teach the layer, or a `copy` of it."""
-
     @property
-    def other_columns(self) -> list[Name]:
-        """Those of the batch that it needs, unless they are among the layer's inputs."""
+    def label_columns(self) -> list[Name]:
+        """The columns of the data that it needs even if they are not among the layer's inputs."""
         return []
 
+    def analyzer_inputs(self, inputs: Inputs) -> Inputs:
+        """Returns the tensors of a trace to learn from, given the inputs of the layer's `call`."""
+        return dict(inputs) if isinstance(inputs, Mapping) else inputs
+
+    def to_batch(self, inputs: Inputs, source: Batch) -> Batch:
+        """Returns a batch for `update`, of the `analyzer_inputs` that `source` has led to."""
+        return Batch({WHOLE: _tables.Column(inputs, f"the input of {self}")})
+
     @abc.abstractmethod
-    def stand_in(self) -> Callable[..., Inputs]:
+    def update(self, batch: Batch) -> None: ...
+
+    @abc.abstractmethod
+    def finish(self) -> Prepare:
+        """The result applies to the layer, or to a `copy` of it."""
+
+    @abc.abstractmethod
+    def placeholder_call(self) -> Callable[..., Inputs]:
         """Returns a `call` whose outputs have the right types before anything is learned."""
 
     def copy(self) -> keras.Layer:
@@ -80,44 +84,46 @@ def calling(layer: keras.Layer, call: Callable[..., Inputs]) -> Iterator[None]:
             vars(layer)["call"] = own
 
 
-class OurLesson(Lesson):
+class OurAdapter(Adapter):
     layer: AdaptableLayer
 
     def __init__(self, layer: AdaptableLayer, reset_state: bool) -> None:
         super().__init__(layer)
         refuse_own_adapt(layer)
-        self.analyzer: FeatureAnalyzer | None = layer._resumed(reset_state)
+        self._analyzer = layer._resumed_analyzer(reset_state)
 
     @property
     def is_given(self) -> bool:
         return self.layer._is_given
 
     @property
-    def other_columns(self) -> list[Name]:
-        return self.layer._columns_to_learn_from
+    def label_columns(self) -> list[Name]:
+        return self.layer._label_columns
 
-    def start(self, table: _tables.Table) -> FeatureAnalyzer:
-        self.analyzer = self.analyzer or self.layer._new_analyzer(table, None)
-        return self.analyzer
+    def start(self, table: _tables.Table) -> LayerAnalyzer:
+        self._analyzer = self._analyzer or self.layer._new_analyzer(table)
+        return self._analyzer
 
-    def see(self, inputs: Inputs, batch: _tables.Batch) -> None:
+    def to_batch(self, inputs: Inputs, source: Batch) -> Batch:
         if self.layer.by and not isinstance(inputs, dict):
             inputs = {self.layer.by[0]: inputs}
-        table = _tables.Table(inputs, f"the input of {self.layer.name}")
-        others = {
-            name: batch.columns[name] for name in self.other_columns if name not in table.columns
-        }
-        analyzer, columns = self.start(table), table.columns | others
-        if not self.other_columns:  # A resumed one may have learned from another kind of input.
+        table = _tables.Table(inputs, f"the input of {self}")
+        labels = {n: source.columns[n] for n in self.label_columns if n not in table.columns}
+        analyzer = self.start(table)
+        if not self.label_columns:  # A resumed analyzer may need other columns, and then raises.
             analyzer.columns(table)
-        analyzer.update(dataclasses.replace(batch, columns=columns))
+        return dataclasses.replace(source, columns=table.columns | labels)
 
-    def finish(self) -> Teach:
-        assert self.analyzer is not None
-        learned = self.layer._finish(self.analyzer)
-        return lambda layer: layer._prepare(learned)
+    def update(self, batch: Batch) -> None:
+        assert self._analyzer is not None
+        self._analyzer.update(batch)
 
-    def stand_in(self) -> Callable[..., Inputs]:
+    def finish(self) -> Prepare:
+        assert self._analyzer is not None
+        state = self.layer._finish(self._analyzer)
+        return lambda layer: layer._prepare(state)
+
+    def placeholder_call(self) -> Callable[..., Inputs]:
         own_call = self.layer.call
 
         def call(inputs: Inputs, **options: object) -> Inputs:
@@ -127,15 +133,15 @@ class OurLesson(Lesson):
         return call
 
 
-class _NumbersLesson(Lesson):
+class _NumbersAdapter(Adapter):
     """For Keras's layers of numbers. It skips NaN, and refuses what their dtype cannot hold."""
 
     def __init__(self, layer: keras.Layer) -> None:
         super().__init__(layer)
         self._least, self._greatest = np.array(np.nan), np.array(np.nan)
 
-    def to_see(self, inputs: tf.Tensor) -> tf.Tensor:
-        """Keras has cast them to the layer's dtype, which hides what that loses."""
+    def analyzer_inputs(self, inputs: tf.Tensor) -> tf.Tensor:
+        """Takes the values from before Keras's cast to the layer's dtype, to see what it loses."""
         is_cast = tf.is_symbolic_tensor(inputs) and inputs.op.type == "Cast"
         return inputs.op.inputs[0] if is_cast and inputs.dtype.is_floating else inputs
 
@@ -156,20 +162,21 @@ class _NumbersLesson(Lesson):
         if np.any(is_at_fault):
             index = np.argwhere(is_at_fault)[0].tolist()
             place = f", at the index {index}," if np.size(is_at_fault) > 1 else ""
-            names = [name for name in self.columns if name is not _tables.WHOLE]
+            names = [name for name in self.columns if name is not WHOLE]
             source = f" from the columns {names}" if names else ""
             raise ValueError(f"the input of {self}{source}{place} holds {problem}")
 
 
-class _NormalizationLesson(_NumbersLesson):
-    _sums: Sums | None = None
+class _NormalizationAdapter(_NumbersAdapter):
+    _moments: Moments | None = None
     _shape: _tables.Shape
 
     @property
     def is_given(self) -> bool:
         return self.layer.input_mean is not None
 
-    def see(self, inputs: AnyTensor, batch: _tables.Batch) -> None:
+    def update(self, batch: Batch) -> None:
+        inputs = batch.columns[WHOLE].tensor
         if not isinstance(inputs, tf.Tensor):
             raise TypeError(f"{self} takes only dense numbers, got a {type(inputs).__name__}")
         values = np.asarray(inputs, np.float64)
@@ -185,23 +192,22 @@ class _NormalizationLesson(_NumbersLesson):
         is_infinite = np.isinf(self._least) | np.isinf(self._greatest)
         self._refuse(is_infinite, "an infinity: replace it with NaN, or clip it")
         with np.errstate(over="ignore", invalid="ignore"):  # `finish` refuses what overflows.
-            sums = _sums_of(values, axes)
-            if self._sums is not None:
-                sums = Sums(*map(np.concatenate, zip(self._sums, sums, strict=True))).combined(0)
-        self._sums, self._shape = sums, (None, *values.shape[1:])
+            moments = Moments.of(values, axes)
+            self._moments = moments if self._moments is None else self._moments.merged(moments)
+        self._shape = (None, *values.shape[1:])
 
-    def finish(self) -> Teach:
-        if self._sums is None:
+    def finish(self) -> Prepare:
+        if self._moments is None:
             raise _no_values(self)
-        [count], _, [mean], [squares] = self._sums
+        count, mean, variance = self._moments
         self._refuse(count == 0, "no values to adapt to, only NaN")
         dtype = self.layer.compute_dtype
-        is_finite = tf.math.is_finite(tf.cast(np.stack([mean, squares / count]), dtype))
+        is_finite = tf.math.is_finite(tf.cast(np.stack([mean, variance]), dtype))
         problem = f"numbers whose mean or variance is too large for {dtype}: scale them down"
         self._refuse(~is_finite.numpy().all(0), problem)
         self._check_precision(dtype)
 
-        def teach(layer: keras.layers.Normalization) -> Callable[[], None]:
+        def prepare(layer: keras.layers.Normalization) -> Callable[[], None]:
             if layer.built and tuple(layer.adapt_mean.shape) != mean.shape:
                 raise ValueError(
                     f"{self} was built for the shape {layer.adapt_mean.shape}, got {mean.shape}"
@@ -211,37 +217,26 @@ class _NormalizationLesson(_NumbersLesson):
                 if not layer.built:
                     layer.build(self._shape)
                 layer.adapt_mean.assign(mean)
-                layer.adapt_variance.assign(squares / count)
+                layer.adapt_variance.assign(variance)
                 layer.finalize_state()
 
             return commit
 
-        return teach
+        return prepare
 
-    def stand_in(self) -> Callable[..., Inputs]:
+    def placeholder_call(self) -> Callable[..., Inputs]:
         return functools.partial(tf.cast, dtype=self.layer.compute_dtype)
 
 
-def _sums_of(values: np.ndarray, axes: tuple[int, ...]) -> Sums:
-    """Skips NaN. Each result has a first axis of size 1."""
-    is_missing = np.isnan(values)
-    count = np.sum(~is_missing, axes, np.float64, keepdims=True)
-    total = np.where(is_missing, 0, values).sum(axes, keepdims=True)
-    mean = total / np.maximum(count, 1)
-    squares = np.square(np.where(is_missing, 0, values - mean)).sum(axes, keepdims=True)
-    return Sums(
-        *(np.squeeze(np.asarray(each), axes)[None] for each in (count, total, mean, squares))
-    )
-
-
-class _DiscretizationLesson(_NumbersLesson):
+class _DiscretizationAdapter(_NumbersAdapter):
     _copy: keras.layers.Discretization | None = None
 
     @property
     def is_given(self) -> bool:
         return self.layer.num_bins is None
 
-    def see(self, inputs: AnyTensor, batch: _tables.Batch) -> None:
+    def update(self, batch: Batch) -> None:
+        inputs = batch.columns[WHOLE].tensor
         values = np.asarray(_tables.stored_values(inputs)[0], np.float64)
         if (values := values[~np.isnan(values)]).size:
             self._update_range(values, None)
@@ -250,7 +245,7 @@ class _DiscretizationLesson(_NumbersLesson):
             self._copy = self._copy or self._new(num_bins=self.layer.num_bins)
             self._copy.update_state(values)
 
-    def finish(self) -> Teach:
+    def finish(self) -> Prepare:
         if self._copy is None:
             raise _no_values(self)
         self._check_precision("float32")
@@ -262,7 +257,7 @@ class _DiscretizationLesson(_NumbersLesson):
 
         return lambda layer: lambda: commit(layer)
 
-    def stand_in(self) -> Callable[..., Inputs]:
+    def placeholder_call(self) -> Callable[..., Inputs]:
         return self._new(bin_boundaries=list(range(self.layer.num_bins - 1))).call
 
     @contextlib.contextmanager
@@ -280,7 +275,7 @@ class _DiscretizationLesson(_NumbersLesson):
         return keras.layers.Discretization(**config | options)
 
 
-class LookupLesson(Lesson):
+class LookupAdapter(Adapter):
     """Keeps the id of each token that the layer knows, and appends others in Keras's order."""
 
     def __init__(self, layer: keras.Layer) -> None:
@@ -311,14 +306,15 @@ class LookupLesson(Lesson):
         if self.known.size and self.layer.output_mode == "int":
             self._max_ids = min(self._max_ids, count)
 
-    def see(self, inputs: AnyTensor, batch: _tables.Batch) -> None:
+    def update(self, batch: Batch) -> None:
+        inputs = batch.columns[WHOLE].tensor
         if isinstance(inputs, tf.Tensor) and inputs.shape.rank == 1:
             inputs = inputs[:, None]  # Each row is a document.
         if tf.size(_tables.stored_values(inputs)[0]):
             self._counter = self._counter or self.copy()
             self._counter.update_state(inputs)
 
-    def finish(self) -> Teach:
+    def finish(self) -> Prepare:
         if (counter := self._counter) is None:
             raise _no_values(self)
         tokens, weights = self._vocabulary(counter), None
@@ -358,7 +354,7 @@ class LookupLesson(Lesson):
             raise ValueError(f"data holds no tokens to adapt {self} to, other than {reserved}")
         return tokens
 
-    def stand_in(self) -> Callable[..., Inputs]:
+    def placeholder_call(self) -> Callable[..., Inputs]:
         if self.known.size:
             return self.layer.call
         copy = self.copy()
@@ -374,32 +370,33 @@ class LookupLesson(Lesson):
         return type(self.layer).from_config(self.layer.get_config() | blank)
 
 
-_OF_KERAS: dict[type[keras.Layer], type[Lesson]] = {
-    keras.layers.Normalization: _NormalizationLesson,
-    keras.layers.Discretization: _DiscretizationLesson,
-    keras.layers.StringLookup: LookupLesson,
-    keras.layers.IntegerLookup: LookupLesson,
+_OF_KERAS: dict[type[keras.Layer], type[Adapter]] = {
+    keras.layers.Normalization: _NormalizationAdapter,
+    keras.layers.Discretization: _DiscretizationAdapter,
+    keras.layers.StringLookup: LookupAdapter,
+    keras.layers.IntegerLookup: LookupAdapter,
 }
 
 
-def lesson_for(layer: object, reset_state: bool) -> Lesson | None:
-    """A `TextVectorization` has none of its own: it learns through the lookup inside it."""
+def adapter_for(layer: object, reset_state: bool) -> Adapter | None:
+    """A `TextVectorization` has no adapter of its own: it learns through the lookup inside it."""
     if getattr(layer, "adapt", None) is None:
         return None
     if isinstance(layer, AdaptableLayer):
-        return OurLesson(layer, reset_state or layer._is_given)
-    lesson = next(
+        return OurAdapter(layer, reset_state or layer._is_given)
+    adapter = next(
         (kind(layer) for base, kind in _OF_KERAS.items() if isinstance(layer, base)), None
     )
-    if lesson.is_given if lesson else getattr(layer, "_has_input_vocabulary", False):
-        return lesson
+    if adapter.is_given if adapter else getattr(layer, "_has_input_vocabulary", False):
+        return adapter
     refuse_own_adapt(layer)
-    if lesson is None or reset_state:
-        return lesson
-    if isinstance(lesson, LookupLesson) and lesson.layer.output_mode != "tf_idf":
-        return lesson
+    if adapter is None or reset_state:
+        return adapter
+    if isinstance(adapter, LookupAdapter) and adapter.layer.output_mode != "tf_idf":
+        return adapter
     raise ValueError(
-        f"reset_state=False needs resumable layers, but {lesson} is Keras's own and keeps no counts"
+        f"reset_state=False needs resumable layers, but {adapter} is Keras's own and keeps "
+        "no counts"
     )
 
 
@@ -418,5 +415,5 @@ def refuse_own_adapt(layer: object) -> None:
             )
 
 
-def _no_values(lesson: Lesson) -> ValueError:
-    return ValueError(f"data holds no values to adapt {lesson} to: it is empty, or all NaN")
+def _no_values(adapter: Adapter) -> ValueError:
+    return ValueError(f"data holds no values to adapt {adapter} to: it is empty, or all NaN")

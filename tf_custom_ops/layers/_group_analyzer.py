@@ -1,22 +1,19 @@
-"""Gathers statistics for each key, for all rows, and for each fold."""
+"""The analyzer of `GroupStatistics`: statistics by key, of all rows, and out of fold."""
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
+import itertools
 import math
-from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from typing import Literal, NamedTuple, TypeVar
 
 import numpy as np
+import tensorflow as tf
 
 from tf_custom_ops import _tables
-from tf_custom_ops._base import Untyped
-from tf_custom_ops._features import _folds, _keys
-from tf_custom_ops._features._feature import Keying, Learned
-from tf_custom_ops._features._folds import Sums
-from tf_custom_ops._features._group_options import Options, Smoothing, layout_of, shape_of
-from tf_custom_ops._features._input_types import InputTypes
-from tf_custom_ops._features._layout import Layout
+from tf_custom_ops._analysis import Moments
 from tf_custom_ops._groups import (
     Correlation,
     Count,
@@ -31,11 +28,44 @@ from tf_custom_ops._groups import (
     Variance,
 )
 from tf_custom_ops._tables import WHOLE, Array, ColumnType, Name, conversions
+from tf_custom_ops.layers import _keys
+from tf_custom_ops.layers._inputs import InputTypes
+from tf_custom_ops.layers._state import Layout, State
+
+Smoothing = float | Literal["auto"]
+Mergeable = TypeVar("Mergeable")
 
 _FOLD = "(the fold)"
-# For these, what the other folds gave follows from the `Sums` of each fold. For any other
-# statistic, a row is added to each fold but its own.
-_FROM_SUMS = (Count, Sum, Mean, Variance)
+# Out of fold, these are merged from the results of the other folds. For any other statistic, a row
+# is added to each fold but its own.
+_MERGEABLE = (Count, Sum, Mean, Variance)
+
+
+@dataclasses.dataclass(frozen=True)
+class Options:
+    """The checked arguments of `GroupStatistics`."""
+
+    statistics: Mapping[str, Statistic]
+    smoothing: Smoothing
+    fill_missing: bool
+    folds: int | None
+    fold_by: tuple[Name, ...]
+
+    @property
+    def value_columns(self) -> list[Name]:
+        return [use.input.name for use in Plan([], self.statistics).uses]
+
+
+def shape_of(statistic: Statistic) -> tuple[int, ...]:
+    """Returns the shape of its result for a column of scalars."""
+    return tuple(size for size in statistic._requests()[0].shape if size is not None)
+
+
+def layout_of(shapes: Mapping[str, tuple[int, ...]], **facts: object) -> Layout:
+    """`shapes` has the shape of one input value of each statistic."""
+    widths: dict[Name, int | None] = {n: math.prod(s) if s else None for n, s in shapes.items()}
+    matrices = {name: list(shape) for name, shape in shapes.items() if len(shape) > 1}
+    return Layout(widths, {"shapes": matrices, **facts})
 
 
 class _Estimate(NamedTuple):
@@ -48,7 +78,7 @@ class _Estimate(NamedTuple):
 
 @dataclasses.dataclass(eq=False)
 class _WithKernels(Statistic):
-    """A statistic and, after it, more kernels over the same values."""
+    """Returns a statistic's result, and then those of other kernels over the same values."""
 
     statistic: Statistic
     kernels: Sequence[str]
@@ -66,55 +96,48 @@ class _WithKernels(Statistic):
     def _finish(
         self, results: Sequence[Array], types: Mapping[Role, ColumnType]
     ) -> list[np.ndarray]:
-        floats = [np.asarray(cells.values, np.float64) for cells in results]
+        floats = [np.asarray(array.values, np.float64) for array in results]
         return [
-            values if cells.missing is None else np.where(cells.missing, np.nan, values)
-            for values, cells in zip(floats, results, strict=True)
+            values if array.missing is None else np.where(array.missing, np.nan, values)
+            for values, array in zip(floats, results, strict=True)
         ]
 
 
 class GroupAnalyzer:
-    def __init__(self, options: Options, keying: Keying, resumable: bool) -> None:
-        self._options, self._keying = options, keying
+    """Runs up to five aggregations. "others" and "all others" have each row in every other fold."""
+
+    def __init__(self, options: Options, key_options: _keys.KeyOptions, resumable: bool) -> None:
+        self._options, self._key_options = options, key_options
         self._needs_float64: set[Name] = set()
-        self._inputs, self._empty_is_key = InputTypes(), False
+        self._input_types, self._empty_is_key = InputTypes(), False
         by_key, overall, by_fold, of_others = {}, {}, {}, {}
         for name, statistic in options.statistics.items():
             is_mean, label = isinstance(statistic, Mean), _label(name)
-            kernels = ["count"] if not statistic._is_total or keying.min_count > 1 else []
+            kernels = ["count"] if not statistic._is_total or key_options.min_count > 1 else []
             kernels += ["variance"] if is_mean and options.smoothing == "auto" else []
             by_key[label] = _WithKernels(statistic, kernels)
             if not (statistic._is_total or is_mean):  # A mean follows from those of the groups.
                 overall[label] = _WithKernels(statistic, [])
-            if not isinstance(statistic, _FROM_SUMS):
+            if not isinstance(statistic, _MERGEABLE):
                 of_others[label], by_fold[label] = by_key[label], _WithKernels(Count(), [])
                 continue
             is_count = isinstance(statistic, Count)
             by_fold[label] = _WithKernels(
                 statistic, [] if is_count else ["count", "mean", "variance"]
             )
-        self._groups = {"by key": _keys.new_groups(keying.by, by_key, resumable)}
+        self._groups = {"by key": _keys.new_groups(key_options.by, by_key, resumable)}
         if overall:
             self._groups["overall"] = _keys.new_groups([], overall, resumable)
         if options.folds:
-            self._groups["by fold"] = _keys.new_groups([*keying.by, _FOLD], by_fold, resumable)
+            self._groups["by fold"] = _keys.new_groups([*key_options.by, _FOLD], by_fold, resumable)
         if options.folds and of_others:
-            self._groups["others"] = _keys.new_groups([*keying.by, _FOLD], of_others, resumable)
+            self._groups["others"] = _keys.new_groups(
+                [*key_options.by, _FOLD], of_others, resumable
+            )
             self._groups["all others"] = _keys.new_groups([_FOLD], of_others, resumable)
 
-    def __setstate__(self, state: dict[str, Untyped]) -> None:
-        if "_inputs" in state:
-            vars(self).update(state)
-            return
-        # An accumulator of format 3, whose plans read their columns in other ways.
-        GroupAnalyzer.__init__(self, state["_options"], state["_keying"], resumable=False)
-        self._needs_float64, self._empty_is_key = state["_needs_float64"], True
-        for name, groups in state["_groups"].items():
-            if (part := groups.whole()) is not None:
-                self._groups[name].merge(part)
-
     def columns(self, table: _tables.Table) -> list[Name]:
-        by, fold_by = self._keying.by, self._options.fold_by
+        by, fold_by = self._key_options.by, self._options.fold_by
         if not table.names and len(by) == 1 and not self._options.value_columns and not fold_by:
             return [WHOLE]
         table.require(by, "by")
@@ -126,20 +149,20 @@ class GroupAnalyzer:
     def update(self, batch: _tables.Batch) -> None:
         if not batch.num_rows:
             return
-        by, options = self._keying.by, self._options
+        by, options = self._key_options.by, self._options
         if WHOLE in batch.columns:
             batch = dataclasses.replace(batch, columns={by[0]: batch.columns[WHOLE]})
         columns = {
             name: batch.columns[name].without_unit_axis() for name in self._options.value_columns
         }
-        columns |= _keys.key_columns(batch, self._keying, self._empty_is_key)
+        columns |= _keys.key_columns(batch, self._key_options, self._empty_is_key)
         for statistic in options.statistics.values():
             if isinstance(statistic, Correlation):
                 columns[_pairs_of(statistic)] = _paired(columns[statistic.x], columns[statistic.y])
         if options.folds:
             parts = {name: batch.columns[name] for name in options.fold_by}
-            self._needs_float64 |= {n for n in parts if _folds.changes_as_float32(parts[n])}
-            folds = _folds.fold_of(list(map(_folds.read, parts.values())), options.folds)
+            self._needs_float64 |= {n for n in parts if _changes_as_float32(parts[n])}
+            folds = fold_of(list(map(read_fold_column, parts.values())), options.folds)
             columns[_FOLD] = _tables.Column(folds, f"fold_by={list(options.fold_by)}")
         for name, groups in self._groups.items():
             if not name.endswith("others"):
@@ -148,11 +171,11 @@ class GroupAnalyzer:
             for shift in range(1, options.folds or 0):
                 other = _tables.Column((folds + shift) % options.folds, columns[_FOLD].label)
                 groups.add(dataclasses.replace(batch, columns=columns | {_FOLD: other}))
-        self._inputs.update(batch, [*by, *options.fold_by])
+        self._input_types.update(batch, [*by, *options.fold_by])
 
     def merge(self, other: GroupAnalyzer) -> None:
         self._needs_float64 |= other._needs_float64
-        self._inputs.merge(other._inputs)
+        self._input_types.merge(other._input_types)
         for name, groups in self._groups.items():
             groups.merge(other._groups[name])
 
@@ -164,19 +187,19 @@ class GroupAnalyzer:
         parts = (groups.whole() for groups in self._groups.values())
         return [part.to_bytes() for part in parts if part is not None]
 
-    def restore(self, layout: Layout, state: Sequence[bytes]) -> None:
+    def restore(self, layout: Layout, saved: Sequence[bytes]) -> None:
         self._needs_float64 = set(layout.facts.get("needs_float64", ()))
-        self._inputs = InputTypes(layout.facts)
+        self._input_types = InputTypes(layout.facts)
         self._empty_is_key = layout.facts.get("empty_is_key", False)
-        for groups, part in zip(self._groups.values(), state, strict=True):
+        for groups, part in zip(self._groups.values(), saved, strict=True):
             groups.merge(Part.from_bytes(part))
 
-    def finish(self) -> Learned:
-        """The statistics lie side by side, in a row for an unseen key and one for each key."""
+    def finish(self) -> State:
+        """The array "statistics" has a row for an unseen key, and then one for each key."""
         if self._groups["by key"].is_empty:
             raise ValueError("data holds no values to adapt to: it is empty")
-        key_cells, results = self._groups["by key"].results()
-        keys = _keys.learn(key_cells, self._keying)
+        key_arrays, results = self._groups["by key"].results()
+        keys = _keys.learn(key_arrays, self._key_options)
         overall = self._groups["overall"].results().statistics if "overall" in self._groups else {}
         shapes, columns = {}, []
         for name, statistic in self._options.statistics.items():
@@ -186,18 +209,21 @@ class GroupAnalyzer:
                 raise ValueError(f"{name} has no values to adapt to in {used!r}")
             of_all_rows = _Estimate(*overall.get(_label(name), [np.zeros_like(own.value[:1])]))
             if isinstance(statistic, Mean):
-                of_all_rows = _estimate(statistic, _sums_of_means(own).combined(0))
+                assert own.weight is not None
+                variance = 0 * own.weight if own.variance is None else own.variance
+                pooled = _pooled(Moments(own.weight, own.value, variance))
+                of_all_rows = _estimate(statistic, pooled)
             column = self._rows_of(statistic, own, of_all_rows)[np.append(True, keys.is_kept)]
             shapes[name] = column.shape[1 : column.ndim - len(shape_of(statistic))]
             columns.append(column.reshape(len(column), math.prod(column.shape[1:])))
-        arrays = keys.arrays | {"statistics": np.hstack(columns)}
+        arrays = {"statistics": np.hstack(columns)}
         if self._options.folds:
             arrays["fold_statistics"] = self._finish_folds(keys)
         needs_float64 = sorted(self._needs_float64, key=repr)
         layout = layout_of(
-            shapes, needs_float64=needs_float64, **keys.facts, **self._inputs.facts()
+            shapes, needs_float64=needs_float64, **keys.facts, **self._input_types.facts()
         )
-        return Learned(layout, arrays, {})
+        return State(layout, arrays, {}, keys.texts)
 
     def _finish_folds(self, keys: _keys.LearnedKeys) -> np.ndarray:
         """Returns a table like that of all rows for each fold, learned from the other folds."""
@@ -219,13 +245,18 @@ class GroupAnalyzer:
         columns = []
         for name, statistic in self._options.statistics.items():
             label, tables = _label(name), []
-            if isinstance(statistic, _FROM_SUMS):
+            if isinstance(statistic, _MERGEABLE):
                 value, *moments = results[label]
                 weight, mean, variance = moments or (value, 0 * value, 0 * value)
-                parts = (weight, value, mean, variance * weight)
-                others = Sums(*(spread_out(part, places) for part in parts)).without_each_fold()
-                for sums in map(Sums._make, zip(*others, strict=True)):
-                    own, overall = (_estimate(statistic, each) for each in (sums, sums.combined(0)))
+                parts = [spread_out(part, places) for part in (weight, mean, variance)]
+                folds = list(map(Moments._make, zip(*parts, strict=True)))
+                zeros = np.zeros_like(folds[0].weights)
+                others = _out_of_fold(folds, Moments.merged, Moments(zeros, zeros, zeros))
+                with np.errstate(invalid="ignore"):  # Of infinite values.
+                    totals = _out_of_fold(list(spread_out(value, places)), np.add, zeros)
+                for each, total in zip(others, totals, strict=True):
+                    own = _estimate(statistic, each, total)
+                    overall = _estimate(statistic, _pooled(each))
                     tables.append(self._rows_of(statistic, own, overall))
             else:
                 by_fold = (spread_out(part, other_places) for part in of_others[label])
@@ -241,10 +272,10 @@ class GroupAnalyzer:
         self, grouping: str
     ) -> tuple[tuple[np.ndarray, np.ndarray], dict[str, list[np.ndarray]]]:
         """Returns the fold and the key's number of each group, and the statistics."""
-        key_cells, results = self._groups[grouping].results()
-        folds = np.asarray(key_cells.pop(_FOLD).values)
+        key_arrays, results = self._groups[grouping].results()
+        folds = np.asarray(key_arrays.pop(_FOLD).values)
         # The groups come in the order of their keys, as those without folds did.
-        texts = _keys.text_of_cells(list(key_cells.values()))
+        texts = _keys.text_of_arrays(list(key_arrays.values()))
         return (folds, np.append(0, np.cumsum((texts[1:] != texts[:-1]).numpy()))), results
 
     def _rows_of(self, statistic: Statistic, own: _Estimate, overall: _Estimate) -> np.ndarray:
@@ -255,30 +286,34 @@ class GroupAnalyzer:
             values = _smoothed(own, overall, self._options.smoothing)
         if own.weight is not None:
             weight = own.weight.reshape(own.weight.shape + (1,) * (values.ndim - own.weight.ndim))
-            values = np.where(self._keying.is_enough(weight), values, unseen)
+            values = np.where(self._key_options.is_enough(weight), values, unseen)
         if self._options.fill_missing:
             values = np.where(np.isnan(values), unseen, values)
         return np.concatenate([unseen, values])
 
 
-def _sums_of_means(means: _Estimate) -> Sums:
-    assert means.weight is not None
-    squares = 0 * means.weight if means.variance is None else means.variance * means.weight
-    return Sums(means.weight, 0 * means.weight, means.value, squares)
+def _pooled(moments: Moments) -> Moments:
+    """Returns the moments of all groups together, as those of one group."""
+    return Moments(*(part[None] for part in moments.pooled()))
 
 
-def _estimate(statistic: Statistic, sums: Sums) -> _Estimate:
-    weight, total, mean, squares = sums
-    with np.errstate(invalid="ignore", divide="ignore"):
-        if isinstance(statistic, Variance):
-            value = np.where(weight > statistic.ddof, squares / (weight - statistic.ddof), np.nan)
-        else:
-            value = total if statistic._is_total else np.where(weight > 0, mean, np.nan)
-        return _Estimate(value, weight, squares / weight)
+@np.errstate(invalid="ignore", divide="ignore")
+def _estimate(statistic: Statistic, moments: Moments, total: np.ndarray | None = None) -> _Estimate:
+    """A count or a sum is `total`, or else 0, which is what an unseen key gets."""
+    weight = moments.weights
+    mean, variance = (np.where(weight > 0, part, np.nan) for part in moments[1:])
+    if isinstance(statistic, Variance):
+        ddof = statistic.ddof
+        value = np.where(weight > ddof, variance * (weight / (weight - ddof)), np.nan)
+    elif statistic._is_total:
+        value = np.zeros_like(mean) if total is None else total
+    else:
+        value = mean
+    return _Estimate(value, weight, variance)
 
 
 def _smoothed(own: _Estimate, overall: _Estimate, smoothing: Smoothing) -> np.ndarray:
-    """Adds rows of the overall mean. "auto" adds a key's variance over that of all rows."""
+    """Adds `smoothing` rows at the overall mean. "auto" is a key's variance over that of all."""
     assert own.weight is not None
     with np.errstate(invalid="ignore", divide="ignore"):  # Of no values, or infinite ones.
         if isinstance(smoothing, str):
@@ -292,7 +327,7 @@ def _smoothed(own: _Estimate, overall: _Estimate, smoothing: Smoothing) -> np.nd
 
 
 def _label(name: str) -> str:
-    """A statistic may have the name of a key, which a result of `Groups` may not."""
+    """Returns a name for `Groups`, which refuses a statistic that is named like a key."""
     return f"statistics[{name!r}]"
 
 
@@ -301,6 +336,79 @@ def _pairs_of(statistic: Correlation) -> str:
 
 
 def _paired(x: _tables.Column, y: _tables.Column) -> _tables.Column:
-    """Returns `x` with a gap wherever `y` has one, for counting."""
-    gaps = y.read(conversions.as_numbers).null_mask()
-    return _tables.Column(x.array.with_missing_rows(gaps), x.label)
+    """Returns `x` with a null wherever `y` has one, for counting the pairs."""
+    nulls = y.read(conversions.as_numbers).null_mask()
+    return _tables.Column(x.array.with_missing_rows(nulls), x.label)
+
+
+# Folds.
+
+
+def read_fold_column(column: _tables.Column) -> tf.Tensor:
+    """Returns a tensor for `fold_of`. A null becomes the empty string, as it does in a dataset."""
+    if column.tensor is not None:
+        return column.tensor
+    array = _exact(column)
+    if array.is_text or array.values.dtype.kind in "biu":
+        keys = _tables.Column(array, column.label).keys()
+        text = _keys.as_text(_tables.Keys(keys.values))
+        return text if keys.missing is None else tf.where(keys.missing, "", text)
+    return column.numbers()
+
+
+def fold_of(columns: Sequence[tf.Tensor], folds: int) -> tf.Tensor:
+    """Returns a vector of int64. Equal numbers hash alike, whatever their dtype."""
+    texts = []
+    for column in columns:
+        text = _as_text(column)
+        if text.shape.rank not in (0, 1):
+            text = tf.strings.reduce_join(text, list(range(1, text.shape.rank)), separator=",")
+        texts.append(text)
+    return tf.strings.to_hash_bucket_fast(_keys.joined(texts), folds)
+
+
+def _changes_as_float32(column: _tables.Column) -> bool:
+    """Whether rounding it, as Keras does, would move rows to other folds."""
+    array = _exact(column)
+    if array.is_text or array.values.dtype == np.float32:
+        return False
+    large = np.asarray(array.values, np.float64)[... if array.missing is None else ~array.missing]
+    large = large[np.abs(large) > 2**24]
+    return bool(np.any((large.astype(np.float32) != large) & (large == np.trunc(large))))
+
+
+def _exact(column: _tables.Column) -> _tables.Array:
+    """Times and whole decimals become integers, which floats might round."""
+    array = column.array
+    if array.is_time:
+        return column.read(_tables.conversions.as_values)
+    if array.values.dtype == object and not array.is_text:
+        with contextlib.suppress(TypeError):
+            return column.read(_tables.conversions.as_keys)
+    return array
+
+
+def _as_text(column: tf.Tensor) -> tf.Tensor:
+    if not column.dtype.is_floating:
+        return _keys.as_text(_tables.Keys(column))
+    # A fraction counts as the float32 nearest to it, which is all that most models are given.
+    exact = tf.cast(column, tf.float64)
+    rounded = tf.cast(column, tf.float32)
+    number = tf.where(tf.equal(exact, tf.floor(exact)), exact, tf.cast(rounded, tf.float64))
+    is_integer = tf.equal(number, tf.floor(number)) & (tf.abs(number) < 2.0**63)
+    integers = tf.cast(tf.where(is_integer, number, tf.zeros_like(number)), tf.int64)
+    bits = "f" + tf.strings.as_string(tf.bitcast(rounded, tf.int32))
+    text = tf.where(is_integer, tf.strings.as_string(integers), bits)
+    return tf.where(tf.math.is_nan(exact), "", text)
+
+
+def _out_of_fold(
+    folds: Sequence[Mergeable], merge: Callable[[Mergeable, Mergeable], Mergeable], empty: Mergeable
+) -> list[Mergeable]:
+    """Returns for each fold the merge of all others, in linear time.
+
+    Subtracting a fold from the total would leave a trace of its rows in the rounding.
+    """
+    before = itertools.accumulate(folds[:-1], merge, initial=empty)
+    after = list(itertools.accumulate(folds[:0:-1], merge, initial=empty))
+    return list(map(merge, before, reversed(after)))

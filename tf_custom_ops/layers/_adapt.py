@@ -1,0 +1,463 @@
+"""`tfco.layers.adapt`: many layers in one pass, or a whole model in one pass for each level."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import NamedTuple, cast
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from tf_custom_ops import _tables
+from tf_custom_ops._analysis import Phase, Trace, backends, feed, run_passes
+from tf_custom_ops._base import Data, Foreign, Nested, Weights, check_bool
+from tf_custom_ops._tables import WHOLE, AnyTensor, Batch, Name, casting
+from tf_custom_ops.layers._adapters import (
+    Adapter,
+    LookupAdapter,
+    OurAdapter,
+    Prepare,
+    adapter_for,
+    calling,
+    refuse_own_adapt,
+)
+from tf_custom_ops.layers._base import AdaptableLayer, open_table
+from tf_custom_ops.layers._inputs import Inputs
+
+# The layers that take ids, and the attribute that says how many.
+_TAKES_IDS = {keras.layers.Embedding: "input_dim", keras.layers.CategoryEncoding: "num_tokens"}
+
+
+def adapt(
+    layers: keras.Model | Iterable[AdaptableLayer] | Mapping[Name, keras.Layer],
+    data: Data,
+    sample_weight: Weights | None = None,
+    *,
+    steps: int | None = None,
+    verbose: bool = False,
+    weighted: bool | None = None,
+    reset_state: bool = True,
+) -> None:
+    """Adapts a whole model, or many layers at once. If it fails, none of them changes.
+
+    In a model, it adapts our layers and Keras's `Normalization`, `Discretization`, `StringLookup`,
+    `IntegerLookup` and `TextVectorization`, each to what the model would give it. The data is read
+    once for each level of layers that depend on others. A layer that was made with its vocabulary,
+    statistics or boundaries is left alone, and a lookup keeps the id of every token that it
+    knows.
+
+    >>> import keras
+    >>> miles = keras.Input([], name="miles")
+    >>> model = keras.Model({"miles": miles}, tfco.layers.StandardScaling()(keras.ops.log10(miles)))
+    >>> tfco.layers.adapt(model, {"miles": [10, 1000]})
+    >>> model({"miles": np.float32([100, 10000])}).numpy().round(4).tolist()
+    [0.0, 2.0]
+
+    Args:
+      layers: A model, or a list or a dict of our layers. In a dict, one of Keras's reads the column
+        that its key names. The other arguments are those of a layer's `adapt`; a pair is `(x, y)`
+        unless `weighted` is True. Keras's layers take no weights.
+    """
+    reset_state = check_bool(reset_state, "reset_state")
+    open_data = functools.partial(open_table, weights=sample_weight, weighted=weighted, steps=steps)
+    if isinstance(layers, keras.Model):
+        results = _analyze_model(layers, data, open_data, reset_state, verbose)
+    else:
+        ours, of_keras = _adapters_of(layers, reset_state)
+        results = _analyze_layers(ours, of_keras, open_data(data), verbose)
+    for commit in [prepare(adapter.layer) for adapter, prepare in results.items()]:
+        commit()
+    # What a model has traced holds the old state of Keras's layers as constants.
+    for each in layers._flatten_layers() if isinstance(layers, keras.Model) else ():
+        if isinstance(each, keras.Model):
+            each.train_function = each.test_function = each.predict_function = None
+
+
+def check_layers(layers: object) -> list[AdaptableLayer]:
+    layers = layers.values() if isinstance(layers, Mapping) else layers
+    listed: list[keras.Layer] = list(layers) if isinstance(layers, Iterable) else [layers]
+    for layer in listed or [listed]:
+        if not isinstance(layer, AdaptableLayer):
+            raise TypeError(
+                f"layers must be layers of tfco.layers, got {layer!r}. tfco.layers.adapt also "
+                "takes a model, or Keras's own layers in a dict under the name of their column"
+            )
+    return listed
+
+
+# A list or a dict of layers.
+
+
+class _KerasColumn(NamedTuple):
+    """One of Keras's layers in a dict, which learns from the column that its key names."""
+
+    name: Name
+    layer: keras.Layer
+    adapter: Adapter
+
+    def update(self, batch: Batch) -> None:
+        layer, column = self.layer, batch.columns[self.name]
+        if isinstance(layer, keras.layers.TextVectorization):
+            values = layer._preprocess(_read_as(column, tf.string))
+        else:
+            values = _read_as(column, tf.as_dtype(getattr(layer, "vocabulary_dtype", "float64")))
+            if isinstance(values, tf.Tensor) and values.shape.rank == 1:
+                values = values[:, None]
+        self.adapter.update(self.adapter.to_batch(values, batch))
+
+
+def _adapters_of(layers: object, reset_state: bool) -> tuple[list[OurAdapter], list[_KerasColumn]]:
+    ours, of_keras = [], []
+    adapters: dict[int, Adapter | None] = {}  # One layer may stand under several names.
+    for name, layer in layers.items() if isinstance(layers, Mapping) else ():
+        refuse_own_adapt(layer)
+        is_text = isinstance(layer, keras.layers.TextVectorization)
+        new = adapter_for(layer._lookup_layer if is_text else layer, reset_state)
+        adapter = adapters.setdefault(id(layer), new)
+        if adapter is None or isinstance(adapter, OurAdapter):
+            ours.append(layer)
+        elif not adapter.is_given:
+            adapter.columns.append(name)
+            of_keras.append(_KerasColumn(name, layer, adapter))
+    if adapters and not ours:
+        return [], of_keras
+    checked = check_layers(ours or layers)
+    return [OurAdapter(each, reset_state) for each in checked if not each._is_given], of_keras
+
+
+def _analyze_layers(
+    ours: list[OurAdapter], of_keras: list[_KerasColumn], table: _tables.Table, verbose: bool
+) -> dict[Adapter, Prepare]:
+    analyzers = [adapter.start(table) for adapter in ours]
+    names = [name for analyzer in analyzers for name in analyzer.columns(table)]
+    for name, layer, _ in of_keras:
+        table.require([name], layer.name)
+        table.refuse_unbatched([name])
+        names.append(name)
+    feed([*analyzers, *of_keras], table.batches(names, verbose=verbose))
+    return {adapter: adapter.finish() for adapter in [*ours, *(each.adapter for each in of_keras)]}
+
+
+# A model.
+
+
+def _analyze_model(
+    model: keras.Model,
+    data: Data,
+    open_data: Callable[[Data], _tables.Table],
+    reset_state: bool,
+    verbose: bool,
+) -> dict[Adapter, Prepare]:
+    if not backends.is_tensorflow():
+        raise RuntimeError(
+            f"a whole model is adapted only under the TensorFlow backend, but the backend is "
+            f"{keras.backend.backend()!r}: pass a dict of its layers"
+        )
+    found = (adapter_for(layer, reset_state) for layer in _layers_in(model))
+    adapters = [adapter for adapter in found if adapter is not None and not adapter.is_given]
+    # The structure of its `keras.Input`s, if it has any.
+    declared = getattr(getattr(model, "_functional", None) or model, "_inputs_struct", None)
+    table = functools.cache(lambda: open_data(data))  # Opening an iterator takes a batch from it.
+    if declared is None:
+        specs = _specs_from_data(table())
+    else:
+        specs = _specs_from_inputs(declared)
+        data = _with_names(data, list(specs))
+    phase = _ModelPhase(model, declared, adapters, specs)
+    return run_passes(
+        phase, lambda p: p.batches(table(), verbose), _tables.can_repeat(data)
+    ).results
+
+
+def _layers_in(model: keras.Model) -> list[keras.Layer]:
+    """Returns the nested layers that may learn.
+
+    It skips Keras's layers with `invert=True`, whose inputs are not data to learn from, and a
+    layer whose `adapt` was set to None, with all that is inside it.
+    """
+    layers = model._flatten_layers(include_self=False)
+    left_alone = {
+        id(inner)
+        for layer in layers
+        if hasattr(type(layer), "adapt") and layer.adapt is None
+        for inner in layer._flatten_layers()
+    }
+    return [x for x in layers if id(x) not in left_alone and not getattr(x, "invert", False)]
+
+
+class _ModelPhase(Phase[Adapter]):
+    """Traces a model with the `call` of each layer that is to learn replaced. No layer changes.
+
+    Until a layer has learned, its replacement records its inputs and returns placeholders. After
+    that, it calls a copy of the layer that has the result.
+    """
+
+    def __init__(
+        self,
+        model: keras.Model,
+        declared: Nested[keras.KerasTensor] | None,
+        adapters: list[Adapter],
+        specs: Mapping[Name, tf.TypeSpec],
+    ) -> None:
+        self.results: dict[Adapter, Prepare] = {}
+        self._model, self._declared, self._specs = model, declared, specs
+        self._placeholder_calls = {adapter: adapter.placeholder_call() for adapter in adapters}
+        self._copies: dict[Adapter, keras.Layer] = {}
+        if not model.built:  # Building it inside a trace would leave tensors of that graph in it.
+            self._call_model(
+                {n: keras.KerasTensor(s.shape, s.dtype.name) for n, s in specs.items()}
+            )
+        self._retrace()
+
+    def start(self) -> dict[Adapter, Adapter]:
+        return {adapter: adapter for adapter in self.passes[0]}
+
+    def batches(self, table: _tables.Table, verbose: bool) -> Iterable[Batch]:
+        """Prepares `evaluate` for the next pass over `table`, and returns the batches."""
+        trace, labels = self._trace, []
+        inputs = [trace.analyzer_inputs[adapter] for adapter in self.passes[0]]
+        self._evaluator = trace.evaluator(inputs)
+        self._sources = _sources(table, self._specs, are_named=isinstance(self._declared, Mapping))
+        # For each adapter and each of its tensors, the columns whose values that holds unchanged.
+        self._origins: dict[Adapter, list[list[Name]]] = {}
+        for adapter, calls in zip(self.passes[0], inputs, strict=True):
+            given = calls[0] if isinstance(calls[0], dict) else ()
+            needed = [name for name in adapter.label_columns if name not in given]
+            table.require(needed, str(adapter))
+            labels += needed
+            adapter.columns = self._columns_of(trace.columns_for(calls))
+            self._origins[adapter] = [
+                self._columns_of(trace.columns_in(tensor))
+                if isinstance(adapter, OurAdapter) and isinstance(tensor, tf.Tensor)
+                else []
+                for tensor in tf.nest.flatten(calls)
+            ]
+        names = self._columns_of(self._evaluator.columns)
+        table.require(names, "the model")
+        return table.batches([*names, *labels], verbose=verbose)
+
+    def evaluate(self, batch: Batch) -> Iterator[tuple[Adapter, Batch]]:
+        inputs = {
+            name: _read_input([batch.columns[n] for n in self._sources[name]], self._specs[name])
+            for name in self._evaluator.columns
+        }
+        for adapter, calls in zip(self.passes[0], self._evaluator.run(inputs), strict=True):
+            parts = [
+                _as_times(values, [batch.columns[name] for name in names])
+                for values, names in zip(
+                    tf.nest.flatten(calls), self._origins[adapter], strict=True
+                )
+            ]
+            for given in tf.nest.pack_sequence_as(calls, parts):
+                yield adapter, adapter.to_batch(given, batch)
+
+    def following(self, analyzers: Iterable[Adapter]) -> _ModelPhase:
+        self.results |= {adapter: adapter.finish() for adapter in analyzers}
+        self.passes = self.passes[1:]
+        if self.passes:
+            for adapter in analyzers:
+                self.results[adapter](self._copies.setdefault(adapter, adapter.copy()))()
+            self._retrace()
+        return self
+
+    def _columns_of(self, inputs: Iterable[Name]) -> list[Name]:
+        return [column for name in inputs for column in self._sources[name]]
+
+    def _retrace(self) -> None:
+        self._inverted: set[Adapter] = set()
+        self._trace = Trace(self._call_with_replacements, self._specs)
+        # A layer that the model only inverts has nothing to learn from, and is called as it is.
+        if only_inverted := self._inverted - set(self._trace.analyzer_inputs):
+            for adapter in only_inverted:
+                del self._placeholder_calls[adapter]
+            self._retrace()
+        else:
+            self.passes = self._trace.passes()
+
+    def _call_with_replacements(
+        self, trace: Trace[Adapter], columns: dict[Name, AnyTensor]
+    ) -> None:
+        with self._replacing_calls(trace):
+            self._call_model(columns)
+
+    def _call_model(self, columns: dict[Name, AnyTensor]) -> None:
+        if self._declared is None or isinstance(self._declared, Mapping):
+            inputs = _tables.nest(columns)
+        else:
+            inputs = keras.tree.pack_sequence_as(self._declared, list(columns.values()))
+        if self._model.built or not isinstance(self._model, keras.Sequential):
+            self._model(inputs, training=False)
+            return
+        # The layers after the last that learns would be built for the width of a placeholder.
+        learners = {id(adapter.layer) for adapter in self._placeholder_calls}
+        layers = list(self._model.layers)
+        while layers and learners.isdisjoint(map(id, layers[-1]._flatten_layers())):
+            layers.pop()
+        for layer in layers:
+            inputs = layer(inputs)
+
+    @contextlib.contextmanager
+    def _replacing_calls(self, trace: Trace[Adapter]) -> Iterator[None]:
+        with contextlib.ExitStack() as stack:
+            for adapter in self._placeholder_calls:
+                stack.enter_context(adapter.calling(self._replacement(trace, adapter)))
+            for layer in self._model._flatten_layers():
+                for kind, size in _TAKES_IDS.items():
+                    if isinstance(layer, kind):
+                        call = _limiting_ids(trace, layer.call, getattr(layer, size))
+                        stack.enter_context(calling(layer, call))
+            yield
+
+    def _replacement(self, trace: Trace[Adapter], adapter: Adapter) -> Callable[..., Inputs]:
+        @tf.autograph.experimental.do_not_convert
+        def call(inputs: Inputs, **options: object) -> Inputs:
+            if adapter in self._copies:
+                return self._copies[adapter].call(inputs, **options)
+            if options.get("invert"):
+                self._inverted.add(adapter)
+            else:
+                trace.add_analyzer(adapter, adapter.analyzer_inputs(inputs))
+            return trace.placeholder_like(
+                adapter, self._placeholder_calls[adapter](inputs, **options)
+            )
+
+        return call
+
+
+def _limiting_ids(
+    trace: Trace[Adapter], own_call: Callable[..., AnyTensor], num_ids: int
+) -> Callable[..., AnyTensor]:
+    """Returns a `call` that tells each lookup whose ids it is given how many it can take."""
+
+    @tf.autograph.experimental.do_not_convert
+    def call(inputs: AnyTensor, *args: object, **options: object) -> AnyTensor:
+        if isinstance(inputs, AnyTensor) and tf.is_symbolic_tensor(
+            ids := _tables.stored_values(inputs)[0]
+        ):
+            for adapter in trace.results_in(ids):
+                if isinstance(adapter, LookupAdapter):
+                    adapter.limit_ids(num_ids)
+        return own_call(inputs, *args, **options)
+
+    return call
+
+
+def _as_times(values: tf.Tensor, columns: list[_tables.Column]) -> tf.Tensor | np.ndarray:
+    """If `values` come unchanged from `columns` of times, returns them as times again.
+
+    The model takes microseconds, but the layer has to record that it learned about times.
+    """
+    if not columns or any(
+        each.tensor is not None or not each.chunks[0].is_time for each in columns
+    ):
+        return values
+    return values.numpy().astype(f"{columns[0].chunks[0].values.dtype.kind}8[us]")
+
+
+# The inputs of a model, and how they are read from a table.
+
+
+def _specs_from_inputs(declared: Nested[keras.KerasTensor]) -> dict[Name, tf.TypeSpec]:
+    """An input is named by its key in a dict, or else by its own name."""
+    if isinstance(declared, Mapping):
+        inputs = _tables.split_columns(declared, "inputs")
+    else:
+        inputs = {each.name: each for each in keras.tree.flatten(declared)}
+    specs = {}
+    for name, each in cast(dict[Name, keras.KerasTensor], inputs).items():
+        kind = tf.SparseTensorSpec if each.sparse else tf.TensorSpec
+        kind = tf.RaggedTensorSpec if getattr(each, "ragged", False) else kind
+        specs[name] = kind([None, *each.shape[1:]], each.dtype)
+    return specs
+
+
+def _specs_from_data(table: _tables.Table) -> dict[Name, tf.TypeSpec]:
+    """For a model without a `keras.Input`. A frame of numbers is one matrix."""
+    table.refuse_unbatched(table.feature_names)
+    table.look_ahead(table.feature_names)
+    columns = {name: table.columns[name] for name in table.feature_names}
+    if table.frame is not None and all(column.holds_numbers for column in columns.values()):
+        return {WHOLE: tf.TensorSpec([None, len(columns)], tf.float64)}
+    specs = {}
+    for name, column in columns.items():
+        is_text = not column.holds_numbers and column.array.is_text
+        like = column.declared_spec or (_spec_of(column, tf.string) if is_text else column.spec)
+        dtype = tf.float64 if table.may_drift and not is_text else like.dtype
+        specs[name] = tf.TensorSpec([None, *like.shape[1:]], dtype)
+    return specs
+
+
+def _with_names(data: Data, names: Sequence[Name]) -> Data:
+    """Gives names to the arrays of a model with a list of inputs, and reads nothing."""
+    if len(names) < 2:
+        return data
+    if isinstance(data, tf.data.Dataset):
+        if _named(data.element_spec, names) is data.element_spec:
+            return data
+        return data.map(lambda *parts: _named(parts, names))
+    if not _tables.is_batches(data):
+        return _named(data, names)
+    batches = _NamedBatches(data, names)
+    return batches if _tables.can_repeat(data) else iter(batches)
+
+
+class _NamedBatches:
+    def __init__(self, batches: Data, names: Sequence[Name]) -> None:
+        self._batches, self._names = batches, names
+
+    def __iter__(self) -> Iterator[object]:
+        return (_named(batch, self._names) for batch in _tables.iterate(self._batches))
+
+
+def _named(element: Foreign, names: Sequence[Name]) -> Foreign:
+    """Takes the arrays alone, or as the first part of a tuple. Anything else stays as it is."""
+
+    def are_arrays(parts: object) -> bool:
+        if not isinstance(parts, list | tuple) or len(parts) != len(names):
+            return False
+        return all(hasattr(part, "shape") and not _tables.is_table(part) for part in parts)
+
+    if isinstance(element, tuple) and element and are_arrays(element[0]):
+        return dict(zip(names, element[0], strict=True)), *element[1:]
+    return dict(zip(names, element, strict=True)) if are_arrays(element) else element
+
+
+def _sources(
+    table: _tables.Table, specs: Mapping[Name, tf.TypeSpec], *, are_named: bool
+) -> dict[Name, list[Name]]:
+    """Returns the columns that each input is read from.
+
+    A lone input takes all columns side by side, unless one has its name. If the inputs `are_named`
+    by a dict's keys, it takes only data that has no names.
+    """
+    if len(specs) == 1 and set(specs).isdisjoint(table.columns) and not (are_named and table.names):
+        return dict.fromkeys(specs, table.feature_names)
+    return {name: [name] for name in specs}
+
+
+def _read_input(columns: Sequence[_tables.Column], spec: tf.TypeSpec) -> AnyTensor:
+    """Several columns are put side by side."""
+    if len(columns) == 1:
+        return casting.convert(columns[0], spec)
+    matrix = tf.stack([_read_as(column, spec.dtype) for column in columns], axis=1)
+    return casting.conform(matrix, spec, ", ".join(column.label for column in columns))
+
+
+def _read_as(column: _tables.Column, dtype: tf.DType) -> AnyTensor:
+    """Returns the column in its own shape."""
+    return casting.convert(column, _spec_of(column, dtype))
+
+
+def _spec_of(column: _tables.Column, dtype: tf.DType) -> tf.TypeSpec:
+    tensor = column.tensor
+    if isinstance(tensor, tf.RaggedTensor):
+        splits = tensor.row_splits.dtype
+        return tf.RaggedTensorSpec(tensor.shape, dtype, tensor.ragged_rank, splits)
+    if tensor is not None:
+        return type(casting.type_of(tensor))(tensor.shape, dtype)
+    if (row := column.row_shape) is None:
+        return tf.RaggedTensorSpec([None, None, *column.array.values.shape[1:]], dtype, 1)
+    return tf.TensorSpec([None, *row], dtype)

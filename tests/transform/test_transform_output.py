@@ -104,7 +104,7 @@ def test_a_request_is_read_like_any_table(feature):
     layer = tft.analyze(dict, data, feature_spec=spec)
     numbers = [0, -3, 0.1, np.nan, np.inf, 1e39, 2**24 + 1, 2.0**24 + 1, 2**31, 2**53 + 1, 2**63]
     for value in *numbers, True, None, "", "é", "a\0", "\ud800", b"\xff", [2.0]:
-        for column in [value], np.array([value]), np.array([value], object):
+        for column in [value], [1, value], [value, 1], np.array([value]), np.array([value], object):
             plain = column if isinstance(column, list) else column.tolist()
             calls = (functools.partial(layer, {"x": each}) for each in (column, tuple(plain)))
             assert outcome(next(calls)) == outcome(next(calls)), column

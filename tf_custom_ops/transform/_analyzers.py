@@ -35,10 +35,10 @@ def min_and_max(
 ) -> tuple[tf.Tensor, tf.Tensor]:
     x = _values.numbers(x)
     fill_value = np.nan if elementwise and isinstance(x, tf.SparseTensor) else np.inf
-    output = _reductions.reduce(
+    outputs, shape = _reductions.reduce(
         x, _reductions.extremes(x.dtype, fill_value, for_scaling), elementwise
     )
-    return output("min", x.dtype), output("max", x.dtype)
+    return outputs.tensor("min", x.dtype, shape), outputs.tensor("max", x.dtype, shape)
 
 
 def sum(x: AnyTensor, reduce_instance_dims: bool = True, name: str | None = None) -> tf.Tensor:
@@ -52,7 +52,8 @@ def sum(x: AnyTensor, reduce_instance_dims: bool = True, name: str | None = None
         else:
             dtype = tf.uint64 if x.dtype.is_unsigned else tf.int64
         total = _reductions.Reduction({"sum": Sum("x")}, dict)
-        return _reductions.reduce(x, total, not reduce_instance_dims)("sum", dtype)
+        outputs, shape = _reductions.reduce(x, total, not reduce_instance_dims)
+        return outputs.tensor("sum", dtype, shape)
 
 
 def size(x: AnyTensor, reduce_instance_dims: bool = True, name: str | None = None) -> tf.Tensor:
@@ -92,7 +93,8 @@ def var(
 def _moment(name: str, x: AnyTensor, elementwise: bool, dtype: tf.DType | None) -> tf.Tensor:
     dtype = float_dtype(x := _values.as_tensor(x), dtype)
     fill_value = np.nan if elementwise and isinstance(x, tf.SparseTensor) else 0
-    return _reductions.reduce(widened(x), _reductions.moments(fill_value), elementwise)(name, dtype)
+    outputs, shape = _reductions.reduce(widened(x), _reductions.moments(fill_value), elementwise)
+    return outputs.tensor(name, dtype, shape)
 
 
 def widened(x: AnyTensor) -> AnyTensor:

@@ -11,6 +11,7 @@ from typing import Literal, TypeAlias
 import numpy as np
 import tensorflow as tf
 
+from tf_custom_ops._base import Untyped
 from tf_custom_ops._tables import AnyTensor, Array, Column, Name, casting
 
 Parser: TypeAlias = (
@@ -334,7 +335,7 @@ def read_in_place(
     return _indexed(lists, dict(zip(parts, indices, strict=True)), feature)
 
 
-def read_small(column: object, feature: Feature) -> tf.Tensor | None:
+def read_small(column: Untyped, feature: Feature) -> tf.Tensor | None:
     """A shortcut of `read` for eager requests. Returns None unless no check could apply.
 
     That holds for a dense column of the right shape that is a tensor of the right dtype, or a short
@@ -364,7 +365,9 @@ def read_small(column: object, feature: Feature) -> tf.Tensor | None:
         )
     if not (is_plain and items and shape and shape[1:] == feature.shape):
         return None
-    return _EagerTensor(np.array(items, object if dtype == "string" else dtype).reshape(shape), "")
+    if len(shape) == 1:
+        return _EagerTensor(items, "", feature.dtype.as_datatype_enum)
+    return tf.constant(items, dtype, shape)
 
 
 def conform(tensor: AnyTensor, feature: Feature, label: str) -> AnyTensor:

@@ -73,12 +73,12 @@ def scale_to_z_score(
     with scope(name, "scale_to_z_score"):
         dtype = _analyzers.float_dtype(x := _values.as_tensor(x), output_dtype)
         x = _analyzers.widened(x)
-        output = _reductions.reduce(x, _reductions.standardization(x.dtype), elementwise)
-        mean, scale = output("mean", tf.float64), output("scale", tf.float64)
-        center, spread = tf.get_static_value(mean), tf.get_static_value(scale)
-        if center is not None and dtype != tf.float64 and _is_float32_enough(center, spread):
-            mean, scale = tf.cast(mean, tf.float32), tf.cast(scale, tf.float32)
-        mean, scale = _reductions.at_values(x, mean), _reductions.at_values(x, scale)
+        outputs, shape = _reductions.reduce(x, _reductions.standardization(x.dtype), elementwise)
+        known, working = outputs.arrays, tf.float32
+        if known and (dtype == tf.float64 or not _is_float32_enough(known["mean"], known["scale"])):
+            working = tf.float64
+        mean = _reductions.at_values(x, outputs.tensor("mean", working, shape))
+        scale = _reductions.at_values(x, outputs.tensor("scale", working, shape))
         return _standardized(x, mean, scale, dtype)
 
 

@@ -159,8 +159,8 @@ def _refuse_huge(*statistics: np.ndarray) -> None:
         )
 
 
-def reduce(x: AnyTensor, reduction: Reduction, elementwise: bool) -> Callable[..., tf.Tensor]:
-    """Adds the analyzer, and returns a function from an output's name and a dtype to its tensor."""
+def reduce(x: AnyTensor, reduction: Reduction, elementwise: bool) -> tuple[Outputs, tf.TensorShape]:
+    """Adds the analyzer. Returns its outputs, and the shape of each."""
     shape = x.shape[1:] if elementwise else tf.TensorShape([])
     if elementwise and (isinstance(x, tf.RaggedTensor) or not x.shape.rank):
         raise NotImplementedError(
@@ -177,7 +177,7 @@ def reduce(x: AnyTensor, reduction: Reduction, elementwise: bool) -> Callable[..
             return {name: part.reshape(shape) for name, part in stats.items()}
 
         outputs = group_by({"x": values}, {"all": Plan([], reduction.statistics)}, extract)
-    return functools.partial(outputs.tensor, shape=shape)
+    return outputs, shape
 
 
 def at_values(x: AnyTensor, statistic: tf.Tensor) -> tf.Tensor:
@@ -195,7 +195,7 @@ def reduce_by_key(
     filename: str | None,
     for_file: Callable[[Arrays], list[np.ndarray]],
 ) -> Callable[[str, tf.DType], tf.Tensor]:
-    """Like `reduce`, but each value of `x` gets the output of its key.
+    """Returns a function from an output's name and a dtype to its entry for each value of `x`.
 
     With a `filename`, it also writes a file whose columns are those that `for_file` returns.
     """

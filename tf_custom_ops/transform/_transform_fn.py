@@ -145,7 +145,7 @@ class SavedFunction:
             self._open_v2(folder)
         else:
             signature, graph = v1.signature_def[_V1_SIGNATURE], self.loaded.graph
-            inputs = _tensors_of(signature.inputs, graph)
+            self._inputs = inputs = _tensors_of(signature.inputs, graph)
             self.input_specs = {name: casting.type_of(each) for name, each in inputs.items()}
             self._outputs = _tensors_of(signature.outputs, graph)
             self.output_specs = {
@@ -169,14 +169,18 @@ class SavedFunction:
         return self._pruned(tuple(outputs), tuple(effects))
 
     def _prune(self, outputs: tuple[str, ...], effects: tuple[tf.Operation, ...]) -> Signature:
-        with self._pruning:
-            evaluator = self._flow.evaluator(flatten([self._outputs[n] for n in outputs]), effects)
+        """An `Evaluator` would repack the results, which is a tenth of a small request's time."""
+        fetches = [*flatten([self._outputs[name] for name in outputs]), *effects]
+        with self._pruning, tf.init_scope():
+            names = self._columns_for(fetches)
+            feeds = flatten([self._inputs[name] for name in names])
+            function = tf_private.pruned(self._flow.graph, feeds, fetches)
 
         def run(inputs: Mapping[str, AnyTensor]) -> Tensors:
-            tensors = iter(evaluator.run(inputs))
+            tensors = iter(function(flatten([inputs[name] for name in names])))
             return {name: _take(tensors, self.output_specs[name]) for name in outputs}
 
-        return Signature(list(map(str, evaluator.columns)), list(outputs), run)
+        return Signature(names, list(outputs), run)
 
     def _columns_for(self, tensors: object) -> list[str]:
         return list(map(str, self._flow.columns_for(tensors)))
@@ -195,7 +199,8 @@ class SavedFunction:
         for output in graph.outputs:
             if output.op.type == "Identity":
                 tf_private.set_control_inputs(output.op, [])
-        self._flow = Dataflow(graph, _split(graph.inputs, self.input_specs))
+        self._inputs = _split(graph.inputs, self.input_specs)
+        self._flow = Dataflow(graph, self._inputs)
         self._flow.unchain_observers()
         self._effects = {op: self._columns_for(op) for op in self._flow.effects()}
 

@@ -129,11 +129,13 @@ bench: library $(VENV)/test.installed $(VENV)/bench.installed $(STOCK_VENV)/inst
     $(TRANSFORM_VENV)/installed
 	$(WITH_STOCK) $(WITH_TRANSFORM) $(RUN) -m benchmarks $(ONLY)
 
-# mypy reads the types of the extras, which come with the tests.
+# mypy reads the types of the extras, which come with the tests. import-linter's check of private
+# modules needs Python 3.11 or later.
 lint: $(VENV)/demo.installed $(VENV)/test.installed $(VENV)/dev.installed .venvs/protoc/installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache --no-logo
 	@$(BIN)/clang-format --dry-run --Werror $(CC_FILES)
 	@$(PROTOC) -o /dev/stdout boosted_trees.proto | cmp -s - $(DESCRIPTOR) \
 	  || { echo "$(DESCRIPTOR) is out of date: run make protos"; exit 1; }

@@ -1,6 +1,6 @@
 """Every import of private code of TensorFlow and Keras, which may move between versions.
 
-Importing the package runs all of these. What only the estimator needs is in its own `_tf_private`.
+Importing the package runs all of these. What only the estimator needs is in its `_adapter`.
 """
 
 import contextlib
@@ -36,7 +36,6 @@ from tensorflow.python.trackable.resource import (
 )
 
 __all__ = [
-    "CapturableResource",
     "KerasSaveable",
     "ResourceTracker",
     "StructuredFunctionWrapper",

@@ -39,10 +39,14 @@ def count_passed(
         places = tf.minimum(tf.expand_dims(starts, -1) + ends, tf.expand_dims(last, -1))
         count = _sum_comparisons(passes, values, take(table, places), len(ends), starts.dtype)
     if bits:
-        passed = count * 2**bits + before
+        passed = count * 2**bits + before if ends else before  # The last index passed.
         for bit in reversed(range(bits)):
             probe = tf.minimum(passed + 2**bit, last)
-            passed = tf.where(passes(values, take(table, probe)), probe, passed)
+            is_passed = passes(values, take(table, probe))
+            if is_one_list:
+                passed = tf.where(is_passed, probe, passed)
+            else:  # `tf.where` is slow on a few columns.
+                passed += tf.cast(is_passed, passed.dtype) * (probe - passed)
         count = passed - before
     return tf.minimum(count, lengths)
 

@@ -1,4 +1,4 @@
-"""group_by_reducer beside TensorFlow's own, and aggregate beside DuckDB and Polars."""
+"""aggregate beside DuckDB and Polars."""
 
 from collections.abc import Callable
 from functools import partial
@@ -16,7 +16,6 @@ from examples import flights
 Call = Callable[[], object]
 Columns = dict[str, np.ndarray]
 
-BUILT_IN = f"TensorFlow {tf.__version__.rsplit('.', 1)[0]}"
 ROWS = 2**22
 BATCH = 16_384
 
@@ -52,33 +51,6 @@ def collect(groups: tf.data.Dataset) -> Call:
     """One whole pass, from making the iterator to holding the results as arrays."""
     batches = groups.batch(BATCH)
     return lambda: list(batches.as_numpy_iterator())
-
-
-def reduce_mean(
-    group_by: Callable[..., Any], rows: int, groups: int, functions: str = "plain"
-) -> Call:
-    floor = tf.Variable(0.0, dtype=tf.float64) if functions == "variable" else 0.0
-
-    def add(state: tuple[tf.Tensor, tf.Tensor], row: dict[str, tf.Tensor]) -> Any:
-        total, count = state
-        if functions == "cond":
-            return tf.cond(
-                row["value"] > 1, lambda: (total + row["value"], count + 1), lambda: state
-            )
-        if functions == "variable":
-            return total + tf.maximum(row["value"], floor), count + 1
-        return total + row["value"], count + 1
-
-    def key_func(row: dict[str, tf.Tensor]) -> tf.Tensor:
-        return row["key"] % groups if functions == "computed key" else row["key"]
-
-    reducer = tf.data.experimental.Reducer(
-        lambda _: (np.float64(0), np.float64(0)), add, lambda total, count: total / count
-    )
-    columns = make_columns(rows, groups, "dense")
-    columns["value"] = columns["value"].astype(np.float64)
-    dataset = tf.data.Dataset.from_tensor_slices(columns)
-    return collect(dataset.apply(group_by(key_func, reducer)))
 
 
 STATISTICS = {
@@ -150,25 +122,8 @@ def with_duckdb(source: Callable[[], Columns], statistic: str = "mean") -> Call:
 
 
 def run(bench: Bench) -> None:
-    compare_reducers(bench)
     compare_aggregates(bench)
     show_growth(bench)
-
-
-def compare_reducers(bench: Bench) -> None:
-    def beside_built_in(work: str, *arguments: Any, goal: float = 1, threads: int = 1) -> None:
-        ours = partial(reduce_mean, tfco.data.group_by_reducer, *arguments)
-        built_in = partial(reduce_mean, tf.data.experimental.group_by_reducer, *arguments)
-        work = f"group_by_reducer, {work}"
-        bench.compare(work, ours, built_in, peer=BUILT_IN, goal=goal, threads=threads)
-
-    beside_built_in("mean, 40,000 rows, 100 keys", 40_000, 100, goal=6)
-    beside_built_in("mean, 40,000 rows, 100 keys", 40_000, 100, threads=2)
-    beside_built_in("with a computed key", 10_000, 100, "computed key")
-    beside_built_in("with a variable", 10_000, 100, "variable")
-    beside_built_in("with tf.cond", 10_000, 100, "cond")
-    beside_built_in("a key for every row", 5_000, 5_000)
-    beside_built_in("32 rows", 32, 4)
 
 
 def compare_aggregates(bench: Bench) -> None:
@@ -211,12 +166,6 @@ def compare_aggregates(bench: Bench) -> None:
 
 
 def show_growth(bench: Bench) -> None:
-    reducing = partial(partial, reduce_mean, tfco.data.group_by_reducer)
-    more_rows = {"ten times the rows": reducing(400_000, 100)}
-    bench.growth("group_by_reducer, 40,000 rows, 100 keys", reducing(40_000, 100), more_rows)
-    more_keys = {"ten times the keys": reducing(200_000, 200_000)}
-    bench.growth("group_by_reducer, 20,000 keys", reducing(20_000, 20_000), more_keys)
-
     def job(statistic: str, rows: int, groups: int, keys: str = "scattered") -> Job:
         return partial(aggregate, partial(make_columns, rows, groups, keys), statistic)
 

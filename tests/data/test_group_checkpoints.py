@@ -260,7 +260,7 @@ def test_a_damaged_state_is_refused(forgery):
         forgery.refuse("damaged", state=state[:end] + bytes([state[end] ^ 1]) + state[end + 1 :])
     forgery.refuse(state=7)
     forgery.refuse(state=[state, state])
-    forgery.refuse("format version 3", state=with_checksum(b"\3" + state[1:-4]))
+    forgery.refuse("format version 4", state=with_checksum(b"\4" + state[1:-4]))
 
 
 def test_a_right_checksum_does_not_excuse_wrong_fields(forgery):

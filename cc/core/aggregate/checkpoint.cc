@@ -6,7 +6,7 @@ namespace tfco {
 namespace {
 
 constexpr Envelope kEnvelope = {"checkpoint", /*magic=*/"", /*version_bytes=*/4,
-                                /*version=*/2};
+                                /*version=*/3};
 
 }  // namespace
 
@@ -27,7 +27,8 @@ Status Checkpoint::Open(std::string_view bytes, std::string_view signature) {
   Envelope::Contents contents;
   TFCO_RETURN_IF_ERROR(kEnvelope.Open(bytes, &contents));
   is_intact = true;
-  layout = contents.version == 1 ? Layout::kFirst : Layout::kLatest;
+  version = contents.version;
+  layout = version == 1 ? Layout::kFirst : Layout::kLatest;
   const std::string_view body = contents.body;
   const size_t end = body.size() - std::min(body.size(), sizeof tensor_count);
   fields = ByteReader(body.substr(0, end));

@@ -4,6 +4,7 @@
 //   uint64 number of tensors, which TensorFlow stores beside the bytes.
 //
 // Version 2 has groups in Layout::kLatest, and `aggregate` counts its rows.
+// In version 3, a reducer's fields begin with its place in its input.
 
 #ifndef TFCO_CC_CORE_AGGREGATE_CHECKPOINT_H_
 #define TFCO_CC_CORE_AGGREGATE_CHECKPOINT_H_
@@ -30,6 +31,7 @@ struct Checkpoint {
   Status Open(std::string_view bytes, std::string_view signature);
 
   bool is_intact = false;  // Whether at least the envelope opened.
+  uint32_t version = 0;
   Progress progress = Progress::kFinished;
   Layout layout = Layout::kLatest;
   ByteReader fields{{}};

@@ -31,6 +31,7 @@ absl::Status StateReader::Load(tf::data::IteratorContext* context,
                                const std::string& prefix,
                                const std::string& signature,
                                tf::data::IteratorStateReader* reader) {
+  context_ = context;
   if (!reader->Contains(prefix, kStateKey)) {
     return absl::NotFoundError(absl::StrCat(
         "it is cut short or from another pipeline, and lacks ", prefix));

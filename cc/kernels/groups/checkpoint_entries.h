@@ -43,6 +43,8 @@ class StateReader {
                     const std::string& prefix, const std::string& signature,
                     tf::data::IteratorStateReader* reader);
 
+  tf::data::IteratorContext* context() const { return context_; }
+  uint32_t version() const { return checkpoint_.version; }
   Progress progress() const { return checkpoint_.progress; }
   Layout layout() const { return checkpoint_.layout; }
   ByteReader* fields() { return &checkpoint_.fields; }
@@ -55,6 +57,7 @@ class StateReader {
   absl::Status CheckAllRead() const;
 
  private:
+  tf::data::IteratorContext* context_ = nullptr;
   tf::Tensor bytes_;
   Checkpoint checkpoint_;
   Tensors tensors_;

@@ -13,6 +13,13 @@ class Grouper {
  public:
   virtual ~Grouper() = default;
 
+  // The dataset whose elements Add takes, or null if it needs none. A grouper
+  // that does the work of `input` itself names one further upstream.
+  virtual const tf::data::DatasetBase* Source(
+      const tf::data::DatasetBase& input) const {
+    return &input;
+  }
+
   // Takes the next element. On failure it is dropped, and the pass may go on.
   virtual absl::Status Add(IteratorContext* context, Tensors element) = 0;
 

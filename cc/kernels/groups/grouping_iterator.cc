@@ -12,12 +12,22 @@ class GroupingIterator : public tf::data::DatasetIterator<GroupingDataset> {
   using DatasetIterator::DatasetIterator;
 
   absl::Status Initialize(IteratorContext* context) override {
-    TF_RETURN_IF_ERROR(
-        dataset()->input().MakeIterator(context, this, prefix(), &input_));
-    return dataset()->MakeGrouper(context, &grouper_);
+    return CatchOutOfMemory([&] {
+      TF_RETURN_IF_ERROR(dataset()->MakeGrouper(context, &grouper_));
+      return OpenSource(context);
+    });
   }
 
  private:
+  absl::Status OpenSource(IteratorContext* context) {
+    const auto* const source = grouper_->Source(dataset()->input());
+    if (source == source_) return absl::OkStatus();
+    source_ = source;
+    input_.reset();
+    if (source == nullptr) return absl::OkStatus();
+    return source->MakeIterator(context, this, prefix(), &input_);
+  }
+
   absl::Status GetNextInternal(IteratorContext* context, Tensors* out,
                                bool* end_of_sequence) override {
     tf::CancellationManager* cancellation = context->cancellation_manager();
@@ -55,12 +65,16 @@ class GroupingIterator : public tf::data::DatasetIterator<GroupingDataset> {
       return absl::OkStatus();
     }
     Tensors element;
-    bool ended = false;
-    TF_RETURN_IF_ERROR(input_->GetNext(context, &element, &ended));
+    bool ended = input_ == nullptr;
+    if (!ended) TF_RETURN_IF_ERROR(input_->GetNext(context, &element, &ended));
     if (!ended) return grouper_->Add(context, std::move(element));
     progress_ = Progress::kInputEnded;
     grouper_->EndInput();
     return absl::OkStatus();
+  }
+
+  bool IsReadingInput() const {
+    return input_ != nullptr && progress_ != Progress::kFinished;
   }
 
   void Finish() {
@@ -85,7 +99,8 @@ class GroupingIterator : public tf::data::DatasetIterator<GroupingDataset> {
     TF_RETURN_IF_ERROR(context->HandleCheckExternalStateStatus(
         dataset()->CheckOwnExternalState()));
     const std::lock_guard lock(mutex_);
-    TF_RETURN_IF_ERROR(SaveInput(context, writer, input_));
+    if (IsReadingInput())
+      TF_RETURN_IF_ERROR(SaveInput(context, writer, input_));
     return CatchOutOfMemory([&] { return WriteState(writer); });
   }
 
@@ -102,7 +117,9 @@ class GroupingIterator : public tf::data::DatasetIterator<GroupingDataset> {
     const std::lock_guard lock(mutex_);
     absl::Status status =
         CatchOutOfMemory([&] { return ReadState(context, reader); });
-    if (status.ok()) status = RestoreInput(context, reader, input_);
+    if (status.ok() && IsReadingInput()) {
+      status = RestoreInput(context, reader, input_);
+    }
     if (status.ok()) return status;
     Finish();
     return absl::Status(
@@ -121,6 +138,7 @@ class GroupingIterator : public tf::data::DatasetIterator<GroupingDataset> {
     TF_RETURN_IF_ERROR(dataset()->MakeGrouper(context, &grouper_));
     if (progress_ != Progress::kFinished) {
       TF_RETURN_IF_ERROR(grouper_->Read(&state));
+      TF_RETURN_IF_ERROR(OpenSource(context));
     }
     TF_RETURN_IF_ERROR(state.CheckAllRead());
     if (progress_ == Progress::kInputEnded) grouper_->EndInput();
@@ -128,7 +146,8 @@ class GroupingIterator : public tf::data::DatasetIterator<GroupingDataset> {
   }
 
   std::mutex mutex_;
-  std::unique_ptr<IteratorBase> input_;
+  const tf::data::DatasetBase* source_ = nullptr;
+  std::unique_ptr<IteratorBase> input_;  // Of the source.
   std::unique_ptr<Grouper> grouper_;
   Progress progress_ = Progress::kReading;
 };

@@ -9,7 +9,8 @@
 
 #include "cc/kernels/borrowed.h"
 #include "cc/kernels/groups/grouping_dataset.h"
-#include "cc/kernels/groups/user_function.h"
+#include "cc/kernels/reducer/row_reader.h"
+#include "cc/kernels/reducer/user_function.h"
 #include "tensorflow/core/common_runtime/input_colocation_exemption_registry.h"
 
 namespace tfco {
@@ -30,8 +31,16 @@ using CapturedFunctions =
 struct Settings {
   absl::Status Read(tf::OpKernelConstruction* context) {
     TF_RETURN_IF_ERROR(outputs.Read(context));
+    const tf::FunctionLibraryDefinition& library =
+        *context->function_library()->GetFunctionLibraryDefinition();
+    std::array<FunctionSignature, kRoles> signatures;
     for (int role = 0; role < kRoles; ++role) {
-      TF_RETURN_IF_ERROR(functions[role].Read(context, kRoleNames[role]));
+      tf::NameAttrList call;
+      TF_RETURN_IF_ERROR(context->GetAttr(kRoleNames[role], &call));
+      TF_RETURN_IF_ERROR(
+          signatures[role].Read(kRoleNames[role], call, library));
+      TF_RETURN_IF_ERROR(tf::data::FunctionMetadata::Create(
+          context, std::move(call), {}, &functions[role]));
     }
     is_keyed_op = context->HasAttr("key_types");
     if (is_keyed_op) {
@@ -44,14 +53,14 @@ struct Settings {
     for (const tf::DataType dtype : key_dtypes) {
       TF_RETURN_IF_ERROR(ToColumnType(dtype, &key_types.emplace_back()));
     }
-    state_types = functions[kInit].result_types;
-    state_shapes = functions[kReduce].argument_shapes;
+    state_types = signatures[kInit].result_types;
+    state_shapes = signatures[kReduce].argument_shapes;
     state_shapes.resize(state_types.size());
     return absl::OkStatus();
   }
 
   GroupingDataset::Outputs outputs;
-  std::array<FunctionInfo, kRoles> functions;
+  std::array<std::shared_ptr<tf::data::FunctionMetadata>, kRoles> functions;
   bool is_keyed_op = false;
   tf::DataTypeVector key_dtypes;
   std::vector<ColumnType> key_types;
@@ -62,66 +71,81 @@ struct Settings {
 };
 
 // Empty until init_func has succeeded, and again once the group is emitted.
-using State = std::optional<Tensors>;
+using State = std::optional<Values>;
 
-// The steps in the life of a group, whatever the order.
+// Reads rows, and has the steps in the life of a group, whatever the order.
 class ReducingGrouper : public Grouper {
  public:
-  explicit ReducingGrouper(const Settings& settings) : settings_(settings) {}
+  ReducingGrouper(const Settings& settings, const tf::data::DatasetBase& input)
+      : settings_(settings), input_(input) {}
 
   absl::Status Instantiate(IteratorContext* context,
                            const CapturedFunctions& captured) {
     for (int role = 0; role < kRoles; ++role) {
-      TF_RETURN_IF_ERROR(functions_[role].Instantiate(
-          context, settings_.functions[role], captured[role].get()));
+      TF_RETURN_IF_ERROR(functions_[role].Instantiate(context, kRoleNames[role],
+                                                      captured[role].get()));
     }
+    return NewReader().Open(context);
+  }
+
+  const tf::data::DatasetBase* Source(
+      const tf::data::DatasetBase&) const final {
+    return rows_->source();
+  }
+
+  absl::Status Add(IteratorContext* context, Tensors element) final {
+    TF_RETURN_IF_ERROR(rows_->Push(std::move(element)));
+    return AddRows(context);
+  }
+
+  bool Ready() const final { return HasGroup() || !rows_->empty(); }
+
+  absl::Status Next(IteratorContext* context, Tensors* out) final {
+    return HasGroup() ? NextGroup(context, out) : AddRows(context);
+  }
+
+  absl::Status Write(StateWriter* writer) final {
+    rows_->Write(writer);
+    WriteGroups(writer);
     return absl::OkStatus();
   }
 
+  absl::Status Read(StateReader* reader) final {
+    TF_RETURN_IF_ERROR(NewReader().Read(reader));
+    return ReadGroups(reader);
+  }
+
  protected:
-  absl::Status ComputeKey(IteratorContext* context, const Tensors& element,
-                          Tensors* key) {
-    TF_RETURN_IF_ERROR(functions_[kKey].Call(context, element, key));
-    const auto is_scalar_of = [](const tf::Tensor& part, tf::DataType type) {
-      return part.dtype() == type && part.NumElements() == 1;
-    };
-    const tf::DataTypeVector& types = settings_.key_dtypes;
-    if (std::equal(key->begin(), key->end(), types.begin(), types.end(),
-                   is_scalar_of)) {
-      return absl::OkStatus();
-    }
-    std::string got;
-    for (const tf::Tensor& part : *key) {
-      absl::StrAppend(&got, " ", tf::DataTypeString(part.dtype()),
-                      part.shape().DebugString());
-    }
-    return InvalidArgument("a key is one scalar for each of (",
-                           TypeNames(types), "), but key_func gave", got);
+  virtual absl::Status AddRow(IteratorContext* context, const Values& key,
+                              const Values& row) = 0;
+  // Whether NextGroup has to come before any more rows.
+  virtual bool HasGroup() const = 0;
+  virtual absl::Status NextGroup(IteratorContext* context, Tensors* out) = 0;
+  virtual void WriteGroups(StateWriter* writer) const = 0;
+  virtual absl::Status ReadGroups(StateReader* reader) = 0;
+
+  virtual bool Needs(size_t component) const {
+    return functions_[kKey].Reads(component) ||
+           functions_[kReduce].Reads(settings_.state_types.size() + component);
   }
 
   // If reduce_func fails, the state stays as it was.
-  absl::Status Reduce(IteratorContext* context, const Tensors& key,
-                      Tensors element, State* state) {
+  absl::Status Reduce(IteratorContext* context, const Values& key,
+                      const Values& row, State* state) {
     if (!*state) {
-      TF_RETURN_IF_ERROR(functions_[kInit].Call(context, key, &results_));
-      *state = std::move(results_);
+      Values first;
+      TF_RETURN_IF_ERROR(functions_[kInit].Call(context, key, &first));
+      *state = std::move(first);
     }
-    Tensors arguments;
-    arguments.reserve((*state)->size() + element.size());
-    arguments = **state;
-    std::move(element.begin(), element.end(), std::back_inserter(arguments));
-    const absl::Status status =
-        functions_[kReduce].Consume(context, std::move(arguments), &results_);
-    if (status.ok()) (*state)->swap(results_);
-    results_.clear();
-    return status;
+    return functions_[kReduce].Update(context, &**state, row);
   }
 
   // Appends the result to `out`, which holds the key if that is wanted.
-  absl::Status Finalize(IteratorContext* context, const Tensors& state,
+  absl::Status Finalize(IteratorContext* context, const Values& state,
                         Tensors* out) {
-    TF_RETURN_IF_ERROR(functions_[kFinalize].Call(context, state, &results_));
-    std::move(results_.begin(), results_.end(), std::back_inserter(*out));
+    Values results;
+    TF_RETURN_IF_ERROR(functions_[kFinalize].Call(context, state, &results));
+    AppendTensors(results, out);
     tf::DataTypeVector types;
     for (const tf::Tensor& tensor : *out) types.push_back(tensor.dtype());
     if (types == settings_.outputs.types) return absl::OkStatus();
@@ -130,36 +154,78 @@ class ReducingGrouper : public Grouper {
                            "), but a group gave (", TypeNames(types), ")");
   }
 
+  static absl::Status ReadValues(StateReader* reader,
+                                 const tf::DataTypeVector& types,
+                                 const Shapes& shapes, Values* values) {
+    Tensors tensors;
+    TF_RETURN_IF_ERROR(reader->ReadTensors(types, shapes, &tensors));
+    *values = ToValues(std::move(tensors));
+    return absl::OkStatus();
+  }
+
   absl::Status ReadState(StateReader* reader, State* state) const {
-    return reader->ReadTensors(settings_.state_types, settings_.state_shapes,
-                               &state->emplace());
+    return ReadValues(reader, settings_.state_types, settings_.state_shapes,
+                      &state->emplace());
   }
 
   const Settings& settings_;
+  const tf::data::DatasetBase& input_;
 
  private:
+  RowReader& NewReader() {
+    return rows_.emplace(input_, [this](size_t i) { return Needs(i); });
+  }
+
+  // Returns now and then, so that another thread can save the iterator.
+  absl::Status AddRows(IteratorContext* context) {
+    constexpr int kRowsInStep = 256;
+    tf::CancellationManager* cancellation = context->cancellation_manager();
+    for (int i = 0; i < kRowsInStep && !rows_->empty() && !HasGroup(); ++i) {
+      bool is_kept;
+      TF_RETURN_IF_ERROR(rows_->Pop(context, &row_, &is_kept));
+      if (is_kept) {
+        TF_RETURN_IF_ERROR(ComputeKey(context));
+        TF_RETURN_IF_ERROR(AddRow(context, key_, row_));
+      }
+      if (cancellation != nullptr && cancellation->IsCancelled()) break;
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status ComputeKey(IteratorContext* context) {
+    TF_RETURN_IF_ERROR(functions_[kKey].Call(context, row_, &key_));
+    const auto is_scalar_of = [](const Value& part, tf::DataType type) {
+      return part.dtype == type && part.size() == 1;
+    };
+    const tf::DataTypeVector& types = settings_.key_dtypes;
+    if (std::equal(key_.begin(), key_.end(), types.begin(), types.end(),
+                   is_scalar_of)) {
+      return absl::OkStatus();
+    }
+    std::string got;
+    for (const tf::Tensor& part : ToTensors(key_)) {
+      absl::StrAppend(&got, " ", tf::DataTypeString(part.dtype()),
+                      part.shape().DebugString());
+    }
+    return InvalidArgument("a key is one scalar for each of (",
+                           TypeNames(types), "), but key_func gave", got);
+  }
+
   std::array<UserFunction, kRoles> functions_;
-  Tensors results_;  // Kept for its capacity.
+  std::optional<RowReader> rows_;
+  // Kept for their capacity.
+  Values row_;
+  Values key_;
 };
 
 // Holds every group until the input ends: the orders sorted and first_seen.
 class TableGrouper : public ReducingGrouper {
  public:
-  explicit TableGrouper(const Settings& settings)
-      : ReducingGrouper(settings),
-        table_(settings.key_types),
-        key_columns_(settings.key_types.size()) {}
-
-  absl::Status Add(IteratorContext* context, Tensors element) override {
-    TF_RETURN_IF_ERROR(ComputeKey(context, element, &key_));
-    for (size_t i = 0; i < key_.size(); ++i) {
-      key_columns_[i] = ViewColumn(key_[i], settings_.key_types[i]);
+  TableGrouper(const Settings& settings, const tf::data::DatasetBase& input)
+      : ReducingGrouper(settings, input), table_(settings.key_types) {
+    for (const ColumnType type : settings.key_types) {
+      key_columns_.push_back(ViewColumn(tf::Tensor(), type));
     }
-    GroupId group;
-    TF_RETURN_IF_ERROR(
-        FromCore(table_.Assign(key_columns_, Selection::Run(0, 1), &group)));
-    states_.resize(table_.size());
-    return Reduce(context, key_, std::move(element), &states_[group]);
   }
 
   bool Broken() const override { return table_.full(); }
@@ -174,9 +240,21 @@ class TableGrouper : public ReducingGrouper {
     std::reverse(waiting_.begin(), waiting_.end());
   }
 
-  bool Ready() const override { return !waiting_.empty(); }
+ private:
+  absl::Status AddRow(IteratorContext* context, const Values& key,
+                      const Values& row) override {
+    for (size_t i = 0; i < key.size(); ++i)
+      key_columns_[i].data = key[i].data();
+    GroupId group;
+    TF_RETURN_IF_ERROR(
+        FromCore(table_.Assign(key_columns_, Selection::Run(0, 1), &group)));
+    if (group >= states_.size()) states_.resize(table_.size());
+    return Reduce(context, key, row, &states_[group]);
+  }
 
-  absl::Status Next(IteratorContext* context, Tensors* out) override {
+  bool HasGroup() const override { return !waiting_.empty(); }
+
+  absl::Status NextGroup(IteratorContext* context, Tensors* out) override {
     const GroupId group = waiting_.back();
     waiting_.pop_back();
     const State state = std::exchange(states_[group], std::nullopt);
@@ -189,18 +267,17 @@ class TableGrouper : public ReducingGrouper {
   }
 
   // Each group is a flag, its key and its state; a cleared flag ends the list.
-  absl::Status Write(StateWriter* writer) override {
+  void WriteGroups(StateWriter* writer) const override {
     for (GroupId group = 0; group < states_.size(); ++group) {
       if (!states_[group]) continue;
       writer->WriteFlag(true);
       table_.WriteKey(group, writer->fields());
-      writer->WriteTensors(*states_[group]);
+      writer->WriteTensors(ToTensors(*states_[group]));
     }
     writer->WriteFlag(false);
-    return absl::OkStatus();
   }
 
-  absl::Status Read(StateReader* reader) override {
+  absl::Status ReadGroups(StateReader* reader) override {
     for (bool more;;) {
       TF_RETURN_IF_ERROR(reader->ReadFlag(&more));
       if (!more) return absl::OkStatus();
@@ -212,11 +289,9 @@ class TableGrouper : public ReducingGrouper {
     }
   }
 
- private:
   GroupTable table_;
   std::vector<State> states_;
   std::vector<GroupId> waiting_;  // The next to go is last.
-  Tensors key_;
   std::vector<Column> key_columns_;
 };
 
@@ -224,55 +299,61 @@ class TableGrouper : public ReducingGrouper {
 // the change waits until then, so there are never two states.
 class ConsecutiveGrouper : public ReducingGrouper {
  public:
-  ConsecutiveGrouper(const Settings& settings,
-                     const tf::data::DatasetBase& input)
-      : ReducingGrouper(settings), input_(input) {}
-
-  absl::Status Add(IteratorContext* context, Tensors element) override {
-    Tensors key;
-    TF_RETURN_IF_ERROR(ComputeKey(context, element, &key));
-    for (tf::Tensor& part : key) CopyIfBorrowed(&part);
-    if (!state_) {
-      key_ = std::move(key);
-    } else if (!std::equal(key.begin(), key.end(), key_.begin(), SamePart)) {
-      waiting_ = Row{std::move(key), std::move(element)};
-      return absl::OkStatus();
-    }
-    return Reduce(context, key_, std::move(element), &state_);
-  }
+  using ReducingGrouper::ReducingGrouper;
 
   void EndInput() override { input_ended_ = true; }
 
-  bool Ready() const override { return waiting_ || (input_ended_ && state_); }
+ private:
+  struct Row {
+    Values key;
+    Values element;
+  };
 
-  absl::Status Next(IteratorContext* context, Tensors* out) override {
+  // A checkpoint holds the waiting element whole.
+  bool Needs(size_t) const override { return true; }
+
+  absl::Status AddRow(IteratorContext* context, const Values& key,
+                      const Values& row) override {
     if (!state_) {
-      Row row = *std::exchange(waiting_, std::nullopt);
-      key_ = std::move(row.key);
-      return Reduce(context, key_, std::move(row.element), &state_);
+      SetKey(key);
+    } else if (!std::equal(key.begin(), key.end(), key_.begin(), SamePart)) {
+      waiting_ = Row{key, row};
+      return absl::OkStatus();
+    }
+    return Reduce(context, key_, row, &state_);
+  }
+
+  bool HasGroup() const override {
+    return waiting_ || (input_ended_ && state_);
+  }
+
+  absl::Status NextGroup(IteratorContext* context, Tensors* out) override {
+    if (!state_) {
+      const Row row = *std::exchange(waiting_, std::nullopt);
+      return AddRow(context, row.key, row.element);
     }
     for (size_t i = 0; settings_.with_keys && i < key_.size(); ++i) {
       // Cannot fail: the part has one element.
-      std::ignore = out->emplace_back().CopyFrom(key_[i], tf::TensorShape());
+      std::ignore =
+          out->emplace_back().CopyFrom(key_[i].ToTensor(), tf::TensorShape());
     }
     return Finalize(context, *std::exchange(state_, std::nullopt), out);
   }
 
-  absl::Status Write(StateWriter* writer) override {
+  void WriteGroups(StateWriter* writer) const override {
     writer->WriteFlag(state_.has_value());
     if (state_) {
-      writer->WriteTensors(key_);
-      writer->WriteTensors(*state_);
+      writer->WriteTensors(ToTensors(key_));
+      writer->WriteTensors(ToTensors(*state_));
     }
     writer->WriteFlag(waiting_.has_value());
     if (waiting_) {
-      writer->WriteTensors(waiting_->key);
-      writer->WriteTensors(waiting_->element);
+      writer->WriteTensors(ToTensors(waiting_->key));
+      writer->WriteTensors(ToTensors(waiting_->element));
     }
-    return absl::OkStatus();
   }
 
-  absl::Status Read(StateReader* reader) override {
+  absl::Status ReadGroups(StateReader* reader) override {
     bool present;
     TF_RETURN_IF_ERROR(reader->ReadFlag(&present));
     if (present) {
@@ -282,33 +363,37 @@ class ConsecutiveGrouper : public ReducingGrouper {
     TF_RETURN_IF_ERROR(reader->ReadFlag(&present));
     if (!present) return absl::OkStatus();
     TF_RETURN_IF_ERROR(ReadKey(reader, &waiting_.emplace().key));
-    return reader->ReadTensors(input_.output_dtypes(), input_.output_shapes(),
-                               &waiting_->element);
+    return ReadValues(reader, input_.output_dtypes(), input_.output_shapes(),
+                      &waiting_->element);
   }
 
- private:
-  struct Row {
-    Tensors key;
-    Tensors element;
-  };
-
-  static bool SamePart(const tf::Tensor& a, const tf::Tensor& b) {
-    return a.dtype() == tf::DT_STRING
-               ? Elements<tf::tstring>(a)[0] == Elements<tf::tstring>(b)[0]
-               : a.tensor_data() == b.tensor_data();
+  void SetKey(const Values& key) {
+    key_ = key;
+    for (Value& part : key_) {
+      if (part.tensor) CopyIfBorrowed(&*part.tensor);
+    }
   }
 
-  absl::Status ReadKey(StateReader* reader, Tensors* key) const {
+  static bool SamePart(const Value& a, const Value& b) {
+    if (a.dtype == tf::DT_STRING) {
+      return Elements<tf::tstring>(*a.tensor)[0] ==
+             Elements<tf::tstring>(*b.tensor)[0];
+    }
+    const size_t size = tf::DataTypeSize(a.dtype);
+    return Scalar::Load(a.data(), size).bits ==
+           Scalar::Load(b.data(), size).bits;
+  }
+
+  absl::Status ReadKey(StateReader* reader, Values* key) const {
     const tf::DataTypeVector& types = settings_.key_dtypes;
-    TF_RETURN_IF_ERROR(reader->ReadTensors(types, Shapes(types.size()), key));
-    for (const tf::Tensor& part : *key) {
-      if (part.NumElements() != 1) return InvalidArgument("a key is no scalar");
+    TF_RETURN_IF_ERROR(ReadValues(reader, types, Shapes(types.size()), key));
+    for (const Value& part : *key) {
+      if (part.size() != 1) return InvalidArgument("a key is no scalar");
     }
     return absl::OkStatus();
   }
 
-  const tf::data::DatasetBase& input_;
-  Tensors key_;
+  Values key_;
   State state_;
   std::optional<Row> waiting_;
   bool input_ended_ = false;
@@ -330,7 +415,7 @@ class ReducerDataset : public GroupingDataset {
     if (settings_->order == "consecutive") {
       made = std::make_unique<ConsecutiveGrouper>(*settings_, input());
     } else {
-      made = std::make_unique<TableGrouper>(*settings_);
+      made = std::make_unique<TableGrouper>(*settings_, input());
     }
     TF_RETURN_IF_ERROR(made->Instantiate(context, captured_));
     *grouper = std::move(made);
@@ -389,7 +474,7 @@ class ReducerDatasetKernel : public tf::data::UnaryDatasetOpKernel {
     CapturedFunctions captured;
     for (int role = 0; role < kRoles; ++role) {
       OP_REQUIRES_OK(context, tf::data::CapturedFunction::Create(
-                                  context, settings_->functions[role].metadata,
+                                  context, settings_->functions[role],
                                   CapturesName(role), &captured[role]));
     }
     *output =

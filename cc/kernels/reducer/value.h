@@ -1,0 +1,87 @@
+// What the functions of a reducer take and give: a tensor, or a single number
+// that needs none.
+
+#ifndef TFCO_CC_KERNELS_REDUCER_VALUE_H_
+#define TFCO_CC_KERNELS_REDUCER_VALUE_H_
+
+#include <cstring>
+#include <new>
+#include <optional>
+#include <utility>
+#include <vector>
+
+#include "cc/core/scalar_ops.h"
+#include "cc/kernels/groups/columns.h"
+
+namespace tfco {
+
+// Who else holds a value while a function works on it.
+enum class Holder : uint8_t {
+  kNobody,  // Unless its tensor's reference count says otherwise.
+  kCaller,
+  kState,  // The group's state, which the function's results will replace.
+};
+
+// Whether a scalar of this type fits in a Scalar and has ScalarOps.
+inline bool IsPlainNumber(tf::DataType dtype) {
+  return dtype == tf::DT_FLOAT || dtype == tf::DT_DOUBLE ||
+         dtype == tf::DT_BOOL || tf::DataTypeIsInteger(dtype);
+}
+
+struct Value {
+  Value() = default;
+  explicit Value(tf::Tensor source)
+      : dtype(source.dtype()),
+        is_scalar(source.dims() == 0 && IsPlainNumber(dtype)) {
+    if (is_scalar)
+      scalar = Scalar::Load(source.data(), tf::DataTypeSize(dtype));
+    tensor = std::move(source);
+  }
+
+  // Gives a scalar its tensor, if it has none. Throws std::bad_alloc.
+  tf::Tensor& AsTensor() {
+    if (!tensor) tensor = ToTensor();
+    return *tensor;
+  }
+
+  // Throws std::bad_alloc.
+  tf::Tensor ToTensor() const {
+    if (tensor) return *tensor;
+    tf::Tensor made(dtype, tf::TensorShape());
+    if (!made.IsInitialized()) throw std::bad_alloc();
+    std::memcpy(made.data(), &scalar.bits, made.TotalBytes());
+    return made;
+  }
+
+  int64_t size() const { return is_scalar ? 1 : tensor->NumElements(); }
+  const void* data() const { return is_scalar ? &scalar.bits : tensor->data(); }
+
+  tf::DataType dtype = tf::DT_INVALID;
+  bool is_scalar = false;  // Whether `scalar` is set. `tensor` may be, too.
+  Holder holder = Holder::kNobody;
+  Scalar scalar;
+  std::optional<tf::Tensor> tensor;
+};
+
+using Values = std::vector<Value>;
+
+inline Values ToValues(Tensors tensors) {
+  Values values;
+  values.reserve(tensors.size());
+  for (tf::Tensor& tensor : tensors) values.emplace_back(std::move(tensor));
+  return values;
+}
+
+inline void AppendTensors(Span<const Value> values, Tensors* tensors) {
+  for (const Value& value : values) tensors->push_back(value.ToTensor());
+}
+
+inline Tensors ToTensors(Span<const Value> values) {
+  Tensors tensors;
+  AppendTensors(values, &tensors);
+  return tensors;
+}
+
+}  // namespace tfco
+
+#endif  // TFCO_CC_KERNELS_REDUCER_VALUE_H_

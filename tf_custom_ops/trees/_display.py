@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from tf_custom_ops.trees._forest import Leaf, Split, Tree, depth_first
+from tf_custom_ops.trees._nodes import Leaf, Split, Tree, depth_first
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

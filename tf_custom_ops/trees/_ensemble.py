@@ -9,7 +9,7 @@ from tf_custom_ops._base import Json, check_integer, files
 from tf_custom_ops._graphs import model_files
 from tf_custom_ops.trees import _display, _xgboost
 from tf_custom_ops.trees._export import Export
-from tf_custom_ops.trees._forest import Leaf, Tree, depth_first
+from tf_custom_ops.trees._nodes import Leaf, Tree, depth_first
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

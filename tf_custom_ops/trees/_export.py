@@ -16,7 +16,7 @@ from tf_custom_ops._base import files, protos
 from tf_custom_ops._graphs import Body, graph_defs, model_files, old_ops, signature_defs
 from tf_custom_ops.trees._export_features import Feature, Features
 from tf_custom_ops.trees._export_inputs import Sources
-from tf_custom_ops.trees._forest import Forest, Leaf, Split, make_distinct
+from tf_custom_ops.trees._nodes import Forest, Leaf, Split, make_distinct
 
 
 class Export:

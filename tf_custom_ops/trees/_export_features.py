@@ -27,7 +27,7 @@ from tf_custom_ops.trees._export_inputs import (
     row_width,
     skip_reshaping,
 )
-from tf_custom_ops.trees._forest import Condition
+from tf_custom_ops.trees._nodes import Condition
 
 _HASHES = ("StringToHashBucketFast", "SparseCross", "SparseCrossHashed")
 

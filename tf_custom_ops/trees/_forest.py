@@ -1,71 +1,89 @@
-"""The one form of a forest, which readers produce and the plots and writers use."""
+"""The one form of a forest, which every reader fills.
 
-import collections
-import itertools
-from collections.abc import Iterator, Sequence
+A row's values are cast to `input_dtype`, and it goes down each tree to a leaf. Starting from `base`
+the leaves are added in the order of the trees, in the dtype of `base`. That sum over `divisor` is
+the raw score, and `link(scale * raw)` is the value.
+"""
+
+import dataclasses
+import enum
+from collections.abc import Mapping, Sequence
 from typing import Literal, NamedTuple
 
 import numpy as np
 
-
-class Condition(NamedTuple):
-    """`feature <= limit`, `feature < limit`, or that a row has the feature's category."""
-
-    feature: int  # An index into `Forest.features`.
-    operator: Literal["<=", "<", "is"]
-    limit: float = 0
-    holds_if_missing: bool = False
-
-    @property
-    def always_holds(self) -> bool:
-        return self.operator == "<=" and self.limit == np.inf
+Output = Literal["value", "raw", "leaf"]
 
 
-class Leaf(NamedTuple):
-    values: np.ndarray  # What it adds to the logits, with the tree's weight applied.
+class Operator(enum.IntEnum):
+    """When a value x that is not missing takes a split's `yes` branch. Comparisons are exact."""
+
+    AT_MOST = 0  # x <= threshold
+    BELOW = 1  # x < threshold
+    AT_LEAST = 2  # x >= threshold
+    ONE_OF = 3  # x, rounded as `Forest.rounding` says, is in the split's `categories`
 
 
-class Split(NamedTuple):
-    condition: Condition
-    gain: float
-    yes: int
-    no: int
+class Link(enum.IntEnum):
+    """What turns a row's scaled raw scores z into its values. The numbers are stored."""
+
+    IDENTITY = 0
+    SIGMOID = 1
+    SOFTMAX = 2
+    EXP = 3
+    SOFTPLUS = 4  # log(1 + exp(z))
+    SIGNED_SQUARE = 5  # z * abs(z)
+    STEP = 6  # 1 if z > 0, else 0
+    SORT = 7  # The row's outputs in ascending order.
 
 
-# The root comes first. Children are indices into the list, and come after their parent.
-Tree = list[Leaf | Split]
+@dataclasses.dataclass(frozen=True, eq=False)
+class Tree:
+    """Arrays with an entry for each node. The root is node 0, and the others are in any order.
+
+    Nodes that the root does not reach are ignored, and so are the fields of a split at a leaf.
+    Where a field may be a scalar, that holds for all nodes.
+    """
+
+    yes: np.ndarray  # The child if the test holds. Negative at a leaf.
+    no: np.ndarray
+    feature: np.ndarray  # An index into `Forest.features`.
+    operator: np.ndarray | Operator
+    threshold: np.ndarray  # It may be infinite. No comparison with NaN holds.
+    yes_if_missing: np.ndarray | bool
+    values: np.ndarray  # [nodes, width], with the tree's weight applied. Only leaves count.
+    first_output: int = 0  # A leaf is added to this output and the `width - 1` after it.
+    # The codes of each ONE_OF split, by node. Any other code takes the `no` branch.
+    categories: Mapping[int, np.ndarray] = dataclasses.field(default_factory=dict)
+    # Whether the split takes values in `Forest.missing_range` as missing, besides NaN.
+    uses_missing_range: np.ndarray | bool = False
+    leaf_ids: np.ndarray | None = None  # What the output "leaf" gives. By default, the node.
+    gain: np.ndarray | None = None  # For display only, like `cover`.
+    cover: np.ndarray | None = None
 
 
-class Forest(NamedTuple):
-    """The logits are the sum of one leaf from each tree."""
+class Feature(NamedTuple):
+    """A column of the matrix that the trees read. Only readers of frames and displays use it."""
 
-    trees: list[Tree]
-    features: list[str]  # Distinct names of what the splits read.
-    logits: int  # The number of values in a leaf.
-    gains: dict[str, float]  # The total gain of the splits on each of the model's inputs.
-
-
-class Visit(NamedTuple):
-    node: int
-    depth: int
-    branch: str  # Which child of its parent it is: "yes", "no", or "" for the root.
+    name: str
+    # The code of each category that has a name: a str, int, float or bool.
+    categories: Mapping[str | int | float, float] | None = None
+    unseen: float = np.nan  # The code of any other name.
 
 
-def depth_first(tree: Tree) -> Iterator[Visit]:
-    pending = [Visit(0, 0, "")]
-    while pending:
-        yield (visit := pending.pop())
-        if isinstance(split := tree[visit.node], Split):
-            children = (split.no, "no"), (split.yes, "yes")
-            pending += [Visit(child, visit.depth + 1, branch) for child, branch in children]
-
-
-def make_distinct(names: Sequence[str]) -> list[str]:
-    """Numbers the names that occur more than once: `f(x) #1`, `f(x) #2`."""
-    counts = collections.Counter(names)
-    numbers = {name: itertools.count(1) for name in counts}
-
-    def numbered(name: str) -> str:
-        return next(new for n in numbers[name] if (new := f"{name} #{n}") not in counts)
-
-    return [name if counts[name] == 1 else numbered(name) for name in names]
+@dataclasses.dataclass(frozen=True, eq=False)
+class Forest:
+    trees: Sequence[Tree]
+    features: Sequence[Feature]
+    base: np.ndarray  # [outputs], float32 or float64. Raw scores and values have its dtype.
+    input_dtype: type[np.floating]  # float32 or float64.
+    divisor: float = 1.0
+    scale: float = 1.0
+    link: Link = Link.IDENTITY
+    # How a value becomes a category's code. With "exact", codes need not be integers.
+    rounding: Literal["floor", "truncate", "exact"] = "exact"
+    missing_range: tuple[float, float] = (0.0, 0.0)  # Both ends belong to it.
+    # Each input's importance, in any unit.
+    gains: Mapping[str, float] = dataclasses.field(default_factory=dict)
+    # JSON that is stored with the forest, for whoever feeds it.
+    metadata: Mapping[str, object] = dataclasses.field(default_factory=dict)

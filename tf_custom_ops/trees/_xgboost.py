@@ -12,7 +12,7 @@ import numpy as np
 import numpy.typing as npt
 
 from tf_custom_ops.trees._display import printable
-from tf_custom_ops.trees._forest import Condition, Forest, Leaf, Split, Tree, make_distinct
+from tf_custom_ops.trees._nodes import Condition, Forest, Leaf, Split, Tree, make_distinct
 
 LOGITS = "reg:squarederror"  # This objective predicts the sum of the leaves as it is.
 # For each objective, the base score that adds 0 to the logits.

@@ -1,8 +1,8 @@
 """Trees and bucket searches in ops that TensorFlow, XLA, TFLite and ONNX all have built in.
 
-The results have the bits of TensorFlow 2.8.4.
+`predict` and the searches have the bits of TensorFlow 2.8.4.
 
-`predict` loops over groups of trees, and adds their leaves to the logits. Tensors have a row for
+`Walk` loops over groups of trees, and adds their leaves to the logits. Tensors have a row for
 each tree of the group and a column for each example. The larger the batch, the smaller the group,
 so that they stay in the processor's cache and memory does not grow with examples x trees.
 The kernel's faster bit masks are not an option, since TFLite and ONNX lack bit operations.
@@ -77,31 +77,18 @@ def predict(
     zeros = tf.zeros([examples, dimension])
     if not trees or not dimension:
         return zeros
-    forest = _Forest(tables, features, boundaries, examples) if tables.depth else None
-    pairs = min(_PAIRS_IN_A_GROUP, _LOGITS_IN_A_GROUP // dimension)
-    largest_group = tf.maximum(pairs // tf.maximum(examples, 1), 1)
-    size = _divide_up(trees, _divide_up(trees, largest_group))
-    group = tf.range(size)
-
-    def add_group(first: tf.Tensor, logits: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        # XLA needs groups of one size, so the last is padded with repeats, which the sum skips.
-        roots = tf.gather(tables.roots[:, np.newaxis], tf.minimum(first + group, trees - 1))
-        leaves = forest.find_leaves(roots) if forest else tf.tile(roots, [1, examples])
-        # TFLite's optimizer would change the leaves' bits behind a tf.gather.
-        values = take(tables.leaf_values.reshape(-1, dimension), leaves)
-        return first + size, _add_in_order(logits, values, tf.minimum(size, trees - first))
-
-    _, logits = tf.while_loop(
-        lambda first, _: (first < trees) & (examples > 0),
-        add_group,
-        (0, zeros),
-        parallel_iterations=1,
-        name="groups_of_trees",
-    )
+    columns, matrix = _read_columns(tables, features, boundaries)
+    first_split, has_categorical = int((~tables.is_split).sum()), tables.is_categorical.any()
+    if boundaries:
+        tables = _split_on_floats(tables, boundaries)
+    limits = tables.highest_left, tables.lowest_left if has_categorical else None
+    nodes = Nodes(tables.depth, first_split, columns, tables.left, tables.right, *limits)
+    roots, values = tables.roots[:, np.newaxis], tables.leaf_values.reshape(-1, dimension)
+    logits = Walk(nodes, matrix, examples).add_leaves(roots, values, zeros, add_in_order)
     return tf.stop_gradient(logits)
 
 
-def _add_in_order(start: tf.Tensor, rows: tf.Tensor, count: tf.Tensor) -> tf.Tensor:
+def add_in_order(start: tf.Tensor, rows: tf.Tensor, count: tf.Tensor) -> tf.Tensor:
     """Returns `start + rows[0] + ... + rows[count - 1]`. reduce_sum would round differently."""
 
     def by_running_sum() -> tf.Tensor:
@@ -126,8 +113,23 @@ def _divide_up(dividend: int, divisor: tf.Tensor) -> tf.Tensor:
     return (divisor + (dividend - 1)) // divisor
 
 
+class Nodes(NamedTuple):
+    """The nodes of all trees, leaves first. A leaf is a split whose children are itself."""
+
+    depth: int
+    first_split: int
+    column: np.ndarray
+    left: np.ndarray
+    right: np.ndarray
+    highest_left: np.ndarray
+    lowest_left: np.ndarray | None = None
+    # Bytes with a bit for each value that goes right, lowest bit first. A split whose
+    # `highest_left` is negative has its bits from the byte `~highest_left` on.
+    sets: np.ndarray | None = None
+
+
 class _Splits(NamedTuple):
-    """A tensor for each field of some nodes. A leaf is a split whose children are itself."""
+    """A tensor for each field of some nodes."""
 
     column: tf.Tensor
     left: tf.Tensor
@@ -135,35 +137,80 @@ class _Splits(NamedTuple):
     highest_left: tf.Tensor
     lowest_left: tf.Tensor | None = None  # Only if the forest has categorical splits.
 
-    def sends_right(self, values: tf.Tensor) -> tf.Tensor:
-        """NaN goes left, as it falls in the lowest bucket."""
-        above = values > self.highest_left
-        return above if self.lowest_left is None else above | (values < self.lowest_left)
 
+class Walk:
+    """Takes a batch down trees. `matrix` is [columns, examples], or None if there is no split."""
 
-class _Forest:
-    """The splits of all trees, and the columns of a batch that they read."""
-
-    def __init__(
-        self,
-        tables: NodeTables,
-        features: Sequence[tf.Tensor],
-        boundaries: Mapping[int, np.ndarray],
-        examples: tf.Tensor,
-    ) -> None:
-        self._depth = tables.depth
-        self._first_split = np.count_nonzero(~tables.is_split)
-        self._examples, self._example_ids = examples, tf.range(examples)
-        columns, self._matrix = _read_columns(tables, features, boundaries)
-        has_categorical = tables.is_categorical.any()
-        if boundaries:
-            tables = _split_on_floats(tables, boundaries)
-        limits = [tables.highest_left, *([tables.lowest_left] if has_categorical else [])]
-        self._links = tf.constant(np.stack([columns, tables.left, tables.right], 1))
+    def __init__(self, nodes: Nodes, matrix: tf.Tensor | None, examples: tf.Tensor) -> None:
+        self._depth, self._first_split = nodes.depth, nodes.first_split
+        self._matrix, self._examples, self._example_ids = matrix, examples, tf.range(examples)
+        limits = [x for x in (nodes.highest_left, nodes.lowest_left) if x is not None]
+        self._links = tf.constant(np.stack([nodes.column, nodes.left, nodes.right], 1))
         self._limits = tf.constant(np.stack(limits, 1))
+        self._sets = None if nodes.sets is None else tf.constant(nodes.sets)
 
-    def find_leaves(self, roots: tf.Tensor) -> tf.Tensor:
+    def add_leaves(
+        self,
+        roots: np.ndarray,
+        leaf_values: np.ndarray,
+        start: tf.Tensor,
+        add: Callable[[tf.Tensor, tf.Tensor, tf.Tensor], tf.Tensor],
+    ) -> tf.Tensor:
+        """Adds the leaves of [rounds, lanes] trees to `start`, round by round.
+
+        Each lane has sums of its own: `start` is [lanes * examples, width], for [leaves, width]
+        values. `add` does what `add_in_order` does.
+        """
+        (rounds, lanes), width = roots.shape, leaf_values.shape[1]
+        if not rounds:
+            return start
+        size = self._group_size(
+            rounds, min(_PAIRS_IN_A_GROUP, _LOGITS_IN_A_GROUP // width) // lanes
+        )
+        group = tf.range(size)
+
+        def add_group(first: tf.Tensor, sums: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+            # XLA needs groups of one size, so the last is padded with repeats, which the sum skips.
+            own = tf.gather(roots, tf.minimum(first + group, rounds - 1))
+            if lanes == 1:
+                leaves = self._find_leaves(own)
+            else:
+                leaves = tf.reshape(self._find_leaves(tf.reshape(own, [-1, 1])), [size, -1])
+            # TFLite's optimizer would change the leaves' bits behind a tf.gather.
+            values = take(leaf_values, leaves)
+            return first + size, add(sums, values, tf.minimum(size, rounds - first))
+
+        _, total = tf.while_loop(
+            lambda first, _: (first < rounds) & (self._examples > 0),
+            add_group,
+            (0, start),
+            parallel_iterations=1,
+            name="groups_of_trees",
+        )
+        return total
+
+    def list_leaves(self, roots: np.ndarray, leaf_ids: np.ndarray) -> tf.Tensor:
+        """Returns the [trees, examples] ids of the leaves."""
+        if not (trees := len(roots)):
+            return tf.zeros([0, self._examples], leaf_ids.dtype)
+        size = self._group_size(trees, _PAIRS_IN_A_GROUP)
+        padded = _divide_up(trees, size) * size
+        groups = tf.reshape(
+            tf.gather(roots, tf.minimum(tf.range(padded), trees - 1)), [-1, size, 1]
+        )
+        ids = tf.map_fn(
+            lambda own: take(leaf_ids, self._find_leaves(own)), groups, parallel_iterations=1
+        )
+        return tf.reshape(ids, [padded, self._examples])[:trees]
+
+    def _group_size(self, count: int, pairs: int) -> tf.Tensor:
+        largest = tf.maximum(pairs // tf.maximum(self._examples, 1), 1)
+        return _divide_up(count, _divide_up(count, largest))
+
+    def _find_leaves(self, roots: tf.Tensor) -> tf.Tensor:
         """Takes [trees, 1] roots to [trees, examples] leaves."""
+        if not self._depth:
+            return tf.tile(roots, [1, self._examples])
         nodes = self._pass_top_levels(roots, min(self._depth, _TOP_LEVELS))
         if self._depth <= _TOP_LEVELS:
             return nodes
@@ -176,6 +223,19 @@ class _Forest:
         )
         return leaves
 
+    def _sends_right(self, splits: _Splits, values: tf.Tensor) -> tf.Tensor:
+        """NaN goes left, as it falls in the lowest bucket."""
+        right = values > splits.highest_left
+        if splits.lowest_left is not None:
+            right |= values < splits.lowest_left
+        if self._sets is None:
+            return right
+        bitwise, is_set = tf.bitwise, splits.highest_left < 0
+        place = tf.where(is_set, bitwise.right_shift(values, 3) - splits.highest_left - 1, 0)
+        byte = tf.cast(take(self._sets, place), tf.int32)
+        bit = bitwise.bitwise_and(bitwise.right_shift(byte, bitwise.bitwise_and(values, 7)), 1)
+        return tf.where(is_set, bit > 0, right)
+
     def _pass_top_levels(self, nodes: tf.Tensor, levels: int) -> tf.Tensor:
         """Takes [n, 1] nodes to the [n, examples] nodes that lie `levels` below them.
 
@@ -183,7 +243,8 @@ class _Forest:
         The test at the parent says which of the two counts.
         """
         splits = self._look_up(nodes)
-        goes_right = splits.sends_right(tf.gather(self._matrix, tf.reshape(splits.column, [-1])))
+        values = tf.gather(self._matrix, tf.reshape(splits.column, [-1]))
+        goes_right = self._sends_right(splits, values)
         left, right = splits.left, splits.right
         if levels > 1:
             left, right = tf.split(
@@ -195,7 +256,7 @@ class _Forest:
         splits = self._look_up(nodes)
         indices = splits.column * self._examples + self._example_ids
         values = take(tf.reshape(self._matrix, [-1]), indices)
-        return tf.where(splits.sends_right(values), splits.right, splits.left)
+        return tf.where(self._sends_right(splits, values), splits.right, splits.left)
 
     def _look_up(self, nodes: tf.Tensor) -> _Splits:
         links, limits = take(self._links, nodes), take(self._limits, nodes)
@@ -204,7 +265,7 @@ class _Forest:
 
 def _read_columns(
     tables: NodeTables, features: Sequence[tf.Tensor], boundaries: Mapping[int, np.ndarray]
-) -> tuple[np.ndarray, tf.Tensor]:
+) -> tuple[np.ndarray, tf.Tensor | None]:
     """Returns which column each node reads, and those columns as [columns, examples]."""
 
     @functools.cache
@@ -220,7 +281,7 @@ def _read_columns(
         tf.reshape(features[i], [-1]) if i in boundaries else tf.gather(as_matrix(i), d, axis=1)
         for i, d in used.tolist()
     ]
-    return column_of_node, tf.stack(columns)
+    return column_of_node, tf.stack(columns) if columns else None
 
 
 def _split_on_floats(tables: NodeTables, boundaries: Mapping[int, np.ndarray]) -> NodeTables:
@@ -231,7 +292,7 @@ def _split_on_floats(tables: NodeTables, boundaries: Mapping[int, np.ndarray]) -
             highest[nodes] = largest_up_to(tables.highest_left[nodes], boundaries[index])
             always_right = nodes[tables.highest_left[nodes] < 0]
             left[always_right] = tables.right[always_right]
-    # No value compares above NaN. It reindices infinity, which TFLite would make finite.
+    # No value compares above NaN. It replaces infinity, which TFLite would make finite.
     highest[highest == np.inf] = np.nan
     lowest = np.where(tables.is_categorical, tables.lowest_left, np.nan).astype(np.float32)
     return tables._replace(highest_left=highest, lowest_left=lowest, left=left)

@@ -89,6 +89,17 @@ Bytes ReplaceIfGreater(Bytes a, Bytes b, Bytes held, Bytes from, Bytes to) {
   return Bytes(_mm256_blendv_epi8(__m256i(held), __m256i(to), replace));
 }
 
+Bytes ReplaceIfEqual(Bytes a, Bytes b, Bytes held, Bytes from, Bytes to) {
+  const __m256i replace = __m256i((a == b) & (held == from));
+  return Bytes(_mm256_blendv_epi8(__m256i(held), __m256i(to), replace));
+}
+
+Bytes PickBytes(const uint8_t* table, Bytes indices) {
+  const __m256i twice = _mm256_broadcastsi128_si256(
+      _mm_loadu_si128(reinterpret_cast<const __m128i*>(table)));
+  return Bytes(_mm256_shuffle_epi8(twice, __m256i(indices)));
+}
+
 Vector<int32_t> SetBitPositions(uint32_t bits) {
   return Vector<int32_t>(
       _mm256_cvtepu8_epi32(_mm_loadu_si64(kSetBitPositions[bits].data())));

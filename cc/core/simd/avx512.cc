@@ -89,6 +89,19 @@ Bytes ReplaceIfGreater(Bytes a, Bytes b, Bytes held, Bytes from, Bytes to) {
   return Bytes(_mm512_mask_mov_epi8(__m512i(held), replace, __m512i(to)));
 }
 
+Bytes ReplaceIfEqual(Bytes a, Bytes b, Bytes held, Bytes from, Bytes to) {
+  const __mmask64 equal = _mm512_cmpeq_epi8_mask(__m512i(a), __m512i(b));
+  const __mmask64 replace =
+      _mm512_mask_cmpeq_epi8_mask(equal, __m512i(held), __m512i(from));
+  return Bytes(_mm512_mask_mov_epi8(__m512i(held), replace, __m512i(to)));
+}
+
+Bytes PickBytes(const uint8_t* table, Bytes indices) {
+  const __m512i four_times = _mm512_maskz_broadcast_i32x4(
+      kAll16, _mm_loadu_si128(reinterpret_cast<const __m128i*>(table)));
+  return Bytes(_mm512_shuffle_epi8(four_times, __m512i(indices)));
+}
+
 Vector<int32_t> SetBitPositions(uint32_t bits) {
   const __m512i lanes =
       _mm512_set_epi32(15, 14, 13, 12, 11, 10, 9, 8, 7, 6, 5, 4, 3, 2, 1, 0);

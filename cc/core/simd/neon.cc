@@ -78,6 +78,14 @@ Bytes ReplaceIfGreater(Bytes a, Bytes b, Bytes held, Bytes from, Bytes to) {
   return ((a > b) & (held == from)) ? to : held;
 }
 
+Bytes ReplaceIfEqual(Bytes a, Bytes b, Bytes held, Bytes from, Bytes to) {
+  return ((a == b) & (held == from)) ? to : held;
+}
+
+Bytes PickBytes(const uint8_t* table, Bytes indices) {
+  return Bytes(vqtbl1q_u8(vld1q_u8(table), uint8x16_t(indices)));
+}
+
 Vector<int32_t> SetBitPositions(uint32_t bits) {
   const uint16x8_t positions = vmovl_u8(vld1_u8(kSetBitPositions[bits].data()));
   return Vector<int32_t>(vmovl_u16(vget_low_u16(positions)));

@@ -22,15 +22,16 @@ constexpr SortRoutines<Key, Weight> kSortRoutines = {
     TrySortingByNetwork<Key, Weight>};
 
 // In the order of the base classes.
-constexpr Routines kRoutines = {
-    kSearchRoutines<float>,
-    kSearchRoutines<double>,
-    kSearchRoutines<int64_t>,
-    kSortRoutines<float, float>,
-    kSortRoutines<float, double>,
-    kSortRoutines<double, double>,
-    kSortRoutines<int64_t, double>,
-    {ColumnBytes, Narrow, Sweep<>, TryAddingLeaves<>}};
+constexpr Routines kRoutines = {kSearchRoutines<float>,
+                                kSearchRoutines<double>,
+                                kSearchRoutines<int64_t>,
+                                kSortRoutines<float, float>,
+                                kSortRoutines<float, double>,
+                                kSortRoutines<double, double>,
+                                kSortRoutines<int64_t, double>,
+                                {ColumnBytes, Narrow, PrepareForSets, Sweep},
+                                {TryAddingLeaves<float>},
+                                {TryAddingLeaves<double>}};
 
 }  // namespace
 }  // namespace tfco

@@ -22,7 +22,9 @@ struct Routines : SearchRoutines<float>,
                   SortRoutines<float, double>,
                   SortRoutines<double, double>,
                   SortRoutines<int64_t, double>,
-                  SweepRoutines {};
+                  SweepRoutines,
+                  LeafRoutines<float>,
+                  LeafRoutines<double> {};
 
 // Null on the portable path.
 inline const Routines* ActiveRoutines() { return ActiveIsa().routines; }

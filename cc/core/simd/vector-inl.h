@@ -69,6 +69,13 @@ TFCO_INLINE void Order(Vector<T>& low, Vector<T>& high);
 TFCO_INLINE Bytes ReplaceIfGreater(Bytes a, Bytes b, Bytes held, Bytes from,
                                    Bytes to);
 
+// The same for a == b.
+TFCO_INLINE Bytes ReplaceIfEqual(Bytes a, Bytes b, Bytes held, Bytes from,
+                                 Bytes to);
+
+// table[index] for each index below 16, and 0 for a negative one.
+TFCO_INLINE Bytes PickBytes(const uint8_t* table, Bytes indices);
+
 // The positions of the set bits, ascending, and then anything.
 // bits < 2^kLanes<int32_t>.
 TFCO_INLINE Vector<int32_t> SetBitPositions(uint32_t bits);

@@ -56,8 +56,9 @@ void WalkInStep(Span<const Feature> features, uint32_t depth,
 void Block::AddTree(size_t index, float* logits) {
   const SweptTree& swept = forest_.swept(index);
   if (alignas(64) uint32_t leaves[kBlockRows]; Sweep(swept, leaves)) {
+    const LeafRoutines<float>& vector = *ActiveRoutines();
     if (dimension_ == 1 &&
-        ActiveRoutines()->try_adding_leaves(swept, leaves, {logits, rows_})) {
+        vector.try_adding_leaves(swept.leaf_values, leaves, {logits, rows_})) {
       return;
     }
     const float* const values = swept.leaf_values.data();
@@ -94,7 +95,7 @@ bool Block::Sweep(const SweptTree& tree, uint32_t* leaves) {
     vector->narrow(forest_.columns(), features_, first_, rows_,
                    reinterpret_cast<int8_t*>(bytes_.data()));
   }
-  vector->sweep(tree.steps, reinterpret_cast<int8_t*>(bytes_.data()), rows_,
+  vector->sweep(tree.steps, {}, reinterpret_cast<int8_t*>(bytes_.data()), rows_,
                 leaves);
   return true;
 }

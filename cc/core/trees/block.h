@@ -33,10 +33,6 @@ class Block {
   void FindLeaves(size_t index, uint32_t (&ids)[kBlockRows]);
 
  private:
-  struct alignas(64) CacheLine {
-    int8_t bytes[64];
-  };
-
   // Writes up to kBlockRows leaf numbers, unless the tree has to be walked.
   bool Sweep(const SweptTree& tree, uint32_t* leaves);
   void Walk(const Tree& tree, const Node** leaves) const;

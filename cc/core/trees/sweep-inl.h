@@ -63,21 +63,49 @@ void Narrow(Span<const ByteColumn> columns, Span<const Feature> features,
   }
 }
 
-template <size_t kVectors = kBlockRows / kVectorBytes>
-void Sweep(Span<const SweepStep> steps, const int8_t* bytes, size_t rows,
-           uint32_t* leaves) {
+// The first column of a pair gets the place of a value's byte in a set, or a
+// negative one if it has none. The second gets its bit in that byte.
+void PrepareForSets(Span<const uint32_t> columns, size_t rows, int8_t* bytes) {
+  constexpr SweepSet kBits = {1, 2, 4, 8, 16, 32, 64, 128};
+  const size_t size = ColumnBytes(rows);
+  for (const uint32_t column : columns) {
+    int8_t* const places = bytes + column * size;
+    for (size_t i = 0; i < size; i += kVectorBytes) {
+      const Bytes x = Load(places + i);
+      Store(places + i, (Bytes(Words(x) >> 3) & 15) | (~x & -128));
+      Store(places + size + i, PickBytes(kBits.data(), x & 7));
+    }
+  }
+}
+
+template <bool kHasSets, size_t kVectors = kBlockRows / kVectorBytes>
+void SweepColumns(Span<const SweepStep> steps, const SweepSet* sets,
+                  const int8_t* bytes, size_t rows, uint32_t* leaves) {
   constexpr size_t kColumnBytes = kVectors * kVectorBytes;
   if constexpr (kVectors > 1) {
     if (rows <= kColumnBytes / 2) {
-      return Sweep<kVectors / 2>(steps, bytes, rows, leaves);
+      return SweepColumns<kHasSets, kVectors / 2>(steps, sets, bytes, rows,
+                                                  leaves);
     }
   }
   Bytes held[kVectors] = {};
   for (const SweepStep& step : steps) {
-    const int8_t* const column = bytes + step.column * kColumnBytes;
-    const Bytes threshold = Bytes(Broadcast(step.threshold));
     const Bytes from = Bytes(Broadcast(step.from_leaf));
     const Bytes to = Bytes(Broadcast(step.to_leaf));
+    if (kHasSets && step.column >= step.kIsSet) {
+      const int8_t* const places =
+          bytes + (step.column - step.kIsSet) * kColumnBytes;
+      const uint8_t* const set = sets[step.threshold].data();
+#pragma GCC unroll 16
+      for (size_t v = 0; v < kVectors; ++v) {
+        const Bytes byte = PickBytes(set, Load(places + v * kVectorBytes));
+        const Bytes bit = Load(places + kColumnBytes + v * kVectorBytes);
+        held[v] = ReplaceIfEqual(byte & bit, bit, held[v], from, to);
+      }
+      continue;
+    }
+    const int8_t* const column = bytes + step.column * kColumnBytes;
+    const Bytes threshold = Bytes(Broadcast(step.threshold));
 #pragma GCC unroll 16
     for (size_t v = 0; v < kVectors; ++v) {
       const Bytes x = Load(column + v * kVectorBytes);
@@ -92,29 +120,36 @@ void Sweep(Span<const SweepStep> steps, const int8_t* bytes, size_t rows,
   }
 }
 
-template <size_t kLeaves = kPermuteBytes / sizeof(float)>
-bool TryAddingLeaves(const SweptTree& tree, const uint32_t* leaves,
-                     Span<float> logits) {
-  if constexpr (kLeaves * sizeof(float) > kMaxLookupBytes) {
+void Sweep(Span<const SweepStep> steps, Span<const SweepSet> sets,
+           const int8_t* bytes, size_t rows, uint32_t* leaves) {
+  const auto sweep = sets.empty() ? SweepColumns<false> : SweepColumns<true>;
+  sweep(steps, sets.data(), bytes, rows, leaves);
+}
+
+template <typename T, size_t kLeaves = kPermuteBytes / sizeof(T)>
+bool TryAddingLeaves(Span<const T> values, const uint32_t* leaves,
+                     Span<T> sums) {
+  if constexpr (kLeaves * sizeof(T) > kMaxLookupBytes) {
     return false;
   } else {
-    const Span<const float> values = tree.leaf_values;
     if (values.size() > kLeaves) {
-      return TryAddingLeaves<2 * kLeaves>(tree, leaves, logits);
+      return TryAddingLeaves<T, 2 * kLeaves>(values, leaves, sums);
     }
-    alignas(kVectorBytes) float table[kLeaves];
+    alignas(kVectorBytes) T table[kLeaves];
 #pragma GCC unroll 16
-    for (size_t i = 0; i < kLeaves; i += kWords) {
+    for (size_t i = 0; i < kLeaves; i += kLanes<T>) {
       const size_t start = std::min(i, values.size());
-      const size_t count = std::min(kWords, values.size() - start);
+      const size_t count = std::min(kLanes<T>, values.size() - start);
       Store(table + i, LoadFirst(values.data() + start, count));
     }
     size_t i = 0;
-    for (; i + kWords <= logits.size(); i += kWords) {
-      const auto indices = Indices<float>(Load(leaves + i));
-      Store(&logits[i], Load(&logits[i]) + LookUp<kLeaves>(table, indices));
+    for (; i + kLanes<T> <= sums.size(); i += kLanes<T>) {
+      Vector<uint32_t, kLanes<T> * sizeof(uint32_t)> numbers;
+      std::memcpy(&numbers, leaves + i, sizeof numbers);
+      const auto indices = __builtin_convertvector(numbers, Indices<T>);
+      Store(&sums[i], Load(&sums[i]) + LookUp<kLeaves>(table, indices));
     }
-    for (; i < logits.size(); ++i) logits[i] += values[leaves[i]];
+    for (; i < sums.size(); ++i) sums[i] += values[leaves[i]];
     return true;
   }
 }

@@ -6,29 +6,18 @@
 namespace tfco {
 namespace {
 
-constexpr size_t kMaxLeaves = 256;
 // Keeps a thread's blocks near 4 MiB.
 constexpr size_t kMaxColumns = 1 << 14;
 
-// The bytes 0 to 255 decide this many consecutive thresholds.
-constexpr int64_t kThresholdsPerColumn = 255;
+constexpr int32_t kLowest = std::numeric_limits<int32_t>::min();
 
 uint32_t FourTimes(uint8_t byte) { return byte * 0x01010101u; }
 
 // The column in which `split` sends a row right if its byte is above
-// `operand - base`, leaving aside the 128 that both lose.
-//
-// For x > 300, the base is 255 and the byte must be above 45. For x != 7, the
-// base is 7 and the byte must be above 0: a smaller x wraps around to 255.
+// `operand - base`.
 ByteColumn ColumnOf(const Node& split) {
-  constexpr int32_t kLowest = std::numeric_limits<int32_t>::min();
-  if (split.is_categorical()) {
-    return {split.feature, split.dimension, kLowest, split.operand};
-  }
-  int64_t above_base = split.operand % kThresholdsPerColumn;
-  if (above_base < 0) above_base += kThresholdsPerColumn;
-  const int32_t base = std::max<int64_t>(split.operand - above_base, kLowest);
-  return {split.feature, split.dimension, base, base};
+  return (split.is_categorical() ? WrappingColumn : ThresholdColumn)(
+      split.feature, split.dimension, split.operand);
 }
 
 // A child that two splits share would be planned twice, so it rules the tree
@@ -36,7 +25,7 @@ ByteColumn ColumnOf(const Node& split) {
 bool CanSweep(const Tree& tree) {
   std::vector<const Node*> reached = {&tree.root()};
   for (size_t i = 0; i < reached.size(); ++i) {
-    if (reached.size() >= 2 * kMaxLeaves) return false;
+    if (reached.size() >= 2 * kMaxSweptLeaves) return false;
     const Node& node = *reached[i];
     if (node.is_leaf()) continue;
     reached.push_back(&node.left());
@@ -47,6 +36,30 @@ bool CanSweep(const Tree& tree) {
 }
 
 }  // namespace
+
+ByteColumn ThresholdColumn(uint32_t feature, uint32_t dimension,
+                           int32_t operand) {
+  int64_t above_base = operand % kThresholdsPerColumn;
+  if (above_base < 0) above_base += kThresholdsPerColumn;
+  const int32_t base = std::max<int64_t>(operand - above_base, kLowest);
+  return {feature, dimension, base, base};
+}
+
+ByteColumn WrappingColumn(uint32_t feature, uint32_t dimension, int32_t base) {
+  return {feature, dimension, kLowest, base};
+}
+
+SweepStep ThresholdStep(uint32_t column, uint8_t threshold, uint8_t from_leaf,
+                        uint8_t to_leaf) {
+  return {column, FourTimes(threshold - 128), FourTimes(from_leaf),
+          FourTimes(to_leaf)};
+}
+
+SweepStep SetStep(uint32_t column, uint32_t set, uint8_t from_leaf,
+                  uint8_t to_leaf) {
+  return {column + SweepStep::kIsSet, set, FourTimes(from_leaf),
+          FourTimes(to_leaf)};
+}
 
 SweptTree SweepPlanner::Plan(const Tree& tree) {
   SweptTree swept;
@@ -67,9 +80,9 @@ void SweepPlanner::Append(const Tree& tree, const Node& node,
   }
   const ByteColumn column = ColumnOf(node);
   const size_t step = swept->steps.size();
-  swept->steps.push_back({PositionOf(column),
-                          FourTimes(node.operand - column.base - 128),
-                          FourTimes(swept->leaf_ids.size()), 0});
+  swept->steps.push_back(ThresholdStep(PositionOf(column),
+                                       node.operand - column.base,
+                                       swept->leaf_ids.size(), 0));
   Append(tree, node.left(), swept);
   swept->steps[step].to_leaf = FourTimes(swept->leaf_ids.size());
   Append(tree, node.right(), swept);

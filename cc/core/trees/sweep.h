@@ -16,6 +16,7 @@
 #ifndef TFCO_CC_CORE_TREES_SWEEP_H_
 #define TFCO_CC_CORE_TREES_SWEEP_H_
 
+#include <array>
 #include <cstdint>
 #include <map>
 #include <tuple>
@@ -28,6 +29,14 @@ namespace tfco {
 
 // Rows are processed this many at a time.
 inline constexpr size_t kBlockRows = 256;
+inline constexpr size_t kMaxSweptLeaves = 256;
+// The bytes 0 to 255 decide this many consecutive thresholds.
+inline constexpr int64_t kThresholdsPerColumn = 255;
+
+// What the columns of bytes are stored in.
+struct alignas(64) CacheLine {
+  int8_t bytes[64];
+};
 
 // One dimension of a feature, narrowed to a byte that decides some splits:
 // x becomes min(max(x, floor) - base, 255) - 128, with an unsigned difference.
@@ -39,13 +48,37 @@ struct ByteColumn {
   int32_t base;
 };
 
+// The column that decides x > operand. For x > 300, the base is 255, and the
+// byte must be above 45, leaving aside the 128.
+ByteColumn ThresholdColumn(uint32_t feature, uint32_t dimension,
+                           int32_t operand);
+
+// A column in which any x below `base` wraps around to 255. So x != base if the
+// byte is above 0.
+ByteColumn WrappingColumn(uint32_t feature, uint32_t dimension, int32_t base);
+
+// A bit for each of the 128 values from a wrapping column's base on, lowest bit
+// first. One shuffle of bytes looks it up for a whole vector of rows.
+using SweepSet = std::array<uint8_t, 16>;
+
 // A split. Each byte is stored four times, so that a plain load broadcasts it.
 struct SweepStep {
-  uint32_t column;
-  uint32_t threshold;  // Less 128. Rows above it go right.
+  static constexpr uint32_t kIsSet = 1u << 31;
+
+  uint32_t column;     // Plus kIsSet, for a set.
+  uint32_t threshold;  // Less 128. For a set, its index.
   uint32_t from_leaf;
   uint32_t to_leaf;
 };
+
+// Rows whose byte is above `threshold` go right.
+SweepStep ThresholdStep(uint32_t column, uint8_t threshold, uint8_t from_leaf,
+                        uint8_t to_leaf);
+
+// Rows in the set go right. It reads `column` and the next, both prepared for
+// sets. A split on a wider range of values takes several such steps.
+SweepStep SetStep(uint32_t column, uint32_t set, uint8_t from_leaf,
+                  uint8_t to_leaf);
 
 struct SweptTree {
   std::vector<SweepStep> steps;    // Empty if the tree is left to the walk.

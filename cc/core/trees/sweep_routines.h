@@ -19,14 +19,22 @@ struct SweepRoutines {
   void (*narrow)(Span<const ByteColumn> columns, Span<const Feature> features,
                  size_t first, size_t rows, int8_t* bytes);
 
-  // Writes column_bytes(rows) leaf numbers, of which the first `rows` count.
-  void (*sweep)(Span<const SweepStep> steps, const int8_t* bytes, size_t rows,
-                uint32_t* leaves);
+  // Prepares each of `columns` and the one after it, which must be the same
+  // wrapping column, for the steps of sets.
+  void (*prepare_for_sets)(Span<const uint32_t> columns, size_t rows,
+                           int8_t* bytes);
 
-  // Adds tree.leaf_values[leaves[i]] to each logits[i]. Returns false, changing
-  // nothing, if the tree has too many leaves for that to pay.
-  bool (*try_adding_leaves)(const SweptTree& tree, const uint32_t* leaves,
-                            Span<float> logits);
+  // Writes column_bytes(rows) leaf numbers, of which the first `rows` count.
+  void (*sweep)(Span<const SweepStep> steps, Span<const SweepSet> sets,
+                const int8_t* bytes, size_t rows, uint32_t* leaves);
+};
+
+template <typename T>
+struct LeafRoutines {
+  // Adds values[leaves[i]] to each sums[i]. Returns false, changing nothing, if
+  // there are too many values for that to pay.
+  bool (*try_adding_leaves)(Span<const T> values, const uint32_t* leaves,
+                            Span<T> sums);
 };
 
 }  // namespace tfco

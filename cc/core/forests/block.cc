@@ -1,0 +1,140 @@
+#include "cc/core/forests/block.h"
+
+#include <algorithm>
+#include <numeric>
+#include <vector>
+
+#include "cc/core/bucketize/search.h"
+#include "cc/core/simd/routines.h"
+#include "cc/core/simd/vectorized.h"
+
+namespace tfco::forests {
+namespace {
+
+template <typename T>
+void FindBuckets(const Column& column, const T* values, size_t stride,
+                 size_t rows, int32_t* buckets) {
+  T gathered[kBlockRows];
+  if (stride > 1) {
+    for (size_t i = 0; i < rows; ++i) gathered[i] = values[i * stride];
+    values = gathered;
+  }
+  const Span<const T> boundaries = column.boundaries<T>();
+  const int32_t missing = boundaries.size() + 1;
+  SearchBuckets<T>(boundaries, Side::kLeft, missing, {values, rows}, buckets);
+  if (!column.has_second_list) return;
+  Vectorized([=] {
+    for (size_t i = 0; i < rows; ++i) {
+      buckets[rows + i] = buckets[i] == missing ? -1 : buckets[i];
+    }
+  });
+}
+
+// It has no branch, since none could be predicted.
+template <bool kHasSets>
+uint32_t Child(const Node& node, int32_t bucket, const uint8_t* sets) {
+  if constexpr (kHasSets) {
+    const uint32_t is_set = node.operand >> 31;
+    const uint32_t bits = sets[(~node.operand + (bucket >> 3)) & is_set];
+    const uint32_t is_above = bucket > node.operand;
+    return node.left + (is_above & ((bits >> (bucket & 7)) | ~is_set));
+  }
+  return node.left + (bucket > node.operand);
+}
+
+// All walks go a few levels at a time, so that their loads overlap, and then
+// those that have arrived drop out.
+template <bool kHasSets, typename RowOf>
+void WalkInStep(const Layout& forest, const int32_t* buckets, size_t rows,
+                Span<uint32_t> places, RowOf row_of) {
+  constexpr int kLevelsBetweenDrops = 2;
+  const Node* const nodes = forest.nodes.data();
+  const uint8_t* const sets = forest.sets.data();
+  uint32_t walking[kBlockRows];
+  std::iota(walking, walking + places.size(), 0);
+  for (size_t count = places.size(); count > 0;) {
+    for (int level = 0; level < kLevelsBetweenDrops; ++level) {
+      for (size_t k = 0; k < count; ++k) {
+        const uint32_t i = walking[k];
+        const Node& node = nodes[places[i]];
+        places[i] =
+            Child<kHasSets>(node, buckets[node.list * rows + row_of(i)], sets);
+      }
+    }
+    size_t kept = 0;
+    for (size_t k = 0; k < count; ++k) {
+      const uint32_t i = walking[k];
+      walking[kept] = i;
+      kept += !nodes[places[i]].is_leaf();
+    }
+    count = kept;
+  }
+  for (uint32_t& place : places) place = nodes[place].leaf();
+}
+
+}  // namespace
+
+void Block::Read(Span<const ColumnValues> batch, size_t first, size_t rows) {
+  rows_ = rows;
+  bytes_.clear();
+  buckets_.resize(forest_.lists * rows);
+  for (size_t i = 0; i < batch.size(); ++i) {
+    const Column& column = forest_.columns[i];
+    const size_t stride = batch[i].stride;
+    std::visit(
+        [&](const auto* values) {
+          FindBuckets(column, values + first * stride, stride, rows,
+                      &buckets_[column.first_list * rows]);
+        },
+        batch[i].first);
+  }
+}
+
+template <typename RowOf>
+void Block::Walk(Span<uint32_t> nodes, RowOf row_of) const {
+  // A walk reads a bucket even at a leaf. Without any, all trees are leaves.
+  if (buckets_.empty()) return std::fill(nodes.begin(), nodes.end(), 0);
+  const auto walk =
+      forest_.sets.empty() ? WalkInStep<false, RowOf> : WalkInStep<true, RowOf>;
+  walk(forest_, buckets_.data(), rows_, nodes, row_of);
+}
+
+void Block::FindLeaves(const Tree& tree, uint32_t (&leaves)[kBlockRows]) {
+  if (!Sweep(tree, leaves)) {
+    std::fill_n(leaves, rows_, tree.root);
+  } else if (tree.top_is_whole) {
+    return;
+  } else {
+    const uint32_t* const exits = &forest_.exits[tree.first_exit];
+    for (size_t i = 0; i < rows_; ++i) leaves[i] = exits[leaves[i]];
+  }
+  Walk({leaves, rows_}, [](uint32_t i) { return i; });
+}
+
+void Block::FindLeavesOfRow(size_t row, Span<const Tree> trees,
+                            uint32_t (&leaves)[kBlockRows]) const {
+  for (size_t i = 0; i < trees.size(); ++i) leaves[i] = trees[i].root;
+  Walk({leaves, trees.size()}, [row](uint32_t) { return row; });
+}
+
+bool Block::Sweep(const Tree& tree, uint32_t* exits) {
+  const SweepRoutines* const vector = ActiveRoutines();
+  if (!vector) return false;
+  const auto bytes = [&] { return reinterpret_cast<int8_t*>(bytes_.data()); };
+  if (bytes_.empty()) {
+    std::vector<Feature> lists(forest_.lists);
+    for (size_t i = 0; i < lists.size(); ++i) {
+      lists[i] = {&buckets_[i * rows_], 1};
+    }
+    const size_t size = vector->column_bytes(rows_);
+    bytes_.resize(forest_.byte_columns.size() * size / sizeof(CacheLine) + 1);
+    vector->narrow(forest_.byte_columns, lists, 0, rows_, bytes());
+    vector->prepare_for_sets(forest_.set_columns, rows_, bytes());
+  }
+  const Span<const SweepStep> steps = {forest_.steps.data() + tree.first_step,
+                                       tree.steps};
+  vector->sweep(steps, forest_.step_sets, bytes(), rows_, exits);
+  return true;
+}
+
+}  // namespace tfco::forests

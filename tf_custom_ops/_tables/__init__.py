@@ -2,12 +2,12 @@
 
 A `Table` yields `Batch`es of `Column`s. Whichever library holds a column, it is read as an `Array`,
 which `conversions` prepares for a kernel and `casting` turns into a tensor of a given spec.
-docs/reference/tables.md has the rules.
+`specs` finds that spec. docs/reference/tables.md has the rules.
 """
 
 # ruff: noqa: F401
 
-from tf_custom_ops._tables import casting, conversions
+from tf_custom_ops._tables import casting, conversions, specs
 from tf_custom_ops._tables._array import (
     Array,
     Text,
@@ -52,11 +52,11 @@ from tf_custom_ops._tables._sources import (
     is_list_of_arrays,
     is_read_in_batches,
     iterate,
-    open_stream,
     refuse_endless,
     refuse_paths,
 )
-from tf_custom_ops._tables._table import Table
+from tf_custom_ops._tables._streams import open_stream
+from tf_custom_ops._tables._table import PartOrder, Table
 from tf_custom_ops._tables._tensors import (
     HALVES,
     KERNEL_DTYPES,

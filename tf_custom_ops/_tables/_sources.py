@@ -1,6 +1,5 @@
-"""The sources of batches: iterables, streams and datasets, and how to tell them apart."""
+"""Iterables of batches and datasets, and how to tell the sources of batches apart."""
 
-import abc
 import itertools
 import os
 import re
@@ -10,26 +9,17 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 import keras
 import numpy as np
 import tensorflow as tf
-from narwhals.dependencies import get_duckdb, get_polars, get_pyarrow
 
 from tf_custom_ops._base import Foreign, Nested, ops
 from tf_custom_ops._base.tf_private import UnaryDataset, data_nest, structure
-from tf_custom_ops._tables._column import Name, is_table
-from tf_custom_ops._tables._frames import (
-    as_frame,
-    is_instance,
-    is_series,
-    require_version,
-    to_native,
-)
+from tf_custom_ops._tables._column import is_table
+from tf_custom_ops._tables._frames import is_instance, is_series
+from tf_custom_ops._tables._streams import stream_kind
 from tf_custom_ops._tables._tensors import AnyTensor, is_tensor
 
 _FORMATS = {"csv": "csv", "tsv": "csv", "json": "json", "jsonl": "json", "orc": "orc"}
 _FORMATS |= {"parquet": "parquet", "pq": "parquet", "arrow": "arrow", "feather": "arrow"}
 _SUFFIX = re.compile(rf"\.({'|'.join(_FORMATS)})(\.(gz|bz2|zip|zst))?$", re.IGNORECASE)
-
-
-_BATCH_ROWS, _HEAD_ROWS = 2**17, 1000
 
 # These end only when their inputs do, though TensorFlow may not know their length.
 _READ_ALL_INPUT = frozenset(
@@ -134,133 +124,6 @@ def _is_path(item: object) -> bool:
     if not isinstance(item, str):
         return isinstance(item, os.PathLike)
     return bool(_SUFFIX.search(item)) or ("/" in item and ("*" in item or os.path.exists(item)))
-
-
-# Streams: Parquet datasets, lazy frames and queries.
-
-
-class Stream(abc.ABC):
-    """A table that its library reads in batches of one schema. The defaults suit pyarrow."""
-
-    can_repeat = True
-
-    def __init__(self, source: Foreign) -> None:
-        self._source = source
-
-    @property
-    def can_peek(self) -> bool:
-        """Whether reading rows is known not to consume them, as a query of a reader would."""
-        return self.can_repeat
-
-    def empty(self) -> Foreign:
-        """Returns a frame with all columns and no rows."""
-        return self._source.schema.empty_table()
-
-    def head(self, names: Sequence[Name]) -> Foreign:
-        """Returns the first rows of these columns. Needs `can_peek`."""
-        return self._source.head(_HEAD_ROWS, columns=list(names))
-
-    @abc.abstractmethod
-    def batches(self, names: Sequence[Name]) -> Iterator[Foreign]:
-        """Yields Polars frames or record batches that have at least these columns."""
-
-
-class _ArrowDataset(Stream):
-    def batches(self, names: Sequence[Name]) -> Iterator[Foreign]:
-        # With threads, it would read ahead without a bound while we work.
-        return self._source.to_batches(
-            columns=list(names), batch_readahead=1, fragment_readahead=1, use_threads=False
-        )
-
-
-class _LazyFrame(Stream):
-    @property
-    def can_peek(self) -> bool:
-        scans = set(re.findall(r"(\S+) SCAN", self._source.explain(optimized=False)))
-        return bool(scans) and scans <= {"Parquet", "Ipc", "Csv"}  # Polars scans no pipe.
-
-    def empty(self) -> Foreign:
-        require_version("polars", get_polars().__version__)
-        return get_polars().DataFrame(schema=self._source.collect_schema())
-
-    def head(self, names: Sequence[Name]) -> Foreign:
-        return self._select(names).head(_HEAD_ROWS).collect()
-
-    def batches(self, names: Sequence[Name]) -> Iterator[Foreign]:
-        return self._select(names).collect_batches(chunk_size=_BATCH_ROWS)
-
-    def _select(self, names: Sequence[Name]) -> Foreign:
-        """Selects by position, since Polars reads some names as patterns."""
-        places = {name: place for place, name in enumerate(self._source.collect_schema())}
-        return self._source.select(get_polars().nth([places[name] for name in names]))
-
-
-class _Relation(Stream):
-    @property
-    def can_peek(self) -> bool:
-        scans = set(re.findall(r"\w+_SCAN\w*|READ_\w+", self._source.explain()))
-        return bool(scans) and scans <= {"PARQUET_SCAN", "READ_PARQUET", "SEQ_SCAN", "PANDAS_SCAN"}
-
-    def empty(self) -> Foreign:
-        return _reader(self._source.limit(0)).read_all()
-
-    def head(self, names: Sequence[Name]) -> Foreign:
-        return _reader(self._select(names).limit(_HEAD_ROWS)).read_all()
-
-    def batches(self, names: Sequence[Name]) -> Iterator[Foreign]:
-        reader = _reader(self._select(names))
-        has_enums = any(map(get_pyarrow().types.is_dictionary, reader.schema.types))
-        return map(_with_ordered_enums, reader) if has_enums else reader
-
-    def _select(self, names: Sequence[Name]) -> Foreign:
-        quoted = ('"' + str(name).replace('"', '""') + '"' for name in names)
-        return self._source.project(", ".join(quoted))
-
-
-class _ArrowStream(Stream):
-    can_repeat = False
-
-    def __init__(self, source: Foreign) -> None:
-        super().__init__(_reader(source))
-
-    def batches(self, names: Sequence[Name]) -> Iterator[Foreign]:
-        return self._source
-
-
-def stream_kind(data: object) -> type[Stream] | None:
-    """Reads nothing. A `RecordBatchReader` counts as an iterator of batches, not as a stream."""
-    data = to_native(data)
-    if is_instance(data, sys.modules.get("pyarrow.dataset"), "Dataset"):
-        return _ArrowDataset
-    if is_instance(data, get_polars(), "LazyFrame"):
-        return _LazyFrame
-    if is_instance(data, get_duckdb(), "DuckDBPyRelation"):
-        return _Relation
-    if not hasattr(type(data), "__arrow_c_stream__") or isinstance(data, Iterator):
-        return None
-    return None if is_series(data) or as_frame(data, "data") is not None else _ArrowStream
-
-
-def open_stream(data: object) -> Stream | None:
-    kind = stream_kind(data)
-    return kind(to_native(data)) if kind else None
-
-
-def _with_ordered_enums(batch: Foreign) -> Foreign:
-    """DuckDB sorts an ENUM by its categories, but gives it as a dictionary without an order."""
-    coded = get_pyarrow().DictionaryArray
-    columns = [
-        coded.from_arrays(c.indices, c.dictionary, ordered=True) if isinstance(c, coded) else c
-        for c in batch.columns
-    ]
-    return get_pyarrow().record_batch(columns, names=batch.schema.names)
-
-
-def _reader(source: Foreign) -> Foreign:
-    import pyarrow
-
-    require_version("pyarrow", pyarrow.__version__)
-    return pyarrow.RecordBatchReader.from_stream(source)
 
 
 # tf.data.

@@ -41,12 +41,15 @@ from tf_custom_ops._tables._sources import (
     is_batches,
     is_endless_iterable,
     iterate,
-    open_stream,
     read_joined,
     refuse_endless,
     refuse_paths,
 )
+from tf_custom_ops._tables._streams import open_stream
 from tf_custom_ops._tables._tensors import dense_shape
+
+# Takes the number of a stream's parts, and returns their indices in the order to read them in.
+PartOrder = Callable[[int], Iterable[int]]
 
 
 class Table:
@@ -168,16 +171,19 @@ class Table:
                     "batches: add .batch(n) if they are rows, or .unbatch().batch(n) if not"
                 )
 
-    def batches(self, names: Sequence[Name], *, verbose: bool = False) -> Iterator[Batch]:
+    def batches(
+        self, names: Sequence[Name], *, verbose: bool = False, order: PartOrder | None = None
+    ) -> Iterator[Batch]:
         """Reads the named columns. Every batch has rows, except that empty data gives one batch.
 
         Eager only for a dataset. Lists that are ragged in one batch are so in all that follow.
+        With `order`, a stream is read a part at a time.
         """
         self.require(names, "the call")
         names = list(dict.fromkeys(names))
         progress, done, first_row = self.progress(verbose), 0, 0
         ranks = {name: Ranks() for name in names} if self.may_drift else {}
-        for read in self._read(names):
+        for read in self._read(names, order):
             self._mark_chunks(read.columns)
             for name, shared in ranks.items():
                 read.columns[name].ranks = shared
@@ -240,7 +246,7 @@ class Table:
     def _lists_without_rows(self, names: Sequence[Name]) -> list[Name]:
         return [n for n in names if self.columns[n].num_rows == 0 and self.columns[n].holds_lists]
 
-    def _read(self, names: list[Name]) -> Iterator[Batch]:
+    def _read(self, names: list[Name], order: PartOrder | None) -> Iterator[Batch]:
         """Yields the named columns with an axis of rows. With no names, one to count rows by."""
         needs_shapes = self.may_drift and bool(names)
         if not names:
@@ -250,7 +256,7 @@ class Table:
         skipped = None
         if self._has_picked_by_default and tf.executing_eagerly():
             skipped = SkippedColumns(self.columns, [*names, *self._layout.weights_column])
-        batches = self._start_pass(names, skipped)
+        batches = self._start_pass(names, skipped, order)
         shapes = {name: RowShape(self.columns[name]) for name in names if needs_shapes}
         has_rows = False
         for batch in batches:
@@ -276,7 +282,9 @@ class Table:
             weights = Column(np.empty(0), "weights") if self.is_weighted else None
             yield Batch({name: self.columns[name] for name in names}, weights, num_elements=0)
 
-    def _start_pass(self, names: list[Name], skipped: SkippedColumns | None) -> Iterator[Batch]:
+    def _start_pass(
+        self, names: list[Name], skipped: SkippedColumns | None, order: PartOrder | None
+    ) -> Iterator[Batch]:
         """Returns batches with at least the named columns, and those that `skipped` must check."""
         if self.is_in_memory:
             return iter([self._layout.split(self._data, self.columns)])
@@ -294,13 +302,18 @@ class Table:
             with contextlib.suppress(TypeError):  # The pass raises it too, with a better example.
                 skipped.look_at(read_columns(self.stream.head(unchecked), self.label))
             unchecked = skipped.unchecked
-        batches = begun or self._from_stream(names + unchecked)
+        batches = begun or self._from_stream(names + unchecked, order)
         self.columns, batches = look_ahead(batches, self._lists_without_rows(names), self.columns)
         return batches
 
-    def _from_stream(self, names: list[Name]) -> Iterator[Batch]:
+    def _from_stream(self, names: list[Name], order: PartOrder | None = None) -> Iterator[Batch]:
         assert self.stream is not None
-        batches = self.stream.batches(list(dict.fromkeys([*names, *self._layout.weights_column])))
+        names = list(dict.fromkeys([*names, *self._layout.weights_column]))
+        if order is None:
+            batches = self.stream.batches(names)
+        else:
+            parts = self.stream.parts()
+            batches = (each for index in order(len(parts)) for each in parts[index].batches(names))
         return map(self._layout.split, itertools.islice(batches, self._steps))
 
     def _from_dataset(self, names: list[Name]) -> Iterator[Batch]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
 import keras
 import numpy as np
@@ -158,13 +158,12 @@ def _analyze_model(
         )
     found = (adapter_for(layer, reset_state) for layer in _layers_in(model))
     adapters = [adapter for adapter in found if adapter is not None and not adapter.is_given]
-    # The structure of its `keras.Input`s, if it has any.
-    declared = getattr(getattr(model, "_functional", None) or model, "_inputs_struct", None)
+    declared = _tables.specs.declared_inputs(model)
     table = functools.cache(lambda: open_data(data))  # Opening an iterator takes a batch from it.
     if declared is None:
         specs = _specs_from_data(table())
     else:
-        specs = _specs_from_inputs(declared)
+        specs = _tables.specs.of_inputs(declared)
         data = _with_names(data, list(specs))
     phase = _ModelPhase(model, declared, adapters, specs)
     return run_passes(
@@ -360,20 +359,6 @@ def _as_times(values: tf.Tensor, columns: list[_tables.Column]) -> tf.Tensor | n
 # The inputs of a model, and how they are read from a table.
 
 
-def _specs_from_inputs(declared: Nested[keras.KerasTensor]) -> dict[Name, tf.TypeSpec]:
-    """An input is named by its key in a dict, or else by its own name."""
-    if isinstance(declared, Mapping):
-        inputs = _tables.split_columns(declared, "inputs")
-    else:
-        inputs = {each.name: each for each in keras.tree.flatten(declared)}
-    specs = {}
-    for name, each in cast(dict[Name, keras.KerasTensor], inputs).items():
-        kind = tf.SparseTensorSpec if each.sparse else tf.TensorSpec
-        kind = tf.RaggedTensorSpec if getattr(each, "ragged", False) else kind
-        specs[name] = kind([None, *each.shape[1:]], each.dtype)
-    return specs
-
-
 def _specs_from_data(table: _tables.Table) -> dict[Name, tf.TypeSpec]:
     """For a model without a `keras.Input`. A frame of numbers is one matrix."""
     table.refuse_unbatched(table.feature_names)
@@ -384,7 +369,9 @@ def _specs_from_data(table: _tables.Table) -> dict[Name, tf.TypeSpec]:
     specs = {}
     for name, column in columns.items():
         is_text = not column.holds_numbers and column.array.is_text
-        like = column.declared_spec or (_spec_of(column, tf.string) if is_text else column.spec)
+        like = column.declared_spec or (
+            _tables.specs.of_column(column, tf.string) if is_text else column.spec
+        )
         dtype = tf.float64 if table.may_drift and not is_text else like.dtype
         specs[name] = tf.TensorSpec([None, *like.shape[1:]], dtype)
     return specs
@@ -448,16 +435,4 @@ def _read_input(columns: Sequence[_tables.Column], spec: tf.TypeSpec) -> AnyTens
 
 def _read_as(column: _tables.Column, dtype: tf.DType) -> AnyTensor:
     """Returns the column in its own shape."""
-    return casting.convert(column, _spec_of(column, dtype))
-
-
-def _spec_of(column: _tables.Column, dtype: tf.DType) -> tf.TypeSpec:
-    tensor = column.tensor
-    if isinstance(tensor, tf.RaggedTensor):
-        splits = tensor.row_splits.dtype
-        return tf.RaggedTensorSpec(tensor.shape, dtype, tensor.ragged_rank, splits)
-    if tensor is not None:
-        return type(casting.type_of(tensor))(tensor.shape, dtype)
-    if (row := column.row_shape) is None:
-        return tf.RaggedTensorSpec([None, None, *column.array.values.shape[1:]], dtype, 1)
-    return tf.TensorSpec([None, *row], dtype)
+    return casting.convert(column, _tables.specs.of_column(column, dtype))

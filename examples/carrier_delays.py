@@ -1,14 +1,13 @@
 """Prints each carrier's departure delays in minutes, with every flight weighted by its distance."""
 
 import flights
-import tensorflow as tf
 
 import tf_custom_ops as tfco
 
 
 def main() -> None:
     columns = flights.read_columns(numbers=["dep_delay", "distance"], texts=["carrier"])
-    batches = tf.data.Dataset.from_tensors(columns).rebatch(16_384)
+    batches = tfco.data.from_table(columns, 16_384)
     carriers = batches.apply(
         tfco.data.aggregate(
             by="carrier",

@@ -30,7 +30,7 @@ def mean_delay_by_bin(batches: tf.data.Dataset, boundaries: tf.Tensor) -> tf.dat
 
 def main() -> None:
     columns = flights.read_columns(numbers=["distance", "dep_delay"])
-    batches = tf.data.Dataset.from_tensor_slices(columns).batch(4096)
+    batches = tfco.data.from_table(columns, 4096)
     boundaries = learn_boundaries(batches)
     edges = [0, *boundaries.numpy(), float("inf")]
 

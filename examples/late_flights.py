@@ -54,20 +54,17 @@ def build_model() -> keras.Model:
     return model
 
 
-def read(path: Path) -> tf.data.Dataset:
-    rows = pd.read_parquet(path)
-    features = {name: rows[[name]].to_numpy() for name in KEYS + NUMBERS}
-    return tf.data.Dataset.from_tensor_slices((features, rows["late"])).batch(512)
-
-
 def main(folder: Path, num_rows: int | None = None) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     write_parquet_files(folder, num_rows)
 
     model = build_model()
-    tfco.layers.adapt(model, pyarrow.dataset.dataset(folder / "train.parquet"))
-    model.fit(read(folder / "train.parquet"), epochs=2, shuffle=False, verbose=0)
-    scores = model.evaluate(read(folder / "test.parquet"), return_dict=True, verbose=0)
+    train, test = (pyarrow.dataset.dataset(folder / f"{n}.parquet") for n in ("train", "test"))
+    tfco.layers.adapt(model, train)
+    batches = tfco.data.from_table(train, 512, like=model, label="late", shuffle=True)
+    model.fit(batches, epochs=2, shuffle=False, verbose=0)
+    batches = tfco.data.from_table(test, 512, like=model, label="late")
+    scores = model.evaluate(batches, return_dict=True, verbose=0)
     print(f"AUC on held-out flights: {scores['auc']:.3f}")
 
     model.export(str(folder / "served"), verbose=False)

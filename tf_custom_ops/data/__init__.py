@@ -1,4 +1,4 @@
-"""Group-by for tf.data."""
+"""Tables and group-by for tf.data."""
 
 from tf_custom_ops import _groups
 from tf_custom_ops._groups.statistics import *  # noqa: F403

@@ -9,13 +9,14 @@ import typing
 from tf_custom_ops import _lazy as _lazy
 from tf_custom_ops import data, layers, raw_ops, saved_model, trees
 from tf_custom_ops._base import library_path
-from tf_custom_ops._groups import aggregate
+from tf_custom_ops._groups import RollingState, aggregate, rolling
 from tf_custom_ops._quantiles import QuantileSketch, bucketize, quantiles
 
 __version__ = "0.2.0"
 
 __all__ = [
     "QuantileSketch",
+    "RollingState",
     "aggregate",
     "bucketize",
     "data",
@@ -23,6 +24,7 @@ __all__ = [
     "library_path",
     "quantiles",
     "raw_ops",
+    "rolling",
     "saved_model",
     "trees",
 ]

@@ -1,5 +1,6 @@
 // The ops that group their input. docs/reference/ops.md describes them.
 
+#include "cc/ops/group_attributes.h"
 #include "cc/ops/shapes.h"
 #include "tensorflow/core/framework/full_type_util.h"
 
@@ -44,29 +45,6 @@ TFCO_REGISTER_REDUCER_OP("Tfco>KeyedReducerDataset")
         "uint32, uint64, string}) >= 1")
     .Attr("order: {'sorted', 'first_seen', 'consecutive'}")
     .Attr("with_keys: bool");
-
-// What an aggregation computes. `column_names` and `column_widths` describe the
-// columns that are read; a width is the number of elements in a row of vectors.
-// Each statistic has an entry in the input `parameters` and in `statistics`,
-// and its values, weights, order and partner in the lists of columns, by
-// position. -1 stands for none, and so does every entry of a list that is left
-// out.
-#define TFCO_PLAN_ATTRIBUTES()            \
-  Attr("column_names: list(string) >= 1") \
-      .Attr("key_columns: list(int)")     \
-      .Attr("statistics: list(string)")   \
-      .Attr("value_columns: list(int)")   \
-      .Attr("weight_columns: list(int)")
-
-#define TFCO_LATER_PLAN_ATTRIBUTES() \
-  Attr("order_columns: list(int) = []").Attr("column_widths: list(int) = []")
-
-// For each column, the place in an element of its row splits, if it is ragged,
-// and of the bools that mark missing values. `components` has that of its
-// values.
-#define TFCO_MORE_COMPONENTS()             \
-  Attr("split_components: list(int) = []") \
-      .Attr("missing_components: list(int) = []")
 
 // An output is a statistic, or the statistic "key" of a key column.
 REGISTER_OP("Tfco>AggregateDataset")

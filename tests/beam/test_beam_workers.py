@@ -10,6 +10,7 @@ import pytest
 from support import QUICK_START, ROOT, rank_error, run_python
 from support.layers import adapted, assert_same
 
+import tf_custom_ops as tfco
 import tf_custom_ops.transform as tft
 
 pytestmark = pytest.mark.lengthy
@@ -21,7 +22,7 @@ import pandas as pd
 import tensorflow as tf
 import tf_custom_ops.transform as tft
 from apache_beam.runners.portability.fn_api_runner import FnApiRunner
-from tf_custom_ops.beam import Adapt, Aggregate, QuantilesGlobally, QuantilesPerKey
+from tf_custom_ops.beam import Adapt, Aggregate, QuantilesGlobally, QuantilesPerKey, Rolling
 from tf_custom_ops.data import Count, CountDistinct, List, Mean, Quantiles, Sum, Variance
 from tf_custom_ops.layers import GroupStatistics, QuantileDiscretization, RobustScaling
 
@@ -63,6 +64,12 @@ with beam.Pipeline(FnApiRunner(), options) as pipeline:
         head = tables | beam.Map(lambda table: table[:2])
         rows, _ = ((head, metadata), transform_fn) | tft.beam.TransformDataset()
         rows | "rows" >> beam.Map(write, "rows")
+    recent = {"rows": Count(), "delay": Mean("dep_delay")}
+    (
+        tables
+        | Rolling("tailnum", "row", 5000, recent, lag=10, columns="row", parts=4)
+        | beam.Map(lambda table: write({n: c.tolist() for n, c in table.items()}, "recent"))
+    )
     layers = [
         QuantileDiscretization(8, epsilon=0.001, columns="dep_delay"),
         RobustScaling(columns="dep_delay", by="carrier"),
@@ -99,7 +106,7 @@ def written(sample, tmp_path_factory):
     # Only the files with a null are read as floats.
     by_nulls = sample.sort_values("dep_delay").astype({"dep_delay": "Int64"})
     for start in range(0, len(sample), 10_000):
-        by_nulls[start : start + 10_000].to_csv(folder / f"{start}.csv")
+        by_nulls[start : start + 10_000].to_csv(folder / f"{start}.csv", index_label="row")
     (folder / "sitecustomize.py").write_text(QUICK_START)  # For the workers.
     run_python(PIPELINE, folder, env=os.environ | {"PYTHONPATH": f"{folder}:{ROOT}"})
     assert len(list(folder.glob("worker_*"))) == 2
@@ -132,6 +139,14 @@ def test_aggregate_agrees_with_pandas(written, sample):
     pd.testing.assert_frame_equal(ours.drop(columns="median"), expected, rtol=1e-11)
     for carrier, delays in sample.dropna(subset="dep_delay").groupby("carrier").dep_delay:
         assert rank_error(delays.to_numpy(), [0.5], ours["median"][carrier]) <= 0.01
+
+
+def test_rolling_agrees_with_a_local_one(written, sample):
+    ours = pd.concat(map(pd.DataFrame, written("recent"))).set_index("row").sort_index()
+    recent = {"rows": tfco.data.Count(), "delay": tfco.data.Mean("dep_delay")}
+    expected = tfco.rolling(sample.assign(row=sample.index), "tailnum", "row", 5000, recent, lag=10)
+    assert expected["rows"].max() > 5
+    pd.testing.assert_frame_equal(ours.rename_axis(None), expected, check_exact=True)
 
 
 def test_adapt_agrees_with_a_local_one(written, sample):

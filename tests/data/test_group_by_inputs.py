@@ -180,7 +180,7 @@ def test_a_growing_state_is_unchanged_by_a_failure(name):
     expected = []
     for key in np.arange(2):
         state, total = start(tf.constant(key)), 0
-        for x in NUMBERS[(NUMBERS % 2 == key) & (NUMBERS % 5 > 0)]:
+        for x in NUMBERS[(key == NUMBERS % 2) & (NUMBERS % 5 > 0)]:
             state, total = grow(state, tf.constant(x)), total + x
         expected.append((tf.convert_to_tensor(finish(state)), total))
     groups = slices().apply(OURS(lambda x: x % 2, reducer))

@@ -19,6 +19,7 @@ from tf_custom_ops._base._arguments import (
     warn,
 )
 from tf_custom_ops._base._library import library_path, ops
+from tf_custom_ops._base._resources import Resource, ResourceHolder, check_bytes
 
 __all__ = [
     "ArrowStreamable",
@@ -28,10 +29,13 @@ __all__ = [
     "Json",
     "Names",
     "Nested",
+    "Resource",
+    "ResourceHolder",
     "Untyped",
     "Weights",
     "as_list",
     "check_bool",
+    "check_bytes",
     "check_epsilon",
     "check_integer",
     "check_names",

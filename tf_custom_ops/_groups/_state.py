@@ -296,22 +296,26 @@ def _next_array(arrays: Iterator[np.ndarray], dtype: tf.DType) -> Array:
 
 
 def _feed_arrays(handle: tf.Tensor, columns: Iterable[Array], first_row: int) -> None:
-    """Updates the aggregator from the columns' own memory, without a copy."""
+    ops.tfco_aggregator_update(handle, first_row, **as_element(columns))
+
+
+def as_element(columns: Iterable[Array | _tables.Keys]) -> dict[str, Any]:
+    """Returns the arguments by which an op reads columns from their own memory, without a copy."""
     element: list[tf.Tensor] = []
 
-    def place(array: np.ndarray | None) -> int:
+    def place(array: np.ndarray | tf.Tensor | None) -> int:
         if array is None:
             return -1
-        element.append(_tables.zero_copy_tensor(array))
+        element.append(array if _tables.is_tensor(array) else _tables.zero_copy_tensor(array))
         return len(element) - 1
 
-    def describe(array: Array) -> dict[str, int | str]:
+    def describe(array: Array | _tables.Keys) -> dict[str, int | str]:
         values, start = array.values, len(element)
         layout, codes = "", None
         if not isinstance(values, Text):
             place(values)
         elif len(values.shape) > 1:  # Buffers have no shape.
-            element.append(array.strings())
+            element.append(values.to_tensor(array.missing))
         else:
             layout, codes = values.layout, values.codes
             element.extend(values.kernel_inputs())
@@ -320,13 +324,13 @@ def _feed_arrays(handle: tf.Tensor, columns: Iterable[Array], first_row: int) ->
             "text_layouts": layout,
             "buffer_counts": len(element) - start - 1 if layout == "views" else 0,
             "code_components": place(codes),
-            "split_components": place(array.row_splits),
+            "split_components": place(array.row_splits) if isinstance(array, Array) else -1,
             "missing_components": place(array.missing),
         }
 
     described = list(map(describe, columns))
     attributes = {name: [column[name] for column in described] for name in described[0]}
-    ops.tfco_aggregator_update(handle, first_row, element, **attributes)
+    return {"element": element, **attributes}
 
 
 def _can_feed_dataset(table: _tables.Table, uses: Sequence[Use]) -> bool:

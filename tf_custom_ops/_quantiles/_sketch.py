@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import collections
 import uuid
-from collections.abc import Callable, Iterable, Iterator, Mapping, MutableMapping, Sequence
+from collections.abc import Sequence
 from types import ModuleType
 from typing import TypeVar
 
@@ -13,14 +12,19 @@ import tensorflow as tf
 from numpy.typing import ArrayLike, DTypeLike
 
 from tf_custom_ops import _tables
-from tf_custom_ops._base import check_epsilon, check_integer, ops, tf_private
+from tf_custom_ops._base import (
+    Resource,
+    ResourceHolder,
+    check_bytes,
+    check_epsilon,
+    check_integer,
+    ops,
+)
 from tf_custom_ops._quantiles._search import narrow_boundaries
 from tf_custom_ops._quantiles._summaries import Summaries
 
 MAX_BINS = 2**24
 _MAX_COLUMNS = 2**20
-# `_sketches_of` does not look inside the objects of these. "builtins" has functions and modules.
-_OPAQUE = ("builtins", "keras", "tensorflow", "tf_custom_ops")
 
 Values = TypeVar("Values")
 Floats = TypeVar("Floats", np.ndarray, tf.Tensor)
@@ -63,37 +67,29 @@ def _is_plain_python(values: object) -> bool:
     return all(type(leaf) in (int, float) for leaf in tf.nest.flatten(values))
 
 
-class _State(tf.saved_model.experimental.TrackableResource):
-    """The resource handle, as checkpoints and SavedModels see it. It owns the resource."""
-
+class _State(Resource):
     def __init__(self, epsilon: float, dtype: tf.DType, num_columns: int | None) -> None:
-        super().__init__()
         self._options = {
             "epsilon": np.float64(epsilon),
             "num_columns": num_columns or 0,
             "dtype": dtype,
         }
-        self._resource_handle = ops.tfco_sketch_create(**self._options)
+        super().__init__(ops.tfco_sketch_create(**self._options))
 
-    def __del__(self) -> None:
-        """The base class would call `_destroy_resource`, which only a shared sketch needs."""
-
-    # Only a SavedModel calls the next two. Its sketch needs a name, as a Session restores it in one
-    # run and serves it in others. `tf.saved_model.load` makes the name unique for each load.
     def _create_resource(self) -> tf.Tensor:
         return ops.tfco_sketch_shared(**self._options, shared_name=f"sketch_{uuid.uuid4().hex}")
 
     def _destroy_resource(self) -> tf.Operation | None:
         return ops.tfco_sketch_unshare(self.resource_handle)
 
-    def _serialize_to_tensors(self) -> dict[str, tf.Tensor]:
-        return {"bytes": ops.tfco_sketch_serialize(self.resource_handle)}
+    def serialize(self) -> tf.Tensor:
+        return ops.tfco_sketch_serialize(self.resource_handle)
 
-    def _restore_from_tensors(self, restored_tensors: dict[str, tf.Tensor]) -> tf.Operation | None:
-        return ops.tfco_sketch_restore(self.resource_handle, restored_tensors["bytes"])
+    def restore(self, data: bytes | tf.Tensor) -> tf.Operation | None:
+        return ops.tfco_sketch_restore(self.resource_handle, data)
 
 
-class QuantileSketch(tf.Module, tf_private.KerasSaveable):
+class QuantileSketch(ResourceHolder):
     """Weighted quantiles of a stream, in little memory.
 
     The quantile at a fraction is the smallest value whose cumulative weight reaches that fraction
@@ -131,10 +127,7 @@ class QuantileSketch(tf.Module, tf_private.KerasSaveable):
         if num_columns is not None:
             num_columns = check_integer(num_columns, "num_columns", 1, _MAX_COLUMNS)
         self._num_columns = num_columns
-        if not tf.executing_eagerly() and not tf.inside_function():
-            raise RuntimeError("a QuantileSketch keeps no state between runs of a v1 Session")
-        self._state = _State(self._epsilon, self._dtype, num_columns)  # The name is in checkpoints.
-        tf_private.extend_keras_files(_sketches_of)
+        self._state = _State(self._epsilon, self._dtype, num_columns)
 
     @property
     def epsilon(self) -> float:
@@ -224,49 +217,22 @@ class QuantileSketch(tf.Module, tf_private.KerasSaveable):
         """Returns the number of NaN values, as int64."""
         return self._with_shape(ops.tfco_sketch_totals(self._handle).missing_count, [])
 
-    def to_bytes(self) -> bytes:
-        """Returns the whole state, for `from_bytes` of this or any later release. Eager only."""
-        if not tf.executing_eagerly():
-            raise RuntimeError("to_bytes returns Python bytes, so it works only eagerly")
-        return ops.tfco_sketch_serialize(self._handle).numpy()
-
     @classmethod
     def from_bytes(cls, data: bytes | bytearray | memoryview) -> QuantileSketch:
         """Returns the sketch that `to_bytes` wrote. Damaged bytes raise `InvalidArgumentError`."""
-        if not isinstance(data, bytes | bytearray | memoryview):
-            raise TypeError(f"data must be bytes, got {type(data).__name__}")
-        data = bytes(data)
+        data = check_bytes(data)
         with tf.init_scope():
             options = ops.tfco_sketch_options(data)
             epsilon, dtype, num_columns = (option.numpy().item() for option in options)
         sketch = cls(epsilon, dtype=tf.as_dtype(dtype), num_columns=num_columns or None)
-        ops.tfco_sketch_restore(sketch._handle, data)
+        sketch._state.restore(data)
         return sketch
-
-    def __reduce__(self) -> tuple[Callable[[bytes], QuantileSketch], tuple[bytes]]:
-        return type(self).from_bytes, (self.to_bytes(),)
 
     def __repr__(self) -> str:
         return (
             f"QuantileSketch(epsilon={self._epsilon}, dtype={self._dtype.name!r}, "
             f"num_columns={self._num_columns})"
         )
-
-    def save_own_variables(self, store: MutableMapping[str, np.ndarray]) -> None:
-        """Keras calls this when it saves a layer that holds the sketch."""
-        store["bytes"] = np.frombuffer(self.to_bytes(), np.uint8)
-
-    def load_own_variables(self, store: Mapping[str, np.ndarray]) -> None:
-        """The store is empty in a file of release 0.2, whose layers stored their sketches."""
-        if len(store):
-            ops.tfco_sketch_restore(self._handle, np.asarray(store["bytes"]).tobytes())
-
-    def _obj_type(self) -> str:
-        return "Layer"  # Keras visits only the kinds of object that it knows.
-
-    @property
-    def _handle(self) -> tf.Tensor:
-        return self._state.resource_handle
 
     def _read(self, values: object) -> tf.Tensor:
         tensor = _tables.as_numbers(values, "values")
@@ -320,39 +286,3 @@ QuantileSketch.__module__ = "tf_custom_ops"  # Pickles name the class by its pub
 def compact_unless_exact(sketch: QuantileSketch) -> None:
     """Compacts the columns that no longer hold all their values, and leaves the others exact."""
     sketch._compact(keep_exact=True)
-
-
-def _sketches_of(layer: object) -> Iterator[tuple[str, QuantileSketch]]:
-    """Yields the sketches in a layer's attributes at any depth, but not those of other layers.
-
-    Each comes with its path, such as "monitor.sketches.0", which is its name in Keras's files.
-    """
-    pending = collections.deque(_attributes(layer))
-    seen: dict[int, object] = {}  # Holds the objects, so that no id is used again.
-    while pending:
-        path, value = pending.popleft()
-        if isinstance(value, str | bytes | int | float) or id(value) in seen:
-            continue
-        seen[id(value)] = value
-        if isinstance(value, QuantileSketch):
-            yield path, value
-        else:
-            pending += ((f"{path}.{name}", part) for name, part in _parts(value))
-
-
-def _parts(value: object) -> Iterable[tuple[object, object]]:
-    if isinstance(value, dict):
-        items = enumerate(value.items())
-        return ((key if isinstance(key, str | int) else i, part) for i, (key, part) in items)
-    if isinstance(value, list | tuple | collections.deque):
-        return enumerate(value)
-    if isinstance(value, tf_private.KerasSaveable | type):
-        return ()
-    package = str(type(value).__module__).partition(".")[0]
-    return _attributes(value) if isinstance(value, tf.Module) or package not in _OPAQUE else ()
-
-
-def _attributes(value: object) -> list[tuple[str, object]]:
-    """Returns an object's attributes, without those that TensorFlow adds to track them."""
-    attributes = getattr(value, "__dict__", {})
-    return [(name, attributes[name]) for name in sorted(attributes) if name[:6] != "_self_"]

@@ -11,8 +11,16 @@ from tf_custom_ops.beam._quantiles import (
     QuantilesPerKey,
     _Accumulator,  # noqa: F401
 )
+from tf_custom_ops.beam._rolling import Rolling
 
-__all__ = ["Adapt", "Aggregate", "QuantilesCombineFn", "QuantilesGlobally", "QuantilesPerKey"]
+__all__ = [
+    "Adapt",
+    "Aggregate",
+    "QuantilesCombineFn",
+    "QuantilesGlobally",
+    "QuantilesPerKey",
+    "Rolling",
+]
 
 for _name in __all__:
     globals()[_name].__module__ = __name__  # Pickles name a class by its public path.

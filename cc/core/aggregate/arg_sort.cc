@@ -23,9 +23,16 @@ void InsertInOrder(Span<const Ranked> entries, Ranked* out) {
   }
 }
 
+std::vector<uint32_t> Ids(Span<const Ranked> entries) {
+  std::vector<uint32_t> ids(entries.size());
+  for (size_t i = 0; i < ids.size(); ++i) ids[i] = entries[i].id;
+  return ids;
+}
+
+}  // namespace
+
 // Deals the entries into buckets by the leading bits of their range, and sorts
 // the large buckets in the same way. One pass of insertion finishes the rest.
-// `scratch` has room for as many entries.
 void SortByValue(Span<Ranked> entries, Ranked* scratch) {
   if (entries.size() <= kFewEntries) {
     return InsertInOrder(entries, entries.data());
@@ -60,14 +67,6 @@ void SortByValue(Span<Ranked> entries, Ranked* scratch) {
   }
   InsertInOrder({scratch, entries.size()}, entries.data());
 }
-
-std::vector<uint32_t> Ids(Span<const Ranked> entries) {
-  std::vector<uint32_t> ids(entries.size());
-  for (size_t i = 0; i < ids.size(); ++i) ids[i] = entries[i].id;
-  return ids;
-}
-
-}  // namespace
 
 std::vector<uint32_t> SortByWords(
     size_t count, const std::function<void(Span<Ranked>, size_t)>& fill) {

@@ -24,6 +24,9 @@ inline int BitWidth(uint64_t number) {
   return number == 0 ? 0 : 64 - __builtin_clzll(number);
 }
 
+// Sorts stably. `scratch` has room for as many entries.
+void SortByValue(Span<Ranked> entries, Ranked* scratch);
+
 // The ids from 0 to `count` - 1 in ascending order of keys that are sequences
 // of words, and all differ. `fill(entries, n)` sets the value of each entry to
 // word n of its key. It is asked only about keys that tie in the words before.

@@ -1,4 +1,4 @@
-// Pearson's correlation, by the updates of variance.cc in two dimensions.
+// Pearson's correlation, by the updates of Variance in two dimensions.
 
 #include <algorithm>
 #include <utility>

@@ -38,6 +38,15 @@ Status CheckColumns(const StatisticKind& kind, const AggregatePlan& plan,
 
 }  // namespace
 
+StatisticOptions OptionsOf(const AggregatePlan& plan,
+                           const AggregatePlan::Statistic& statistic) {
+  const auto& [name, values, weights, parameters, order, partner] = statistic;
+  StatisticOptions options = {{}, {}, weights.has_value(), parameters};
+  if (values) options.values = plan.columns[*values].type;
+  if (order) options.order = plan.columns[*order].type;
+  return options;
+}
+
 Status MakeAccumulator(const AggregatePlan& plan,
                        const AggregatePlan::Statistic& statistic,
                        std::unique_ptr<Accumulator>* accumulator) {
@@ -51,10 +60,7 @@ Status MakeAccumulator(const AggregatePlan& plan,
                            "statistic '", name, "' with ", count,
                            " parameters");
   }
-  StatisticOptions options = {{}, {}, weights.has_value(), parameters};
-  if (values) options.values = plan.columns[*values].type;
-  if (order) options.order = plan.columns[*order].type;
-  TFCO_RETURN_IF_ERROR(kind->make(options, accumulator));
+  TFCO_RETURN_IF_ERROR(kind->make(OptionsOf(plan, statistic), accumulator));
   if (values && plan.columns[*values].width && !(*accumulator)->kind().size) {
     return Status::Invalid(name, " needs single values, but '",
                            plan.columns[*values].name, "' holds vectors");

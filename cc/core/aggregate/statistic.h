@@ -66,6 +66,9 @@ TFCO_FOR_EACH_STATISTIC(TFCO_DECLARE_STATISTIC)
 #undef TFCO_DECLARE_STATISTIC
 }  // namespace statistics
 
+StatisticOptions OptionsOf(const AggregatePlan& plan,
+                           const AggregatePlan::Statistic& statistic);
+
 // Finds the statistic's kind by name, and demands that it fits.
 Status MakeAccumulator(const AggregatePlan& plan,
                        const AggregatePlan::Statistic& statistic,

@@ -85,8 +85,7 @@ WideSum WideSum::GeometricMean(const WideSum& a, const WideSum& b) {
   return {{std::sqrt(std::ldexp(product, exponent % 2)), 0}, exponent / 2};
 }
 
-void WideSum::Merge(WideSum other) {
-  if (IsZero(other)) return;
+void WideSum::MergeScaled(WideSum other) {
   if (IsZero(*this)) {
     *this = other;
     return;
@@ -103,7 +102,7 @@ double WideSum::total() const {
   return std::ldexp(scaled.total(), Exponent(*this));
 }
 
-double WideSum::DividedBy(const WideSum& divisor) const {
+double WideSum::DivideScaled(const WideSum& divisor) const {
   int above = Exponent(*this), below = Exponent(divisor);
   const double quotient = Mantissa(scaled.total(), &above) /
                           Mantissa(divisor.scaled.total(), &below);

@@ -90,10 +90,27 @@ struct WideSum {
     return true;
   }
 
-  void Merge(WideSum other);
+  void Merge(const WideSum& other) {
+    if (other.scaled.sum == 0 && other.scaled.error == 0) return;
+    const double size = std::abs(scaled.sum) + std::abs(other.scaled.sum);
+    const bool is_ordinary = size < kOrdinary / 4 && size > 4 / kOrdinary;
+    if (exponent != 0 || other.exponent != 0 || !is_ordinary) {
+      return MergeScaled(other);
+    }
+    scaled.Merge(other.scaled);
+  }
 
   double total() const;
-  double DividedBy(const WideSum& divisor) const;
+
+  double DividedBy(const WideSum& divisor) const {
+    const double quotient = scaled.total() / divisor.scaled.total();
+    const bool is_plain = exponent == 0 && divisor.exponent == 0;
+    return is_plain && std::isnormal(quotient) ? quotient
+                                               : DivideScaled(divisor);
+  }
+
+  void MergeScaled(WideSum other);
+  double DivideScaled(const WideSum& divisor) const;
 
   static WideSum Product(double a, double b, double c, int exponent);
   // The square root of the product.

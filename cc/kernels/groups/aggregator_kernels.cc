@@ -11,14 +11,6 @@ constexpr int64_t kMaxParts = 1 << 20;
 // Leaves room for the rows of any batch.
 constexpr int64_t kMaxFirstRow = int64_t{1} << 62;
 
-Tensors InputsFrom(tf::OpKernelContext* context, int first) {
-  Tensors tensors;
-  for (int i = first; i < context->num_inputs(); ++i) {
-    tensors.push_back(context->input(i));
-  }
-  return tensors;
-}
-
 // Also gives the type of each statistic's result, so that Python needs no table
 // of its own.
 class CreateKernel : public Kernel {

@@ -27,14 +27,28 @@ size_t RoughBytes(const tf::Tensor& tensor) {
 
 }  // namespace
 
-absl::Status TensorAggregator::Initialize(const AggregatePlan& plan,
-                                          const tf::DeviceBase& device) {
+Tensors InputsFrom(tf::OpKernelContext* context, int first) {
+  Tensors tensors;
+  for (int i = first; i < context->num_inputs(); ++i) {
+    tensors.push_back(context->input(i));
+  }
+  return tensors;
+}
+
+Workers WorkersOf(const tf::DeviceBase& device) {
+  Workers workers;
   const auto& pool = *device.tensorflow_cpu_worker_threads();
-  workers_.count = std::min(pool.num_threads, tf::GetPerThreadMaxParallelism());
+  workers.count = std::min(pool.num_threads, tf::GetPerThreadMaxParallelism());
   // The pool's threads flush subnormals, as our callers do.
-  workers_.schedule = [&pool](std::function<void()> work) {
+  workers.schedule = [&pool](std::function<void()> work) {
     pool.workers->Schedule(std::move(work));
   };
+  return workers;
+}
+
+absl::Status TensorAggregator::Initialize(const AggregatePlan& plan,
+                                          const tf::DeviceBase& device) {
+  workers_ = WorkersOf(device);
   return FromCore(Aggregator::Create(plan, &core_));
 }
 

@@ -13,6 +13,11 @@
 
 namespace tfco {
 
+Tensors InputsFrom(tf::OpKernelContext* context, int first);
+
+// The device's intra-op pool.
+Workers WorkersOf(const tf::DeviceBase& device);
+
 // Not thread-safe. Call it with subnormals flushed to zero.
 class TensorAggregator {
  public:

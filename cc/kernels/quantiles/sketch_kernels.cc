@@ -4,7 +4,7 @@
 
 #include "cc/core/quantiles/column_sketches.h"
 #include "cc/kernels/quantiles/summary_tensors.h"
-#include "cc/kernels/resource.h"
+#include "cc/kernels/shared_resource.h"
 
 namespace tfco {
 namespace {
@@ -12,19 +12,10 @@ namespace {
 constexpr int64_t kNanosecondsPerValue = 8;
 constexpr int64_t kNanosecondsPerQuery = 50'000;
 
-struct SketchResource : tf::ResourceBase {
-  SketchResource(const SketchOptions& options, std::string shared_name)
-      : shared_name(std::move(shared_name)), sketches(options) {}
-  std::string DebugString() const override { return "QuantileSketch"; }
+struct SketchResource : SharedResource {
+  explicit SketchResource(const SketchOptions& options)
+      : SharedResource("QuantileSketch", "sketch"), sketches(options) {}
 
-  // With Unimplemented, TensorFlow would store a handle that leads nowhere.
-  absl::Status AsGraphDef(tf::GraphDefBuilder*, tf::Node**) const override {
-    return absl::FailedPreconditionError(
-        "a dataset that uses a QuantileSketch cannot be serialized, as "
-        "snapshot and the tf.data service do. Use the sketch after that step");
-  }
-
-  const std::string shared_name;  // Empty if it never had one.
   std::mutex mutex;
   ColumnSketches sketches;
 };
@@ -68,14 +59,9 @@ class CreateKernel : public Kernel {
     TF_RETURN_IF_ERROR(
         ReadScalar(context, "num_columns", &options.num_columns));
     TF_RETURN_IF_ERROR(FromCore(options.Check()));
-    if (!shared_name_.empty()) return Share(context, options, shared_name_);
-    if (IsRootOfSavedGraph(context)) return Share(context, options, name());
-    auto* const resource = new SketchResource(options, "");
-    const tf::ResourceHandle handle = OwningHandle(context, resource);
-    // Serializing a dataset reaches AsGraphDef only through the manager.
-    TF_RETURN_IF_ERROR(context->resource_manager()->CreateUnowned(
-        handle.container(), handle.name(), resource));
-    return WriteScalar(context, 0, handle);
+    const bool needs_name = shared_name_.empty() && IsRootOfSavedGraph(context);
+    return OutputHandle<SketchResource>(
+        context, needs_name ? name() : shared_name_, options);
   }
 
   // A SavedModel of format 1 has a SketchCreate where later ones have a
@@ -86,45 +72,8 @@ class CreateKernel : public Kernel {
            name().find('/') == std::string::npos;
   }
 
-  // The resource manager and each handle hold a reference of their own.
-  static absl::Status Share(tf::OpKernelContext* context,
-                            const SketchOptions& options,
-                            const std::string& name) {
-    tf::ResourceMgr& manager = *context->resource_manager();
-    SketchResource* resource;
-    TF_RETURN_IF_ERROR(manager.LookupOrCreate<SketchResource>(
-        manager.default_container(), name, &resource,
-        [&](SketchResource** created) {
-          *created = new SketchResource(options, name);
-          return absl::OkStatus();
-        }));
-    return WriteScalar(context, 0, OwningHandle(context, resource));
-  }
-
-  // Takes over the caller's reference.
-  static tf::ResourceHandle OwningHandle(tf::OpKernelContext* context,
-                                         SketchResource* resource) {
-    return tf::ResourceHandle::MakeRefCountingHandle(resource,
-                                                     context->device()->name());
-  }
-
   ValueType type_{};
   std::string shared_name_;
-};
-
-class UnshareKernel : public Kernel {
- public:
-  using Kernel::Kernel;
-
- private:
-  absl::Status Run(tf::OpKernelContext* context) override {
-    tf::core::RefCountPtr<SketchResource> resource;
-    TF_RETURN_IF_ERROR(FindResource(context, 0, &resource));
-    tf::ResourceMgr& manager = *context->resource_manager();
-    const absl::Status status = manager.Delete<SketchResource>(
-        manager.default_container(), resource->shared_name);
-    return absl::IsNotFound(status) ? absl::OkStatus() : status;
-  }
 };
 
 // Weights cover leading axes of the values, as [n] and [n, 1] do for [n, k].
@@ -429,7 +378,7 @@ class OptionsKernel : public Kernel {
 
 TFCO_REGISTER_KERNEL("SketchCreate", CreateKernel);
 TFCO_REGISTER_KERNEL("SketchShared", CreateKernel);
-TFCO_REGISTER_KERNEL("SketchUnshare", UnshareKernel);
+TFCO_REGISTER_KERNEL("SketchUnshare", UnshareKernel<SketchResource>);
 TFCO_REGISTER_KERNEL("SketchUpdate", UpdateKernel);
 TFCO_REGISTER_KERNEL("SketchMerge", MergeKernel);
 TFCO_REGISTER_KERNEL("SketchCompact", CompactKernel);

@@ -147,7 +147,8 @@ class Bench:
         if made := [row for row in rows if row is not None] if all(rows) else []:
             ours = statistics.geometric_mean(row.our_seconds for row in made)
             peers = statistics.geometric_mean(row.peer_seconds for row in made)
-            self._record(Comparison(work, "the faster", made[0].threads, ours, peers, goal))
+            peer = made[0].peer if len({row.peer for row in made}) == 1 else "the faster"
+            self._record(Comparison(work, peer, made[0].threads, ours, peers, goal))
 
     def compare_once(
         self,

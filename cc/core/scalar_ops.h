@@ -26,15 +26,13 @@ struct Scalar {
 
   // `size` is 1, 2, 4 or 8.
   static Scalar Load(const void* data, size_t size) {
-    Scalar scalar;
-    if (size == 8) {
-      std::memcpy(&scalar.bits, data, 8);
-    } else if (size == 4) {
-      std::memcpy(&scalar.bits, data, 4);
-    } else {
-      std::memcpy(&scalar.bits, data, size);
-    }
-    return scalar;
+    const auto load = [data](auto word) {
+      std::memcpy(&word, data, sizeof word);
+      return Of(word);
+    };
+    if (size == 8) return load(uint64_t());
+    if (size == 4) return load(uint32_t());
+    return size == 2 ? load(uint16_t()) : load(uint8_t());
   }
 
   template <typename T>

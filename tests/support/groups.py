@@ -102,13 +102,18 @@ def numbers_with_errors():
     return failing_at(tf.data.Dataset.range(12), [4, 9])
 
 
-def collecting(key_func, **options):
+def collecting(key_func, rows=None, **options):
     reducer = Reducer(
         lambda _: ("", tf.zeros([0], tf.int64)),
         lambda state, x: (state[0] + "x", tf.concat([state[1], [x]], 0)),
         lambda marks, rows: (marks, rows),
     )
-    return numbers_with_errors().apply(tfco.data.group_by_reducer(key_func, reducer, **options))
+    rows = numbers_with_errors() if rows is None else rows
+    return rows.apply(tfco.data.group_by_reducer(key_func, reducer, **options))
+
+
+def runs_of_mapped(rows):
+    return collecting(lambda x: x // 9, rows.map(lambda x: 3 * x), order="consecutive")
 
 
 def every_statistic():
@@ -192,6 +197,9 @@ PIPELINES = {
     "aggregate": every_statistic,
     "collections": lambda: collections("k"),
     "no_keys": lambda: collections([]),
+    "slices": lambda: runs_of_mapped(tf.data.Dataset.from_tensor_slices(np.arange(14))),
+    "unbatch": lambda: runs_of_mapped(tf.data.Dataset.range(14).batch(5).unbatch()),
 }
-FIXTURE_VERSIONS = [(name, 1) for name in list(PIPELINES)[:5]] + [(name, 2) for name in PIPELINES]
+FIXTURE_VERSIONS = [(name, 1) for name in list(PIPELINES)[:5]]
+FIXTURE_VERSIONS += [(name, version) for version in (2, 3) for name in PIPELINES]
 STEPS_BEFORE_FIXTURE = 2

@@ -1,6 +1,8 @@
 #ifndef TFCO_CC_KERNELS_GROUPS_GROUPER_H_
 #define TFCO_CC_KERNELS_GROUPS_GROUPER_H_
 
+#include <memory>
+
 #include "cc/kernels/groups/checkpoint_entries.h"
 
 namespace tfco {
@@ -18,6 +20,12 @@ class Grouper {
   virtual const tf::data::DatasetBase* Source(
       const tf::data::DatasetBase& input) const {
     return &input;
+  }
+
+  // The context in which to ask the source for elements, if not the caller's.
+  virtual std::unique_ptr<IteratorContext> SourceContext(
+      IteratorContext*) const {
+    return nullptr;
   }
 
   // Takes the next element. On failure it is dropped, and the pass may go on.

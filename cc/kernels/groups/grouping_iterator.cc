@@ -35,6 +35,7 @@ class GroupingIterator : public tf::data::DatasetIterator<GroupingDataset> {
     const tsl::port::ScopedFlushDenormal flush_subnormals;
     out->clear();
     *end_of_sequence = false;
+    std::unique_ptr<IteratorContext> source_context;
     while (out->empty() && !*end_of_sequence) {
       if (cancellation != nullptr && cancellation->IsCancelled()) {
         return absl::CancelledError("the pass over the groups was cancelled");
@@ -45,7 +46,7 @@ class GroupingIterator : public tf::data::DatasetIterator<GroupingDataset> {
       if (*end_of_sequence) break;
       bool threw = true;
       const absl::Status status = CatchOutOfMemory([&] {
-        absl::Status step = Step(context, out);
+        absl::Status step = Step(context, &source_context, out);
         threw = false;
         return step;
       });
@@ -58,7 +59,9 @@ class GroupingIterator : public tf::data::DatasetIterator<GroupingDataset> {
     return absl::OkStatus();
   }
 
-  absl::Status Step(IteratorContext* context, Tensors* out) {
+  absl::Status Step(IteratorContext* context,
+                    std::unique_ptr<IteratorContext>* source_context,
+                    Tensors* out) {
     if (grouper_->Ready()) return grouper_->Next(context, out);
     if (progress_ == Progress::kInputEnded) {
       Finish();
@@ -66,7 +69,12 @@ class GroupingIterator : public tf::data::DatasetIterator<GroupingDataset> {
     }
     Tensors element;
     bool ended = input_ == nullptr;
-    if (!ended) TF_RETURN_IF_ERROR(input_->GetNext(context, &element, &ended));
+    if (!ended) {
+      element.reserve(source_->output_dtypes().size());
+      if (!*source_context) *source_context = grouper_->SourceContext(context);
+      TF_RETURN_IF_ERROR(input_->GetNext(
+          *source_context ? source_context->get() : context, &element, &ended));
+    }
     if (!ended) return grouper_->Add(context, std::move(element));
     progress_ = Progress::kInputEnded;
     grouper_->EndInput();
@@ -99,8 +107,9 @@ class GroupingIterator : public tf::data::DatasetIterator<GroupingDataset> {
     TF_RETURN_IF_ERROR(context->HandleCheckExternalStateStatus(
         dataset()->CheckOwnExternalState()));
     const std::lock_guard lock(mutex_);
-    if (IsReadingInput())
+    if (IsReadingInput()) {
       TF_RETURN_IF_ERROR(SaveInput(context, writer, input_));
+    }
     return CatchOutOfMemory([&] { return WriteState(writer); });
   }
 

@@ -85,7 +85,8 @@ std::optional<Value> Concatenate(const Append& append) {
   const int64_t size = shape->num_elements();
   std::optional<tf::Tensor> buffer = RoomBehind(&*parts[0]->tensor, size);
   if (!buffer) {
-    if (!buffer.emplace(dtype, tf::TensorShape({2 * size})).IsInitialized()) {
+    if (!buffer.emplace(RowAllocator(), dtype, tf::TensorShape({2 * size}))
+             .IsInitialized()) {
       return std::nullopt;
     }
     CopyInto(&*buffer, 0, *parts[0]->tensor);

@@ -8,19 +8,6 @@
 namespace tfco {
 namespace {
 
-// Copies a scalar without its tensor, whose reference count is slow to change.
-void Share(const Value& source, Holder holder, Value* target) {
-  target->dtype = source.dtype;
-  target->is_scalar = source.is_scalar;
-  target->holder = holder;
-  target->scalar = source.scalar;
-  if (source.is_scalar) {
-    target->tensor.reset();
-  } else {
-    target->tensor = source.tensor;
-  }
-}
-
 // Whether a kernel could write its result over the value.
 bool IsReusable(const Value& value, Operand operand) {
   return operand.is_last_use && value.holder == Holder::kNobody &&
@@ -68,12 +55,12 @@ Machine::Machine(std::shared_ptr<const Program> program,
     : program_(std::move(program)),
       registers_(program_->register_count),
       is_dead_(program_->register_count),
-      device_(runtime->device()),
+      device_(MakeRowDevice(runtime->device())),
       step_container_(tf::FunctionLibraryRuntime::Options().step_id,
-                      [device = device_](const std::string& name) {
+                      [device = runtime->device()](const std::string& name) {
                         device->resource_manager()->Cleanup(name).IgnoreError();
                       }) {
-  params_.device = device_;
+  params_.device = device_.get();
   params_.function_library = runtime;
   params_.resource_manager = device_->resource_manager();
   params_.step_container = &step_container_;
@@ -84,8 +71,9 @@ Machine::Machine(std::shared_ptr<const Program> program,
 void Machine::Lend(size_t first, Span<const Value> arguments, Holder holder) {
   for (size_t i = 0; i < arguments.size(); ++i) {
     const Register index = program_->arguments[first + i];
-    if (index != Program::kUnused)
+    if (index != Program::kUnused) {
       Share(arguments[i], holder, &registers_[index]);
+    }
   }
 }
 
@@ -106,8 +94,9 @@ absl::Status Machine::Run(tf::data::IteratorContext* context, Values* results) {
     std::for_each(undo_log_.rbegin(), undo_log_.rend(),
                   [](const auto& undo) { undo(); });
     for (const Step& step : program_->steps) {
-      for (const Register index : step.releases)
+      for (const Register index : step.releases) {
         registers_[index].tensor.reset();
+      }
     }
   }
   for (const Register index : program_->final_releases) {

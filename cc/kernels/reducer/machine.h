@@ -55,7 +55,7 @@ class Machine {
   std::vector<std::function<void()>> undo_log_;
   Tensors held_;  // Until the run ends, on behalf of the caller.
 
-  tf::Device* const device_;
+  const std::unique_ptr<tf::Device> device_;
   tf::ScopedStepContainer step_container_;
   tf::OpKernelContext::Params params_;
   std::vector<tf::AllocatorAttributes> output_attributes_;

@@ -145,8 +145,9 @@ class ProgramBuilder {
     }
     if (node.IsConstant()) {
       auto& [index, tensor] = program_.constants.emplace_back();
-      if (!tensor.FromProto(node.def().attr().at("value").tensor()))
+      if (!tensor.FromProto(node.def().attr().at("value").tensor())) {
         return false;
+      }
       index = NewRegister();
       step.operands = {{index}};
     }
@@ -197,6 +198,7 @@ class ProgramBuilder {
       }
     }
     FindWhatFeedsSums();
+    if (program_.steps.empty()) FindReturnedArguments();
     return std::move(program_);
   }
 
@@ -213,8 +215,9 @@ class ProgramBuilder {
   // Returns whether each register is read.
   std::vector<bool> PlanReleases() {
     std::vector<bool> is_read_later(program_.register_count);
-    for (const auto& [index, _] : program_.constants)
+    for (const auto& [index, _] : program_.constants) {
       is_read_later[index] = true;
+    }
     for (const Register index : program_.captures) {
       if (index != Program::kUnused) is_read_later[index] = true;
     }
@@ -240,6 +243,18 @@ class ProgramBuilder {
       visit(&step->operands, &step->releases);
     }
     return is_read_later;
+  }
+
+  void FindReturnedArguments() {
+    const std::vector<Register>& arguments = program_.arguments;
+    std::vector<int> indices;
+    for (const Operand& result : program_.results) {
+      const auto found =
+          std::find(arguments.begin(), arguments.end(), result.index);
+      if (found == arguments.end()) return;
+      indices.push_back(found - arguments.begin());
+    }
+    program_.returned_arguments = std::move(indices);
   }
 
   // Any step but an elementwise one may pass on the buffer of an operand.

@@ -8,7 +8,9 @@
 //
 // AddN starts its sum with the first input that nothing else holds, so the bits
 // of a result depend on when each value is released. A register therefore holds
-// its value for just as long as TensorFlow's executor would.
+// its value for just as long as TensorFlow's executor would. (In its first
+// ninety calls or so, that executor runs kernels side by side, so its own bits
+// vary if a sum shares a term with another op. We have those of later calls.)
 
 #ifndef TFCO_CC_KERNELS_REDUCER_PROGRAM_H_
 #define TFCO_CC_KERNELS_REDUCER_PROGRAM_H_
@@ -32,13 +34,12 @@ struct Operand {
 
 struct Step {
   enum Kind {
-    kScalarOp,  // `scalar_op`, or the kernel if that declines or is given
-                // tensors.
+    kScalarOp,  // `scalar_op` if it can, or else the kernel.
     kSum,       // The same for AddN, where `scalar_op` adds.
-    kKernel,  // `appender`, if there is one and it agrees, or else the kernel.
-    kCopy,    // Each operand to its output.
-    kSwitch,  // The first operand to the output that the second one picks.
-    kMerge,   // The first operand that is not dead.
+    kKernel,    // `appender` if it can, or else the kernel.
+    kCopy,      // Each operand to its output.
+    kSwitch,    // The first operand to the output that the second one picks.
+    kMerge,     // The first operand that is not dead.
   };
 
   Kind kind;
@@ -66,7 +67,9 @@ struct Program {
   std::vector<std::pair<Register, tf::Tensor>> constants;
   std::vector<Operand> results;
   std::vector<Register> final_releases;  // Once the results are taken.
-  bool is_stateful = false;              // Assertions aside.
+  // If the function only returns some of its arguments, as most keys do: which.
+  std::vector<int> returned_arguments;
+  bool is_stateful = false;  // Assertions aside.
   // Whether its shapes promise that a call is cheaper than waking a thread.
   bool is_small = false;
 };

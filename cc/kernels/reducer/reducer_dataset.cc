@@ -93,6 +93,11 @@ class ReducingGrouper : public Grouper {
     return rows_->source();
   }
 
+  std::unique_ptr<IteratorContext> SourceContext(
+      IteratorContext* context) const final {
+    return rows_->SourceContext(context);
+  }
+
   absl::Status Add(IteratorContext* context, Tensors element) final {
     TF_RETURN_IF_ERROR(rows_->Push(std::move(element)));
     return AddRows(context);
@@ -243,13 +248,29 @@ class TableGrouper : public ReducingGrouper {
  private:
   absl::Status AddRow(IteratorContext* context, const Values& key,
                       const Values& row) override {
-    for (size_t i = 0; i < key.size(); ++i)
-      key_columns_[i].data = key[i].data();
     GroupId group;
-    TF_RETURN_IF_ERROR(
-        FromCore(table_.Assign(key_columns_, Selection::Run(0, 1), &group)));
-    if (group >= states_.size()) states_.resize(table_.size());
+    if (key.size() == 1 && key[0].is_scalar) {
+      const uint64_t bits = key[0].scalar.bits;
+      std::optional<Recent>& recent = recent_[bits % recent_.size()];
+      if (!recent || recent->key != bits) {
+        TF_RETURN_IF_ERROR(Assign(key, &group));
+        recent = {bits, group};
+      }
+      group = recent->group;
+    } else {
+      TF_RETURN_IF_ERROR(Assign(key, &group));
+    }
     return Reduce(context, key, row, &states_[group]);
+  }
+
+  absl::Status Assign(const Values& key, GroupId* group) {
+    for (size_t i = 0; i < key.size(); ++i) {
+      key_columns_[i].data = key[i].data();
+    }
+    TF_RETURN_IF_ERROR(
+        FromCore(table_.Assign(key_columns_, Selection::Run(0, 1), group)));
+    if (*group >= states_.size()) states_.resize(table_.size());
+    return absl::OkStatus();
   }
 
   bool HasGroup() const override { return !waiting_.empty(); }
@@ -289,7 +310,15 @@ class TableGrouper : public ReducingGrouper {
     }
   }
 
+  struct Recent {
+    uint64_t key;
+    GroupId group;
+  };
+
   GroupTable table_;
+  // The table is made for batches. Asking it for one number costs more than a
+  // small reducer does, so its last answers are kept.
+  std::array<std::optional<Recent>, 1021> recent_;
   std::vector<State> states_;
   std::vector<GroupId> waiting_;  // The next to go is last.
   std::vector<Column> key_columns_;

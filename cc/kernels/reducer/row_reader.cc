@@ -1,6 +1,7 @@
 #include "cc/kernels/reducer/row_reader.h"
 
 #include <algorithm>
+#include <cstring>
 #include <new>
 #include <string>
 
@@ -24,6 +25,11 @@ constexpr std::string_view kParallelMap = "ParallelMapDatasetV2";
 bool HasFunction(const DatasetBase& dataset) {
   const std::string& type = dataset.type_string();
   return type == kMap || type == kParallelMap || type == kFilter;
+}
+
+bool HasNothingToTune(const DatasetBase& dataset) {
+  const std::string& type = dataset.type_string();
+  return type == "RangeDataset" || type == "CSVDatasetV2";
 }
 
 // TensorFlow's datasets show their tensors and functions only as a graph. In
@@ -174,12 +180,30 @@ absl::Status RowReader::TakeOver(IteratorContext* context,
   return absl::OkStatus();
 }
 
+std::unique_ptr<IteratorContext> RowReader::SourceContext(
+    IteratorContext* context) const {
+  IteratorContext::Params params(context);
+  params.allocator_getter = [](tf::AllocatorAttributes) {
+    return RowAllocator();
+  };
+  // Autotuning reads the clock twice for each element.
+  if (HasNothingToTune(*source_)) params.model = nullptr;
+  return std::make_unique<IteratorContext>(std::move(params));
+}
+
 absl::Status RowReader::Push(Tensors element) {
   int64_t count = 1;
   if (form_ != Form::kRow) {
     TF_RETURN_IF_ERROR(CountRows(element, &count));
-    for (size_t i = is_sliced_.size(); i < element.size(); ++i) {
-      is_sliced_.push_back(IsRead(i));
+    components_.clear();
+    for (const tf::Tensor& batch : element) {
+      tf::TensorShape shape = batch.shape();
+      shape.RemoveDim(0);
+      const size_t bytes =
+          shape.num_elements() * tf::DataTypeSize(batch.dtype());
+      components_.push_back(
+          {IsRead(components_.size()), shape, bytes,
+           batch.dims() == 1 && IsPlainNumber(batch.dtype())});
     }
   }
   element_ = std::move(element);
@@ -203,8 +227,8 @@ absl::Status RowReader::Pop(IteratorContext* context, Values* row,
   for (size_t i = 0; i < element_.size(); ++i) {
     if (form_ == Form::kRow) {
       (*row)[i] = Value(std::move(element_[i]));
-    } else if (is_sliced_[i]) {
-      Slice(element_[i], &(*row)[i]);
+    } else if (components_[i].is_read) {
+      Slice(i, &(*row)[i]);
     } else {
       (*row)[i].dtype = element_[i].dtype();
     }
@@ -215,8 +239,9 @@ absl::Status RowReader::Pop(IteratorContext* context, Values* row,
     const absl::Status status =
         stage.is_filter ? stage.function.Call(context, *row, &verdict_)
                         : stage.function.Consume(context, row);
-    if (!status.ok())
+    if (!status.ok()) {
       return FailedIn(stage.is_filter ? "filter" : "map", status);
+    }
     if (!stage.is_filter) continue;
     if (verdict_.size() != 1 || verdict_[0].dtype != tf::DT_BOOL ||
         verdict_[0].size() != 1) {
@@ -230,29 +255,38 @@ absl::Status RowReader::Pop(IteratorContext* context, Values* row,
 
 // As in TensorFlow, a row of from_tensor_slices is a view if it is aligned, and
 // any other row is a copy. A map may write over a copy, which decides bits.
-void RowReader::Slice(const tf::Tensor& batch, Value* value) const {
-  if (batch.dims() == 1 && IsPlainNumber(batch.dtype())) {
-    const size_t size = batch.TotalBytes() / row_count_;
-    const char* const data =
-        static_cast<char*>(batch.data()) + position_ * size;
-    const bool is_view =
-        form_ == Form::kSlices &&
-        reinterpret_cast<uintptr_t>(data) % EIGEN_MAX_ALIGN_BYTES == 0;
-    value->dtype = batch.dtype();
-    value->is_scalar = true;
-    value->holder = is_view ? Holder::kCaller : Holder::kNobody;
+void RowReader::Slice(size_t index, Value* value) const {
+  const tf::Tensor& batch = element_[index];
+  const Component& component = components_[index];
+  const size_t size = component.row_bytes;
+  const char* const data = static_cast<char*>(batch.data()) + position_ * size;
+  const bool is_view =
+      form_ == Form::kSlices &&
+      reinterpret_cast<uintptr_t>(data) % EIGEN_MAX_ALIGN_BYTES == 0;
+  value->dtype = batch.dtype();
+  value->is_scalar = component.is_scalar;
+  value->holder = is_view ? Holder::kCaller : Holder::kNobody;
+  if (component.is_scalar) {
     value->scalar = Scalar::Load(data, size);
     value->tensor.reset();
     return;
   }
-  tf::Tensor row = batch.SubSlice(position_);
-  if (form_ != Form::kSlices || !row.IsAligned()) {
-    tf::Tensor copy(row.dtype(), row.shape());
-    if (!copy.IsInitialized()) throw std::bad_alloc();
-    tf::tensor::DeepCopy(row, &copy);
-    row = std::move(copy);
+  if (is_view && size > 0) {
+    value->tensor = batch.SubSlice(position_);
+    return;
   }
-  *value = Value(std::move(row));
+  tf::Tensor& row =
+      value->tensor.emplace(RowAllocator(), batch.dtype(), component.row_shape);
+  if (!row.IsInitialized()) throw std::bad_alloc();
+  if (size > 0) {
+    std::memcpy(row.data(), data, size);
+  } else if (batch.dtype() == tf::DT_STRING) {
+    const int64_t count = row.NumElements();
+    std::copy_n(Elements<tf::tstring>(batch).data() + position_ * count, count,
+                MutableElements<tf::tstring>(&row).data());
+  } else {
+    tf::tensor::DeepCopy(batch.SubSlice(position_), &row);
+  }
 }
 
 // The number of datasets taken over, the number of rows left in the element,

@@ -38,6 +38,10 @@ class RowReader {
   // The dataset whose elements to push, or null if all rows are already here.
   const tf::data::DatasetBase* source() const { return source_; }
 
+  // A context in which the source's elements cost less.
+  std::unique_ptr<IteratorContext> SourceContext(
+      IteratorContext* context) const;
+
   bool empty() const { return position_ == row_count_; }
   // Call it only when the reader is empty.
   absl::Status Push(Tensors element);
@@ -48,6 +52,14 @@ class RowReader {
   // What `element_` is.
   enum class Form { kRow, kBatch, kSlices };
 
+  // What is the same for each row of a component of a batch.
+  struct Component {
+    bool is_read;
+    tf::TensorShape row_shape;
+    size_t row_bytes;  // 0 if a row is more than its bytes, as a string is.
+    bool is_scalar;
+  };
+
   struct Stage {
     bool is_filter;
     UserFunction function;
@@ -56,15 +68,15 @@ class RowReader {
   // Takes over exactly `depth` datasets, or as many as it pays to.
   absl::Status TakeOver(IteratorContext* context, std::optional<size_t> depth);
   bool IsRead(size_t component) const;
-  void Slice(const tf::Tensor& batch, Value* value) const;
+  void Slice(size_t component, Value* value) const;
 
   const tf::data::DatasetBase* source_;
   std::function<bool(size_t)> is_needed_;
   Form form_ = Form::kRow;
-  std::vector<Stage> stages_;    // In the order that a row passes them.
-  std::vector<bool> is_sliced_;  // By component.
+  std::vector<Stage> stages_;  // In the order that a row passes them.
 
   Tensors element_;
+  std::vector<Component> components_;
   int64_t position_ = 0;
   int64_t row_count_ = 0;
   Values verdict_;  // Kept for its capacity.

@@ -184,7 +184,16 @@ bool UserFunction::Reads(size_t argument) const {
 
 absl::Status UserFunction::Call(IteratorContext* context,
                                 Span<const Value> arguments, Values* results) {
-  return Run(context, {}, arguments, results);
+  if (!machine_ || program()->returned_arguments.empty()) {
+    return Run(context, {}, arguments, results);
+  }
+  TF_RETURN_IF_ERROR(CheckTypes({}, arguments));
+  const std::vector<int>& indices = program()->returned_arguments;
+  results->resize(indices.size());
+  for (size_t i = 0; i < indices.size(); ++i) {
+    Share(arguments[indices[i]], Holder::kCaller, &(*results)[i]);
+  }
+  return absl::OkStatus();
 }
 
 absl::Status UserFunction::Update(IteratorContext* context, Values* state,

@@ -7,9 +7,8 @@
 //   1. On the register machine.
 //   2. In TensorFlow's executor, on the calling thread.
 //   3. In that executor on the pool: for Python, which has per-thread state,
-//   for
-//      inner datasets, which may count on running in parallel, and for other
-//      devices.
+//      for inner datasets, which may count on running in parallel, and for
+//      other devices.
 
 #ifndef TFCO_CC_KERNELS_REDUCER_USER_FUNCTION_H_
 #define TFCO_CC_KERNELS_REDUCER_USER_FUNCTION_H_

@@ -12,6 +12,7 @@
 
 #include "cc/core/scalar_ops.h"
 #include "cc/kernels/groups/columns.h"
+#include "cc/kernels/reducer/row_device.h"
 
 namespace tfco {
 
@@ -33,8 +34,9 @@ struct Value {
   explicit Value(tf::Tensor source)
       : dtype(source.dtype()),
         is_scalar(source.dims() == 0 && IsPlainNumber(dtype)) {
-    if (is_scalar)
+    if (is_scalar) {
       scalar = Scalar::Load(source.data(), tf::DataTypeSize(dtype));
+    }
     tensor = std::move(source);
   }
 
@@ -47,7 +49,7 @@ struct Value {
   // Throws std::bad_alloc.
   tf::Tensor ToTensor() const {
     if (tensor) return *tensor;
-    tf::Tensor made(dtype, tf::TensorShape());
+    tf::Tensor made(RowAllocator(), dtype, tf::TensorShape());
     if (!made.IsInitialized()) throw std::bad_alloc();
     std::memcpy(made.data(), &scalar.bits, made.TotalBytes());
     return made;
@@ -62,6 +64,19 @@ struct Value {
   Scalar scalar;
   std::optional<tf::Tensor> tensor;
 };
+
+// Copies a scalar without its tensor, whose reference count is slow to change.
+inline void Share(const Value& source, Holder holder, Value* target) {
+  target->dtype = source.dtype;
+  target->is_scalar = source.is_scalar;
+  target->holder = holder;
+  target->scalar = source.scalar;
+  if (source.is_scalar) {
+    target->tensor.reset();
+  } else {
+    target->tensor = source.tensor;
+  }
+}
 
 using Values = std::vector<Value>;
 

@@ -1,0 +1,64 @@
+#include "cc/kernels/reducer/row_device.h"
+
+#include <cstdlib>
+#include <string>
+
+namespace tfco {
+namespace {
+
+// What malloc gave is stored just before the aligned block.
+class AligningAllocator : public tf::Allocator {
+ public:
+  std::string Name() override { return "tfco_rows"; }
+
+  void* AllocateRaw(size_t alignment, size_t size) override {
+    size_t room = size + alignment + sizeof(void*);
+    auto* const block =
+        static_cast<void**>(room > size ? std::malloc(room) : nullptr);
+    if (block == nullptr) return nullptr;
+    void* aligned = block + 1;
+    std::align(alignment, size, aligned, room);
+    static_cast<void**>(aligned)[-1] = block;
+    return aligned;
+  }
+
+  void DeallocateRaw(void* aligned) override {
+    if (aligned != nullptr) std::free(static_cast<void**>(aligned)[-1]);
+  }
+};
+
+class RowDevice : public tf::Device {
+ public:
+  explicit RowDevice(tf::Device* cpu)
+      : Device(cpu->env(), cpu->attributes()), cpu_(cpu) {}
+
+  tf::Allocator* GetAllocator(tf::AllocatorAttributes) override {
+    return RowAllocator();
+  }
+  const CpuWorkerThreads* tensorflow_cpu_worker_threads() const override {
+    return cpu_->tensorflow_cpu_worker_threads();
+  }
+  const Eigen::ThreadPoolDevice* eigen_cpu_device() override {
+    return cpu_->eigen_cpu_device();
+  }
+  tf::ResourceMgr* resource_manager() override {
+    return cpu_->resource_manager();
+  }
+  absl::Status Sync() override { return cpu_->Sync(); }
+
+ private:
+  tf::Device* const cpu_;
+};
+
+}  // namespace
+
+tf::Allocator* RowAllocator() {
+  static tf::Allocator* const allocator = new AligningAllocator;
+  return allocator;
+}
+
+std::unique_ptr<tf::Device> MakeRowDevice(tf::Device* cpu) {
+  return std::make_unique<RowDevice>(cpu);
+}
+
+}  // namespace tfco

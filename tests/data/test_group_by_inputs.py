@@ -108,6 +108,38 @@ def test_resumes_from_every_point(name, order):
         step(iterator)
 
 
+def test_records_are_parsed_as_by_tensorflow_whatever_their_bytes():
+    def record(**lists):
+        kinds = {int: "int64_list", float: "float_list", bytes: "bytes_list"}
+        features = {name: {kinds[type(v[0])]: {"value": v}} for name, v in lists.items()}
+        return tf.train.Example(features={"feature": features}).SerializeToString(
+            deterministic=True
+        )
+
+    plain = {"i": [-5], "f": [0.5], "s": [b"text"], "unused": [1, 2]}
+    whole = record(**plain)
+    records = [whole, whole + record(i=[7]), record(i=[1], s=[b""])]
+    records += [record(**plain | {name: other}) for name in "ifs" for other in plain.values()]
+    records += [whole[:end] for end in range(len(whole))]
+    records += [
+        whole[:at] + bytes([whole[at] ^ bit]) + whole[at + 1 :]
+        for at in range(len(whole))
+        for bit in (1, 2, 8, 128)
+    ]
+    spec = {
+        "i": tf.io.FixedLenFeature([], tf.int64),
+        "f": tf.io.FixedLenFeature([], tf.float32, default_value=-1),
+        "s": tf.io.FixedLenFeature([], tf.string),
+    }
+    rows = tf.data.Dataset.from_tensor_slices((np.arange(len(records)), records))
+    rows = rows.map(lambda key, data: (key, tf.io.parse_single_example(data, spec)))
+    start = np.int64(0), {"i": np.int64(0), "f": 0.0, "s": ""}
+    last = Reducer(lambda _: start, lambda _, row: row, lambda *state: state)
+    stock, ours = (rows.apply(op(lambda key, _: key, last)).ignore_errors() for op in (STOCK, OURS))
+    assert elements(ours) == (expected := elements(stock))
+    assert 50 < len(expected) < len(records) - 50
+
+
 def test_a_checkpoint_of_a_longer_input_is_refused():
     def groups(count):
         rows = tf.data.Dataset.from_tensor_slices(NUMBERS[:count])

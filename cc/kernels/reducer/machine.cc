@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "cc/kernels/reducer/example_parser.h"
 #include "tensorflow/core/common_runtime/executor.h"
 #include "tensorflow/core/framework/device.h"
 
@@ -117,6 +118,9 @@ absl::Status Machine::RunSteps() {
         case Step::kSum:
           if (!TrySum(step)) TF_RETURN_IF_ERROR(RunKernel(step));
           break;
+        case Step::kParse:
+          if (!TryParsing(step)) TF_RETURN_IF_ERROR(RunKernel(step));
+          break;
         case Step::kKernel:
           if (!TryAppender(step)) TF_RETURN_IF_ERROR(RunKernel(step));
           break;
@@ -203,11 +207,20 @@ bool Machine::TrySum(const Step& step) {
 }
 
 void Machine::SetScalar(const Step& step, Scalar scalar) {
-  Value& output = registers_[step.first_output];
-  output.dtype = step.node->output_types[0];
-  output.is_scalar = true;
-  output.holder = Holder::kNobody;
-  output.scalar = scalar;
+  registers_[step.first_output].SetScalar(step.node->output_types[0], scalar);
+}
+
+Span<Value* const> Machine::OperandsOf(const Step& step) {
+  operands_.clear();
+  for (const Operand& operand : step.operands) {
+    operands_.push_back(&registers_[operand.index]);
+  }
+  return operands_;
+}
+
+bool Machine::TryParsing(const Step& step) {
+  return ParseScalars(OperandsOf(step), step.node->output_types,
+                      &registers_[step.first_output]);
 }
 
 bool Machine::TryAppender(const Step& step) {
@@ -215,12 +228,8 @@ bool Machine::TryAppender(const Step& step) {
       registers_[step.operands[0].index].holder != Holder::kState) {
     return false;
   }
-  operands_.clear();
-  for (const Operand& operand : step.operands) {
-    operands_.push_back(&registers_[operand.index]);
-  }
   std::optional<Value> result =
-      step.appender({step.node->node_def, operands_,
+      step.appender({step.node->node_def, OperandsOf(step),
                      step.operands[0].is_last_use, &undo_log_});
   if (result) registers_[step.first_output] = *std::move(result);
   return result.has_value();

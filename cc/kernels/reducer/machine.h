@@ -41,7 +41,9 @@ class Machine {
   bool PassOnDeadness(const Step& step);
   bool TryScalarOp(const Step& step);
   bool TrySum(const Step& step);
+  bool TryParsing(const Step& step);
   bool TryAppender(const Step& step);
+  Span<Value* const> OperandsOf(const Step& step);
   absl::Status RunKernel(const Step& step);
   absl::Status Switch(const Step& step);
   void Merge(const Step& step);

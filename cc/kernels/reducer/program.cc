@@ -5,6 +5,7 @@
 #include <string>
 
 #include "absl/container/flat_hash_map.h"
+#include "cc/kernels/reducer/example_parser.h"
 #include "tensorflow/core/common_runtime/shape_refiner.h"
 #include "tensorflow/core/framework/node_def_util.h"
 #include "tensorflow/core/graph/algorithm.h"
@@ -173,6 +174,8 @@ class ProgramBuilder {
       step.kind = Step::kSum;
     } else if ((step.scalar_op = ScalarOpOf(node, op))) {
       step.kind = Step::kScalarOp;
+    } else if (ParsesScalars(node.def())) {
+      step.kind = Step::kParse;
     } else {
       step.kind = Step::kKernel;
       step.appender = FindAppender(node.def());

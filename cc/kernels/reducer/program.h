@@ -36,6 +36,7 @@ struct Step {
   enum Kind {
     kScalarOp,  // `scalar_op` if it can, or else the kernel.
     kSum,       // The same for AddN, where `scalar_op` adds.
+    kParse,     // The same for ParseScalars.
     kKernel,    // `appender` if it can, or else the kernel.
     kCopy,      // Each operand to its output.
     kSwitch,    // The first operand to the output that the second one picks.

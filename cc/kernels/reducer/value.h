@@ -40,6 +40,14 @@ struct Value {
     tensor = std::move(source);
   }
 
+  void SetScalar(tf::DataType type, Scalar number) {
+    dtype = type;
+    is_scalar = true;
+    holder = Holder::kNobody;
+    scalar = number;
+    tensor.reset();
+  }
+
   // Gives a scalar its tensor, if it has none. Throws std::bad_alloc.
   tf::Tensor& AsTensor() {
     if (!tensor) tensor = ToTensor();

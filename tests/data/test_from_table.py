@@ -214,6 +214,7 @@ def spec(dtype, *row):
         ([{"a": [[1]]}, {"a": [[2, 3]]}], {"like": {"a": spec("int64", None)}}, r"table\['a'\]"),
         ([{"a": [1]}, {"a": ["b"]}], {}, "int64 in one batch and string"),
         ({"a": [1], "b": [1, 2]}, {}, "equal lengths"),
+        ({"a": [1], 0: [1]}, {}, "must be of one type"),
         (iter([FRAME]), {}, "only once"),
         (TABLE.to_reader(), {}, "only once"),
         ("flights.parquet", {}, "pyarrow.dataset.dataset"),

@@ -147,6 +147,8 @@ class _Reader:
 
         x = declared | {name: _Field(name, inferred[name]) for name in others}
         y = {name: _Field(name, inferred[name]) for name in labels}
+        _require_sortable(x)
+        _require_sortable(y)
         self._fields = [*x.values(), *y.values()]
         if weights is not None:
             own = inferred[weights] if isinstance(weights, str) else to_array(weights, "weights")
@@ -190,6 +192,16 @@ def _names(names: Names, argument: str) -> list[Name]:
     if is_into_series(names):
         raise TypeError(f"{argument} must name columns of the table, got a {type(names).__name__}")
     return check_names(names, argument)
+
+
+def _require_sortable(fields: dict[Name, _Field]) -> None:
+    try:
+        tf.nest.flatten(_tables.nest(fields))
+    except TypeError:
+        raise TypeError(
+            f"tf.data sorts a dict by its keys, so the names of columns must be of one type, got "
+            f"{list(fields)}"
+        ) from None
 
 
 def _default_columns(table: _tables.Table, labels: list[Name]) -> list[Name]:

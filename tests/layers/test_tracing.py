@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import tensorflow as tf
+from support.groups import unoptimized
 from support.layers import KINDS, TABLE, adapted, assert_same, model_of
 
 from tf_custom_ops.layers import RobustScaling
@@ -63,15 +64,21 @@ def test_xla_refuses_at_once_since_it_cannot_later():
         tf.function(RobustScaling(), jit_compile=True)(tf.ones([2]))
 
 
+def in_a_dataset(layer):
+    results = iter(unoptimized(tf.data.Dataset.from_tensors(TABLE).repeat().map(layer)))
+    return lambda _: next(results)
+
+
 @pytest.mark.parametrize(
-    ("kind", "wrap"), [("ranks", None), ("ranks_by_key", None), ("statistics", tf.function)]
+    ("kind", "wrap"),
+    [("ranks", None), ("ranks_by_key", None), ("statistics", tf.function), ("ranks", in_a_dataset)],
 )
 def test_a_call_beside_adapt_gives_the_old_state_or_the_new(kind, wrap):
     other = {name: TABLE[name][7:40] for name in reversed(TABLE)} | {
         "k": np.array(["x", "w", "v"] * 11)
     }
     tables, layer = [pd.DataFrame(TABLE), pd.DataFrame(other)], KINDS[kind]()
-    call, probe = (wrap(layer), TABLE) if wrap else (layer, tables[0])
+    call, probe = (wrap(adapted(layer, tables[0])), TABLE) if wrap else (layer, tables[0])
 
     def results():
         return np.concatenate([np.ravel(part) for part in tf.nest.flatten(call(probe))]).tobytes()

@@ -529,7 +529,7 @@ class AdaptableLayer(keras.layers.Layer):
         children = dict(super()._trackable_children(save_type, **kwargs))
         if save_type != "checkpoint" or not self._has_header:
             children.pop(_HEADER, None)
-        if save_type != "checkpoint" and self._state and self._state.writes is not None:
+        if save_type != "checkpoint" and self._state:
             children["_writes"] = self._state.writes  # A function traced earlier may read it.
         return children
 

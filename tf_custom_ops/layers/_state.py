@@ -226,7 +226,7 @@ class StateVariables:
     Attributes:
       layout: Its columns may be out of order. `ordered_layout` has them in order.
       is_checked: Whether the variables are known to hold a learned and valid state.
-      writes: For a layer with keys, a counter that is odd during a write. Graphs watch it.
+      writes: A counter that is odd during a write. Graphs watch it.
     """
 
     def __init__(
@@ -243,14 +243,17 @@ class StateVariables:
         self._metadata: Arrays = {}
         self._checksum_weight: _ChecksumWeight | None = None
         with tf_private.outside_any_call():
-            self.writes = tf.Variable(0, False, dtype=tf.int64) if "texts" in values else None
+            self.writes = tf.Variable(0, False, dtype=tf.int64)
             self._assign({**values, **self._order_of(layout)})
 
     def tensors(self) -> Tensors:
         """Reads the variables for a call. Eagerly, each is read only if it is used."""
         if tf.executing_eagerly():
             return _LazyTensors(self._variables)
-        return self._read_statelessly() if _is_in_tf_data() else self._read_in_graph()
+        if _is_in_tf_data():
+            return self._read_statelessly()
+        # A layer without keys must convert to TFLite and ONNX, so its graph gets no loop.
+        return self._read_in_graph() if "texts" in self._variables else self._read_all()
 
     def ordered_layout(self) -> Layout:
         if ORDER not in self._variables:
@@ -302,15 +305,15 @@ class StateVariables:
         return {name: _value(variable) for name, variable in self._variables.items()}
 
     def _read_in_graph(self) -> dict[str, tf.Tensor]:
-        """With keys, retries until no write came between. Exports, TFLite and XLA read plainly."""
-        if (writes := self.writes) is None or tf_private.in_save_context():
+        """Retries until no write came between. An export reads plainly."""
+        if tf_private.in_save_context():
             return self._read_all()
 
         def read(*unused: object) -> tuple[tf.Tensor, dict[str, tf.Tensor]]:
-            with tf.control_dependencies([before := writes.read_value()]):
+            with tf.control_dependencies([before := self.writes.read_value()]):
                 tensors = self._read_all()
             with tf.control_dependencies(list(tensors.values())):
-                after = writes.read_value()
+                after = self.writes.read_value()
             return tf.not_equal(before, after) | tf.equal(before % 2, 1), tensors
 
         _, tensors = tf.while_loop(lambda is_torn, _: is_torn, read, read())
@@ -337,9 +340,6 @@ class StateVariables:
 
     @contextlib.contextmanager
     def _counting_write(self) -> Iterator[None]:
-        if self.writes is None:
-            yield
-            return
         even = int(self.writes.numpy()) // 2 * 2
         try:
             self.writes.assign(even + 1)

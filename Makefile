@@ -63,7 +63,7 @@ demo: library
 example: library $(VENV)/test.installed
 	$(RUN) examples/late_flights.py build/late_flights
 
-test: library $(VENV)/test.installed $(VENV)/jax.installed
+test: library $(VENV)/test.installed $(VENV)/jax.installed $(VENV)/ydf.installed
 	$(RUN) -m pytest $(IN_PARALLEL) $(or $(SELECT),-k "not lengthy")
 
 test-lengthy: library $(VENV)/test.installed
@@ -155,7 +155,7 @@ clean:
 	rm -rf build dist *.egg-info tf_custom_ops/*.so
 
 # Downloads ahead of time what the other targets would.
-environments: $(patsubst %,$(VENV)/%.installed,demo test jax dev install) $(STOCK_VENV)/installed
+environments: $(patsubst %,$(VENV)/%.installed,demo test jax ydf dev install) $(STOCK_VENV)/installed
 environments: $(MATRIX:%=.venvs/%/installed) .venvs/bazel/bin/bazel .venvs/protoc/installed
 
 $(BIN)/pip:

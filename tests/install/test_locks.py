@@ -6,7 +6,7 @@ from packaging.utils import canonicalize_name
 from support import ROOT
 
 FOLDER = ROOT / "requirements"
-SHARED = ["demo", "test", "jax", "dev", "install", "bench"]
+SHARED = ["demo", "test", "jax", "ydf", "dev", "install", "bench"]
 SOURCES = {
     "installers": ["installers"],
     "stock": ["stock"],

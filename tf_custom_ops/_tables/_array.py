@@ -224,6 +224,14 @@ class Text:
         whole, bounds = data[offsets[0] : offsets[-1]].tobytes(), (offsets - offsets[0]).tolist()
         return [whole[start:end] for start, end in itertools.pairwise(bounds)]
 
+    def distinct_bytes(self, missing: np.ndarray | None) -> tuple[list[bytes], np.ndarray | slice]:
+        """Returns strings, and an index that makes all from them. A dictionary is not decoded."""
+        if self.codes is None or self._num_entries > len(self.codes):
+            return self.to_bytes(missing), slice(None)
+        entries = dataclasses.replace(self, shape=(self._num_entries,), codes=None)
+        codes = self.codes if missing is None else np.where(missing.ravel(), 0, self.codes)
+        return entries.to_bytes() or [b""], codes
+
     def to_objects(self, missing: np.ndarray | None = None) -> np.ndarray:
         """Returns an array of `str`, or of `bytes` if that is what the user gave."""
         encoded = self.to_bytes(missing)

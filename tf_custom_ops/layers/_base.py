@@ -431,7 +431,7 @@ class AdaptableLayer(keras.layers.Layer):
             if options.missing_is_key and not layout.facts.get("empty_is_key"):
                 text = tf.where(tf.equal(text, ""), _keys.MISSING, text)
             parts.append(text)
-        return _keys.find(tensors, _keys.joined(parts))
+        return _tables.text_index.find(tensors, _keys.joined(parts))
 
     def _check_gives_floats(self) -> None:
         if "float" not in self.variable_dtype:

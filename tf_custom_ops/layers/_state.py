@@ -27,7 +27,7 @@ import tensorflow as tf
 from tf_custom_ops import _base, _tables
 from tf_custom_ops._analysis import Arrays, pack_strings
 from tf_custom_ops._base import Foreign, Json, Names, tf_private
-from tf_custom_ops._tables import WHOLE, Name, Shape
+from tf_custom_ops._tables import WHOLE, Name, Shape, text_index
 from tf_custom_ops.layers import _keys
 
 Tensors = Mapping[str, tf.Tensor]
@@ -148,7 +148,7 @@ class State(NamedTuple):
 
     def variable_values(self) -> Values:
         with tf.init_scope():
-            return self.arrays if self.keys is None else _keys.index(self.keys) | self.arrays
+            return self.arrays if self.keys is None else text_index.make(self.keys) | self.arrays
 
 
 def check_names(names: Names, argument: str) -> tuple[Name, ...]:
@@ -267,7 +267,9 @@ class StateVariables:
         """Drops the metadata if the variables were overwritten since it was learned."""
         with tf_private.outside_any_call():
             tensors, layout = self._read_all(), self.ordered_layout()
-            arrays = {n: x.numpy() for n, x in tensors.items() if n not in (ORDER, *_keys.INDEX)}
+            arrays = {
+                n: x.numpy() for n, x in tensors.items() if n not in (ORDER, *text_index.PARTS)
+            }
             state = State(layout, arrays, {}, tensors["texts"][1:] if "texts" in tensors else None)
         is_current = self._metadata and self._metadata[_CHECKSUM] == state.checksum()
         return state._replace(metadata=self._metadata) if is_current else state
@@ -387,11 +389,11 @@ class StateVariables:
     def _attach(self, names: Collection[str]) -> None:
         """Puts variables where every release has had them, since checkpoints go by that path."""
         variables, roots = self._variables, {}
-        tables = {n: variables[n] for n in names if n not in (ORDER, *_keys.INDEX)}
+        tables = {n: variables[n] for n in names if n not in (ORDER, *text_index.PARTS)}
         if ORDER in names:
             roots["_order"] = _node(first_lists=variables[ORDER])
         if "texts" in names:
-            keys = _node(**{f"_{name}": variables[name] for name in _keys.INDEX})
+            keys = _node(**{f"_{name}": variables[name] for name in text_index.PARTS})
             roots["_store"] = _node(keys=keys, _variables=_node(**tables))
         else:
             roots |= {f"_{name}": variable for name, variable in tables.items()}

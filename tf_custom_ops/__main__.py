@@ -1,4 +1,4 @@
-"""Checks, inspects and converts SavedModels of TensorFlow 2.8 and older."""
+"""Checks and converts SavedModels of TensorFlow 2.8 and older, and inspects tree models."""
 
 import argparse
 import dataclasses
@@ -38,7 +38,11 @@ def _parser() -> argparse.ArgumentParser:
         help="print a tree model's inputs, size and importances",
         epilog="Exit status: 0 if the trees were read, 2 if not.",
     )
-    command.add_argument("model", metavar="MODEL_DIR", help="a path or a URL")
+    command.add_argument(
+        "model",
+        metavar="MODEL",
+        help="the path or URL of an export, of XGBoost's JSON file or of LightGBM's text file",
+    )
     command.add_argument("--tree", type=int, metavar="N", help="also print tree N, counted from 0")
     command = commands.add_parser(
         "convert",

@@ -1,5 +1,6 @@
 """The public `Ensemble` and `load`, and the report of the `inspect` command."""
 
+import os
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -7,18 +8,19 @@ import tensorflow as tf
 
 from tf_custom_ops._base import Json, check_integer, files
 from tf_custom_ops._graphs import model_files
-from tf_custom_ops.trees import _display, _xgboost
+from tf_custom_ops.trees import _display, _models, _xgboost_writer
 from tf_custom_ops.trees._export import Export
-from tf_custom_ops.trees._nodes import Leaf, Tree, depth_first
+from tf_custom_ops.trees._forest import Forest, Output, Tree
+from tf_custom_ops.trees._predictor import Predictor, check_output
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
 class Ensemble:
-    """The trees of an export, which `load` returns. `len` gives their number.
+    """The trees of a model, which `load` returns. `len` gives their number.
 
-    The model's logits are the sum of one leaf from each tree.
+    Here the folder `old_model` holds an exported BoostedTreesClassifier:
 
     >>> trees = tfco.trees.load("old_model")
     >>> len(trees)
@@ -31,13 +33,15 @@ class Ensemble:
           no: -0.82924
     ...
     >>> rows = {"x": [0.5, -1.0], "y": [2.0, None]}
+    >>> trees.predict(rows).shape
+    TensorShape([2, 1])
     >>> trees.feature_matrix(rows).tolist()
     [[0.5, 2.0], [-1.0, nan]]
     >>> trees.save_xgboost("model.json", rows)
     """
 
-    def __init__(self, export: Export) -> None:
-        self._export, self._forest = export, export.forest
+    def __init__(self, forest: Forest, runner: Export | Predictor) -> None:
+        self._forest, self._runner = forest, runner
 
     def __len__(self) -> int:
         return len(self._forest.trees)
@@ -47,11 +51,25 @@ class Ensemble:
 
     @property
     def features(self) -> list[str]:
-        """A name for each thing that the trees split on, such as `miles` or `origin=EWR`.
+        """The names of the features, in the order of a matrix's columns.
 
-        A feature that the graph computes is named after the inputs that it reads, as `f(miles)`.
+        An export has one for each thing that its trees split on, such as `miles` or `origin=EWR`.
+        A feature that its graph computes is named after the inputs that it reads, as `f(miles)`.
         """
-        return list(self._forest.features)
+        return [feature.name for feature in self._forest.features]
+
+    @tf.autograph.experimental.do_not_convert
+    def predict(self, inputs: object, output: Output = "value") -> tf.Tensor:
+        """Returns a tensor of shape [rows, outputs]. It also works in a graph.
+
+        Args:
+            inputs: A frame or a dict, which is read by the names of the features and takes
+                categories by name. Or a matrix with a column for each feature, as the model's
+                library takes it. An export takes what `feature_matrix` does.
+            output: "value" for probabilities or a regressor's prediction, "raw" for the scores
+                before the link, or "leaf" for each tree's leaf, as int32 of shape [rows, trees].
+        """
+        return self._runner.predict(inputs, check_output(output))
 
     def importances(self) -> dict[str, float]:
         """Returns each input's share of the gain of all splits, largest first."""
@@ -60,15 +78,15 @@ class Ensemble:
         return {name: gains[name] / total for name in sorted(gains, key=lambda name: -gains[name])}
 
     def describe(self, tree: int) -> str:
-        """Returns the tree with this index as text. A leaf shows what it adds to the logits."""
-        return _display.describe(self._tree(tree), self._forest.features)
+        """Returns the tree with this index as text. A leaf shows what it adds to the raw score."""
+        return _display.describe(self._forest, self._tree(tree))
 
     def plot(self, tree: int) -> "Figure":
         """Draws the tree with this index in a new pyplot figure. It needs the extra `plot`."""
-        return _display.plot(self._tree(tree), self._forest.features, f"Tree {tree}")
+        return _display.plot(self._forest, self._tree(tree), f"Tree {tree}")
 
     def feature_matrix(self, inputs: object) -> np.ndarray:
-        """Returns a float32 matrix with a column for each of `features`.
+        """For an export, returns a float32 matrix with a column for each of `features`.
 
         A category's column counts how often a row has it. An infinity becomes the largest float32,
         since XGBoost refuses it.
@@ -77,12 +95,12 @@ class Ensemble:
             inputs: A dict or a frame with a column for each input of the signature, or the path of
                 an .npz file of them. If there is one input, its values alone will do.
         """
-        return _xgboost.to_finite(self._export.feature_matrix(inputs))
+        return _xgboost_writer.to_finite(self._require_export().feature_matrix(inputs))
 
     def save_xgboost(
         self, path: files.AnyPath, inputs: object, *, output_margin: bool = False
     ) -> None:
-        """Writes the trees as a model of XGBoost, which predicts from `feature_matrix`.
+        """Writes an export's trees as a model of XGBoost, which predicts from `feature_matrix`.
 
         It has the objective of the export's head, so a classifier's file predicts probabilities.
 
@@ -93,14 +111,25 @@ class Ensemble:
                 reach each node, which an export does not hold, so it is counted on these.
             output_margin: Whether the file is to predict the logits, whatever the head.
         """
-        if not self._forest.features:
+        export, forest = self._require_export(), self._forest
+        if not forest.features:
             raise ValueError("the trees have no split, and a model of XGBoost needs a feature")
-        head, logits = self._export.outputs_for, self._forest.logits
-        objective = _xgboost.LOGITS if output_margin else _xgboost.find_objective(head, logits)
+        objective = _xgboost_writer.LOGITS
+        if not output_margin:
+            objective = export.objective(
+                "pass output_margin=True for a file that predicts the logits"
+            )
         matrix = self.feature_matrix(inputs)
         if not len(matrix):
             raise ValueError("inputs must have at least one row, got 0")
-        files.write(files.locate(path), _xgboost.to_json(self._forest, objective, matrix).encode())
+        _xgboost_writer.check_integers(forest, [x.holds_integers for x in export.features])
+        files.write(files.locate(path), _xgboost_writer.to_json(forest, objective, matrix).encode())
+
+    def _require_export(self) -> Export:
+        if not isinstance(self._runner, Export):
+            library = self._forest.metadata["library"]
+            raise TypeError(f"this is only for an estimator's export, but the model is {library}'s")
+        return self._runner
 
     def _tree(self, index: int) -> Tree:
         if not self._forest.trees:
@@ -108,16 +137,25 @@ class Ensemble:
         return self._forest.trees[check_integer(index, "tree", 0, len(self) - 1)]
 
 
-def load(path: files.AnyPath, tags: model_files.Tags = None) -> Ensemble:
-    """Opens the trees of a model that a BoostedTrees estimator exported.
+def load(path: object, tags: model_files.Tags = None) -> Ensemble:
+    """Reads the trees of a model.
 
     Args:
-        path: The folder that holds saved_model.pb, as a path or a URL of `tf.io.gfile`.
-        tags: Which graph to read, if there are several. By default, `serve`.
+        path: A fitted model of XGBoost, LightGBM, scikit-learn or YDF. Or a path, or a URL of
+            `tf.io.gfile`: of XGBoost's JSON file, of LightGBM's text file, or of the folder that a
+            BoostedTrees estimator exported.
+        tags: Which graph of an export to read, if there are several. By default, `serve`.
 
     Raises:
-        FileNotFoundError: `path` holds no model.
-        ValueError: The model is damaged or has no trees, or `tags` selects no graph.
+        FileNotFoundError: There is no model at `path`.
+        TypeError: It is neither a path nor a model of these libraries.
+        ValueError: The model is damaged or holds something that is not supported, or `tags`
+            selects no graph.
+
+    >>> from sklearn.tree import DecisionTreeRegressor
+    >>> tree = DecisionTreeRegressor().fit([[1.0], [3.0]], [10, 20])
+    >>> tfco.trees.load(tree).predict([[0.0], [2.5]]).numpy().tolist()
+    [[10.0], [20.0]]
 
     Here the folder `old_model` holds a BoostedTreesClassifier with the features `x` and `y`:
 
@@ -127,13 +165,76 @@ def load(path: files.AnyPath, tags: model_files.Tags = None) -> Ensemble:
     >>> {name: round(share, 2) for name, share in trees.importances().items()}
     {'y': 0.57, 'x': 0.43}
     """
-    return Ensemble(Export(path, tags))
+    return Ensemble(*_read(path, tags, will_predict=True))
+
+
+def _read(
+    model: object, tags: model_files.Tags, *, will_predict: bool
+) -> tuple[Forest, Export | Predictor]:
+    if isinstance(model, str | bytes | os.PathLike):
+        name = files.locate(model)
+        if not files.exists(name):
+            raise FileNotFoundError(f"there is no file or folder {name}")
+        if files.is_folder(name) or name.endswith((".pb", ".pbtxt")):
+            export = Export(model, tags)
+            return export.forest, export
+        forest = _models.read_file(name, will_predict=will_predict)
+    else:
+        name, forest = f"this {type(model).__name__}", _models.read_model(model)
+    if tags is not None:
+        raise ValueError(f"tags are only for a SavedModel, got {tags!r} for {name}")
+    with _models.refusing(name):
+        return forest, Predictor.of(forest)
+
+
+def predictor_of(model: object) -> Predictor:
+    """Takes what `load` takes or returns."""
+    if isinstance(model, Predictor):
+        return model
+    runner = (model if isinstance(model, Ensemble) else load(model))._runner
+    if isinstance(runner, Export):
+        raise TypeError(
+            "the features of an estimator's export come from its graph, so its trees cannot run "
+            "alone: call the model that tfco.saved_model.load returns in a layer"
+        )
+    return runner
 
 
 def inspect(path: files.AnyPath, tags: model_files.Tags, tree: int | None) -> tuple[str, Json]:
     """Reports a model's inputs, size and importances, as text and as a JSON object."""
-    export = Export(path, tags)
-    ensemble, forest = Ensemble(export), export.forest
+    forest, runner = _read(path, tags, will_predict=False)
+    ensemble = Ensemble(forest, runner)
+    if isinstance(runner, Export):
+        lines, inputs = _report_signature(runner)
+    else:
+        lines, inputs = _report_features(forest)
+    leaves, depth, used = 0, 0, set()
+    for each in forest.trees:
+        nodes, depths, _ = zip(*_display.depth_first(each), strict=True)
+        is_split = each.yes[list(nodes)] >= 0
+        leaves, depth = leaves + int(np.sum(~is_split)), max(depth, *depths)
+        used.update(each.feature[list(nodes)][is_split].tolist())
+    report: Json = {
+        "ok": True,
+        **inputs,
+        "trees": len(forest.trees),
+        "leaves": leaves,
+        "depth": depth,
+        "logits": len(forest.base),
+        "features": ensemble.features,
+        "importances": ensemble.importances(),
+        "tree": None if tree is None else ensemble.describe(tree),
+    }
+    titles = {"trees": "Trees", "leaves": "Leaves", "depth": "Greatest depth", "logits": "Logits"}
+    lines += [f"{title}: {report[key]:,}" for key, title in titles.items()]
+    lines += [f"Features split on: {len(used):,}", "Share of the gain:"]
+    lines += [
+        f"  {x:6.1%}  {_display.printable(name)}" for name, x in report["importances"].items()
+    ]
+    return "\n".join(lines if tree is None else [*lines, "", report["tree"]]), report
+
+
+def _report_signature(export: Export) -> tuple[list[str], Json]:
     lines, inputs = [f"Inputs of the signature {export.signature_key!r}:"], {}
     for name, info in sorted(export.signature.inputs.items()):
         dtype = "composite" if info.HasField("composite_tensor") else tf.as_dtype(info.dtype).name
@@ -141,22 +242,17 @@ def inspect(path: files.AnyPath, tags: model_files.Tags, tree: int | None) -> tu
         shape = tf.TensorShape(info.tensor_shape).as_list() if known else None
         inputs[name] = {"dtype": dtype, "shape": shape}
         lines.append(f"  {_display.printable(name)}: {dtype} {shape if known else 'of any shape'}")
-    report: Json = {
-        "ok": True,
-        "signature": export.signature_key,
-        "inputs": inputs,
-        "trees": len(forest.trees),
-        "leaves": sum(isinstance(node, Leaf) for nodes in forest.trees for node in nodes),
-        "depth": max((x.depth for nodes in forest.trees for x in depth_first(nodes)), default=0),
-        "logits": forest.logits,
-        "features": forest.features,
-        "importances": ensemble.importances(),
-        "tree": None if tree is None else ensemble.describe(tree),
-    }
-    titles = {"trees": "Trees", "leaves": "Leaves", "depth": "Greatest depth", "logits": "Logits"}
-    lines += [f"{title}: {report[key]:,}" for key, title in titles.items()]
-    lines += [f"Features split on: {len(forest.features):,}", "Share of the gain:"]
-    lines += [
-        f"  {x:6.1%}  {_display.printable(name)}" for name, x in report["importances"].items()
-    ]
-    return "\n".join(lines if tree is None else [*lines, "", report["tree"]]), report
+    return lines, {"signature": export.signature_key, "inputs": inputs}
+
+
+def _report_features(forest: Forest) -> tuple[list[str], Json]:
+    lines, inputs = [f"Inputs of this {forest.metadata['library']} model:"], {}
+    for name, categories, _ in forest.features:
+        dtype = np.dtype(forest.input_dtype).name
+        if categories:
+            kinds = set(map(type, categories))
+            dtype = "string" if str in kinds else "float64" if float in kinds else "int64"
+        inputs[name] = {"dtype": dtype, "shape": [None]}
+        count = f", {len(categories):,} categories" if categories else ""
+        lines.append(f"  {_display.printable(name)}: {dtype}{count}")
+    return lines, {"signature": None, "inputs": inputs}

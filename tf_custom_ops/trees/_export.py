@@ -1,5 +1,6 @@
-"""Reads the forest of an exported BoostedTrees estimator, and computes its features."""
+"""Reads the forest of an exported BoostedTrees estimator, computes its features, and predicts."""
 
+import dataclasses
 import functools
 import math
 from collections.abc import Iterator, Mapping, Sequence
@@ -14,9 +15,11 @@ from tensorflow.core.protobuf.meta_graph_pb2 import MetaGraphDef
 from tf_custom_ops import raw_ops
 from tf_custom_ops._base import files, protos
 from tf_custom_ops._graphs import Body, graph_defs, model_files, old_ops, signature_defs
-from tf_custom_ops.trees._export_features import Feature, Features
+from tf_custom_ops.trees import _forest, _xgboost, _xgboost_writer
+from tf_custom_ops.trees._export_features import Condition, Feature, Features, make_distinct
 from tf_custom_ops.trees._export_inputs import Sources
-from tf_custom_ops.trees._nodes import Forest, Leaf, Split, make_distinct
+from tf_custom_ops.trees._forest import Forest, Output, Tree
+from tf_custom_ops.trees._packed import PackedForest, pack
 
 
 class Export:
@@ -46,24 +49,25 @@ class Export:
         op = self._session.graph.get_operation_by_name(predict)
         handle, *self._buckets = op.inputs
         self._logits = op.outputs[0]
+        self._packed: dict[bool, PackedForest] = {}  # With the head's link, or without.
         with self._session.graph.as_default():
             state = raw_ops.BoostedTreesSerializeEnsemble(tree_ensemble_handle=handle)
-        self.forest, self._features = self._read_forest(
+        self.forest, self.features = self._read_forest(
             protos.TreeEnsemble.FromString(self._evaluate(state)[1]),
             op.get_attr("logits_dimension"),
             Sources(meta_graph.graph_def, self._inputs),
         )
 
     def feature_matrix(self, inputs: object) -> np.ndarray:
-        """Runs the graph on a user's rows. Returns a float32 column for each feature."""
-        features = self._features
+        """Runs the graph on a user's rows. Returns a float64 column for each feature."""
+        features = self.features
         tensors = [feature.tensor for feature in features] or self._buckets[:1]
         tensors += [feature.present for feature in features if feature.present is not None]
         feeds = signature_defs.Rows(inputs, self._signatures.values()).feeds(self._inputs)
         with graph_defs.value_errors("the model refuses the inputs"):
             values = self._session.run({tensor.name: tensor for tensor in tensors}, feeds)
         rows = len(values[tensors[0].name])
-        matrix = np.empty((rows, len(features)), np.float32)
+        matrix = np.empty((rows, len(features)))
         for index, feature in enumerate(features):
             if (count := len(values[feature.tensor.name])) != rows:
                 raise ValueError(
@@ -74,7 +78,41 @@ class Export:
                 matrix[:, index] = _column(feature, values)
         return matrix
 
-    def outputs_for(self, logits: np.ndarray) -> dict[str, np.ndarray | None]:
+    def predict(self, inputs: object, output: Output) -> tf.Tensor:
+        """The features come from a Session, so a graph calls back into Python."""
+        packed = self._pack(with_link=output == "value")
+
+        def run(rows: object) -> tf.Tensor:
+            matrix = self.feature_matrix(rows)
+            matrix[abs(matrix) < np.finfo(np.float32).tiny] = 0  # As the export's ops read them.
+            return packed.predict(matrix if self.features else np.zeros((len(matrix), 1)), output)
+
+        parts = [] if tf.executing_eagerly() else tf.nest.flatten(inputs, expand_composites=True)
+        if not any(map(tf.is_symbolic_tensor, parts)):
+            return run(inputs)
+        dtype, width = (
+            (tf.int32, packed.trees) if output == "leaf" else (tf.float32, packed.outputs)
+        )
+        result = tf.py_function(
+            lambda *values: run(tf.nest.pack_sequence_as(inputs, values, True)), parts, dtype
+        )
+        return tf.ensure_shape(result, [None, width])
+
+    def objective(self, advice: str) -> str:
+        """Returns the objective of XGBoost that has the head's link, or raises with `advice`."""
+        return _xgboost_writer.find_objective(self._outputs_for, len(self.forest.base), advice)
+
+    def _pack(self, *, with_link: bool) -> PackedForest:
+        if with_link not in self._packed:
+            objective = self.objective('pass output="raw"') if with_link else _xgboost_writer.LOGITS
+            features = self.forest.features or [_forest.Feature("")]
+            forest = dataclasses.replace(
+                self.forest, features=features, link=_xgboost.LINKS[objective]
+            )
+            self._packed[with_link] = pack(forest)
+        return self._packed[with_link]
+
+    def _outputs_for(self, logits: np.ndarray) -> dict[str, np.ndarray | None]:
         """Runs the head on `logits`. Returns the float outputs that depend on them.
 
         An output that also needs other inputs is None.
@@ -101,23 +139,30 @@ class Export:
         count = len(self._buckets)
         stored = [list(_read_tree(ensemble, i, logits, count)) for i in range(len(ensemble.trees))]
         # Whenever training finishes a tree it starts another, so the last is usually empty.
-        if stored and isinstance(root := stored[-1][0], Leaf) and not root.values.any():
+        if stored and isinstance(root := stored[-1][0], _StoredLeaf) and not root.values.any():
             stored.pop()
         splits = [node for tree in stored for node in tree if isinstance(node, _StoredSplit)]
         tests = sorted({split.test for split in splits})
         features = Features(self._buckets, sources, self._evaluate, (test[:2] for test in tests))
         conditions = {test: features.condition(*test) for test in tests}
-
-        def translate(node: _StoredSplit) -> Split:
-            condition, holds_on_left = conditions[node.test]
-            return Split(condition, node.gain, *node.children[:: 1 if holds_on_left else -1])
-
         gains = dict.fromkeys(map(features.input_name, range(count)), 0.0)
         for split in splits:
             gains[features.input_name(split.test[0])] += split.gain
-        trees = [[x if isinstance(x, Leaf) else translate(x) for x in tree] for tree in stored]
         names = make_distinct([feature.name for feature in features.found])
-        return Forest(trees, names, logits, gains), features.found
+        forest = Forest(
+            [_translate(tree, conditions, logits) for tree in stored],
+            list(map(_forest.Feature, names)),
+            np.zeros(logits, np.float32),
+            np.float64,  # It holds both the graph's floats and its integers.
+            gains=gains,
+            metadata={"has_indicators": True},  # AT_LEAST is used only for categories.
+        )
+        return forest, features.found
+
+
+class _StoredLeaf(NamedTuple):
+    id: int
+    values: np.ndarray  # With the tree's weight applied.
 
 
 class _StoredSplit(NamedTuple):
@@ -128,7 +173,7 @@ class _StoredSplit(NamedTuple):
 
 def _read_tree(
     ensemble: Message, index: int, logits: int, count: int
-) -> Iterator[Leaf | _StoredSplit]:
+) -> Iterator[_StoredLeaf | _StoredSplit]:
     """Yields the nodes in breadth-first order, renumbered so. `count` is that of the features."""
     nodes, weight = ensemble.trees[index].nodes, ensemble.tree_weights[index]
     order, seen = [0], {0}
@@ -139,7 +184,7 @@ def _read_tree(
             values = node.leaf.vector.value if node.leaf.HasField("vector") else [node.leaf.scalar]
             if len(values) != logits:
                 raise ValueError(f"{label} has {len(values)} values, for {logits} logits")
-            yield Leaf(np.float32(weight) * np.array(values, np.float32))
+            yield _StoredLeaf(id, np.float32(weight) * np.array(values, np.float32))
             continue
         split, is_equality = getattr(node, kind), kind == "categorical_split"
         if split.feature_id >= count:
@@ -152,6 +197,27 @@ def _read_tree(
         operand = split.value if is_equality else split.threshold
         test = split.feature_id, split.dimension_id, operand, is_equality
         yield _StoredSplit(test, weight * node.metadata.gain, (len(order) - 2, len(order) - 1))
+
+
+def _translate(
+    nodes: Sequence[_StoredLeaf | _StoredSplit],
+    conditions: Mapping[tuple[int, int, int, bool], tuple[Condition, bool]],
+    logits: int,
+) -> Tree:
+    rows: list[tuple[float, ...]] = []
+    values = np.zeros((len(nodes), logits), np.float32)
+    for index, node in enumerate(nodes):
+        if isinstance(node, _StoredLeaf):
+            rows.append((-1, -1, *Condition(0), node.id, 0.0))
+            values[index] = node.values
+        else:
+            condition, holds_on_left = conditions[node.test]
+            rows.append((*node.children[:: 1 if holds_on_left else -1], *condition, 0, node.gain))
+    yes, no, feature, operator, threshold, missing, ids, gain = map(
+        np.array, zip(*rows, strict=True)
+    )
+    threshold = threshold.astype(np.float64)
+    return Tree(yes, no, feature, operator, threshold, missing, values, leaf_ids=ids, gain=gain)
 
 
 def _column(feature: Feature, values: Mapping[str, np.ndarray]) -> np.ndarray:

@@ -11,6 +11,7 @@ The trees read the ids, with a fill of 0, or an indicator: Sum(OneHot(ids)), wit
 
 import collections
 import functools
+import itertools
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
@@ -27,7 +28,7 @@ from tf_custom_ops.trees._export_inputs import (
     row_width,
     skip_reshaping,
 )
-from tf_custom_ops.trees._nodes import Condition
+from tf_custom_ops.trees._forest import Operator
 
 _HASHES = ("StringToHashBucketFast", "SparseCross", "SparseCrossHashed")
 
@@ -35,6 +36,15 @@ _HASHES = ("StringToHashBucketFast", "SparseCross", "SparseCrossHashed")
 _Evaluate = Callable[[Sequence[tf.Tensor]], list[np.ndarray]]
 # Takes the name of an input and an id to the name of a feature, if the id has a meaning.
 _Namer = Callable[[str, int], str | None]
+
+
+class Condition(NamedTuple):
+    """By default, that a row has the feature's category."""
+
+    feature: int
+    operator: Operator = Operator.AT_LEAST
+    threshold: float = 0.5
+    holds_if_missing: bool = False
 
 
 class Feature(NamedTuple):
@@ -46,6 +56,10 @@ class Feature(NamedTuple):
     equals: int | None = None
     # If missing values are filled with `equals`, the indices of the other values.
     present: tf.Tensor | None = None
+
+    @property
+    def holds_integers(self) -> bool:
+        return self.equals is None and self.tensor.dtype.is_integer
 
 
 class _Ids(NamedTuple):
@@ -100,20 +114,20 @@ class Features:
             name = self._category_name(feature_id, ids, ids.view and ids.view.name, id)
             count = self._index((tensor.name, 0), Feature(name, tensor, 0))
             if bucket == 0:
-                return Condition(count, "is"), False
-            return Condition(count, "<=", bucket), True
+                return Condition(count), False
+            return Condition(count, Operator.AT_MOST, bucket), True
         search = self._find_bucketize(tensor)
         if search is None:
-            return Condition(number(tensor), "<=", bucket), True
+            return Condition(number(tensor), Operator.AT_MOST, bucket), True
         floats, boundaries = search.op.inputs[search.value_index], self._boundaries_of(search)
         if bucket < 0:
-            return Condition(number(floats), "<", -np.inf), True
+            return Condition(number(floats), Operator.BELOW, -np.inf), True
         if search.op.type != "Bucketize":
             (limit,) = builtin_ops.largest_up_to(np.array([bucket]), boundaries)
-            return Condition(number(floats), "<=", limit, holds_if_missing=True), True
+            return Condition(number(floats), Operator.AT_MOST, limit, holds_if_missing=True), True
         if bucket < len(boundaries):
-            return Condition(number(floats), "<", boundaries[bucket]), True
-        return Condition(number(floats), "<=", np.inf, holds_if_missing=True), True
+            return Condition(number(floats), Operator.BELOW, boundaries[bucket]), True
+        return Condition(number(floats), Operator.AT_MOST, np.inf, holds_if_missing=True), True
 
     def _equal_to(self, feature_id: int, dimension: int, id: int) -> Condition:
         tensor = self._buckets[feature_id]
@@ -124,7 +138,7 @@ class Features:
         present = ids.indices if ids and ids.fill == id else None
         feature = Feature(name, tensor, dimension, equals=id, present=present)
         index = self._index((tensor.name, dimension, id), feature)
-        return Condition(index, "is", holds_if_missing=present is not None)
+        return Condition(index, holds_if_missing=present is not None)
 
     def _find_bucketize(self, buckets: tf.Tensor) -> tf.Tensor | None:
         """Returns the output of the Bucketize op behind `buckets`, if its boundaries are fixed."""
@@ -170,6 +184,17 @@ class Features:
             self._indices[key] = len(self.found)
             self.found.append(feature)
         return self._indices[key]
+
+
+def make_distinct(names: Sequence[str]) -> list[str]:
+    """Numbers the names that occur more than once: `f(x) #1`, `f(x) #2`."""
+    counts = collections.Counter(names)
+    numbers = {name: itertools.count(1) for name in counts}
+
+    def numbered(name: str) -> str:
+        return next(new for n in numbers[name] if (new := f"{name} #{n}") not in counts)
+
+    return [name if counts[name] == 1 else numbered(name) for name in names]
 
 
 def _learned_boundaries(search: tf.Tensor) -> tf.Tensor:

@@ -1,215 +1,217 @@
-"""Writes trees in XGBoost's JSON format.
+"""Reads XGBoost's JSON format, from a file, a `Booster` or a scikit-learn wrapper."""
 
-In that format a row goes left if its value is below the split's condition, and a leaf holds one
-number. So a tree with several logits is written once for each.
-"""
-
+import ctypes
+import itertools
 import json
-from collections.abc import Callable, Mapping
-from typing import NamedTuple
+from collections.abc import Sequence
 
 import numpy as np
-import numpy.typing as npt
 
-from tf_custom_ops.trees._display import printable
-from tf_custom_ops.trees._nodes import Condition, Forest, Leaf, Split, Tree, make_distinct
+from tf_custom_ops._base import Foreign, Json
+from tf_custom_ops.trees import _reading
+from tf_custom_ops.trees._forest import Feature, Forest, Link, Operator, Tree
+from tf_custom_ops.trees._inputs import Conventions
 
-LOGITS = "reg:squarederror"  # This objective predicts the sum of the leaves as it is.
-# For each objective, the base score that adds 0 to the logits.
-_BASE_SCORES = {
-    LOGITS: "0",
-    "binary:logistic": "0.5",
-    "reg:logistic": "0.5",
-    "multi:softprob": "0",
-    "count:poisson": "1",
+LINKS = {
+    **dict.fromkeys(["binary:logistic", "reg:logistic"], Link.SIGMOID),
+    **dict.fromkeys(["multi:softmax", "multi:softprob"], Link.SOFTMAX),
+    **dict.fromkeys(["count:poisson", "reg:gamma", "reg:tweedie"], Link.EXP),
+    **dict.fromkeys(["survival:aft", "survival:cox"], Link.EXP),
+    **dict.fromkeys(["rank:map", "rank:ndcg", "rank:pairwise", "binary:logitraw"], Link.IDENTITY),
+    **dict.fromkeys(["reg:squarederror", "reg:linear", "reg:squaredlogerror"], Link.IDENTITY),
+    **dict.fromkeys(["reg:absoluteerror", "reg:pseudohubererror"], Link.IDENTITY),
+    "reg:quantileerror": Link.SORT,
+    "binary:hinge": Link.STEP,
 }
-# SHAP divides by covers, so a leaf that no row reaches gets this one.
-_EMPTY_COVER = 1e-6
-_NO_CHILD, _NO_PARENT = -1, 2**31 - 1
-# A DMatrix refuses names with these characters, so their full-width forms replace them.
-_FULL_WIDTH = str.maketrans("[]<", "\uff3b\uff3d\uff1c")
+_FIELDS = {
+    "file": "learner version",
+    "learner": "attributes feature_names feature_types gradient_booster learner_model_param "
+    "objective",
+    "learner_model_param": "base_score boost_from_average num_class num_feature num_target",
+    "gradient_booster": "gbtree model name weight_drop",
+    "model": "cats gbtree_model_param iteration_indptr tree_info trees weight_drop",
+    "gbtree_model_param": "num_parallel_tree num_trees size_leaf_vector",
+    "cats": "enc feature_segments sorted_idx",
+    "tree": "base_weights categories categories_nodes categories_segments categories_sizes "
+    "default_left id leaf_child_counts leaf_weights left_children loss_changes parents "
+    "right_children split_conditions split_indices split_type sum_hessian tree_param",
+    "tree_param": "num_deleted num_feature num_nodes size_leaf_vector",
+}
 
 
-class _Node(NamedTuple):
-    """A node as XGBoost stores it. A leaf has the defaults."""
-
-    column: int = 0
-    condition: float = 0.0
-    missing_goes_left: bool = False
-    gain: float = 0.0
-    left: int = _NO_CHILD
-    right: int = _NO_CHILD
+def read_model(model: Foreign) -> Forest:
+    if not hasattr(model, "get_booster"):
+        return _read(_parse(model.save_raw("json")), None, np.nan)
+    document = _parse(model.get_booster().save_raw("json"))
+    missing = np.nan if model.missing is None else model.missing
+    return _read(document, _best_iterations(document), missing)
 
 
-def find_objective(
-    head: Callable[[np.ndarray], Mapping[str, np.ndarray | None]], width: int
-) -> str:
-    """Returns the objective that turns logits into predictions as `head` does.
-
-    An export does not name its head, and users can write their own, so it is run on random logits.
-    """
-    logits = np.random.default_rng(0).uniform(-20, 20, (64, width)).astype(np.float32)
-    odds = np.exp(logits, dtype=np.float64)
-    sigmoid = odds / (1 + odds)
-    candidates = [
-        (LOGITS, logits),
-        ("binary:logistic", sigmoid),
-        ("binary:logistic", np.hstack([1 - sigmoid, sigmoid])),
-        ("multi:softprob", odds / odds.sum(axis=1, keepdims=True)),
-        ("count:poisson", odds),
-    ]
-    found = {}
-    for name, values in head(logits).items():
-        matches = (
-            objective
-            for objective, expected in candidates
-            if values is not None
-            and values.size == expected.size
-            and np.allclose(values.ravel(), expected.ravel(), rtol=1e-4, atol=1e-6)
-        )
-        found[name] = next(matches, None)
-    for name, objective in found.items():
-        if objective not in (LOGITS, None):
-            is_regression = objective == "binary:logistic" and name == "predictions"
-            return "reg:logistic" if is_regression else str(objective)
-    if unknown := [name for name, objective in found.items() if objective is None]:
+def read_file(content: bytes, *, will_predict: bool) -> Forest:
+    document = _parse(content)
+    forest, best = _read(document, None, np.nan), _best_iterations(document)
+    may_stop = will_predict and best and "scikit_learn" in document["learner"]["attributes"]
+    if may_stop and len(_read(document, best, np.nan).trees) < len(forest.trees):
         raise ValueError(
-            f"no objective of XGBoost computes the output {unknown[0]!r} from the logits: pass "
-            "output_margin=True for a file that predicts the logits"
+            f"XGBoost predicts with all of its trees in a Booster, but with the best {best} "
+            "iterations in the scikit-learn wrapper that saved it. Load it into the one that you "
+            "mean, and pass that"
         )
-    return LOGITS
+    return forest
 
 
-def to_json(forest: Forest, objective: str, matrix: np.ndarray) -> str:
-    """`matrix` has a column for each feature, and the rows on which covers are counted."""
-    trees, names, logits, _ = forest
-    written: list[dict[str, object]] = []
-    for tree in trees:
-        nodes, values = _lay_out(tree, names, logits)
-        shared = _structure(nodes, _covers(nodes, matrix), len(names))
-        for logit in values.T.tolist():
-            conditions = [
-                value if node.left == _NO_CHILD else node.condition
-                for node, value in zip(nodes, logit, strict=True)
-            ]
-            own = {"id": len(written), "split_conditions": conditions, "base_weights": logit}
-            written.append(shared | own)
-    # XGBoost's JSON parser reads the escapes of only these three control characters.
-    safe_names = [printable(name, keep="\t\n\r").translate(_FULL_WIDTH) for name in names]
-    model = {
-        "gbtree_model_param": {"num_parallel_tree": "1", "num_trees": str(len(written))},
-        "iteration_indptr": list(range(0, len(written) + 1, logits)),
-        "tree_info": list(range(logits)) * len(trees),
-        "trees": written,
+def _parse(content: bytes) -> Json:
+    document = json.loads(content, strict=False)
+    if "learner" not in document:
+        raise ValueError("it is JSON, but not from the save_model of XGBoost")
+    return _known(document, "file")
+
+
+def _known(fields: Json, kind: str) -> Json:
+    _reading.require_known(fields, _FIELDS[kind].split(), f"XGBoost's {kind}")
+    return fields
+
+
+def _best_iterations(document: Json) -> int | None:
+    best = document["learner"].get("attributes", {}).get("best_iteration")
+    return None if best is None else int(best) + 1
+
+
+def _read(document: Json, iterations: int | None, missing: float) -> Forest:
+    learner, version = _known(document["learner"], "learner"), tuple(map(int, document["version"]))
+    sizes = _known(learner["learner_model_param"], "learner_model_param")
+    outputs = max(
+        _reading.read_count(sizes.get(key, 1), key) for key in ("num_class", "num_target")
+    )
+    booster = learner["gradient_booster"]
+    inner = _reading.look_up({"gbtree": None, "dart": "gbtree"}, booster["name"], "the booster")
+    gbtree = _known(booster[inner] if inner else booster, "gradient_booster")
+    model = _known(gbtree["model"], "model")
+    counts = _known(model["gbtree_model_param"], "gbtree_model_param")
+    if (count := len(model["trees"])) != int(counts["num_trees"]):
+        raise ValueError(f"num_trees is {counts['num_trees']}, but there are {count}")
+    weights = _known(booster, "gradient_booster").get("weight_drop", model.get("weight_drop"))
+    stored = list(zip(model["trees"], model["tree_info"], weights or [1] * count, strict=True))
+    if [tree["id"] for tree in model["trees"]] != list(range(count)):
+        raise ValueError("the trees are not in the order of their ids")
+    if iterations is not None:
+        step = outputs * int(counts.get("num_parallel_tree", 1))
+        starts = model.get("iteration_indptr", range(0, count + 1, step))
+        stored = stored[: starts[min(iterations, len(starts) - 1)]]
+
+    missing = float(np.float32(missing))
+    trees = [_read_tree(*each, not np.isnan(missing)) for each in stored]
+    features, lost = _read_features(learner, model, version)
+    link = _link(learner["objective"]["name"], version)
+    return Forest(
+        trees,
+        features,
+        _base_margin(sizes["base_score"], link, outputs, version),
+        np.float32,
+        link=link,
+        rounding="floor",
+        missing_range=(0, 0) if np.isnan(missing) else (missing, missing),
+        gains=_reading.total_gains(trees, features),
+        metadata=Conventions(
+            "XGBoost", bool(learner.get("feature_names")), reads_codes=True, lost_names=lost
+        )._asdict(),
+    )
+
+
+def _link(objective: str, version: tuple[int, ...]) -> Link:
+    if objective == "binary:logitraw" and version < (1, 4):
+        raise ValueError("binary:logitraw before 1.4 is not supported: its base_score is ambiguous")
+    link = _reading.look_up(LINKS, objective, "the objective")
+    return Link.IDENTITY if link == Link.SORT and version < (3, 4) else link
+
+
+@np.errstate(all="ignore")
+def _base_margin(text: str, link: Link, outputs: int, version: tuple[int, ...]) -> np.ndarray:
+    """`base_score` is one number or a list, and is stored with the link applied."""
+    scores = np.array(text.strip("[]").split(","), np.float32)
+    scores = np.repeat(scores, outputs) if len(scores) == 1 else scores
+    _reading.require_length(scores, outputs, "base_score")
+    if link == Link.SIGMOID:
+        one, least = np.float32(1), np.float32(1e-6 if version >= (3, 2) else 0)
+        return -_log(one / np.clip(scores, least, one - least) - one)
+    return _log(scores) if link == Link.EXP else scores
+
+
+def _log(values: np.ndarray) -> np.ndarray:
+    """Calls the `logf` that XGBoost does. NumPy's can differ from it in the last bit."""
+    logf = ctypes.CFUNCTYPE(ctypes.c_float, ctypes.c_float)(("logf", ctypes.CDLL("libm.so.6")))
+    return np.array(list(map(logf, values.tolist())), np.float32)
+
+
+def _read_tree(tree: Json, output: int, weight: float, uses_missing_range: bool) -> Tree:
+    sizes = _known(_known(tree, "tree")["tree_param"], "tree_param")
+    count, width = int(sizes["num_nodes"]), max(int(sizes.get("size_leaf_vector", 1)), 1)
+
+    def field(name: str, dtype: type) -> np.ndarray:
+        return _reading.require_length(np.array(tree[name], dtype), count, name)
+
+    left, right = field("left_children", np.int64), field("right_children", np.int64)
+    conditions, is_leaf = field("split_conditions", np.float32), left == -1
+    if (children := np.append(left[~is_leaf], right[~is_leaf])).min(initial=0) < 0:
+        raise ValueError(f"a split has the child {children.min()}")
+    if width == 1:
+        values = conditions[:, None]
+    elif "leaf_weights" in tree:
+        leaves = np.array(tree["leaf_weights"], np.float32).reshape(-1, width)
+        values = leaves[np.where(is_leaf, right, 0).astype(np.uint32)]
+    else:
+        values = np.array(tree["base_weights"], np.float32).reshape(count, width)
+
+    types = field("split_type", np.int64) if "split_type" in tree else np.zeros(count, np.int64)
+    if unknown := set(types.tolist()) - {0, 1}:
+        raise ValueError(f"the split_type {min(unknown)} is not supported")
+    is_set = (types == 1) & ~is_leaf  # The categories of a set go right.
+    codes = np.array(tree.get("categories", ()), np.int64)
+    places = (tree.get(f"categories_{part}", ()) for part in ("nodes", "segments", "sizes"))
+    sets = {
+        node: _reading.require_length(codes[start : start + size], size, "a set of categories")
+        for node, start, size in zip(*places, strict=True)
     }
-    classes = logits if objective == "multi:softprob" else 0
-    learner = {
-        "attributes": {"features": json.dumps(names)},
-        "feature_names": make_distinct(safe_names),
-        "feature_types": [],
-        "gradient_booster": {"name": "gbtree", "model": model},
-        "learner_model_param": {
-            "base_score": _BASE_SCORES[objective],
-            "boost_from_average": "0",
-            "num_class": str(classes),
-            "num_feature": str(len(names)),
-            "num_target": str(1 if classes else logits),
-        },
-        # An objective reads its own parameters and ignores the others.
-        "objective": {
-            "name": objective,
-            "reg_loss_param": {"scale_pos_weight": "1"},
-            "softmax_multiclass_param": {"num_class": str(classes)},
-            "poisson_regression_param": {"max_delta_step": "0.7"},
-        },
-    }
-    return json.dumps({"learner": learner, "version": [2, 0, 0]}, ensure_ascii=False)
+    return Tree(
+        yes=np.where(is_set, right, left),
+        no=np.where(is_set, left, right),
+        feature=field("split_indices", np.int64),
+        operator=np.where(is_set, Operator.ONE_OF, Operator.BELOW),
+        threshold=conditions,
+        yes_if_missing=field("default_left", bool) != is_set,
+        values=values * np.float32(weight),
+        first_output=int(output),
+        categories={node: sets[node] for node in np.flatnonzero(is_set).tolist()},
+        uses_missing_range=uses_missing_range,
+        gain=field("loss_changes", np.float64) if "loss_changes" in tree else None,
+    )
 
 
-def _lay_out(tree: Tree, names: list[str], logits: int) -> tuple[list[_Node], np.ndarray]:
-    """Returns the nodes, each right child just after the left one, and their [nodes, logits]."""
-    nodes, values, order = [], [], [0]
-    for index in order:
-        node = tree[index]
-        # No condition of XGBoost holds for every value.
-        while isinstance(node, Split) and node.condition.always_holds:
-            node = tree[node.yes]
-        if isinstance(node, Leaf):
-            nodes.append(_Node())
-            values.append(node.values)
-            continue
-        feature, operator, _, holds_if_missing = node.condition
-        yes_is_left = operator != "is"
-        order += (node.yes, node.no) if yes_is_left else (node.no, node.yes)
-        limit = _lowest_on_the_right(node.condition, names[feature])
-        children = len(order) - 2, len(order) - 1
-        nodes.append(_Node(feature, limit, holds_if_missing == yes_is_left, node.gain, *children))
-        values.append(np.zeros(logits, np.float32))
-    return nodes, np.array(values)
+def _read_features(
+    learner: Json, model: Json, version: tuple[int, ...]
+) -> tuple[list[Feature], dict[str, str]]:
+    """Also returns `Conventions.lost_names`."""
+    count = _reading.read_count(learner["learner_model_param"]["num_feature"], "num_feature")
+    names = learner.get("feature_names") or [f"f{index}" for index in range(count)]
+    if len(names) != count:
+        raise ValueError(f"num_feature is {count}, but there are {len(names)} feature_names")
+    features, lost = [], {}
+    encodings = _known(model.get("cats", {}), "cats").get("enc") or [{"values": []}] * count
+    for name, encoding in zip(map(str, names), encodings, strict=True):
+        categories = _category_names(encoding, version)
+        if categories is None:
+            lost[name] = "XGBoost before 3.4 cuts names of categories short unless they are ASCII"
+        features.append(Feature(name, _reading.numbered(categories or ()) or None))
+    return features, lost
 
 
-def _lowest_on_the_right(condition: Condition, name: str) -> float:
-    _, operator, limit, _ = condition
-    if operator == "is":
-        return 0.5
-    if isinstance(limit, int) and abs(limit) >= 2**24:
-        raise ValueError(f"{name!r} is split at the integer {limit}, too large for a float32")
-    finite = to_finite(limit)
-    if operator == "<":
-        return float(finite)
-    # The numbers just above 0 are subnormal, and may be read as 0.
-    return float(np.nextafter(finite, np.float32(np.inf)) if finite else np.finfo(np.float32).tiny)
-
-
-def to_finite(values: npt.ArrayLike) -> np.ndarray:
-    """Returns float32 values that XGBoost takes, and orders as TensorFlow orders the given ones.
-
-    XGBoost refuses infinities, so they become the largest floats, which move inwards by one step.
-    TensorFlow's kernels read subnormal numbers as 0, so they become 0.
-    """
-    floats, float32 = np.asarray(values, np.float32), np.finfo(np.float32)
-    limit = np.where(np.isinf(floats), float32.max, np.nextafter(float32.max, np.float32(0)))
-    return np.where(abs(floats) < float32.tiny, np.float32(0), np.clip(floats, -limit, limit))
-
-
-def _covers(nodes: list[_Node], matrix: np.ndarray) -> list[float]:
-    """Counts the rows that reach each node."""
-    covers = [0.0] * len(nodes)
-    rows = {0: np.arange(len(matrix))}
-    for index, node in enumerate(nodes):
-        here = rows.pop(index)
-        covers[index] = max(float(len(here)), _EMPTY_COVER)
-        if node.left != _NO_CHILD:
-            values = matrix[here, node.column]
-            left = np.where(np.isnan(values), node.missing_goes_left, values < node.condition)
-            rows[node.left], rows[node.right] = here[left], here[~left]
-    for index, node in reversed(list(enumerate(nodes))):
-        if node.left != _NO_CHILD:
-            covers[index] = covers[node.left] + covers[node.right]
-    return covers
-
-
-def _structure(nodes: list[_Node], covers: list[float], features: int) -> dict[str, object]:
-    """Returns the fields that are the same for all logits of a tree."""
-    columns, _, missing_goes_left, gains, left, right = zip(*nodes, strict=True)
-    parents = {child: i for i, node in enumerate(nodes) for child in (node.left, node.right)}
-    return {
-        "tree_param": {
-            "num_deleted": "0",
-            "num_feature": str(features),
-            "num_nodes": str(len(nodes)),
-            "size_leaf_vector": "1",
-        },
-        "left_children": left,
-        "right_children": right,
-        "parents": [parents.get(index, _NO_PARENT) for index in range(len(nodes))],
-        "split_indices": columns,
-        "split_type": [0] * len(nodes),
-        "default_left": list(map(int, missing_goes_left)),
-        "loss_changes": gains,
-        "sum_hessian": covers,
-        "categories": [],
-        "categories_nodes": [],
-        "categories_segments": [],
-        "categories_sizes": [],
-    }
+def _category_names(encoding: Json, version: tuple[int, ...]) -> Sequence[str | int] | None:
+    if "offsets" not in encoding:
+        return encoding["values"]
+    text = bytes(byte % 256 for byte in encoding["values"])
+    if version < (3, 4) and not text.isascii():
+        return None
+    try:
+        return [text[start:end].decode() for start, end in itertools.pairwise(encoding["offsets"])]
+    except UnicodeDecodeError:  # An old model that a later version has saved again.
+        return None

@@ -127,6 +127,13 @@ def test_under_jax(tmp_path):
         times = 2**60 + np.arange(4)
         assert adapted(QuantileDiscretization(2), times)(times).tolist() == [0, 0, 1, 1]
 
+        from support import FIXTURES
+        stored = keras.saving.load_model(FIXTURES / "forest_layer_v1" / "model.keras").layers[-1]
+        table = dict(np.load(FIXTURES / "forest_layer_v1" / "rows.npz"))
+        [mapped] = tf.data.Dataset.from_tensors(table).map(stored)
+        for found in mapped, stored(table):
+            assert_same(found[:, 0], table["expected"])
+
         rows = np.float32([[1], [2], [3]])
         model = keras.Sequential([keras.Input([1]), adapted(RobustScaling(), rows)])
         model.save(path)

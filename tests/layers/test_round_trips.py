@@ -10,6 +10,7 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
+from sklearn.ensemble import HistGradientBoostingRegressor
 from support.layers import TABLE, assert_same
 
 from tf_custom_ops import data, layers
@@ -50,6 +51,8 @@ LAYERS["statistics of vectors"] = (
     ),
     {"k": ROWS["k"], "v": MATRIX},
 )
+_TREES = HistGradientBoostingRegressor(max_iter=2, min_samples_leaf=3).fit(MATRIX, TABLE["y"])
+LAYERS["forest"] = functools.partial(layers.Forest, _TREES), MATRIX
 
 
 def joined(outputs):
@@ -213,7 +216,8 @@ def test_a_copy_gives_the_same_or_refuses(kind, shape, tmp_path):
         pytest.skip("a Sequential takes one tensor")
     model = build(shape, kind)
     model.tested_kind, learner = kind, learner_in(model)
-    learner.adapt(rows) if kind == "control" else learner.adapt(rows, verbose=False)
+    if kind != "forest":
+        learner.adapt(rows) if kind == "control" else learner.adapt(rows, verbose=False)
     expected = model(rows, training=False)
     assert [id(each) for each in learner.weights] == [id(each) for each in learner.variables]
 

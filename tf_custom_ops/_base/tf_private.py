@@ -51,7 +51,9 @@ __all__ = [
     "in_symbolic_scope",
     "is_compiled_by_xla",
     "is_in_input_pipeline",
+    "is_in_keras_step",
     "layers_in_their_first_call",
+    "layers_that_autocast",
     "load_v1_in_v2",
     "op_def",
     "outside_any_call",
@@ -83,6 +85,12 @@ def is_in_input_pipeline() -> bool:
     )
 
 
+def is_in_keras_step() -> bool:
+    """Whether the graph that is being built is a step of `fit`, `evaluate` or `predict`."""
+    name = getattr(tf.compat.v1.get_default_graph(), "name", "")
+    return name in ("one_step_on_data", "one_step_on_data_distributed", "multi_step_on_data")
+
+
 @functools.cache
 def extend_keras_files(find: Callable[[object], Iterable[tuple[str, KerasSaveable]]]) -> None:
     """Makes Keras also save and load the named objects that `find` gives for a layer.
@@ -107,8 +115,16 @@ def extend_keras_files(find: Callable[[object], Iterable[tuple[str, KerasSaveabl
 
 def layers_in_their_first_call() -> list[object]:
     """Those that Keras is building now because they were called."""
-    callers = (scope.caller for scope in global_state.get_global_attribute("name_scope_stack", []))
-    return [each for each in callers if getattr(each, "_called", False) and not each.built]
+    return [each for each in _callers() if getattr(each, "_called", False) and not each.built]
+
+
+def layers_that_autocast() -> list[keras.Layer]:
+    """Those that are being called, and whose floats Keras has cast to their `input_dtype`."""
+    return [x for x in _callers() if getattr(x, "_convert_input_args", False) and x.autocast]
+
+
+def _callers() -> list[keras.Layer]:
+    return [scope.caller for scope in global_state.get_global_attribute("name_scope_stack", [])]
 
 
 @contextlib.contextmanager

@@ -4,11 +4,13 @@ from tf_custom_ops.layers._adapt import adapt
 from tf_custom_ops.layers._adapt import check_layers as check_layers  # For Beam.
 from tf_custom_ops.layers._base import AdaptableLayer as AdaptableLayer  # For Beam.
 from tf_custom_ops.layers._discretization import QuantileDiscretization
+from tf_custom_ops.layers._forest import Forest
 from tf_custom_ops.layers._group_statistics import GroupStatistics
 from tf_custom_ops.layers._normalization import QuantileNormalization
 from tf_custom_ops.layers._scaling import RobustScaling, StandardScaling
 
 __all__ = [
+    "Forest",
     "GroupStatistics",
     "QuantileDiscretization",
     "QuantileNormalization",

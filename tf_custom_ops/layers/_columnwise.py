@@ -12,7 +12,7 @@ import tensorflow as tf
 
 from tf_custom_ops import _tables
 from tf_custom_ops._analysis import Arrays, backends
-from tf_custom_ops._base import Foreign, Json, Names, tf_private
+from tf_custom_ops._base import Foreign, Json, Names
 from tf_custom_ops._quantiles import Lists
 from tf_custom_ops._tables import WHOLE, AnyTensor, Name, Shape
 from tf_custom_ops.layers import _inputs, _keys
@@ -251,11 +251,7 @@ class ColumnwiseLayer(AdaptableLayer):
             structure = {kind: True for kind in kinds if getattr(like, kind, False)}
             return keras.KerasTensor(shape, self._output_dtype(like.dtype, invert), **structure)
 
-        # A Sequential without an Input casts the data of its first call to its own dtype, builds
-        # itself, and casts the data again to ours. Nothing but Keras's name scopes shows that.
-        for model in tf_private.layers_in_their_first_call():
-            if isinstance(model, keras.Sequential) and model.autocast:
-                self._rounded_to = model.compute_dtype
+        self._rounded_to = _inputs.rounding_of_first_call() or self._rounded_to
         shapes = self.compute_output_shape(_inputs.shapes_of(inputs))
         if not isinstance(shapes, Mapping):
             return spec(shapes, inputs)

@@ -13,12 +13,13 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TypeAlias
 
+import keras
 import numpy as np
 import tensorflow as tf
 
 from tf_custom_ops import _tables
 from tf_custom_ops._analysis import backends
-from tf_custom_ops._base import Json
+from tf_custom_ops._base import Json, tf_private
 from tf_custom_ops._tables import WHOLE, AnyTensor, Column, Name, Shape
 from tf_custom_ops.layers import _keys
 from tf_custom_ops.layers._state import Layout, plain_name
@@ -204,14 +205,27 @@ def too_coarse_message(user: str, label: str, dtype: str) -> str:
     )
 
 
+def earlier_forms(tensor: tf.Tensor) -> Iterator[tf.Tensor]:
+    """Yields `tensor` and, in a graph, those that Keras has cast or reshaped into it."""
+    yield tensor
+    while tf.is_symbolic_tensor(tensor) and tensor.op.type in _KEEPS_VALUES:
+        yield (tensor := tensor.op.inputs[0])
+
+
 def narrowest_dtype(tensor: tf.Tensor) -> str:
     """Returns its dtype or, in a graph, the narrowest float that Keras has cast it from."""
-    dtype = tensor.dtype
-    while tf.is_symbolic_tensor(tensor) and tensor.op.type in _KEEPS_VALUES:
-        tensor = tensor.op.inputs[0]
-        if tensor.dtype.is_floating and (not dtype.is_floating or tensor.dtype.size < dtype.size):
-            dtype = tensor.dtype
-    return dtype.name
+    floats = [each.dtype for each in earlier_forms(tensor) if each.dtype.is_floating]
+    return min(floats, key=lambda dtype: dtype.size, default=tensor.dtype).name
+
+
+def rounding_of_first_call() -> str | None:
+    """While a layer is being built, returns a dtype that Keras casts its next inputs through.
+
+    A Sequential without an Input casts the data of its first call to its own dtype, builds itself,
+    and casts the data again to the layer's. Nothing but Keras's name scopes shows that.
+    """
+    models = (x for x in tf_private.layers_in_their_first_call() if isinstance(x, keras.Sequential))
+    return next((model.compute_dtype for model in reversed(list(models)) if model.autocast), None)
 
 
 def as_rounded(keys: AnyTensor) -> AnyTensor:

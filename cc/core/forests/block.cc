@@ -1,7 +1,7 @@
 #include "cc/core/forests/block.h"
 
 #include <algorithm>
-#include <numeric>
+#include <utility>
 #include <vector>
 
 #include "cc/core/bucketize/search.h"
@@ -42,32 +42,27 @@ uint32_t Child(const Node& node, int32_t bucket, const uint8_t* sets) {
   return node.left + (bucket > node.operand);
 }
 
-// All walks go a few levels at a time, so that their loads overlap, and then
-// those that have arrived drop out.
+// All walks go two levels at a time, so that their loads overlap, and drop out
+// once they are at a leaf. Bits say which go on. A list would be slower, since
+// loads may have to wait for a store whose address depends on an earlier load.
 template <bool kHasSets, typename RowOf>
 void WalkInStep(const Layout& forest, const int32_t* buckets, size_t rows,
                 Span<uint32_t> places, RowOf row_of) {
-  constexpr int kLevelsBetweenDrops = 2;
   const Node* const nodes = forest.nodes.data();
   const uint8_t* const sets = forest.sets.data();
-  uint32_t walking[kBlockRows];
-  std::iota(walking, walking + places.size(), 0);
-  for (size_t count = places.size(); count > 0;) {
-    for (int level = 0; level < kLevelsBetweenDrops; ++level) {
-      for (size_t k = 0; k < count; ++k) {
-        const uint32_t i = walking[k];
-        const Node& node = nodes[places[i]];
-        places[i] =
-            Child<kHasSets>(node, buckets[node.list * rows + row_of(i)], sets);
+  for (size_t first = 0; first < places.size(); first += 64) {
+    const size_t count = std::min<size_t>(64, places.size() - first);
+    for (uint64_t walking = ~uint64_t{0} >> (64 - count); walking != 0;) {
+      for (uint64_t bits = std::exchange(walking, 0); bits != 0;
+           bits &= bits - 1) {
+        const size_t i = first + __builtin_ctzll(bits);
+        const int32_t* const own = buckets + row_of(i);
+        const Node* node = &nodes[places[i]];
+        node = &nodes[Child<kHasSets>(*node, own[node->list * rows], sets)];
+        places[i] = Child<kHasSets>(*node, own[node->list * rows], sets);
+        walking |= bits & -bits & -uint64_t{!node->is_leaf()};
       }
     }
-    size_t kept = 0;
-    for (size_t k = 0; k < count; ++k) {
-      const uint32_t i = walking[k];
-      walking[kept] = i;
-      kept += !nodes[places[i]].is_leaf();
-    }
-    count = kept;
   }
   for (uint32_t& place : places) place = nodes[place].leaf();
 }

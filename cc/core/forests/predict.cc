@@ -10,7 +10,7 @@ namespace tfco::forests {
 namespace {
 
 // Fewer rows go faster one by one.
-constexpr size_t kMinBlockRows = 6;
+constexpr size_t kMinBlockRows = 4;
 // The leaves of this many trees are added in one pass over the sums.
 constexpr size_t kMaxGroup = 8;
 // Large trees are fetched from memory once for several blocks. Both they and

@@ -103,7 +103,7 @@ TEST_CASE("A forest gives the plain walk's leaves and bits, in any batches") {
       generator.AddTree(300, set_percent, true);
       generator.model.head.divisor = outputs;
       generator.Check<float, double>(300, {1, 17, 65, 300});
-      generator.Check<double, float>(300, {5, 33, 129});
+      generator.Check<double, float>(300, {3, 33, 129});
     }
   }
 }

@@ -1,138 +1,149 @@
-"""One forest in this package and in its peers, each as a call from floats to logits.
+"""A forest in YDF and in ONNX Runtime, each as a call that gives the raw scores of its last output.
 
-XGBoost loads what `save_xgboost` writes, and YDF and ONNX Runtime are given that file's trees.
+Neither reads all the models that we compare, so both are handed the trees themselves. They are
+spared the link, and take float32 values without NaN.
 """
 
-import json
+import tempfile
 from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple
+from pathlib import Path
 
 import numpy as np
-import tensorflow as tf
 
-from tests.reference import ensembles
+from tf_custom_ops.trees._forest import Forest, Operator, Tree
+from tf_custom_ops.trees._packing import narrow
 
 Call = Callable[[], object]
 
 
-class Task(NamedTuple):
-    """Trees with one logit, and floats without NaN to run them on, in the form of each side."""
+def in_ydf(forest: Forest, matrix: np.ndarray, threads: int, folder: Path | None = None) -> Call:
+    """`predict` with the engine that YDF finds fastest, on a dict of columns.
 
-    serialized: bytes
-    boundaries: list[np.ndarray]
-    columns: list[np.ndarray]
-    xgboost_json: bytes
-    matrix: np.ndarray
-
-
-class _Node(NamedTuple):
-    """A row goes left if its feature is below `value`. A leaf has negative children."""
-
-    feature: int
-    value: float
-    left: int
-    right: int
-
-
-def ours(task: Task) -> Call:
-    handle = ensembles.create(tf.raw_ops, task.serialized)
-    bucketize = partial(
-        tf.raw_ops.BoostedTreesBucketize,
-        float_values=list(map(tf.constant, task.columns)),
-        bucket_boundaries=list(map(tf.constant, task.boundaries)),
-    )
-    return lambda: ensembles.predict(tf.raw_ops, handle, bucketize())
-
-
-def in_xgboost(task: Task) -> Call:
-    """`inplace_predict` on a float32 matrix in row order, which builds no DMatrix."""
-    import xgboost
-
-    booster = xgboost.Booster({"nthread": 1}, model_file=bytearray(task.xgboost_json))
-    return _checked(partial(booster.inplace_predict, task.matrix, validate_features=False), task)
-
-
-def in_ydf(task: Task) -> Call:
-    """`predict` with the engine that YDF finds fastest, on a dict of columns."""
+    Building the model is slow, so it is kept in `folder`.
+    """
     import ydf
 
-    data = {f"x{i}": column.copy() for i, column in enumerate(task.matrix.T)}
+    ydf.verbose(0)
+    categorical = {tree.feature[node] for tree in forest.trees for node in tree.categories}
+    data = {
+        f"x{i}": column.astype(int).astype("S") if i in categorical else column.astype(np.float32)
+        for i, column in enumerate(matrix.T)
+    }
+    with tempfile.TemporaryDirectory() as scratch:
+        if not (path := folder or Path(scratch, "model")).exists():
+            _ydf_model(forest, data).save(str(path))
+        model = ydf.load_model(str(path))
+    return partial(model.predict, data, num_threads=threads)
+
+
+def _ydf_model(forest: Forest, data: dict[str, np.ndarray]) -> object:
+    import ydf
+
     # A model can only be made by training, so a throwaway one has its trees replaced.
     learner = ydf.GradientBoostedTreesLearner(
-        "y", task=ydf.Task.REGRESSION, num_trees=1, validation_ratio=0.0
+        "y", task=ydf.Task.REGRESSION, num_trees=1, validation_ratio=0.0, min_vocab_frequency=1
     )
-    model = learner.train(dict.fromkeys([*data, "y"], np.arange(100.0)), verbose=0)
+    rows = max(100, len(data["x0"]))
+    sample = {name: np.resize(column, rows) for name, column in data.items()}
+    model = learner.train(sample | {"y": np.arange(float(rows))}, verbose=0)
     model.remove_tree(0)
-    model.set_initial_predictions([0])
+    model.set_initial_predictions([forest.base[-1] / forest.divisor])
     places = {feature.name: feature.column_idx for feature in model.input_features()}
+    specs = model.data_spec().columns
 
-    def subtree(nodes: list[_Node], index: int) -> ydf.tree.AbstractNode:
-        feature, value, left, right = nodes[index]
-        if left < 0:
+    def subtree(tree: Tree, limits: np.ndarray, node: int) -> ydf.tree.AbstractNode:
+        if tree.yes[node] < 0:
+            value = tree.values[node, -1] / forest.divisor
             return ydf.tree.Leaf(ydf.tree.RegressionValue(num_examples=1, value=value))
-        condition = ydf.tree.NumericalHigherThanCondition(
-            missing=False, score=0, attribute=places[f"x{feature}"], threshold=value
+        place = places[f"x{tree.feature[node]}"]
+        yes, no = (subtree(tree, limits, child) for child in (tree.yes[node], tree.no[node]))
+        # The fast engines need missing values to go where the typical one does.
+        if node in tree.categories:
+            spec, names = specs[place].categorical, (str(int(x)) for x in tree.categories[node])
+            mask = [spec.items[name].index for name in names if name in spec.items]
+            test = ydf.tree.CategoricalIsInCondition(
+                missing=spec.most_frequent_value in mask, score=0, attribute=place, mask=mask
+            )
+            return ydf.tree.NonLeaf(condition=test, pos_child=yes, neg_child=no)
+        missing = bool(specs[place].numerical.mean >= limits[node])
+        test = ydf.tree.NumericalHigherThanCondition(
+            missing=missing, score=0, attribute=place, threshold=limits[node]
         )
-        return ydf.tree.NonLeaf(
-            condition=condition, pos_child=subtree(nodes, right), neg_child=subtree(nodes, left)
-        )
+        return ydf.tree.NonLeaf(condition=test, pos_child=no, neg_child=yes)
 
-    for nodes in _forest(task):
-        model.add_tree(ydf.tree.Tree(subtree(nodes, 0)))
-    return _checked(partial(model.predict, data, num_threads=1), task)
+    for tree in forest.trees:
+        model.add_tree(ydf.tree.Tree(subtree(tree, _lowest_no(tree), 0)))
+    return model
 
 
-def in_onnx_runtime(task: Task) -> Call:
-    """A graph of one TreeEnsembleRegressor, on a float32 matrix in row order."""
+def in_onnx_runtime(forest: Forest, matrix: np.ndarray, threads: int) -> Call:
+    """A graph of one TreeEnsemble, on a matrix in row order."""
     import onnxruntime
-    from onnx import TensorProto, helper
+    from onnx import TensorProto, helper, numpy_helper
 
-    nodes = [(t, i, node) for t, tree in enumerate(_forest(task)) for i, node in enumerate(tree)]
-    leaves = [(t, i, node) for t, i, node in nodes if node.left < 0]
+    trees = [tree for tree in forest.trees if tree.yes[0] >= 0]
+    sizes = [len(tree.yes) for tree in trees]
+    roots = np.cumsum(sizes) - sizes
+    is_split = np.concatenate([tree.yes >= 0 for tree in trees])
+    # Splits and leaves are numbered apart.
+    numbers = np.where(is_split, is_split.cumsum(), (~is_split).cumsum()) - 1
+
+    def at_splits(field: Callable[[Tree], np.ndarray]) -> np.ndarray:
+        return np.concatenate([np.broadcast_to(field(x), x.yes.shape) for x in trees])[is_split]
+
+    def floats(values: np.ndarray) -> TensorProto:
+        return numpy_helper.from_array(values.astype(np.float32))
+
+    starts = np.repeat(roots, sizes)[is_split]
+    yes, no = starts + at_splits(lambda x: x.yes), starts + at_splits(lambda x: x.no)
+    leaves = np.concatenate([tree.values[:, -1] for tree in trees])[~is_split] / forest.divisor
+    lone = sum(tree.values[0, -1] for tree in forest.trees if tree.yes[0] < 0)
+    leaves[: (trees[0].yes < 0).sum()] += (forest.base[-1] + lone) / forest.divisor
+    sets = [np.append(x, np.nan) for tree in trees for _, x in sorted(tree.categories.items())]
+    below, member = 1, 6
+    modes = np.where(at_splits(lambda x: x.operator) == Operator.ONE_OF, member, below)
     ensemble = helper.make_node(
-        "TreeEnsembleRegressor",
+        "TreeEnsemble",
         ["x"],
-        ["logits"],
+        ["raw"],
         domain="ai.onnx.ml",
         n_targets=1,
-        nodes_treeids=[tree for tree, _, _ in nodes],
-        nodes_nodeids=[index for _, index, _ in nodes],
-        nodes_modes=["LEAF" if node.left < 0 else "BRANCH_LT" for *_, node in nodes],
-        nodes_featureids=[node.feature for *_, node in nodes],
-        nodes_values=[node.value for *_, node in nodes],
-        nodes_truenodeids=[max(node.left, 0) for *_, node in nodes],
-        nodes_falsenodeids=[max(node.right, 0) for *_, node in nodes],
-        target_treeids=[tree for tree, _, _ in leaves],
-        target_nodeids=[index for _, index, _ in leaves],
-        target_ids=[0] * len(leaves),
-        target_weights=[node.value for *_, node in leaves],
+        tree_roots=numbers[roots].tolist(),
+        nodes_featureids=at_splits(lambda x: x.feature).tolist(),
+        nodes_modes=numpy_helper.from_array(modes.astype(np.uint8)),
+        nodes_splits=floats(at_splits(_lowest_no)),
+        nodes_truenodeids=numbers[yes].tolist(),
+        nodes_trueleafs=np.int64(~is_split[yes]).tolist(),
+        nodes_falsenodeids=numbers[no].tolist(),
+        nodes_falseleafs=np.int64(~is_split[no]).tolist(),
+        leaf_targetids=[0] * len(leaves),
+        leaf_weights=floats(leaves),
+        membership_values=floats(np.concatenate(sets)) if sets else None,
     )
     inputs, outputs = (
         [helper.make_tensor_value_info(name, TensorProto.FLOAT, [None, width])]
-        for name, width in (("x", task.matrix.shape[1]), ("logits", 1))
+        for name, width in (("x", matrix.shape[1]), ("raw", 1))
     )
     model = helper.make_model_gen_version(
         helper.make_graph([ensemble], "trees", inputs, outputs),
-        opset_imports=[helper.make_opsetid("", 17), helper.make_opsetid("ai.onnx.ml", 3)],
+        opset_imports=[helper.make_opsetid("", 21), helper.make_opsetid("ai.onnx.ml", 5)],
     )
     options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = options.inter_op_num_threads = 1
+    options.intra_op_num_threads, options.inter_op_num_threads = threads, 1
     session = onnxruntime.InferenceSession(
         model.SerializeToString(), options, providers=["CPUExecutionProvider"]
     )
-    return _checked(partial(session.run, None, {"x": task.matrix}), task)
+    return partial(session.run, None, {"x": matrix.astype(np.float32)})
 
 
-PEERS = {"XGBoost": in_xgboost, "YDF": in_ydf, "ONNX Runtime": in_onnx_runtime}
-
-
-def _forest(task: Task) -> list[list[_Node]]:
-    trees = json.loads(task.xgboost_json)["learner"]["gradient_booster"]["model"]["trees"]
-    fields = "split_indices", "split_conditions", "left_children", "right_children"
-    return [list(map(_Node, *(tree[field] for field in fields))) for tree in trees]
-
-
-def _checked(call: Call, task: Task) -> Call:
-    np.testing.assert_allclose(np.ravel(call()), np.ravel(ours(task)()), rtol=1e-5, atol=1e-5)
+def checked(call: Call, expected: object) -> Call:
+    """The peers add in float32, and in an order of their own."""
+    np.testing.assert_allclose(np.ravel(call()), np.ravel(expected), rtol=1e-4, atol=1e-4)
     return call
+
+
+def _lowest_no(tree: Tree) -> np.ndarray:
+    """Returns for each `<` or `<=` the lowest float32 that fails it."""
+    above = np.nextafter(narrow(np.asarray(tree.threshold, np.float64)), np.float32(np.inf))
+    return np.where(tree.operator == Operator.AT_MOST, above, tree.threshold).astype(np.float32)

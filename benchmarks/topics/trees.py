@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import tensorflow as tf
 
-from benchmarks import flight_model, tiny, tree_peers
+from benchmarks import flight_model, tiny
 from benchmarks.harness import Bench, by_width
 from tests.reference import ensembles
 
@@ -67,20 +67,38 @@ def exported(folder: Path, rows: int) -> tuple[bytes, int, list[np.ndarray]]:
         return serialized, op.get_attr("logits_dimension"), evaluate(op.inputs[1:])
 
 
-def from_floats(engine: Callable[[tree_peers.Task], tree_peers.Call], rows: int) -> tree_peers.Call:
+def from_floats(rows: int) -> Callable[[], object]:
     """Each input of the trained model's Predict is `ExpandDims(Bucketize(floats, boundaries))`."""
-    import tf_custom_ops as tfco
-
     with _inside(flight_model.FOLDER, rows) as (op, serialized, evaluate):
         searches = [list(feature.op.inputs[0].op.inputs) for feature in op.inputs[1:]]
         columns, boundaries = zip(*evaluate(searches), strict=True)
-    trees, inputs = (
-        tfco.trees.load(flight_model.FOLDER / "model"),
-        _inputs(flight_model.FOLDER, rows),
+    handle = ensembles.create(tf.raw_ops, serialized)
+    bucketize = partial(
+        tf.raw_ops.BoostedTreesBucketize,
+        float_values=list(map(tf.constant, columns)),
+        bucket_boundaries=list(map(tf.constant, boundaries)),
     )
+    return lambda: ensembles.predict(tf.raw_ops, handle, bucketize())
+
+
+def in_peer(peer: str, rows: int) -> Callable[[], object]:
+    """The trained model as `save_xgboost` writes it, on a float32 matrix in row order."""
+    import xgboost
+
+    import tf_custom_ops as tfco
+    from benchmarks import tree_peers
+
+    trees = tfco.trees.load(flight_model.FOLDER / "model")
+    inputs = _inputs(flight_model.FOLDER, rows)
     trees.save_xgboost(file := flight_model.FOLDER / "xgboost.json", inputs, output_margin=True)
-    for_peers = file.read_bytes(), trees.feature_matrix(inputs)
-    return engine(tree_peers.Task(serialized, list(boundaries), list(columns), *for_peers))
+    matrix = trees.feature_matrix(inputs)
+    if peer == "XGBoost":
+        booster = xgboost.Booster({"nthread": 1}, model_file=file)
+        call = partial(booster.inplace_predict, matrix, validate_features=False)
+    else:
+        engine = tree_peers.in_ydf if peer == "YDF" else tree_peers.in_onnx_runtime
+        call = engine(tfco.trees.load(file)._forest, matrix, 1)
+    return tree_peers.checked(call, from_floats(rows)())
 
 
 def predict(source: Source, rows: int) -> Callable[[], object]:
@@ -122,11 +140,11 @@ def run(bench: Bench) -> None:
 
 def _beside_other_libraries(bench: Bench) -> None:
     for rows, goal in ((ROWS, 3), (1024, None), (1, None)):
-        for peer, engine in tree_peers.PEERS.items():
+        for peer in ("XGBoost", "YDF", "ONNX Runtime"):
             bench.compare(
                 f"Bucketize and Predict, batch of {rows:,}",
-                partial(from_floats, tree_peers.ours, rows),
-                partial(from_floats, engine, rows),
+                partial(from_floats, rows),
+                partial(in_peer, peer, rows),
                 peer=peer,
                 goal=goal,
             )

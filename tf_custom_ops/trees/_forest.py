@@ -58,8 +58,7 @@ class Tree:
     # Whether the split takes values in `Forest.missing_range` as missing, besides NaN.
     uses_missing_range: np.ndarray | bool = False
     leaf_ids: np.ndarray | None = None  # What the output "leaf" gives. By default, the node.
-    gain: np.ndarray | None = None  # For display only, like `cover`.
-    cover: np.ndarray | None = None
+    gain: np.ndarray | None = None  # For display only.
 
 
 class Feature(NamedTuple):

@@ -22,7 +22,7 @@ _DTYPES: dict[str, type[np.floating]] = {"float32": np.float32, "float64": np.fl
 
 
 class PackedForest:
-    """The bytes of a forest. They hold all of it but the gains and covers.
+    """The bytes of a forest. They hold all of it but the gains.
 
     Both ways to predict take inputs of either float type, and round them as the forest's library
     would. They return [rows, outputs] in `dtype`, or for "leaf" an int32 [rows, trees].
@@ -116,7 +116,7 @@ def _as_tensors(
     inputs: Inputs, of_array: Callable[[np.ndarray], tf.Tensor] = tf.constant
 ) -> list[tf.Tensor]:
     parts = inputs if isinstance(inputs, list | tuple) else [inputs]
-    tensors = [of_array(x) if isinstance(x, np.ndarray) else x for x in parts]
+    tensors: list[tf.Tensor] = [of_array(x) if isinstance(x, np.ndarray) else x for x in parts]
     for tensor in tensors:
         if tensor.dtype not in _FLOATS:
             raise TypeError(f"inputs must be float32 or float64, got {tensor.dtype.name}")

@@ -7,7 +7,7 @@ which `conversions` prepares for a kernel and `casting` turns into a tensor of a
 
 # ruff: noqa: F401
 
-from tf_custom_ops._tables import casting, conversions, specs, text_index
+from tf_custom_ops._tables import casting, conversions, examples, specs, text_index
 from tf_custom_ops._tables._array import (
     Array,
     Text,

@@ -1,11 +1,10 @@
 #include "cc/kernels/groups/columns.h"
 
 #include <algorithm>
-#include <cstdlib>
 #include <iterator>
-#include <new>
 
 #include "absl/strings/str_join.h"
+#include "cc/kernels/strings.h"
 
 namespace tfco {
 namespace {
@@ -50,20 +49,8 @@ tf::DataType ToDataType(ColumnType type) {
   return kDataTypes[static_cast<size_t>(type)];
 }
 
-// A tstring does not check its malloc, so this hands it a buffer to own.
 void StoreString(std::string_view text, tf::tstring* out) {
-  const size_t size = text.size();
-  if (size <= TF_TString_SmallCapacity) {
-    *out = text;
-    return;
-  }
-  char* const bytes = static_cast<char*>(std::malloc(size + 1));
-  if (bytes == nullptr) throw std::bad_alloc();
-  bytes[text.copy(bytes, size)] = '\0';
-  static_assert(sizeof(tf::tstring) == sizeof(TF_TString));
-  auto* const raw = reinterpret_cast<TF_TString*>(out);
-  TF_TString_Dealloc(raw);
-  raw->u.large = {TF_TString_ToInternalSizeT(size, TF_TSTR_LARGE), size, bytes};
+  text.copy(AllocateString(text.size(), out), text.size());
 }
 
 void StoreKeyPart(const KeyPart& part, ColumnType type, tf::Tensor* tensor,

@@ -95,6 +95,7 @@ test-stock: library $(VENV)/test.installed $(STOCK_VENV)/installed
 	$(WITH_STOCK) $(RUN) -m pytest -m stock $(SELECT)
 
 test-transform: library $(VENV)/test.installed $(TRANSFORM_VENV)/installed
+	$(TRANSFORM_VENV)/bin/python tools/build_library.py
 	$(WITH_TRANSFORM) $(RUN) -m pytest tests/transform -m transform $(SELECT)
 
 test-memory: library $(VENV)/test.installed

@@ -229,7 +229,7 @@ def test_the_folder(layer, place, tmp_path):
     assert output.vocabulary_by_name("../words") == output.vocabulary_by_name("words") == [b"a"]
     assert output.vocabulary_file_by_name("other") is None
     assert output.num_buckets_for_transformed_feature("id") == 2
-    assert output.raw_feature_spec()["word"] == tf.io.FixedLenFeature([], tf.string)
+    assert output.raw_feature_spec()["word"] == tf.io.FixedLenFeature([], tf.string, b"")
     assert output.transformed_feature_spec()["size"] == tf.io.FixedLenFeature([], tf.int64)
     outputs = output.transform_raw_features(REQUEST)
     assert outputs.pop("label") is None

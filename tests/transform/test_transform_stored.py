@@ -19,7 +19,7 @@ OPENERS = {
 }
 
 
-@pytest.fixture(scope="module", params=[1, 2])
+@pytest.fixture(scope="module", params=[1, 2, 3])
 def stored(request, tmp_path_factory):
     folder = tmp_path_factory.mktemp(f"v{request.param}_")
     shutil.unpack_archive(FIXTURES / "transform" / f"stored_v{request.param}.zip", folder)
@@ -44,7 +44,7 @@ def test_each_format(stored, name):
 def test_a_pickle_writes_the_folder_that_it_did(stored, tmp_path):
     layer = OPENERS["layer.pickle"](stored / "layer.pickle")
     vocabularies = [["été".encode(), b"none", b"b"], [b"k", b"l"]]
-    if stored.name.startswith("v2"):  # Its function was given its inputs in sorted order.
+    if not stored.name.startswith("v1"):  # Its function was given its inputs in sorted order.
         vocabularies.reverse()
     for output in tft.TFTransformOutput(stored / "folder"), layer.write(tmp_path):
         names = [f"vocab_compute_and_apply_vocabulary{number}_vocabulary" for number in ("", "_1")]

@@ -25,6 +25,7 @@ from tensorflow.python.eager.context import eager_mode
 from tensorflow.python.eager.wrap_function import VariableHolder, WrappedFunction
 from tensorflow.python.framework.kernels import get_registered_kernels_for_op
 from tensorflow.python.framework.op_def_registry import get as op_def
+from tensorflow.python.framework.ops import EagerTensor
 from tensorflow.python.ops.control_flow_util import GraphOrParentsInXlaContext
 from tensorflow.python.saved_model import load_v1_in_v2
 from tensorflow.python.saved_model.loader_impl import get_asset_tensors
@@ -36,6 +37,7 @@ from tensorflow.python.trackable.resource import (
 )
 
 __all__ = [
+    "EagerTensor",
     "KerasSaveable",
     "ResourceTracker",
     "StructuredFunctionWrapper",

@@ -61,6 +61,8 @@ from tf_custom_ops.transform._vocabulary import (
     vocabulary,
 )
 
+__version__ = "1.21.0"  # The version of Transform whose names these are.
+
 __all__ = [
     "TFTransformOutput",
     "TransformFeaturesLayer",
@@ -114,13 +116,14 @@ TFTransformOutput.__module__ = TransformFeaturesLayer.__module__ = __name__
 if typing.TYPE_CHECKING:
     from tf_custom_ops.transform import beam as beam
     from tf_custom_ops.transform import coders as coders
+    from tf_custom_ops.transform import keras_lib as keras_lib
     from tf_custom_ops.transform import schema_utils as schema_utils
     from tf_custom_ops.transform import tf_metadata as tf_metadata
     from tf_custom_ops.transform._metadata import DatasetMetadata as DatasetMetadata
 else:
 
     def __getattr__(name: str) -> object:
-        if name in ("beam", "coders", "schema_utils", "tf_metadata"):
+        if name in ("beam", "coders", "keras_lib", "schema_utils", "tf_metadata"):
             return importlib.import_module(f"{__name__}.{name}")
         if name == "DatasetMetadata":
             return importlib.import_module(f"{__name__}._metadata").DatasetMetadata

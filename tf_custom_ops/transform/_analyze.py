@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import copy
+import dataclasses
 import functools
 from collections.abc import Callable, Iterator, Mapping
 
@@ -86,7 +87,8 @@ class Phase(_analysis.Phase[str]):
         self.passes = self.trace.passes()
 
     def _retraced(self, results: dict[str, Result]) -> Phase:
-        inputs = Inputs(self._inputs.listed, {name: self.features[name] for name in self._wanted})
+        unlisted = {name: self.features[name] for name in self._wanted}
+        inputs = dataclasses.replace(self._inputs, unlisted=unlisted, unreadable={})
         return Phase(self._function, inputs, self.results | results, self._resources)
 
     def check_outputs(self) -> None:
@@ -182,7 +184,13 @@ class Phase(_analysis.Phase[str]):
             if least is not None and greatest is not None:
                 ranges[name] = [int(least), int(greatest)]
             outputs[name] = feature
-        return Manifest(self.features, outputs, ranges, self._tracing.asset_names)
+        return Manifest(self.features, outputs, ranges, self._tracing.asset_names, raw=self._raw())
+
+    def _raw(self) -> Features:
+        """The declared inputs, and those of the inferred ones that an output needs."""
+        declared = self._inputs.listed if self._inputs.is_declared else {}
+        used = {name: self.features[name].with_table_default() for name in self.transformed_columns}
+        return {**used, **declared}
 
     def save(self, folder: str) -> None:
         """Writes the SavedModel, once no pass is left."""
@@ -259,6 +267,13 @@ def _refusing_transforms_own(graph: tf.Graph) -> Iterator[None]:
             )
 
 
+def _place_in_schema(item: tuple[str, Feature]) -> tuple[int, str]:
+    """The order of `schema_as_feature_spec`, in which the signature's inputs are numbered."""
+    name, feature = item
+    is_stated = feature.kind == "ragged" or feature.default is not None
+    return (0 if is_stated else 1 if feature.parts else 2), name
+
+
 def analyze(
     preprocessing_fn: PreprocessingFn, data: Data, *, feature_spec: Specs | None = None
 ) -> TransformFeaturesLayer:
@@ -289,7 +304,8 @@ def analyze(
         with contextlib.suppress(UnknownColumnError):
             refuse_second_pass(len(Phase(preprocessing_fn, Inputs(declared)).passes), False, "data")
     source = _batches.Source(data, declared)
-    first = Phase(preprocessing_fn, source.inputs)
+    listed = dict(sorted(source.inputs.listed.items(), key=_place_in_schema))
+    first = Phase(preprocessing_fn, dataclasses.replace(source.inputs, listed=listed))
     first.check_outputs()
     source.check_inferred({name: first.features[name] for name in first.transformed_columns})
     last = _analysis.run_passes(first, lambda phase: source.batches(phase.columns), can_repeat)

@@ -2,7 +2,9 @@
 
 import copy
 import itertools
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+import math
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TypeGuard, TypeVar, cast
 
 import numpy as np
@@ -11,7 +13,16 @@ import tensorflow as tf
 from tf_custom_ops import _tables
 from tf_custom_ops._analysis import flatten
 from tf_custom_ops._base import Data
-from tf_custom_ops._tables import AnyTensor, Array, Column, Name, casting, splits_of, view_of
+from tf_custom_ops._tables import (
+    AnyTensor,
+    Array,
+    Column,
+    Name,
+    casting,
+    examples,
+    splits_of,
+    view_of,
+)
 from tf_custom_ops.transform import _feature, _values
 from tf_custom_ops.transform._feature import Feature, Features, Inputs, Values
 
@@ -21,6 +32,7 @@ FlatColumns = dict[str, tuple[np.ndarray, np.ndarray]]
 Batch = dict[str, Values]
 Element = TypeVar("Element")
 
+_PANDAS_INDEX = re.compile(r"__index_level_\d+__")  # As pandas writes it to Arrow and Parquet.
 _ROWS_IN_A_BATCH = 2**12  # For data that comes row by row.
 # Caps on joined batches, since outputs can be far larger than inputs, as those of `one_hot` are.
 _MAX_ROWS, _MAX_BATCHES, _MAX_BYTES = 2**16, 32, 8 << 20
@@ -80,23 +92,52 @@ def items_of(value: object) -> Sequence[object]:
     return (value,) if np.isscalar(value) else np.array(value, object).ravel().tolist()
 
 
+def _read_lists(rows: list[object], name: str, is_float: bool) -> tuple[Array, np.ndarray]:
+    """Returns all values of one column of some instances, and how many each has."""
+    if set(map(type, rows)) <= {bytes, str, int, float}:
+        flat, lengths = rows, np.ones(len(rows), np.int64)
+    else:
+        lists = list(map(items_of, rows))
+        flat = list(itertools.chain.from_iterable(lists))
+        lengths = np.fromiter(map(len, lists), np.int64, len(lists))
+    items = Column(flat, _tables.describe("data", name)).array
+    if is_float and items.values.dtype.kind in "iu":  # Python's 7 also stands for 7.0.
+        items = Array(np.asarray(items.values, np.float64), items.missing)
+    return items, lengths
+
+
+def encode_instances(instances: Sequence[Instance], features: Features) -> list[bytes]:
+    """Returns the messages that `ExampleProtoCoder.encode` gives for each."""
+    columns: dict[str, examples.FlatColumn] = {}
+    for feature in features.values():
+        for name in feature.columns:
+            rows = [each[name] for each in instances]
+            dtype = feature.dtype if name == feature.values else tf.int64
+            items, lengths = _read_lists(rows, name, dtype.is_floating)
+            if feature.is_fixed and (wrong := lengths != (size := math.prod(feature.sizes))).any():
+                raise ValueError(
+                    f"{name!r} must have {size} values, got {rows[wrong.argmax()]!r:.80}"
+                )
+            column = Column(items, _tables.describe("data", name))
+            values = casting.convert(column, tf.TensorSpec([None], dtype), may_merge=True)
+            missing = None if lengths.all() else np.array([row is None for row in rows])
+            columns[name] = examples.Lists(values, splits_of(lengths), missing)
+    return examples.encode(columns).numpy().tolist()
+
+
 def read_instances(instances: Sequence[Instance], features: Features) -> dict[str, AnyTensor]:
     """Returns the tensors of a batch of instances. NaN is a value, as it is in an `Example`."""
     columns: dict[Name, Column] = {}
     for feature in features.values():
         for name in feature.columns:
-            lists = [items_of(each.get(name)) for each in instances]
-            if feature.kind == "dense" and feature.default is None and not all(lists):
-                at_fault = instances[list(map(bool, lists)).index(False)]
-                if 0 not in feature.shape:
-                    raise ValueError(f"an instance has no value for {name!r}: {at_fault!r:.200}")
-            label = _tables.describe("data", name)
-            items = Column(list(itertools.chain.from_iterable(lists)), label).array
             is_float = name == feature.values and feature.dtype.is_floating
-            if is_float and items.values.dtype.kind in "iu":  # Python's 7 also stands for 7.0.
-                items = Array(np.asarray(items.values, np.float64), items.missing)
-            lengths = np.fromiter(map(len, lists), np.int64, len(lists))
-            columns[name] = Column(Array.of_lists(items, lengths, None), label)
+            items, lengths = _read_lists([each.get(name) for each in instances], name, is_float)
+            is_required = feature.kind == "dense" and feature.default is None
+            if is_required and 0 not in feature.shape and not lengths.all():
+                at_fault = instances[int(lengths.argmin())]
+                raise ValueError(f"an instance has no value for {name!r}: {at_fault!r:.200}")
+            lists = Array.of_lists(items, lengths, None)
+            columns[name] = Column(lists, _tables.describe("data", name))
     return {
         name: _feature.read(name, feature, columns, nan_is_missing=False)
         for name, feature in features.items()
@@ -111,30 +152,31 @@ def as_table(instances: Iterable[Instance]) -> dict[str, list[object]]:
 
 def to_flat_columns(name: str, feature: Feature, tensor: AnyTensor) -> FlatColumns:
     """Returns the columns that hold a tensor. It is the inverse of `_feature.read`."""
-    dtype = feature.parser.dtype
+    dtype = feature.example_dtype
     if isinstance(tensor, tf.Tensor):
-        values = tf.cast(tensor, dtype).numpy()
-        splits = np.arange(len(values) + 1) * int(np.prod(values.shape[1:]))
-        return {feature.values: (values.ravel(), splits)}
-    if isinstance(tensor, tf.SparseTensor):
-        tensor = tf.sparse.reorder(tensor)
-        rows, *indices = tensor.indices.numpy().T
-        splits = np.searchsorted(rows, np.arange(tensor.dense_shape[0] + 1))
-        if not feature.parts and np.any(indices[0] != np.arange(len(rows)) - splits[rows]):
+        values = _flat_values(tensor, dtype)
+        return {feature.values: (values, np.arange(len(tensor) + 1) * math.prod(tensor.shape[1:]))}
+    if isinstance(tensor, tf.RaggedTensor):
+        *parts, lists = examples.split_ragged(tensor, feature.shape)
+    else:
+        *parts, lists = examples.split_sparse(tensor)
+    splits = np.asarray(lists.row_splits) * math.prod(lists.values.shape[1:])
+    if parts and not feature.parts:
+        places = np.arange(splits[-1]) - np.repeat(splits[:-1], np.diff(splits))
+        if np.any(view_of(parts.pop().values) != places):
             raise ValueError(
                 f"the output {name!r} has holes in its rows, which a list would lose: use "
                 "sparse_tensor_left_align, or experimental.annotate_true_sparse_output"
             )
-        columns = [*indices[: len(feature.parts)], tf.cast(tensor.values, dtype).numpy()]
-        return {key: (each, splits) for key, each in zip(feature.columns, columns, strict=True)}
-    flat, keys, level = {}, iter(feature.parts), tensor.values
-    splits = tensor.row_splits.numpy().astype(np.int64)
-    for size in feature.shape[1 : feature.ragged_rank]:
-        if size is None:
-            flat[next(keys)] = level.row_lengths().numpy().astype(np.int64), splits
-        splits, level = level.row_splits.numpy().astype(np.int64)[splits], level.values
-    values = tf.cast(level, dtype).numpy()
-    return flat | {feature.values: (values.ravel(), splits * int(np.prod(values.shape[1:])))}
+    flat = {
+        key: (part.values.numpy(), np.asarray(part.row_splits))
+        for key, part in zip(feature.parts, parts, strict=True)
+    }
+    return flat | {feature.values: (_flat_values(lists.values, dtype), splits)}
+
+
+def _flat_values(tensor: tf.Tensor, dtype: tf.DType) -> np.ndarray:
+    return (tensor if tensor.dtype == dtype else tf.cast(tensor, dtype)).numpy().ravel()
 
 
 def write_instances(
@@ -270,7 +312,9 @@ class Source:
                     inferred[name] = _feature.infer(name, column)
                 except (TypeError, ValueError) as error:  # It matters only if the column is used.
                     unreadable[name] = error
-        self.inputs = Inputs(declared or inferred, inferred if declared else {}, unreadable)
+        listed = declared or {n: x for n, x in inferred.items() if not _PANDAS_INDEX.fullmatch(n)}
+        unlisted = {name: each for name, each in inferred.items() if name not in listed}
+        self.inputs = Inputs(listed, unlisted, unreadable, is_declared=bool(declared))
 
     def check_inferred(self, features: Features) -> None:
         """Checks the inferred dtypes of these inputs, which no pass may ever read."""
@@ -298,6 +342,34 @@ class Source:
                     columns = {name: column[start:end] for name, column in columns.items()}
                 read = {n: _feature.read_in_place(n, each, columns) for n, each in features.items()}
                 yield end - start, read
+
+
+def read_whole(
+    data: Data, inputs: Features, choose: Callable[[tuple[Name, ...]], Features]
+) -> dict[str, AnyTensor]:
+    """Reads instance dicts, a stream or an iterable of tables as one batch.
+
+    Args:
+      inputs: All features that the data may have.
+      choose: Returns those to read, given the names of the data's columns.
+    """
+    if isinstance(data, list | tuple | Iterator) and not _tables.open_stream(data):
+        first, data = _peek(data)
+        if is_instance(first, inputs):
+            _refuse_ambiguous(first, inputs)
+            instances = list(itertools.chain.from_iterable(_chunks(cast(Iterable[Instance], data))))
+            keys = dict.fromkeys(itertools.chain.from_iterable(instances))
+            return read_instances(instances, choose(tuple(keys)))
+    table = _tables.Table(data, "inputs") if _tables.is_read_in_batches(data) else None
+    if table is None or _tables.WHOLE in table.columns:
+        raise TypeError(f"inputs must be a table or instance dicts, got {data!r:.80}")
+    features = choose(tuple(table.columns))
+    names = [each for pair in features.items() for each in _feature.sources(*pair, table.columns)]
+    parts = [
+        {name: _feature.read(name, each, batch.columns) for name, each in features.items()}
+        for batch in table.batches(names)
+    ]
+    return {name: casting.as_tensor(values) for name, values in _join(parts).items()}
 
 
 def _batched(dataset: tf.data.Dataset, declared: Features) -> tf.data.Dataset:

@@ -12,6 +12,7 @@ import numpy as np
 import tensorflow as tf
 
 from tf_custom_ops._base import Untyped
+from tf_custom_ops._base.tf_private import EagerTensor
 from tf_custom_ops._tables import AnyTensor, Array, Column, Name, casting
 
 Parser: TypeAlias = (
@@ -24,7 +25,6 @@ _SAMPLE_ROWS = 100
 _FEW_VALUES = 256  # Up to this many, `read_small` is faster than `read`.
 # Python's numbers up to this size become the dtype with no check to make.
 _SAFE_NUMBERS = {"float32": 2**24, "float64": 2**53, "int32": 2**31 - 1, "int64": 2**63 - 1}
-_EagerTensor = tf.__internal__.EagerTensor  # Twice as fast to call as `tf.constant`.
 _RowLengths = tf.io.RaggedFeature.RowLengths
 _UniformRowLength = tf.io.RaggedFeature.UniformRowLength
 
@@ -121,7 +121,14 @@ class Feature:
         parts = [f"{self.values}$sparse_indices_{axis}" for axis in range(len(self.shape))]
         return dataclasses.replace(self, values=f"{self.values}$sparse_values", parts=parts)
 
-    @property
+    def with_table_default(self) -> Feature:
+        """Gives it the default that a table's missing value is read as, if there is one."""
+        if not self.is_fixed or not (self.dtype.is_floating or self.dtype == tf.string):
+            return self
+        missing: float | str = "" if self.dtype == tf.string else math.nan
+        return dataclasses.replace(self, default=[missing] * math.prod(self.sizes) or None)
+
+    @functools.cached_property
     def dtype(self) -> tf.DType:
         return tf.as_dtype(self.dtype_name)
 
@@ -149,11 +156,16 @@ class Feature:
         values = [v.encode("latin-1") if isinstance(v, str) else v for v in self.default]
         return np.array(values, self.dtype.as_numpy_dtype).reshape(self.sizes)
 
+    @functools.cached_property
+    def example_dtype(self) -> tf.DType:
+        """The nearest dtype that an `Example` can hold."""
+        if self.dtype == tf.string:
+            return tf.string
+        return tf.float32 if self.dtype.is_floating else tf.int64
+
     @property
     def parser(self) -> Parser:
-        """The `tf.io` feature, with the nearest dtype that an `Example` can hold."""
-        dtype = tf.float32 if self.dtype.is_floating else tf.int64
-        dtype = tf.string if self.dtype == tf.string else dtype
+        dtype = self.example_dtype
         if self.is_fixed:
             default = None if self.default is None else self.default_values.tolist()
             return tf.io.FixedLenFeature(self.shape, dtype, default)
@@ -181,11 +193,13 @@ class Inputs:
       listed: The keys of its dict of inputs.
       unlisted: Other columns, which it gets if it indexes the dict with their names.
       unreadable: The error to raise for each column that cannot be an input.
+      is_declared: Whether the user has described the listed ones. The others are inferred.
     """
 
     listed: Features
     unlisted: Features = dataclasses.field(default_factory=dict)
     unreadable: Mapping[str, Exception] = dataclasses.field(default_factory=dict)
+    is_declared: bool = True
 
 
 def features_of(specs: Mapping[str, Parser | tf.TypeSpec], argument: str) -> dict[str, Feature]:
@@ -331,7 +345,7 @@ def read_in_place(
     lists = convert(values, _lists_of(feature.dtype))
     indices = [casting.convert(part, _lists_of(tf.int64)) for part in parts]
     if feature.kind == "ragged":
-        return _ragged(lists, indices, feature, values.label)
+        return join_ragged(lists, indices, feature, values.label)
     return _indexed(lists, dict(zip(parts, indices, strict=True)), feature)
 
 
@@ -344,7 +358,7 @@ def read_small(column: Untyped, feature: Feature) -> tf.Tensor | None:
     dtype = feature.dtype_name
     if feature.kind != "dense":
         return None
-    if type(column) is _EagerTensor:
+    if type(column) is EagerTensor:
         shape = column.shape.as_list()
         return (
             column if shape and shape[1:] == feature.shape and column.dtype.name == dtype else None
@@ -366,13 +380,13 @@ def read_small(column: Untyped, feature: Feature) -> tf.Tensor | None:
     if not (is_plain and items and shape and shape[1:] == feature.shape):
         return None
     if len(shape) == 1:
-        return _EagerTensor(items, "", feature.dtype.as_datatype_enum)
+        return EagerTensor(items, "", feature.dtype.as_datatype_enum)  # Faster than `tf.constant`.
     return tf.constant(items, dtype, shape)
 
 
 def conform(tensor: AnyTensor, feature: Feature, label: str) -> AnyTensor:
     """Casts and reshapes a tensor. Also works in a graph."""
-    if type(tensor) is _EagerTensor and read_small(tensor, feature) is not None:
+    if type(tensor) is EagerTensor and read_small(tensor, feature) is not None:
         return tensor
     is_chosen = not feature.is_inferred
     return casting.conform(
@@ -384,9 +398,10 @@ def _lists_of(dtype: tf.DType) -> tf.RaggedTensorSpec:
     return tf.RaggedTensorSpec([None, None], dtype)
 
 
-def _ragged(
+def join_ragged(
     lists: tf.RaggedTensor, lengths: list[tf.RaggedTensor], feature: Feature, label: str
 ) -> tf.RaggedTensor:
+    """Divides each row's flat values by its lengths along each inner ragged axis."""
     inner = feature.sizes
     width = math.prod(inner)
     # How many items of the next level each row claims to have, and how many it has.

@@ -15,8 +15,9 @@ TOP = {
     "ptransform_analyzer": _PTRANSFORM,
     "pretrained_models": "load the model with make_and_track_object, and call it",
     "CsvCoder": "read the file with pandas, Polars or pyarrow.dataset, and pass that table",
-    "tfxio": "pass tables or instance dicts with a DatasetMetadata",
+    "tfxio": "import it from tfx_bsl.public, or pass tables with a DatasetMetadata",
 }
+CODERS = dict.fromkeys(["CsvCoder", "csv_coder"], TOP["CsvCoder"])
 EXPERIMENTAL = dict.fromkeys(
     [
         "ptransform_analyzer",

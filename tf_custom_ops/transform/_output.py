@@ -13,10 +13,10 @@ import tensorflow as tf
 from tf_custom_ops import _tables
 from tf_custom_ops._analysis import backends
 from tf_custom_ops._base import Data, Json, files, tf_private
-from tf_custom_ops._tables import AnyTensor
+from tf_custom_ops._tables import AnyTensor, Name
 from tf_custom_ops.transform import _assets, _batches, _feature
 from tf_custom_ops.transform._assets import ASSET_MAP, FUNCTION, METADATA
-from tf_custom_ops.transform._feature import Parser
+from tf_custom_ops.transform._feature import Features, Parser
 from tf_custom_ops.transform._transform_fn import (
     ASSETS,
     Manifest,
@@ -49,8 +49,9 @@ class _Anchor(tf.saved_model.experimental.TrackableResource, tf.Module):
 class TransformFeaturesLayer(keras.layers.Layer):
     """Applies a `preprocessing_fn` with all that it has learned. `analyze` returns one.
 
-    It takes a dict of tensors or any table, and returns a dict of those outputs that its columns
-    are enough for. Its config holds the function's graph and vocabularies, and none of its Python.
+    It takes a dict of tensors, any table or instance dicts, and returns a dict of those outputs
+    that its columns are enough for, as one batch. Its config holds the function's graph and
+    vocabularies, and none of its Python.
 
     Args:
       tft_output: The folder that `write` or Transform has written.
@@ -104,8 +105,8 @@ class TransformFeaturesLayer(keras.layers.Layer):
     @tf.autograph.experimental.do_not_convert
     def __call__(self, inputs: Data, **kwargs: object) -> dict[str, AnyTensor]:
         """Reads tables first, since Keras takes no frames and would visit each item of a list."""
-        if not _tables.is_table(inputs):
-            raise TypeError(f"inputs must be a dict or a frame, got {inputs!r:.80}")
+        if type(inputs) is not dict and not _tables.is_table(inputs):
+            inputs = self._read_whole(inputs)
         given = inputs if isinstance(inputs, Mapping) else {}
         # Keras's own `__call__` takes longer than a small request, and then has nothing to add.
         is_direct = tf.executing_eagerly() and backends.is_tensorflow() and not kwargs
@@ -158,6 +159,20 @@ class TransformFeaturesLayer(keras.layers.Layer):
             )
             for name, each in outputs.items()
         }
+
+    def _read_whole(self, data: Data) -> dict[str, AnyTensor]:
+        if isinstance(data, tf.data.Dataset):
+            raise TypeError(
+                "inputs is a tf.data.Dataset: use dataset.map(layer), as for one that "
+                "tfco.data.from_table has made"
+            )
+        manifest = self._transform_fn.manifest
+        features = {**manifest.inputs, **manifest.raw}
+
+        def choose(columns: tuple[Name, ...]) -> Features:
+            return {name: features[name] for name in self._transform_fn.signature(columns).inputs}
+
+        return _batches.read_whole(data, features, choose)
 
     def _call_small(self, inputs: Mapping[str, object]) -> dict[str, AnyTensor] | None:
         """Returns the outputs if `read_small` takes every input, and else None."""
@@ -288,12 +303,15 @@ class TFTransformOutput:
 
     @functools.cached_property
     def raw_metadata(self) -> DatasetMetadata:
-        """The schema in the subfolder `metadata`, or else that of the function's inputs."""
+        """The schema in the subfolder `metadata`, or else that of the function's inputs.
+
+        Without a `feature_spec`, those are the columns in use, with defaults for missing values.
+        """
         from tf_custom_ops.transform import _metadata
 
         if files.exists(folder := files.join(self._location, self.RAW_METADATA_DIR)):
             return _metadata.read_metadata(folder)
-        return _metadata.of_features(self._transform_fn.manifest.inputs, {})
+        return _metadata.of_features(self._transform_fn.manifest.raw, {})
 
     def transformed_feature_spec(self) -> dict[str, Parser]:
         return self.transformed_metadata._as_feature_spec().feature_spec

@@ -29,7 +29,7 @@ from tf_custom_ops.transform import _assets
 from tf_custom_ops.transform._assets import ASSET_MAP, FUNCTION, METADATA, PARTS, Scratch
 from tf_custom_ops.transform._feature import Feature, Features, features_of, sources
 
-_FORMAT = 2
+_FORMAT = 3
 _FILE = "assets.extra/tf_custom_ops.json"
 ASSETS = "assets"
 _V1_TAG, _V1_SIGNATURE = "transform", "transform_signature"
@@ -48,6 +48,7 @@ class Manifest:
       ranges: The least and the greatest id of each output of ids.
       asset_names: The file name for each key that `TFTransformOutput` accepts.
       checksums: The size and the CRC-32 of each asset. Format 1 has none.
+      raw: The inputs to parse from a served `Example`. Before format 3, that was all of them.
     """
 
     inputs: Features
@@ -55,6 +56,7 @@ class Manifest:
     ranges: dict[str, list[int]] = dataclasses.field(default_factory=dict)
     asset_names: dict[str, str] = dataclasses.field(default_factory=dict)
     checksums: dict[str, list[int]] = dataclasses.field(default_factory=dict)
+    raw: Features = dataclasses.field(default_factory=dict)
 
     def write(self, saved_model: Path) -> None:
         """Writes the file, with the checksums of the assets that the SavedModel has now."""
@@ -78,17 +80,19 @@ class Manifest:
         expected = {each.name for each in dataclasses.fields(cls)}
         if version == 1:
             fields["checksums"] = {}
-        if version not in (1, _FORMAT) or fields.keys() != expected:
+        if version in (1, 2):
+            fields["raw"] = fields.get("inputs")
+        if version not in (1, 2, _FORMAT) or fields.keys() != expected:
             raise _damaged(file, "it does not have the fields of its format")
         if not all(isinstance(each, dict) for each in fields.values()):
             raise _damaged(file, "a field is not a JSON object")
         try:
-            for side in "inputs", "outputs":
+            for side in "inputs", "outputs", "raw":
                 fields[side] = {name: Feature(**each) for name, each in fields[side].items()}
         except (TypeError, ValueError) as error:
             raise _damaged(file, str(error)) from None
         if version == 1:  # It rounded every number to an inferred float32, and was analyzed so.
-            for feature in fields["inputs"].values():
+            for feature in *fields["inputs"].values(), *fields["raw"].values():
                 feature.is_inferred = False
         return cls(**fields)
 
@@ -245,10 +249,11 @@ class TransformFn:
         self.signature = functools.lru_cache(_CACHED_SIGNATURES)(self._signature)
         with tf.init_scope():
             fill(self.folder)
-        self.manifest = Manifest.read(str(self.folder / FUNCTION)) or Manifest(
-            features_of(self.load().input_specs, "inputs"),
-            features_of(self.load().output_specs, "outputs"),
-        )
+        self.manifest = Manifest.read(str(self.folder / FUNCTION)) or self._implied_manifest()
+
+    def _implied_manifest(self) -> Manifest:
+        inputs = features_of(self.load().input_specs, "inputs")
+        return Manifest(inputs, features_of(self.load().output_specs, "outputs"), raw=inputs)
 
     def load(self) -> SavedFunction:
         """Loads the function on the first call. Writing the folder does not need it."""
@@ -365,8 +370,8 @@ def save(
     module.transform_fn = function
     module.kept = [*kept, *resources, *function.variables]
     options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
-    with files.os_errors():
-        tf.saved_model.save(module, folder, signatures={}, options=options)
+    with files.os_errors():  # TensorFlow makes the one function the signature `serving_default`.
+        tf.saved_model.save(module, folder, options=options)
     _rename_tables(Path(folder))
     manifest.write(Path(folder))
 

@@ -97,7 +97,7 @@ def schema_as_feature_spec(schema_proto: schema_pb2.Schema) -> SchemaAsFeatureSp
     shared_domains = {domain.name: domain for domain in schema_proto.string_domain}
     result, used = SchemaAsFeatureSpecResult({}, {}), set()
     for name, representation in _representations(schema_proto):
-        values, parts = _columns_of(representation)
+        values, parts = columns_of(representation)
         if name in result.feature_spec or (name in used and not parts and name == values):
             continue
         used |= {values, *parts}
@@ -105,7 +105,7 @@ def schema_as_feature_spec(schema_proto: schema_pb2.Schema) -> SchemaAsFeatureSp
         if column.type not in _DTYPES:
             found = schema_pb2.FeatureType.Name(column.type)
             raise ValueError(f"the feature {name!r} must be INT, FLOAT or BYTES, got {found}")
-        result.feature_spec[name] = _parser(representation, _DTYPES[column.type])
+        result.feature_spec[name] = parser_of(representation, _DTYPES[column.type])
         if (field := column.WhichOneof("domain_info")) not in (None, "domain"):
             result.domains[name] = getattr(column, field)
         elif column.domain in shared_domains:
@@ -187,7 +187,7 @@ def _size_of_index(index: schema_pb2.Feature) -> int:
     return domain.max + 1
 
 
-def _columns_of(representation: _Representation) -> tuple[str, list[str]]:
+def columns_of(representation: _Representation) -> tuple[str, list[str]]:
     """Returns the column of the values, and the others."""
     described = getattr(representation, representation.WhichOneof("kind"))
     if representation.HasField("sparse_tensor"):
@@ -198,9 +198,9 @@ def _columns_of(representation: _Representation) -> tuple[str, list[str]]:
     return ".".join(described.feature_path.step), lengths
 
 
-def _parser(representation: _Representation, dtype: tf.DType) -> Parser:
+def parser_of(representation: _Representation, dtype: tf.DType) -> Parser:
     kind = representation.WhichOneof("kind")
-    described, (values, parts) = getattr(representation, kind), _columns_of(representation)
+    described, (values, parts) = getattr(representation, kind), columns_of(representation)
     if kind == "varlen_sparse_tensor":
         return tf.io.VarLenFeature(dtype)
     if kind == "sparse_tensor":

@@ -1,10 +1,13 @@
-"""Writes instance dicts as `tf.train.Example`s."""
+"""`ExampleProtoCoder`."""
 
 import math
+from collections.abc import Mapping
 
 import tensorflow as tf
 
-from tf_custom_ops.transform import _batches, _left_out, schema_utils
+from tf_custom_ops import _tables
+from tf_custom_ops._tables import AnyTensor, casting, examples
+from tf_custom_ops.transform import _batches, _values, schema_utils
 from tf_custom_ops.transform._feature import features_of
 from tf_custom_ops.transform.schema_utils import schema_pb2
 
@@ -21,7 +24,8 @@ class ExampleProtoCoder:
         parsers = schema_utils.schema_as_feature_spec(schema).feature_spec
         # For each column, its list in a message and its number of values if that is fixed.
         self._columns: dict[str, tuple[str, int | None]] = {}
-        for feature in features_of(parsers, "schema").values():
+        self._features = features_of(parsers, "schema")
+        for feature in self._features.values():
             size = math.prod(feature.sizes) if feature.is_fixed else None
             self._columns |= dict.fromkeys(feature.parts, (_LISTS[tf.int64], None))
             self._columns[feature.values] = _LISTS[feature.dtype], size
@@ -43,6 +47,19 @@ class ExampleProtoCoder:
                 getattr(feature, kind).SetInParent()
         return example.SerializeToString() if self._serialized else example
 
-
-def __getattr__(name: str) -> _left_out.LeftOut:
-    return _left_out.find(__name__, name, {"CsvCoder": _left_out.TOP["CsvCoder"]})
+    @tf.autograph.experimental.do_not_convert
+    def encode_batch(self, tensors: Mapping[str, AnyTensor]) -> tf.Tensor:
+        """`tfco.data.encode_examples` with the schema's keys and dtypes. Transform lacks it."""
+        _tables.require(dict.fromkeys(tensors), self._features, "the schema")
+        columns: dict[str, examples.FlatColumn] = {}
+        for name, feature in self._features.items():
+            tensor, label = tensors[name], _tables.describe("tensors", name)
+            if feature.kind == "ragged":  # An axis of one size may be ragged or not.
+                spec = tf.TensorSpec(None, feature.dtype)
+                values = casting.conform(_values.stored(tensor), spec, label, may_merge=True)
+                parts = examples.split_ragged(tensor.with_flat_values(values), feature.shape)
+            else:
+                tensor = casting.conform(tensor, feature.spec, label, may_merge=True)
+                parts = examples.split_sparse(tensor) if feature.parts else [tensor]
+            columns |= zip(feature.columns, parts, strict=True)
+        return examples.encode(columns)

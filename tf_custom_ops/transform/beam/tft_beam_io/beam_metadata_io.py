@@ -1,0 +1,69 @@
+"""Metadata in a pipeline, and the pairs that a PCollection forms with it."""
+
+from collections.abc import Mapping
+from typing import NamedTuple, TypeAlias
+
+import apache_beam as beam
+
+from tf_custom_ops._base import files
+from tf_custom_ops.transform import _metadata
+from tf_custom_ops.transform._metadata import DatasetMetadata
+from tf_custom_ops.transform.schema_utils import schema_pb2
+
+__all__ = ["BeamDatasetMetadata", "WriteMetadata"]
+
+
+class BeamDatasetMetadata(NamedTuple):
+    """A schema without what depends on the data, and a PCollection with the complete one."""
+
+    dataset_metadata: DatasetMetadata
+    deferred_metadata: beam.PCollection
+    asset_map: Mapping[str, str]
+
+    @property
+    def schema(self) -> schema_pb2.Schema:
+        return self.dataset_metadata.schema
+
+
+Metadata: TypeAlias = DatasetMetadata | BeamDatasetMetadata
+Dataset: TypeAlias = tuple[beam.PCollection, Metadata]
+DeferredFn: TypeAlias = tuple[beam.PCollection, Metadata]  # A transform_fn.
+
+
+def pvalues_of(*pairs: Dataset | DeferredFn) -> list[beam.PCollection]:
+    """Returns the PCollections in these pairs, or the lists that Beam accepts in their place."""
+    for pair in pairs:
+        if not (isinstance(pair, tuple | list) and len(pair) == 2):
+            raise TypeError(f"expected a PCollection with its DatasetMetadata, got {pair!r:.80}")
+    learned = [each for _, each in pairs if isinstance(each, BeamDatasetMetadata)]
+    return [data for data, _ in pairs] + [each.deferred_metadata for each in learned]
+
+
+def deferred(metadata: Metadata, pipeline: beam.Pipeline) -> beam.PCollection:
+    if isinstance(metadata, BeamDatasetMetadata):
+        return metadata.deferred_metadata
+    return pipeline | "CreateMetadata" >> beam.Create([metadata])
+
+
+class OnPair(beam.PTransform):
+    """A PTransform whose input is a dataset or a transform_fn."""
+
+    def _extract_input_pvalues(self, pair: Dataset) -> tuple[Dataset, list[beam.PCollection]]:
+        return pair, pvalues_of(pair)
+
+
+class WriteMetadata(beam.PTransform):
+    """Writes metadata into a folder."""
+
+    def __init__(self, path: files.AnyPath, pipeline: beam.Pipeline) -> None:
+        super().__init__()
+        self._location, self.pipeline = files.locate(path), pipeline
+
+    def _extract_input_pvalues(self, metadata: Metadata) -> tuple[Metadata, list[beam.PCollection]]:
+        if isinstance(metadata, BeamDatasetMetadata):
+            return metadata, [metadata.deferred_metadata]
+        return metadata, []
+
+    def expand(self, metadata: Metadata) -> beam.PCollection:
+        learned = deferred(metadata, self.pipeline)
+        return learned | beam.Map(_metadata.write_metadata, self._location)

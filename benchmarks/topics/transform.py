@@ -1,5 +1,6 @@
 """A `preprocessing_fn` on a million flights, beside TensorFlow Transform."""
 
+import importlib
 import tempfile
 from collections.abc import Callable
 from functools import cache, partial
@@ -15,6 +16,8 @@ import tensorflow as tf
 from benchmarks.harness import TRANSFORM, Bench
 
 ROWS, BATCH_ROWS = 10**6, 16_384
+ENCODED_ROWS = 10**5
+OURS, THEIRS = "tf_custom_ops.transform", "tensorflow_transform"
 ROUNDS = 5  # On a shared host, one call of a second may take twice as long as the next.
 SCALED = ["dep_delay", "arr_delay", "air_time", "distance", "dep_time", "arr_time"]
 BUCKETED = SCALED[:5]
@@ -63,13 +66,13 @@ def flights(rows: int = ROWS, copies: int = 1, words: int = 0) -> list[pa.Record
 
 
 @cache
-def flights_as_lists() -> list[pa.RecordBatch]:
+def flights_as_lists(rows: int = ROWS) -> list[pa.RecordBatch]:
     """As Transform takes them. Its pipeline fetches them from here, so that none is pickled."""
 
     def as_lists(column: pa.Array) -> pa.Array:
         return pa.LargeListArray.from_arrays(np.arange(len(column) + 1), pa.concat_arrays([column]))
 
-    return [pa.record_batch(list(map(as_lists, each)), each.schema.names) for each in flights()]
+    return [pa.record_batch(list(map(as_lists, x)), x.schema.names) for x in flights(rows)]
 
 
 def our_analysis(**size: int) -> Call:
@@ -111,33 +114,72 @@ def one_row(form: str) -> Call:
     return lambda: loaded.transform_fn(row)
 
 
-def their_pipeline(folder: str | None) -> Call:
-    """Analyzes and writes or, given a folder, transforms."""
-    import apache_beam as beam
-    import tensorflow_transform as tft
-    import tensorflow_transform.beam as tft_beam
-    from tfx_bsl.tfxio import tensor_adapter, tensor_representation_util
-
-    batches = flights_as_lists()
+def raw_metadata(tft: ModuleType) -> object:
     spec = {name: tf.io.FixedLenFeature([], tf.float32) for name in SCALED}
     spec |= {name: tf.io.FixedLenFeature([], tf.string) for name in WORDS}
-    schema = tft.DatasetMetadata.from_feature_spec(spec).schema
+    return tft.DatasetMetadata.from_feature_spec(spec)
+
+
+def their_config(tft: ModuleType) -> object:
+    from tfx_bsl.tfxio import tensor_adapter, tensor_representation_util
+
+    schema = raw_metadata(tft).schema
     tensors = tensor_representation_util.InferTensorRepresentationsFromSchema(schema)
-    config = tensor_adapter.TensorAdapterConfig(batches[0].schema, tensors)
+    return tensor_adapter.TensorAdapterConfig(flights_as_lists()[0].schema, tensors)
+
+
+def pipeline(package: str, folder: str | None = None, *, encode: bool = False) -> Call:
+    """Analyzes and writes or, given a folder, transforms."""
+    import apache_beam as beam
+
+    tft, tft_beam = importlib.import_module(package), importlib.import_module(f"{package}.beam")
+    flights_as_lists()
+    described = their_config(tft) if package == THEIRS else raw_metadata(tft)
 
     def call() -> None:
         with (
             tempfile.TemporaryDirectory() as scratch,
-            beam.Pipeline("FnApiRunner") as pipeline,
+            beam.Pipeline("FnApiRunner") as root,
             tft_beam.Context(scratch),
         ):
-            dataset = pipeline | beam.Impulse() | beam.FlatMap(lambda _: flights_as_lists()), config
+            dataset = root | beam.Impulse() | beam.FlatMap(lambda _: flights_as_lists()), described
             if folder is None:
                 learned = dataset | tft_beam.AnalyzeDataset(partial(preprocessing_fn, tft))
                 _ = learned | tft_beam.WriteTransformFn(str(Path(scratch, "output")))
-            else:
-                learned = pipeline | tft_beam.ReadTransformFn(folder)
-                _ = (dataset, learned) | tft_beam.TransformDataset(output_record_batches=True)
+                return
+            learned = root | tft_beam.ReadTransformFn(folder)
+            outputs = (dataset, learned) | tft_beam.TransformDataset(output_record_batches=True)
+            if encode:
+                elements, schema = outputs
+                if package == THEIRS:  # It encodes only with the metadata that analyzing gives.
+                    deferred = root | "Schema" >> beam.Create([schema])
+                    schema = tft_beam.beam_metadata_io.BeamDatasetMetadata(schema, deferred, {})
+                _ = (elements, schema) | tft_beam.EncodeTransformedDataset()
+
+    return call
+
+
+def our_encoding() -> Call:
+    """From tensors to Python's bytes, as tfx-bsl's encoder goes from record batches to those."""
+    import tf_custom_ops as tfco
+
+    batches = list(tfco.data.from_table(flights(ENCODED_ROWS), BATCH_ROWS))
+
+    def call() -> None:
+        for batch in batches:
+            tfco.data.encode_examples(batch).numpy().tolist()
+
+    return call
+
+
+def their_encoding() -> Call:
+    from tfx_bsl.coders.example_coder import RecordBatchToExamplesEncoder
+
+    batches, encoder = flights_as_lists(ENCODED_ROWS), RecordBatchToExamplesEncoder()
+
+    def call() -> None:
+        for batch in batches:
+            encoder.encode(batch)
 
     return call
 
@@ -147,13 +189,18 @@ def run(bench: Bench) -> None:
 
     export_flights()
     work = "analyze and write a preprocessing_fn, 10^6 flights"
-    peers = {TRANSFORM: partial(their_pipeline, None)}
+    peers = {TRANSFORM: partial(pipeline, THEIRS)}
     bench.compare_once(work, our_analysis, peers, goal=30, rounds=ROUNDS)
     with tempfile.TemporaryDirectory() as folder:
         tft.analyze(partial(preprocessing_fn, tft), flights()).write(folder)
-        peers = {TRANSFORM: partial(their_pipeline, folder)}
+        peers = {TRANSFORM: partial(pipeline, THEIRS, folder)}
         work = "load and apply a preprocessing_fn, 10^6 flights"
         bench.compare_once(work, partial(our_transforming, folder), peers, rounds=ROUNDS)
+        work = "TransformDataset and EncodeTransformedDataset, 10^6 flights"
+        ours, theirs = (partial(pipeline, each, folder, encode=True) for each in (OURS, THEIRS))
+        bench.compare_once(work, ours, {TRANSFORM: theirs}, goal=3, rounds=ROUNDS)
+    work = "encode 10^5 flights as Examples, beside tfx-bsl's encoder"
+    bench.compare(work, our_encoding, their_encoding, peer=TRANSFORM, goal=2)
     for form in FORMS:
         work = f"a TransformFeaturesLayer on one row of {form}, eagerly"
         bare = partial(one_row, "SavedModel")

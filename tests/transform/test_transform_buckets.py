@@ -1,4 +1,4 @@
-"""Buckets by key, where Transform's own cannot be the reference."""
+"""Buckets, where Transform's own cannot be the reference."""
 
 import numpy as np
 import pytest
@@ -24,6 +24,14 @@ def test_a_key_is_not_swayed_by_the_key_before_it(num_buckets):
     boundaries = np.sort(values)[:, None, np.arange(1, num_buckets) * size // num_buckets]
     assert np.all(buckets >= np.sum(values[..., None] > boundaries, axis=2))
     assert np.all(buckets <= np.sum(values[..., None] >= boundaries, axis=2))
+
+
+@pytest.mark.parametrize("width", [1, 16, 17])
+def test_both_searches_put_nan_last_and_a_boundary_above(width):
+    boundaries = np.arange(width, dtype=np.float32) // 2
+    values = np.float32([np.nan, -np.inf, np.inf, *boundaries, *boundaries + 0.5])
+    buckets = tft.apply_buckets(tf.constant(values), [boundaries])
+    np.testing.assert_array_equal(buckets, np.searchsorted(boundaries, values, "right"))
 
 
 @pytest.mark.parametrize(

@@ -146,8 +146,8 @@ def test_a_damaged_schema_or_graph_is_named(small, tmp_path):
 
 def test_a_later_format_is_refused(small, tmp_path):
     small.write(tmp_path)
-    (tmp_path / MANIFEST).write_text('{"format": 3}')
-    with pytest.raises(ValueError, match=r"format 3, .* upgrade"):
+    (tmp_path / MANIFEST).write_text('{"format": 4}')
+    with pytest.raises(ValueError, match=r"format 4, .* upgrade"):
         ids(tmp_path, ["a"])
 
 

@@ -74,7 +74,7 @@ def test_nan_is_skipped():
 @pytest.mark.parametrize("name", SCALERS)
 @pytest.mark.parametrize("x", [[1, 2, 3, INF], [-INF, 1, INF], [1e160, 2e160]], ids=str)
 def test_scalers_refuse_infinity_and_huge_values(name, x):
-    with pytest.raises(ValueError, match=rf"{name} \(from the columns? 'x'.* infinity or values"):
+    with pytest.raises(ValueError, match=rf"{name} \(from the columns? .*'x'.* infinity or values"):
         check([(SCALERS[name], None)], tensors(np.float64(x)))
 
 

@@ -128,6 +128,12 @@ def test_transforms_paths(path):
     assert getattr(importlib.import_module(module), name)
 
 
+def test_a_range_is_divided_by_as_in_transform():
+    x = np.arange(42, dtype=np.float32)
+    layer = tft.analyze(lambda inputs: {"x": tft.scale_to_0_1(inputs["x"])}, {"x": x})
+    np.testing.assert_array_equal(layer({"x": x})["x"], x / x[-1])
+
+
 def config_of(batch, **representations):
     """Stands for tfx-bsl's class, which the test below uses."""
     parsed = {n: text_format.Parse(x, TensorRepresentation()) for n, x in representations.items()}

@@ -19,6 +19,8 @@ from tf_custom_ops.transform import _analyzers, _reductions, _tracing, _values
 from tf_custom_ops.transform._tracing import Outputs, describe, scope
 from tf_custom_ops.transform._values import TensorLike
 
+_FEW_BOUNDARIES = 16  # Up to this many, comparing with each is faster than bisecting.
+
 # Transform's summary is exact for fewer than 96 / epsilon values, and ours for 4 / epsilon.
 _FINER = 24
 # `_ties_go_right` gives key k the interval [k, k + 1], with k modulo this.
@@ -365,7 +367,16 @@ def _one_row(x: AnyTensor, boundaries: TensorLike) -> tf.Tensor:
 
 
 def _search_row(boundaries: tf.Tensor, values: tf.Tensor) -> tf.Tensor:
-    buckets = _search_rows(boundaries, tf.reshape(values, [1, -1]))
+    """Counts the boundaries that each value is not below. That is all of them for NaN."""
+    row, width = tf.reshape(values, [1, -1]), boundaries.shape[1]
+    is_column = bool(values.shape.rank) and values.shape[1:].num_elements() == 1
+    if width and width <= _FEW_BOUNDARIES and is_column:
+        # `count_passed` would take three ops for each boundary, and so slow a small request.
+        row, boundaries = _comparable(row, boundaries)
+        above = tf.reduce_sum(tf.cast(row < tf.reshape(boundaries, [-1, 1]), tf.int32), 0)
+        buckets = tf.cast(width - above, tf.int64)
+    else:
+        buckets = _search_rows(boundaries, row)
     buckets = tf.reshape(buckets, tf.shape(values))
     buckets.set_shape(values.shape)
     return buckets

@@ -349,44 +349,46 @@ def read_in_place(
     return _indexed(lists, dict(zip(parts, indices, strict=True)), feature)
 
 
-def read_small(column: Untyped, feature: Feature) -> tf.Tensor | None:
+def is_ready(column: Untyped, feature: Feature) -> bool:
+    """Whether it is an eager dense tensor of the feature's dtype and shape."""
+    if type(column) is not EagerTensor or feature.kind != "dense":
+        return False
+    shape = column.shape.as_list()
+    return bool(shape) and shape[1:] == feature.shape and column.dtype == feature.dtype
+
+
+def read_small(column: Untyped, feature: Feature) -> tf.Tensor | list[Untyped] | None:
     """A shortcut of `read` for eager requests. Returns None unless no check could apply.
 
     That holds for a dense column of the right shape that is a tensor of the right dtype, or a short
-    list or array of plain text or small numbers.
+    list or array of plain text or small numbers. If that is flat, it is returned as a list.
     """
-    dtype = feature.dtype_name
-    if feature.kind != "dense":
-        return None
-    if type(column) is EagerTensor:
-        shape = column.shape.as_list()
-        return (
-            column if shape and shape[1:] == feature.shape and column.dtype.name == dtype else None
-        )
     if type(column) is list and len(column) <= _FEW_VALUES:
         items, shape = column, [len(column)]
     elif type(column) is np.ndarray and column.size <= _FEW_VALUES and column.dtype.kind in "fiOSU":
         items, shape = column.ravel().tolist(), list(column.shape)
     else:
+        return column if is_ready(column, feature) else None
+    fits = feature.kind == "dense" and shape and shape[1:] == feature.shape
+    if not (fits and items and _need_no_check(items, feature)):
         return None
-    types, is_float = set(map(type, items)), dtype.startswith("float")
+    return tf.constant(items, feature.dtype, shape) if feature.shape else items
+
+
+def _need_no_check(items: list[Untyped], feature: Feature) -> bool:
+    """Whether they are plain text, or Python's numbers that the dtype takes as they are."""
+    types, dtype = set(map(type, items)), feature.dtype_name
     if dtype == "string":
-        is_plain = types == {bytes} or (types == {str} and "".join(items).isprintable())
-    else:
-        is_plain = dtype in _SAFE_NUMBERS and types <= ({int, float} if is_float else {int})
-        is_plain = is_plain and all(
-            abs(x) <= _SAFE_NUMBERS[dtype] or (x != x and feature.default is None) for x in items
-        )
-    if not (is_plain and items and shape and shape[1:] == feature.shape):
-        return None
-    if len(shape) == 1:
-        return EagerTensor(items, "", feature.dtype.as_datatype_enum)  # Faster than `tf.constant`.
-    return tf.constant(items, dtype, shape)
+        return types == {bytes} or (types == {str} and "".join(items).isprintable())
+    if dtype not in _SAFE_NUMBERS or not types <= ({int, float} if "float" in dtype else {int}):
+        return False
+    limit = _SAFE_NUMBERS[dtype]
+    return all(-limit <= x <= limit or (x != x and feature.default is None) for x in items)
 
 
 def conform(tensor: AnyTensor, feature: Feature, label: str) -> AnyTensor:
     """Casts and reshapes a tensor. Also works in a graph."""
-    if type(tensor) is EagerTensor and read_small(tensor, feature) is not None:
+    if is_ready(tensor, feature):
         return tensor
     is_chosen = not feature.is_inferred
     return casting.conform(

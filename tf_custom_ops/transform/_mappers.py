@@ -174,7 +174,9 @@ def _rescale(
     subtract: Callable[[tf.Tensor, tf.Tensor], tf.Tensor],
 ) -> AnyTensor:
     values = _values.stored(x)
-    shares = tf.cast(subtract(values, least) / subtract(greatest, least), tf.float32)
+    # Grappler would turn `/` into a product with the reciprocal, which rounds twice.
+    shares = tf.math.divide_no_nan(subtract(values, least), subtract(greatest, least))
+    shares = tf.cast(shares, tf.float32)
     unit = tf.where(least < greatest, shares, tf.sigmoid(tf.cast(values, tf.float32)))
     return _tables.with_stored_values(x, unit * (high - low) + low)
 
@@ -305,7 +307,8 @@ def tfidf(
     with scope(name, "tfidf"):
         rows, ids, counts = _distinct_ids(x, vocab_size)
         shares = tf.cast(counts / tf.gather(word_count(x), rows), tf.float32)
-        weights = shares * _inverse_frequency(x, _rows_with(ids, ids), smooth, add_baseline=True)
+        frequencies, places = _document_frequencies(ids, ids)
+        weights = shares * tf.gather(_inverse_frequency(x, frequencies, smooth, True), places)
         result = _from_rows(rows, ids, x.dense_shape[0])
         return result, result.with_values(weights)
 
@@ -316,7 +319,7 @@ def document_frequency(
     """Returns, for each id modulo `vocab_size`, the number of rows that hold it."""
     with scope(name, "df"):
         _, ids, _ = _distinct_ids(x, vocab_size)
-        return x.with_values(_rows_with(_wrapped(x, vocab_size), ids))
+        return x.with_values(tf.gather(*_document_frequencies(_wrapped(x, vocab_size), ids)))
 
 
 def idf(
@@ -328,8 +331,10 @@ def idf(
 ) -> tf.SparseTensor:
     """Returns log(rows / rows with the id) for each id, plus 1 with `add_baseline`."""
     with scope(name, "idf"):
-        frequency = document_frequency(x, vocab_size).values
-        return x.with_values(_inverse_frequency(x, frequency, smooth, add_baseline))
+        _, ids, _ = _distinct_ids(x, vocab_size)
+        frequencies, places = _document_frequencies(_wrapped(x, vocab_size), ids)
+        weights = _inverse_frequency(x, frequencies, smooth, add_baseline)
+        return x.with_values(tf.gather(weights, places))
 
 
 def _wrapped(x: tf.SparseTensor, vocab_size: int) -> tf.Tensor:
@@ -350,21 +355,26 @@ def _distinct_ids(x: tf.SparseTensor, vocab_size: int) -> tuple[tf.Tensor, tf.Te
     return ordered.indices[:, 0], ordered.indices[:, 1], ordered.values
 
 
-def _rows_with(ids: tf.Tensor, distinct_in_rows: tf.Tensor) -> tf.Tensor:
-    """Returns the document frequency of `ids`, given the distinct ids of each document."""
+def _document_frequencies(ids: tf.Tensor, distinct_in_rows: tf.Tensor) -> list[tf.Tensor]:
+    """Returns a table of document frequencies, and the place of each of `ids` in it.
+
+    The table ends in zeros, for unseen ids. They fill it up to whole vector registers, since
+    TensorFlow rounds the logarithms of a remainder in another way.
+    """
 
     def extract(results: dict[str, Results]) -> Arrays:
         keys, statistics = results["ids"]
+        counts = statistics["count"].values
         return {
             "ids": np.append(np.asarray(keys["x"].values), tf.int64.max),
-            "counts": np.append(statistics["count"].values, 0),
+            "counts": np.pad(counts, (0, 16 - len(counts) % 16)),
         }
 
     plans = {"ids": Plan("x", {"count": Count()})}
     outputs = _reductions.group_by({"x": distinct_in_rows}, plans, extract)
     known, counts = (outputs.tensor(output, tf.int64, [None]) for output in ("ids", "counts"))
     places = tf.searchsorted(known, ids)
-    return tf.gather(counts, places) * tf.cast(tf.equal(tf.gather(known, places), ids), tf.int64)
+    return [counts, tf.where(tf.gather(known, places) == ids, places, tf.size(known) - 1)]
 
 
 def _inverse_frequency(

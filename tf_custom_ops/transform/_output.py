@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import base64
 import functools
+import importlib
 from collections.abc import Callable, Collection, Mapping
 from typing import TYPE_CHECKING
 
@@ -12,7 +13,7 @@ import tensorflow as tf
 
 from tf_custom_ops import _tables
 from tf_custom_ops._analysis import backends
-from tf_custom_ops._base import Data, Json, files, tf_private
+from tf_custom_ops._base import Data, Foreign, Json, files, tf_private
 from tf_custom_ops._tables import AnyTensor, Name
 from tf_custom_ops.transform import _assets, _batches, _feature
 from tf_custom_ops.transform._assets import ASSET_MAP, FUNCTION, METADATA
@@ -115,6 +116,8 @@ class TransformFeaturesLayer(keras.layers.Layer):
             return outputs
         if any(isinstance(each, keras.KerasTensor) for each in given.values()):
             return super().__call__(dict(given), **kwargs)
+        if any(type(each).__module__.startswith("tf_keras.") for each in given.values()):
+            return _in_keras_2(self)(dict(given))
         columns = _tables.read_columns(inputs, "inputs")
         if given and _tables.is_one_row(columns.values()):
             outputs = self(_as_batch(given), **kwargs)
@@ -185,12 +188,24 @@ class TransformFeaturesLayer(keras.layers.Layer):
         unused = {name: each for name, each in inputs.items() if name not in tensors}
         if unused and _tables.is_one_row(_tables.read_columns(unused, "inputs").values()):
             return None
+        lists = {name: each for name, each in tensors.items() if type(each) is list}
+        if len(lists) == len(tensors) and len(set(map(len, lists.values()))) == 1:
+            return signature.run_lists(lists)
+        tensors |= {name: tf.constant(each, features[name].dtype) for name, each in lists.items()}
         return signature.run(tensors)
 
     def _signature(self, tensors: Collection[str]) -> Signature:
         """Among tensors, only a feature's own name counts, and not its flat columns."""
         known = tuple(filter(self._transform_fn.manifest.inputs.__contains__, tensors))
         return self._transform_fn.signature(known or tuple(tensors))
+
+
+def _in_keras_2(layer: TransformFeaturesLayer) -> Foreign:
+    """Wraps the layer for the symbolic inputs of `keras_lib.tf_keras`, if that is Keras 2."""
+    wrapper = importlib.import_module("tf_keras").layers.Layer(autocast=False)
+    wrapper.layer = layer  # So that it is exported.
+    wrapper.call = tf.autograph.experimental.do_not_convert(lambda inputs: layer(inputs))
+    return wrapper
 
 
 def _as_batch(row: _batches.Instance) -> dict[str, object]:

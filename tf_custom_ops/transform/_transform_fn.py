@@ -14,7 +14,6 @@ import zipfile
 import zlib
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import NamedTuple
 
 import tensorflow as tf
 from tensorflow.core.framework.attr_value_pb2 import AttrValue
@@ -38,6 +37,7 @@ _FILLERS |= {"InitializeTableFromDataset"}
 _CACHED_SIGNATURES = 64
 
 Tensors = dict[str, AnyTensor]
+FlatFunction = Callable[[list[tf.Tensor]], list[tf.Tensor]]
 
 
 @dataclasses.dataclass
@@ -124,12 +124,53 @@ def _damaged(file: str, fault: str) -> ValueError:
     return ValueError(f"{file} is damaged: {fault}. Copy or write the folder again")
 
 
-class Signature(NamedTuple):
-    """The part of a transform_fn that some of its inputs are enough for."""
+class Signature:
+    """The part of a transform_fn that some of its inputs are enough for.
 
-    inputs: list[str]
-    outputs: list[str]
-    run: Callable[[Mapping[str, AnyTensor]], Tensors]
+    Args:
+      function: From the flat tensors of `inputs` to those of `outputs`.
+    """
+
+    def __init__(
+        self,
+        function: FlatFunction,
+        inputs: Mapping[str, tf.TypeSpec],
+        outputs: Mapping[str, tf.TypeSpec],
+    ) -> None:
+        self._function, self.inputs, self.outputs = function, inputs, outputs
+        self._by_dtype: dict[tf.DType, list[str]] = collections.defaultdict(list)
+        for name, spec in inputs.items():
+            self._by_dtype[spec.dtype].append(name)
+
+    def run(self, inputs: Mapping[str, AnyTensor]) -> Tensors:
+        return self._named(self._function(flatten([inputs[name] for name in self.inputs])))
+
+    def run_lists(self, inputs: Mapping[str, list[Untyped]]) -> Tensors:
+        """`run` for flat lists of one length, eagerly.
+
+        It makes a tensor for each dtype. One for each column takes as long as a small request.
+        """
+        matrices = [
+            tf_private.EagerTensor([inputs[name] for name in names], "", dtype.as_datatype_enum)
+            for dtype, names in self._by_dtype.items()
+        ]
+        return self._named(self._on_matrices(matrices))
+
+    @functools.cached_property
+    def _on_matrices(self) -> FlatFunction:
+        def call(*matrices: tf.Tensor) -> list[tf.Tensor]:
+            columns: Tensors = {}
+            for names, matrix in zip(self._by_dtype.values(), matrices, strict=True):
+                columns |= zip(names, tf.unstack(matrix), strict=True)
+            return self._function([columns[name] for name in self.inputs])
+
+        specs = [tf.TensorSpec([len(names), None], each) for each, names in self._by_dtype.items()]
+        graph = tf.function(call, autograph=False).get_concrete_function(*specs).graph
+        return tf_private.pruned(graph, graph.inputs[: len(specs)], list(graph.outputs))
+
+    def _named(self, flat: list[tf.Tensor]) -> Tensors:
+        tensors = iter(flat)
+        return {name: _take(tensors, spec) for name, spec in self.outputs.items()}
 
 
 class SavedFunction:
@@ -179,12 +220,8 @@ class SavedFunction:
             names = self._columns_for(fetches)
             feeds = flatten([self._inputs[name] for name in names])
             function = tf_private.pruned(self._flow.graph, feeds, fetches)
-
-        def run(inputs: Mapping[str, AnyTensor]) -> Tensors:
-            tensors = iter(function(flatten([inputs[name] for name in names])))
-            return {name: _take(tensors, self.output_specs[name]) for name in outputs}
-
-        return Signature(names, list(outputs), run)
+        inputs = {name: self.input_specs[name] for name in names}
+        return Signature(function, inputs, {name: self.output_specs[name] for name in outputs})
 
     def _columns_for(self, tensors: object) -> list[str]:
         return list(map(str, self._flow.columns_for(tensors)))

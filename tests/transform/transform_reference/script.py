@@ -47,7 +47,7 @@ REPRESENTATIONS = {
 def record(row):
     example = tf.train.SequenceExample()
     context = example.context.feature
-    context["miles"].float_list.value.append(row * 64)
+    context["miles"].float_list.value.append(row * 61)
     context["crew"].bytes_list.value.extend([b"ann", b"bo", b"cy"][: row % 4])
     context["gates"].int64_list.value.extend([1, 3][: row % 3])
     context["waits"].float_list.value.extend([0.5, row][: row % 3])
@@ -102,12 +102,13 @@ def run_pipeline():
 
 def served_by_keras_2(output):
     """Exports the layer as Transform's scripts do."""
-    model = tf_keras.Sequential([tf.keras.layers.Rescaling(2.0, input_shape=[])])
-    model.tft_layer = output.transform_features_layer()
+    layer, raw = output.transform_features_layer(), {"miles": tf_keras.Input([])}
+    model = tf_keras.Model(raw, tf.keras.layers.Rescaling(2.0)(layer(raw)["miles"]))
+    model.tft_layer = layer
 
     @tf.function(input_signature=[tf.TensorSpec([None], tf.float32)])
     def serve(miles):
-        return {"scores": model(model.tft_layer({"miles": miles})["miles"])}
+        return {"scores": model({"miles": miles}) + model.tft_layer({"miles": miles})["miles"]}
 
     model.save(FOLDER / "model", save_format="tf", signatures={"serving_default": serve})
     loaded = tf.saved_model.load(str(FOLDER / "model"))

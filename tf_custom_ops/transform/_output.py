@@ -202,9 +202,15 @@ class TransformFeaturesLayer(keras.layers.Layer):
 
 def _in_keras_2(layer: TransformFeaturesLayer) -> Foreign:
     """Wraps the layer for the symbolic inputs of `keras_lib.tf_keras`, if that is Keras 2."""
-    wrapper = importlib.import_module("tf_keras").layers.Layer(autocast=False)
+    base: Foreign = importlib.import_module("tf_keras").layers.Layer
+
+    class TransformFeatures(base):
+        @tf.autograph.experimental.do_not_convert
+        def call(self, inputs: Mapping[str, AnyTensor]) -> dict[str, AnyTensor]:
+            return layer(inputs)
+
+    wrapper = TransformFeatures(autocast=False)
     wrapper.layer = layer  # So that it is exported.
-    wrapper.call = tf.autograph.experimental.do_not_convert(lambda inputs: layer(inputs))
     return wrapper
 
 

@@ -38,6 +38,7 @@ from tf_custom_ops.transform.beam.tft_beam_io.beam_metadata_io import (
     DeferredFn,
     Metadata,
     OnPair,
+    Unhinted,
     deferred,
     pvalues_of,
 )
@@ -206,7 +207,7 @@ def _save(results: Results, function: PreprocessingFn, inputs: Inputs, location:
     return location
 
 
-class TransformDataset(beam.PTransform):
+class TransformDataset(Unhinted):
     """Turns a pair of a dataset and a transform_fn into a dataset.
 
     Args:

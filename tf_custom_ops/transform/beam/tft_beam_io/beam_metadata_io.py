@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import NamedTuple, TypeAlias
 
 import apache_beam as beam
+from apache_beam.typehints.decorators import IOTypeHints
 
 from tf_custom_ops._base import files
 from tf_custom_ops.transform import _metadata
@@ -45,14 +46,21 @@ def deferred(metadata: Metadata, pipeline: beam.Pipeline) -> beam.PCollection:
     return pipeline | "CreateMetadata" >> beam.Create([metadata])
 
 
-class OnPair(beam.PTransform):
+class Unhinted(beam.PTransform):
+    """Hides the annotations of `expand` from Beam, which logs a warning for each pair in them."""
+
+    def default_type_hints(self) -> IOTypeHints:
+        return IOTypeHints.empty()
+
+
+class OnPair(Unhinted):
     """A PTransform whose input is a dataset or a transform_fn."""
 
     def _extract_input_pvalues(self, pair: Dataset) -> tuple[Dataset, list[beam.PCollection]]:
         return pair, pvalues_of(pair)
 
 
-class WriteMetadata(beam.PTransform):
+class WriteMetadata(Unhinted):
     """Writes metadata into a folder."""
 
     def __init__(self, path: files.AnyPath, pipeline: beam.Pipeline) -> None:

@@ -9,7 +9,12 @@ from tf_custom_ops._base import files
 from tf_custom_ops.transform import _metadata, _transform_fn
 from tf_custom_ops.transform._assets import FUNCTION, METADATA, PARTS
 from tf_custom_ops.transform._metadata import DatasetMetadata
-from tf_custom_ops.transform.beam.tft_beam_io.beam_metadata_io import DeferredFn, OnPair, deferred
+from tf_custom_ops.transform.beam.tft_beam_io.beam_metadata_io import (
+    DeferredFn,
+    OnPair,
+    Unhinted,
+    deferred,
+)
 
 __all__ = ["ReadTransformFn", "WriteTransformFn"]
 
@@ -29,7 +34,7 @@ class WriteTransformFn(OnPair):
         return path | beam.Map(_write, learned, self._location)
 
 
-class ReadTransformFn(beam.PTransform):
+class ReadTransformFn(Unhinted):
     """Gives a pipeline the transform_fn in a folder, ours or Transform's."""
 
     def __init__(self, path: files.AnyPath) -> None:

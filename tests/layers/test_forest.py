@@ -177,6 +177,7 @@ def test_bad_arguments():
         (lambda: Forest(trees, "margin"), "output must be"),
         (lambda: Forest(trees, portable="no"), "portable must be"),
         (lambda: Forest(trees)(keras.Input([2])), r"\[rows, 1\]"),
+        (lambda: Forest(trees)([keras.Input([1])]), "got a list"),
         (lambda: Forest(old_models.BINARY), "tfco.saved_model.load"),
     ]:
         with pytest.raises((TypeError, ValueError), match=message):

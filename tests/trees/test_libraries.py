@@ -134,6 +134,12 @@ def test_xgboost_takes_categories_by_name(tmp_path):
     )
 
 
+@pytest.mark.parametrize("names", [[2, 0, 1], pd.MultiIndex.from_product([["a"], ["b", "c", "d"]])])
+def test_xgboost_with_names_that_are_no_strings(names):
+    model = fit_xgboost(frame := pd.DataFrame(X, columns=names))
+    assert_predicts(tfco.trees.load(model), frame.iloc[:, ::-1], {"raw": model.predict(frame)})
+
+
 def test_names_that_xgboost_has_cut_short():
     frame = models.frame(text=["éa", "b", "c", "d", "e", "f", "gg"])
     trees = tfco.trees.load(model := fit_xgboost(frame))

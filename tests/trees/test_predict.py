@@ -112,6 +112,26 @@ def test_bad_arguments(trees):
         trees.feature_matrix(FRAME)
 
 
+@pytest.mark.parametrize(
+    "names",
+    [
+        [False, True],
+        [-0.1, 0.5, 2.0],
+        [-(2**60), 2**60, 2**60 + 1],
+        np.uint64([1, 2**63, 2**63 + 1]),
+    ],
+    ids=["bool", "float", "int64", "uint64"],
+)
+def test_categories_that_are_numbers(names):
+    codes = models.CLASSES % len(names)
+    frame = pd.DataFrame({"c": pd.Categorical.from_codes(codes, names)})
+    booster = lightgbm.train(models.LIGHTGBM_DEFAULTS, lightgbm.Dataset(frame, codes), 2)
+    values = np.array(names)[codes]
+    for inputs in frame, {"c": values}, {"c": tf.constant(values)}:
+        found = tfco.trees.load(booster).predict(inputs)
+        np.testing.assert_array_equal(found[:, 0], booster.predict(frame))
+
+
 def test_a_frame_goes_by_position_only_if_the_model_has_no_names():
     rows = pd.DataFrame({"b": [0, 1], "a": [5, 5]})
     unnamed = tfco.trees.load(DecisionTreeRegressor().fit(rows.to_numpy(), [1, 2]))

@@ -71,6 +71,8 @@ class Forest(keras.layers.Layer):
     @tf.autograph.experimental.do_not_convert
     def __call__(self, inputs: object, **kwargs: object) -> Any:
         parts = inputs.values() if isinstance(inputs, Mapping) else [inputs]
+        if isinstance(inputs, list | tuple) and inputs and isinstance(inputs[0], keras.KerasTensor):
+            raise TypeError(f"{self.name} takes one matrix or a dict of columns, got a list")
         is_symbolic = any(isinstance(part, keras.KerasTensor) for part in parts)
         return super().__call__(inputs if is_symbolic else _Opaque(inputs), **kwargs)
 

@@ -40,6 +40,7 @@ class Vocabulary:
         texts = {name: code for name, code in names.items() if isinstance(name, str)}
         self._texts = {name.encode(errors="surrogateescape"): code for name, code in texts.items()}
         self._numbers = {name: code for name, code in names.items() if not isinstance(name, str)}
+        self._by_dtype: dict[str, tuple[np.ndarray, np.ndarray]] = {}
         self.has_text, self.has_numbers = bool(self._texts), bool(self._numbers)
         self._texts.setdefault(b"", np.nan)  # A tensor has no other way to lack a string.
 
@@ -55,9 +56,10 @@ class Vocabulary:
         return codes if missing is None else np.where(missing.ravel(), np.nan, codes)
 
     def of_numbers(self, values: Values) -> Values:
-        is_float = tf.as_dtype(values.dtype).is_floating
-        names, codes = self._floats if is_float else self._integers
+        dtype = tf.as_dtype(values.dtype)
+        names, codes = self._sorted("float64" if dtype.is_floating else dtype.name)
         if isinstance(values, np.ndarray):  # TensorFlow's ops would take most of one row's time.
+            values = values.astype(names.dtype, copy=False)
             places = np.minimum(np.searchsorted(names, values), len(names) - 1)
             found = np.where(names[places] == values, codes[places], self._unseen)
             return np.where(np.isnan(values), np.nan, found)
@@ -65,7 +67,7 @@ class Vocabulary:
         places = tf.minimum(tf.searchsorted(names, values), len(names) - 1)
         is_known = tf.equal(tf.gather(names, places), values)
         found = tf.where(is_known, tf.gather(codes, places), np.float64(self._unseen))
-        return tf.where(tf.math.is_nan(values), values, found) if is_float else found
+        return tf.where(tf.math.is_nan(values), values, found) if dtype.is_floating else found
 
     @functools.cached_property
     def _index(self) -> dict[str, np.ndarray]:
@@ -73,18 +75,20 @@ class Vocabulary:
             index = text_index.make(tf.constant(list(self._texts)))
             return {name: np.asarray(part) for name, part in index.items()}
 
-    @functools.cached_property
-    def _floats(self) -> tuple[np.ndarray, np.ndarray]:
-        return self._sorted([x for x in self._numbers if float(x) == x], np.float64)
-
-    @functools.cached_property
-    def _integers(self) -> tuple[np.ndarray, np.ndarray]:
-        return self._sorted([x for x in self._numbers if x % 1 == 0 and abs(x) < 2**63], np.int64)
-
-    def _sorted(self, names: Sequence[int | float], dtype: type) -> tuple[np.ndarray, np.ndarray]:
-        names = sorted(names) or [0]
-        codes = [self._numbers.get(name, self._unseen) for name in names]
-        return np.array(names, dtype), np.array(codes, np.float64)
+    def _sorted(self, dtype: str) -> tuple[np.ndarray, np.ndarray]:
+        """Returns the names that a column of `dtype` can hold, as float64 or int64, and codes."""
+        if dtype not in self._by_dtype:
+            if dtype == "float64":
+                kept = [name for name in self._numbers if float(name) == name] or [0]
+                names = np.array(kept, np.float64)
+            else:  # A uint64 wraps around, as the values will.
+                low = 0 if dtype == "uint64" else -(2**63)
+                kept = [x for x in self._numbers if x % 1 == 0 and low <= x < low + 2**64] or [0]
+                names = np.array([int(name) % 2**64 for name in kept], np.uint64).view(np.int64)
+            codes = np.array([self._numbers.get(name, self._unseen) for name in kept], np.float64)
+            order = np.argsort(names)
+            self._by_dtype[dtype] = names[order], codes[order]
+        return self._by_dtype[dtype]
 
 
 class InputReader:
@@ -148,8 +152,10 @@ class InputReader:
             if name in columns and parts[0] not in columns:
                 columns |= _split_vectors(columns[name], parts)
         spelled: dict[Name, list[Name]] = {}
-        for key in columns:  # Libraries apply `str` to a name, and LightGBM replaces its spaces.
-            spelled.setdefault(str(key).replace(" ", "_"), []).append(key)
+        for key in columns:  # XGBoost joins the levels of a name, and LightGBM replaces its spaces.
+            text = " ".join(map(str, key if isinstance(key, tuple) else [key]))
+            for spelling in {text, str(key).replace(" ", "_")}:
+                spelled.setdefault(spelling, []).append(key)
         found = {}
         for index, name in enumerate(self._names):
             keys = [name] if name in columns else spelled.get(name, [])

@@ -77,6 +77,15 @@ def test_tables_and_passthrough_keys(tmp_path):
         beam.testing.util.assert_that(rows, beam.testing.util.equal_to(expected))
 
 
+def test_record_batches_of_lists(tmp_path):
+    columns = [[[9], [0], [4]], [[9], [2], None]]
+    tables = [pa.record_batch({"x": pa.array(x, pa.list_(pa.float32()))})[1:] for x in columns]
+    with tft_beam.Context(tmp_path):
+        analyze = tft_beam.AnalyzeAndTransformDataset(lambda t: {"y": tft.scale_to_0_1(t["x"])})
+        (rows, _), _ = (tables, X) | analyze
+    assert sorted(str(row["y"]) for row in rows) == ["0.0", "0.5", "1.0", "nan"]
+
+
 def test_bad_data_leaves_no_folder(tmp_path):
     with (
         pytest.raises(Exception, match=r"data\['x'\] must hold float32, got b'one'"),

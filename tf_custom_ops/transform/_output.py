@@ -206,7 +206,7 @@ def _in_keras_2(layer: TransformFeaturesLayer) -> Foreign:
 
     class TransformFeatures(base):
         @tf.autograph.experimental.do_not_convert
-        def call(self, inputs: Mapping[str, AnyTensor]) -> dict[str, AnyTensor]:
+        def call(self, inputs: Mapping[str, AnyTensor], **options: object) -> dict[str, AnyTensor]:
             return layer(inputs)
 
     wrapper = TransformFeatures(autocast=False)

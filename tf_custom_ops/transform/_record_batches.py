@@ -18,7 +18,8 @@ from tf_custom_ops.transform._feature import Feature, Features
 Path = tuple[str, ...]
 
 _TEXT = {pa.binary(), pa.large_binary(), pa.string(), pa.large_string()}
-_OF_EXAMPLES = {pa.int64(), pa.float32(), *_TEXT}
+_NUMBERS = {pa.int64(): tf.int64, pa.float32(): tf.float32}
+_OF_EXAMPLES = {*_NUMBERS, *_TEXT}
 
 
 def _is_list(kind: pa.DataType) -> bool:
@@ -34,10 +35,11 @@ def _unnest(batch: pa.RecordBatch, path: Path) -> tuple[list[np.ndarray], pa.Arr
             continue
         if array.null_count or not len(array):  # A null may span values, which `flatten` skips.
             levels.append(splits_of(array.value_lengths().fill_null(0).to_numpy()))
+            array = array.flatten()
         else:
             offsets = array.offsets.to_numpy()
             levels.append(np.subtract(offsets, offsets[0], dtype=np.int64))
-        array = array.flatten()
+            array = array.values.slice(offsets[0], offsets[-1] - offsets[0])
     return levels, array
 
 
@@ -50,11 +52,30 @@ def _dtype_of(kind: pa.DataType, label: str) -> tf.DType:
 
 
 def _to_tensor(values: pa.Array, dtype: tf.DType, label: str) -> tf.Tensor:
+    if not values.null_count and _NUMBERS.get(values.type) is dtype:
+        return tf.constant(values.to_numpy())
     return casting.convert(Column(values, label), tf.TensorSpec([None], dtype), may_merge=True)
 
 
 def _to_lists(values: pa.Array, splits: np.ndarray, dtype: tf.DType, label: str) -> tf.RaggedTensor:
     return tf.RaggedTensor.from_row_splits(_to_tensor(values, dtype, label), splits, validate=False)
+
+
+def read_full_lists(batch: object, name: str, feature: Feature) -> tf.Tensor | None:
+    """A shortcut of `_feature.read` for a column with one value in each list, and else None."""
+    if not isinstance(batch, pa.RecordBatch) or feature.shape or feature.kind != "dense":
+        return None
+    index = batch.schema.get_field_index(name)
+    if index < 0 or feature.default is not None or not _is_list(kind := batch.field(index).type):
+        return None
+    if (
+        tf.string if kind.value_type in _TEXT else _NUMBERS.get(kind.value_type)
+    ) is not feature.dtype:
+        return None
+    [splits], items = _unnest(batch, (name,))
+    if len(items) != len(batch) or np.any(splits[1:] == splits[:-1]):
+        return None
+    return _to_tensor(items, feature.dtype, _tables.describe("data", name))
 
 
 class TensorAdapter:
@@ -178,7 +199,10 @@ def to_examples(batch: pa.RecordBatch, features: Features) -> list[bytes]:
             continue
         (splits, *inner), items = _unnest(batch, (name,))
         label = _tables.describe("data", name)
-        values = _to_tensor(items, _dtype_of(items.type, label), label)
+        if items.type in _NUMBERS and not items.null_count:
+            values = _tables.zero_copy_tensor(items.to_numpy())
+        else:
+            values = _to_tensor(items, _dtype_of(items.type, label), label)
         missing = array.is_null().to_numpy(zero_copy_only=False) if array.null_count else None
         if (feature := features.get(name)) is not None and feature.kind == "ragged":
             widths = [1] * (len(inner) - 1) + [math.prod(feature.sizes)] * bool(inner)

@@ -4,7 +4,7 @@ import functools
 import itertools
 import os
 import uuid
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import TypeAlias
 
 import apache_beam as beam
@@ -106,11 +106,13 @@ class _Reader:
                 raise TypeError(
                     f"an element must be an instance dict or a table, got {table!r:.80}"
                 )
+            tensors = {n: _record_batches.read_full_lists(table, n, x) for n, x in wanted.items()}
+            others = {name: each for name, each in wanted.items() if tensors[name] is None}
             columns = _tables.read_columns(table, "data")
-            names = [each for pair in wanted.items() for each in _feature.sources(*pair, columns)]
+            names = [each for pair in others.items() for each in _feature.sources(*pair, columns)]
             _tables.require(columns, names, "preprocessing_fn")
             if any(column.num_rows for column in columns.values()):
-                yield table, {n: _feature.read(n, each, columns) for n, each in wanted.items()}
+                yield table, tensors | {n: _feature.read(n, x, columns) for n, x in others.items()}
 
 
 def _arrow_columns(rows: Foreign, names: Sequence[str]) -> dict[str, pa.Array]:
@@ -307,12 +309,13 @@ class _Apply(beam.DoFn):
 class _Encode(beam.DoFn):
     _features: Features | None = None
 
-    def process(self, elements: list[Untyped], metadata: DatasetMetadata) -> list[bytes]:
+    def process(self, elements: list[Untyped], metadata: DatasetMetadata) -> Iterable[bytes]:
         features = self._features = self._features or _features_in(metadata)
         if isinstance(elements[0], Mapping):
             return _batches.encode_instances(elements, features)
-        encoded = (_record_batches.to_examples(batch, features) for batch, _ in elements)
-        return list(itertools.chain.from_iterable(encoded))
+        return itertools.chain.from_iterable(
+            _record_batches.to_examples(batch, features) for batch, _ in elements
+        )
 
 
 def __getattr__(name: str) -> _left_out.LeftOut:

@@ -82,7 +82,7 @@ class TensorAdapter:
     """Reads record batches as a `TensorAdapterConfig` of tfx-bsl says. NaN is a value.
 
     Attributes:
-      features: What it can read, in the order of the config.
+      features: What it can read, sorted by name.
       original_features: Also those that the TFXIO had before it was projected.
     """
 
@@ -91,7 +91,7 @@ class TensorAdapter:
         # For a ragged feature, the paths of the lengths that divide its values, and of the values.
         self._paths: dict[str, list[Path]] = {}
         empty = pa.RecordBatch.from_pylist([], config.arrow_schema)
-        for name, representation in config.tensor_representations.items():
+        for name, representation in sorted(config.tensor_representations.items()):
             self._add(name, representation, empty)
         originals = _feature.features_of(config.original_type_specs or {}, "original_type_specs")
         self.original_features = originals | self.features
@@ -169,7 +169,8 @@ def from_tensors(
         feature = features[name]
         flat = _batches.to_flat_columns(name, feature, tensors[name])
         if feature.kind != "ragged":
-            arrays |= {key: _lists(_array(each), splits) for key, (each, splits) in flat.items()}
+            for key in feature.values, *feature.parts:
+                arrays[key] = _lists(_array(flat[key][0]), flat[key][1])
             continue
         values, splits = flat[feature.values]
         array, width = _array(values), math.prod(feature.sizes)

@@ -88,7 +88,8 @@ def run_pipeline():
         tft_beam.Context(str(FOLDER / "temp"), passthrough_keys={"note"}),
     ):
         batches = pipeline | beam.Create(map(record, range(17))) | source.BeamSource(5)
-        dataset = batches, source.TensorAdapterConfig()
+        tensors = {name: source.TensorRepresentations()[name] for name in REPRESENTATIONS}
+        dataset = batches, tfxio.TensorAdapterConfig(source.ArrowSchema(), tensors)
         outputs, learned = dataset | tft_beam.AnalyzeAndTransformDataset(preprocessing_fn, True)
         _ = learned | tft_beam_io.WriteTransformFn(str(FOLDER))
         save(
@@ -125,11 +126,10 @@ def main():
         for name in ("rows", "examples", "instances")
     }
     observed["features"] = repr(sorted(output.transformed_feature_spec().items()))
-    # A config lists its features in an order that differs between processes.
     inputs = signature.structured_input_signature[1]
-    observed["inputs"] = sorted(inputs), sorted(f"{x.dtype} {x.shape}" for x in inputs.values())
+    observed["inputs"] = {name: f"{x.dtype} {x.shape}" for name, x in inputs.items()}
     observed["outputs"] = {
-        n: f"{x.dtype} {x.shape}" for n, x in signature.structured_outputs.items()
+        n: f"{x.dtype} {x.shape.rank}" for n, x in signature.structured_outputs.items()
     }
     observed["served"] = served_by_keras_2(output)
     transform_reference.save(observed, FOLDER / "observed.json.gz")

@@ -83,7 +83,9 @@ class Window:
     is_duration: bool | None
 
     def __init__(self, window: object, lag: object) -> None:
-        is_endless = window is None or (isinstance(window, float) and window == math.inf)
+        is_endless = window is None or (
+            isinstance(window, float | np.floating) and window == np.inf
+        )
         self.length, self.is_duration = (None, None) if is_endless else _amount(window, "window")
         self.lag, lag_is_duration = _amount(lag, "lag")
         if self.lag and self.is_duration not in (None, lag_is_duration):

@@ -46,7 +46,9 @@ bool ReadAs(ByteReader* reader, Item* item) {
   if constexpr (std::is_arithmetic_v<Held>) {
     return reader->Read(&item->emplace<Held>());
   } else {
-    return reader->ReadArray(&item->emplace<Held>());
+    const auto text = std::make_shared<std::string>();
+    *item = text;
+    return reader->ReadArray(text.get());
   }
 }
 
@@ -63,21 +65,23 @@ void ReadItems(const Column& column, Selection selection, Item* items) {
     if (column.missing && column.missing[selection[i]]) continue;
     std::string_view text;
     ToWorkingForm(column, Selection::Run(selection[i], 1), &text);
-    items[i] = std::string(text);
+    items[i] = std::make_shared<std::string>(text);
   }
 }
 
 Status StoreNumber(const Item& item, ColumnType type, void* out, size_t index) {
   return std::visit(
       [&](const auto& held) {
-        bool fits = false;
         if constexpr (std::is_arithmetic_v<std::decay_t<decltype(held)>>) {
+          bool fits = false;
           WithNumericType(type, [&](auto zero) {
             fits = Convert(held, static_cast<decltype(zero)*>(out) + index);
           });
+          return fits ? Status()
+                      : Status::Invalid(Name(type), " cannot hold ", held);
+        } else {
+          return Status::Invalid(Name(type), " cannot hold '", *held, "'");
         }
-        return fits ? Status()
-                    : Status::Invalid(Name(type), " cannot hold ", held);
       },
       item);
 }
@@ -89,7 +93,7 @@ void WriteItem(const Item& item, ByteWriter* writer) {
         if constexpr (std::is_arithmetic_v<std::decay_t<decltype(held)>>) {
           writer->Write(held);
         } else {
-          writer->WriteArray(held);
+          writer->WriteArray(*held);
         }
       },
       item);
@@ -97,7 +101,7 @@ void WriteItem(const Item& item, ByteWriter* writer) {
 
 bool ReadItem(ByteReader* reader, Item* item) {
   constexpr decltype(&ReadAs<double>) kReaders[] = {
-      ReadAs<int64_t>, ReadAs<uint64_t>, ReadAs<double>, ReadAs<std::string>};
+      ReadAs<int64_t>, ReadAs<uint64_t>, ReadAs<double>, ReadAs<SharedString>};
   uint8_t index;
   return reader->Read(&index) && index < std::size(kReaders) &&
          kReaders[index](reader, item);

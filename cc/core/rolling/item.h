@@ -4,6 +4,7 @@
 #define TFCO_CC_CORE_ROLLING_ITEM_H_
 
 #include <cstdint>
+#include <memory>
 #include <string>
 #include <variant>
 
@@ -13,9 +14,13 @@
 
 namespace tfco {
 
+// Copying an item never allocates. That also avoids a fault of libstdc++ 12,
+// where it is undefined for the copy of a variant with a string to throw.
+using SharedString = std::shared_ptr<const std::string>;
+
 // Only an integer past int64 is a uint64_t, so equal integers are equal items
 // whatever the types of their columns. The index is stored.
-using Item = std::variant<int64_t, uint64_t, double, std::string>;
+using Item = std::variant<int64_t, uint64_t, double, SharedString>;
 
 // Gives the selected elements. Those that are marked as missing mean nothing.
 void ReadItems(const Column& column, Selection selection, Item* items);

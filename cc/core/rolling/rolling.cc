@@ -33,20 +33,25 @@ struct Range {
   uint32_t begin, end;
 };
 
-// Sets `bound` of each row's range to `first` plus the number of events for
-// which `is_before(event's word, row's word)` holds. No branch depends on that.
-template <typename IsBefore>
-void FindBound(Span<const Ranked> events, Span<const Ranked> asking,
-               size_t first, const IsBefore& is_before, Range* ranges,
-               uint32_t Range::* bound) {
-  size_t event = 0, row = 0;
-  while (event < events.size() && row < asking.size()) {
-    const bool passed = is_before(events[event].value, asking[row].value);
-    ranges[row].*bound = first + event;
-    event += passed;
-    row += !passed;
+// Moves on from `place` to the first event whose word is not below `bound`.
+// That is mostly a step or two, and a branch for each would be mispredicted.
+size_t SkipBelow(int64_t bound, Span<const Ranked> events, size_t place) {
+  constexpr size_t kStride = 4;
+  while (place + kStride <= events.size()) {
+    size_t steps = 0;
+    for (size_t i = 0; i < kStride; ++i)
+      steps += events[place + i].value < bound;
+    place += steps;
+    if (steps < kStride) return place;
   }
-  for (; row < asking.size(); ++row) ranges[row].*bound = first + event;
+  while (place < events.size() && events[place].value < bound) ++place;
+  return place;
+}
+
+// Stops at the least int64, which no event is below.
+int64_t Earlier(int64_t time, uint64_t age) {
+  int64_t earlier;
+  return __builtin_sub_overflow(time, age, &earlier) ? INT64_MIN : earlier;
 }
 
 // Finds the events that the rows of a group see.
@@ -65,22 +70,21 @@ class RangeFinder {
     if (length) ages_ = {*lag, *lag + *length};
   }
 
+  // The first of `events` has the place `first`.
   void Find(Span<const Ranked> events, Span<const Ranked> asking, size_t first,
             Range* ranges) const {
-    const auto find = [&](uint32_t Range::* bound, const auto& is_before) {
-      FindBound(events, asking, first, is_before, ranges, bound);
-    };
-    if (ages_) {
-      find(&Range::begin, OlderThan{ages_->oldest});
-      find(&Range::end, OlderThan{ages_->lag});
-      return;
+    size_t begin = 0, end = 0;
+    for (const Ranked& row : asking) {
+      if (ages_) {
+        begin = SkipBelow(Earlier(row.value, ages_->oldest), events, begin);
+        end = SkipBelow(Earlier(row.value, ages_->lag), events, end);
+      } else {
+        const Interval seen = window_.SeenAt(asking_, row.value);
+        begin = SkipBefore(seen.begin, events, begin);
+        end = SkipBefore(seen.end, events, end);
+      }
+      *ranges++ = {uint32_t(first + begin), uint32_t(first + end)};
     }
-    find(&Range::begin, [&](int64_t event, int64_t now) {
-      return events_.TimeOf(event) < window_.SeenAt(asking_, now).begin;
-    });
-    find(&Range::end, [&](int64_t event, int64_t now) {
-      return events_.TimeOf(event) < window_.SeenAt(asking_, now).end;
-    });
   }
 
  private:
@@ -88,12 +92,13 @@ class RangeFinder {
     uint64_t lag, oldest;
   };
 
-  struct OlderThan {
-    bool operator()(int64_t event, int64_t now) const {
-      return (event < now) & (static_cast<uint64_t>(now) - event > age);
+  size_t SkipBefore(Time time, Span<const Ranked> events, size_t place) const {
+    while (place < events.size() &&
+           events_.TimeOf(events[place].value) < time) {
+      ++place;
     }
-    uint64_t age;
-  };
+    return place;
+  }
 
   static std::optional<uint64_t> Whole(Time duration) {
     const auto [nearest, rest] = duration;

@@ -305,9 +305,9 @@ class LookupKernel : public StateKernel<Reading, RowsKernel> {
     splits[0] = 0;
     std::copy(list.ends.begin(), list.ends.end(), splits + 1);
     for (size_t i = 0; i < list.items.size(); ++i) {
-      const auto* text = std::get_if<std::string>(list.items[i]);
+      const auto* text = std::get_if<SharedString>(list.items[i]);
       if (text && type == ColumnType::kString) {
-        StoreString(*text, static_cast<tf::tstring*>(values) + i);
+        StoreString(**text, static_cast<tf::tstring*>(values) + i);
         continue;
       }
       TF_RETURN_IF_ERROR(FromCore(StoreNumber(*list.items[i], type, values, i),

@@ -121,7 +121,8 @@ def use_state(method: str, rows: int, keys: int, events: int = 2**20) -> Call:
     state = tfco.RollingState("key", "time", 2**38, STATISTICS)
     state.update(batch(events))
     batches = itertools.cycle([batch(rows) for _ in range(256)])
-    traced = tf.function(getattr(state, method)).get_concrete_function(next(batches))
+    call = getattr(state, method)
+    traced = tf.function(lambda rows: call(rows)).get_concrete_function(next(batches))
     return lambda: traced(next(batches))
 
 
@@ -148,7 +149,7 @@ def run(bench: Bench) -> None:
     for case in (Case("mean", 1000, 1000, False), Case("variance", 100_000, 10, True)):
         compare(case, threads=2)
     for method, keys in itertools.product(("update", "lookup"), (1, 100_000)):
-        work = f"RollingState.{method} of 3 statistics, 2^20 events, {keys:,} keys"
+        work = f"RollingState.{method} of 3 statistics, 2^20 events, keys: {keys:,}"
         bench.report(work, partial(state_cost, method, keys))
     usual = Case("mean", 1000, 100, True)
     larger = {

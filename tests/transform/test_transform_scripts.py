@@ -73,6 +73,16 @@ def test_the_signature_numbers_its_inputs_in_sorted_order(output):
     assert_right(serve(inputs=n, inputs_1=n, inputs_2=words, inputs_3=tf.constant([0, np.nan, 4])))
 
 
+def test_the_signature_numbers_ragged_inputs_first(tmp_path):
+    spec = {"a": tf.io.FixedLenFeature([], tf.float32), "b": tf.io.RaggedFeature(tf.string)}
+    output = tft.analyze(dict, [], feature_spec=spec).write(tmp_path)
+    loaded = tf.saved_model.load(output.transform_savedmodel_dir)
+    outputs = loaded.signatures["serving_default"](
+        inputs=tf.constant(["x"]), inputs_1=tf.constant([0, 1]), inputs_2=tf.ones([1])
+    )
+    assert (outputs["a"].numpy().tolist(), outputs["b"].to_list()) == ([1], [[b"x"]])
+
+
 def test_the_layer_takes_what_analyze_takes(output, parquet):
     layer, rows = output.transform_features_layer(), FRAME.to_dict("records")
     lacking = [rows[0], {"n": 2}, rows[2]]

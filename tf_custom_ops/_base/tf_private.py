@@ -57,6 +57,7 @@ __all__ = [
     "layers_in_their_first_call",
     "layers_that_autocast",
     "load_v1_in_v2",
+    "number_inputs_as_given",
     "op_def",
     "outside_any_call",
     "pruned",
@@ -154,6 +155,12 @@ def pruned(
     function = WrappedFunction(graph, VariableHolder()).prune(feeds, fetches)
     # A plain call first fails to match a structured signature, and spells out every argument.
     return lambda inputs: function._call_flat(inputs, function.captured_inputs)
+
+
+def number_inputs_as_given(function: tf.types.experimental.ConcreteFunction) -> None:
+    """Numbers a function's flat keywords in the order of its dict of inputs, and not by key."""
+    count = len(function._arg_keywords)
+    function._arg_keywords = [each.op.name for each in function.graph.inputs[:count]]
 
 
 def set_control_inputs(op: tf.Operation, inputs: list[tf.Operation]) -> None:

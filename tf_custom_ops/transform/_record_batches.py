@@ -82,7 +82,7 @@ class TensorAdapter:
     """Reads record batches as a `TensorAdapterConfig` of tfx-bsl says. NaN is a value.
 
     Attributes:
-      features: What it can read, sorted by name.
+      features: What it can read, in the order of the config.
       original_features: Also those that the TFXIO had before it was projected.
     """
 
@@ -91,7 +91,7 @@ class TensorAdapter:
         # For a ragged feature, the paths of the lengths that divide its values, and of the values.
         self._paths: dict[str, list[Path]] = {}
         empty = pa.RecordBatch.from_pylist([], config.arrow_schema)
-        for name, representation in sorted(config.tensor_representations.items()):
+        for name, representation in config.tensor_representations.items():
             self._add(name, representation, empty)
         originals = _feature.features_of(config.original_type_specs or {}, "original_type_specs")
         self.original_features = originals | self.features

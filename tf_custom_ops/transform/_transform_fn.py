@@ -403,6 +403,7 @@ def save(
             resources.append(resource)
             if placeholder.ref() in filled:  # The function itself fills it, on every call.
                 tf_private.forget_initializer(resource)
+    tf_private.number_inputs_as_given(function)
     module = tf.Module()
     module.transform_fn = function
     module.kept = [*kept, *resources, *function.variables]

@@ -112,24 +112,41 @@ void Block::FindLeavesOfRow(size_t row, Span<const Tree> trees,
   Walk({leaves, trees.size()}, [row](uint32_t) { return row; });
 }
 
+bool Block::TryAddingTrees(Span<const Tree> trees, float* sums) {
+  const SweepRoutines* const vector = ActiveRoutines();
+  if (!vector || !vector->sweep_and_add || rows_ < kBlockRows ||
+      std::any_of(
+          trees.begin(), trees.end(),
+          [](const Tree& tree) { return tree.tables == 0; })) {
+    return false;
+  }
+  for (const Tree& tree : trees) {
+    vector->sweep_and_add(
+        Steps(tree), forest_.step_sets, Bytes(),
+        {&forest_.leaf_tables[tree.first_tables], tree.tables}, sums);
+  }
+  return true;
+}
+
 bool Block::Sweep(const Tree& tree, uint32_t* exits) {
   const SweepRoutines* const vector = ActiveRoutines();
   if (!vector) return false;
-  const auto bytes = [&] { return reinterpret_cast<int8_t*>(bytes_.data()); };
-  if (bytes_.empty()) {
-    std::vector<Feature> lists(forest_.lists);
-    for (size_t i = 0; i < lists.size(); ++i) {
-      lists[i] = {&buckets_[i * rows_], 1};
-    }
-    const size_t size = vector->column_bytes(rows_);
-    bytes_.resize(forest_.byte_columns.size() * size / sizeof(CacheLine) + 1);
-    vector->narrow(forest_.byte_columns, lists, 0, rows_, bytes());
-    vector->prepare_for_sets(forest_.set_columns, rows_, bytes());
-  }
-  const Span<const SweepStep> steps = {forest_.steps.data() + tree.first_step,
-                                       tree.steps};
-  vector->sweep(steps, forest_.step_sets, bytes(), rows_, exits);
+  vector->sweep(Steps(tree), forest_.step_sets, Bytes(), rows_, exits);
   return true;
+}
+
+const int8_t* Block::Bytes() {
+  if (!bytes_.empty()) return reinterpret_cast<int8_t*>(bytes_.data());
+  std::vector<Feature> lists(forest_.lists);
+  for (size_t i = 0; i < lists.size(); ++i)
+    lists[i] = {&buckets_[i * rows_], 1};
+  const SweepRoutines& vector = *ActiveRoutines();
+  const size_t size = forest_.byte_columns.size() * vector.column_bytes(rows_);
+  bytes_.resize(size / sizeof(CacheLine) + 1);
+  auto* const bytes = reinterpret_cast<int8_t*>(bytes_.data());
+  vector.narrow(forest_.byte_columns, lists, 0, rows_, bytes);
+  vector.prepare_for_sets(forest_.set_columns, rows_, bytes);
+  return bytes;
 }
 
 }  // namespace tfco::forests

@@ -31,9 +31,19 @@ class Block {
   void FindLeavesOfRow(size_t row, Span<const Tree> trees,
                        uint32_t (&leaves)[kBlockRows]) const;
 
+  // Adds the leaves of all `trees` to the sums of a forest with one output, if
+  // the sweep can do that by itself.
+  bool TryAddingTrees(Span<const Tree> trees, float* sums);
+
   size_t rows() const { return rows_; }
 
  private:
+  // Only for a vector path.
+  const int8_t* Bytes();
+  Span<const SweepStep> Steps(const Tree& tree) const {
+    return {forest_.steps.data() + tree.first_step, tree.steps};
+  }
+
   // Writes each row's exit from the tree's top, if there is a vector path.
   bool Sweep(const Tree& tree, uint32_t* exits);
 

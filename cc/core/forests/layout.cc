@@ -17,6 +17,9 @@ constexpr size_t kExitsOfLargeTree = 128;
 // A set takes a step for each part that has a member. With more, it is walked.
 constexpr size_t kMaxStepsOfSet = 32;
 
+// With more, a load for each row is faster.
+constexpr size_t kMaxLeavesInTables = 96;
+
 // Numbers the leaves from left to right, in a tree whose nodes follow their
 // parents. `left[i]` is 0 for a leaf, and the right child is after the left.
 // Returns the number of the leftmost leaf under each node.
@@ -103,6 +106,18 @@ void AddTrees(const Model& model, Layout* layout) {
   std::stable_sort(
       layout->trees.begin(), layout->trees.end(),
       [](const Tree& a, const Tree& b) { return a.output < b.output; });
+}
+
+void AddLeafTables(Tree& tree, Layout* layout) {
+  const Head& head = layout->head;
+  if (head.score_bytes != sizeof(float) || head.outputs() > 1 ||
+      !tree.top_is_whole || tree.leaves > kMaxLeavesInTables) {
+    return;
+  }
+  tree.first_tables = layout->leaf_tables.size();
+  AppendLeafTables({layout->values<float>(tree), tree.leaves},
+                   &layout->leaf_tables);
+  tree.tables = layout->leaf_tables.size() - tree.first_tables;
 }
 
 // Plans the sweep of each tree's top.
@@ -217,7 +232,10 @@ Layout::Layout(Model model) : features(model.features), head(model.head) {
   AddColumns(model, this);
   (head.score_bytes == 4 ? AddTrees<float> : AddTrees<double>)(model, this);
   TopPlanner planner(model, this);
-  for (Tree& tree : trees) planner.Plan(tree);
+  for (Tree& tree : trees) {
+    planner.Plan(tree);
+    AddLeafTables(tree, this);
+  }
   sets = std::move(model.sets);
 }
 

@@ -52,6 +52,7 @@ struct Tree {
   uint32_t first_leaf, leaves;
   uint32_t first_step, steps;
   uint32_t first_exit;
+  uint32_t first_tables, tables;  // None, unless its sweep can add its leaves.
   bool top_is_whole;  // Then the exits are the leaves, and are not listed.
 };
 
@@ -82,6 +83,7 @@ struct Layout {
   std::vector<SweepStep> steps;
   std::vector<SweepSet> step_sets;
   std::vector<uint32_t> exits;
+  std::vector<LeafTables> leaf_tables;
   std::vector<ByteColumn> byte_columns;  // Their features are lists.
   std::vector<uint32_t> set_columns;     // The first of each pair.
 };

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <type_traits>
 
 #include "cc/core/simd/routines.h"
 #include "cc/core/specialize.h"
@@ -32,25 +33,29 @@ Span<const Tree> GroupAt(const std::vector<Tree>& trees, size_t first) {
   return {&trees[first], end - first};
 }
 
-// Finds the leaf of each row in each tree, and for any row in the order of the
-// trees. It hands them to `take_row(trees, row, leaves)` for a few rows, and
-// else to `take_block(group, first_row, rows, leaves)`. Rows count from
-// `begin`.
+void FindLeaves(Block& block, Span<const Tree> group, GroupLeaves& leaves) {
+  for (size_t t = 0; t < group.size(); ++t)
+    block.FindLeaves(group[t], leaves[t]);
+}
+
+// Brings each row together with each tree, in the order of the trees. It calls
+// `take_row(trees, row, leaves)` for a few rows, and else
+// `take_block(group, first_row, block)`. Rows count from `begin`.
 template <typename TakeRow, typename TakeBlock>
-void FindAllLeaves(const Layout& forest, Span<const ColumnValues> batch,
-                   size_t begin, size_t end, const TakeRow& take_row,
-                   const TakeBlock& take_block) {
+void VisitRowsAndTrees(const Layout& forest, Span<const ColumnValues> batch,
+                       size_t begin, size_t end, const TakeRow& take_row,
+                       const TakeBlock& take_block) {
   const std::vector<Tree>& trees = forest.trees;
-  alignas(64) GroupLeaves leaves;
   if (end - begin < kMinBlockRows) {
+    uint32_t leaves[kBlockRows];
     Block block(forest);
     if (begin < end) block.Read(batch, begin, end - begin);
     for (size_t first = 0; first < trees.size(); first += kBlockRows) {
       const Span<const Tree> some = {
           &trees[first], std::min(kBlockRows, trees.size() - first)};
       for (size_t row = 0; row < block.rows(); ++row) {
-        block.FindLeavesOfRow(row, some, leaves[0]);
-        take_row(some, row, leaves[0]);
+        block.FindLeavesOfRow(row, some, leaves);
+        take_row(some, row, leaves);
       }
     }
     return;
@@ -69,20 +74,21 @@ void FindAllLeaves(const Layout& forest, Span<const ColumnValues> batch,
       const Span<const Tree> group = GroupAt(trees, first);
       first += group.size();
       for (size_t b = 0; b < used; ++b) {
-        for (size_t t = 0; t < group.size(); ++t) {
-          blocks[b].FindLeaves(group[t], leaves[t]);
-        }
-        take_block(group, start - begin + b * kBlockRows, blocks[b].rows(),
-                   leaves);
+        take_block(group, start - begin + b * kBlockRows, blocks[b]);
       }
     }
   }
 }
 
 template <typename Score>
-void AddGroup(const Layout& forest, Span<const Tree> group, size_t rows,
-              const GroupLeaves& leaves, Score* sums) {
-  const size_t outputs = forest.head.outputs();
+void AddGroup(const Layout& forest, Span<const Tree> group, Block& block,
+              Score* sums) {
+  if constexpr (std::is_same_v<Score, float>) {
+    if (block.TryAddingTrees(group, sums)) return;
+  }
+  alignas(64) GroupLeaves leaves;
+  FindLeaves(block, group, leaves);
+  const size_t rows = block.rows(), outputs = forest.head.outputs();
   size_t done = 0;
   if (const LeafRoutines<Score>* const vector = ActiveRoutines();
       vector && outputs == 1) {
@@ -173,14 +179,13 @@ void PredictRaw(const Layout& forest, Span<const ColumnValues> batch,
   for (size_t j = 0; j < outputs; ++j) {
     for (size_t i = j; i < size; i += outputs) scores[i] = head.base[j];
   }
-  FindAllLeaves(
+  VisitRowsAndTrees(
       forest, batch, begin, end,
       [&](Span<const Tree> trees, size_t row, const uint32_t* leaves) {
         AddToRow(forest, trees, leaves, scores + row * outputs);
       },
-      [&](Span<const Tree> group, size_t first, size_t rows,
-          const GroupLeaves& leaves) {
-        AddGroup(forest, group, rows, leaves, scores + first * outputs);
+      [&](Span<const Tree> group, size_t first, Block& block) {
+        AddGroup(forest, group, block, scores + first * outputs);
       });
   if (const Score divisor = head.divisor; divisor != 1) {
     for (size_t i = 0; i < size; ++i) scores[i] /= divisor;
@@ -228,14 +233,15 @@ void PredictLeaves(const Layout& forest, Span<const ColumnValues> batch,
     ids[row * forest.trees.size() + tree.index] =
         forest.leaf_ids[tree.first_leaf + leaf];
   };
-  FindAllLeaves(
+  VisitRowsAndTrees(
       forest, batch, begin, end,
       [&](Span<const Tree> trees, size_t row, const uint32_t* leaves) {
         for (size_t t = 0; t < trees.size(); ++t) put(trees[t], row, leaves[t]);
       },
-      [&](Span<const Tree> group, size_t first, size_t rows,
-          const GroupLeaves& leaves) {
-        for (size_t i = 0; i < rows; ++i) {
+      [&](Span<const Tree> group, size_t first, Block& block) {
+        alignas(64) GroupLeaves leaves;
+        FindLeaves(block, group, leaves);
+        for (size_t i = 0; i < block.rows(); ++i) {
           for (size_t t = 0; t < group.size(); ++t) {
             put(group[t], first + i, leaves[t][i]);
           }

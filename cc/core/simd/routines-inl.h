@@ -29,7 +29,8 @@ constexpr Routines kRoutines = {kSearchRoutines<float>,
                                 kSortRoutines<float, double>,
                                 kSortRoutines<double, double>,
                                 kSortRoutines<int64_t, double>,
-                                {ColumnBytes, Narrow, PrepareForSets, Sweep},
+                                {ColumnBytes, Narrow, PrepareForSets, Sweep,
+                                 kMaxLookupBytes < 256 ? SweepAndAdd : nullptr},
                                 {TryAddingLeaves<float>},
                                 {TryAddingLeaves<double>}};
 

@@ -78,17 +78,10 @@ void PrepareForSets(Span<const uint32_t> columns, size_t rows, int8_t* bytes) {
   }
 }
 
-template <bool kHasSets, size_t kVectors = kBlockRows / kVectorBytes>
-void SweepColumns(Span<const SweepStep> steps, const SweepSet* sets,
-                  const int8_t* bytes, size_t rows, uint32_t* leaves) {
+template <bool kHasSets, size_t kVectors>
+TFCO_INLINE void TakeSteps(Span<const SweepStep> steps, const SweepSet* sets,
+                           const int8_t* bytes, Bytes (&held)[kVectors]) {
   constexpr size_t kColumnBytes = kVectors * kVectorBytes;
-  if constexpr (kVectors > 1) {
-    if (rows <= kColumnBytes / 2) {
-      return SweepColumns<kHasSets, kVectors / 2>(steps, sets, bytes, rows,
-                                                  leaves);
-    }
-  }
-  Bytes held[kVectors] = {};
   for (const SweepStep& step : steps) {
     const Bytes from = Bytes(Broadcast(step.from_leaf));
     const Bytes to = Bytes(Broadcast(step.to_leaf));
@@ -112,6 +105,20 @@ void SweepColumns(Span<const SweepStep> steps, const SweepSet* sets,
       held[v] = ReplaceIfGreater(x, threshold, held[v], from, to);
     }
   }
+}
+
+template <bool kHasSets, size_t kVectors = kBlockRows / kVectorBytes>
+void SweepColumns(Span<const SweepStep> steps, const SweepSet* sets,
+                  const int8_t* bytes, size_t rows, uint32_t* leaves) {
+  constexpr size_t kColumnBytes = kVectors * kVectorBytes;
+  if constexpr (kVectors > 1) {
+    if (rows <= kColumnBytes / 2) {
+      return SweepColumns<kHasSets, kVectors / 2>(steps, sets, bytes, rows,
+                                                  leaves);
+    }
+  }
+  Bytes held[kVectors] = {};
+  TakeSteps<kHasSets>(steps, sets, bytes, held);
 #pragma GCC unroll 16
   for (size_t v = 0; v < kVectors; ++v) {
     for (size_t k = 0; k < 4; ++k) {
@@ -124,6 +131,46 @@ void Sweep(Span<const SweepStep> steps, Span<const SweepSet> sets,
            const int8_t* bytes, size_t rows, uint32_t* leaves) {
   const auto sweep = sets.empty() ? SweepColumns<false> : SweepColumns<true>;
   sweep(steps, sets.data(), bytes, rows, leaves);
+}
+
+// Adds the leaves of one vector of rows.
+TFCO_INLINE void AddFromTables(Bytes numbers, Span<const LeafTables> leaves,
+                               float* sums) {
+  using Halves = Vector<uint16_t>;
+  Halves bytes[4] = {};
+  // The tables up to a leaf's own cancel, and the later ones give 0.
+  for (const LeafTables& tables : leaves) {
+    const Bytes indices = numbers & int8_t(0x8F);
+    for (size_t k = 0; k < 4; ++k)
+      bytes[k] ^= Halves(PickBytes(tables[k].data(), indices));
+    numbers -= 16;
+  }
+  // Transposes 4 by 4 bytes in each 32-bit lane.
+  const Words low[2] = {Words((bytes[0] & 255) | bytes[1] << 8),
+                        Words(bytes[0] >> 8 | (bytes[1] & 0xFF00))};
+  const Words high[2] = {Words((bytes[2] & 255) | bytes[3] << 8),
+                         Words(bytes[2] >> 8 | (bytes[3] & 0xFF00))};
+  for (size_t k = 0; k < 4; ++k, sums += kWords) {
+    const Words bits = k < 2 ? (low[k % 2] & 0xFFFF) | high[k % 2] << 16
+                             : low[k % 2] >> 16 | (high[k % 2] & 0xFFFF0000);
+    Store(sums, Load(sums) + Vector<float>(bits));
+  }
+}
+
+void SweepAndAdd(Span<const SweepStep> steps, Span<const SweepSet> sets,
+                 const int8_t* bytes, Span<const LeafTables> leaves,
+                 float* sums) {
+  constexpr size_t kVectors = kBlockRows / kVectorBytes;
+  Bytes held[kVectors] = {};
+  if (sets.empty()) {
+    TakeSteps<false>(steps, nullptr, bytes, held);
+  } else {
+    TakeSteps<true>(steps, sets.data(), bytes, held);
+  }
+#pragma GCC unroll 16
+  for (size_t v = 0; v < kVectors; ++v) {
+    AddFromTables(held[v], leaves, sums + v * kVectorBytes);
+  }
 }
 
 template <typename T, size_t kLeaves = kPermuteBytes / sizeof(T)>

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <limits>
 
+#include "cc/core/bytes.h"
+
 namespace tfco {
 namespace {
 
@@ -47,6 +49,16 @@ ByteColumn ThresholdColumn(uint32_t feature, uint32_t dimension,
 
 ByteColumn WrappingColumn(uint32_t feature, uint32_t dimension, int32_t base) {
   return {feature, dimension, kLowest, base};
+}
+
+void AppendLeafTables(Span<const float> leaves,
+                      std::vector<LeafTables>* tables) {
+  for (size_t i = 0; i < leaves.size(); ++i) {
+    if (i % 16 == 0) tables->emplace_back();
+    const uint32_t before = i < 16 ? 0 : BitCast<uint32_t>(leaves[i - 16]);
+    const uint32_t bits = BitCast<uint32_t>(leaves[i]) ^ before;
+    for (size_t k = 0; k < 4; ++k) tables->back()[k][i % 16] = bits >> 8 * k;
+  }
 }
 
 SweepStep ThresholdStep(uint32_t column, uint8_t threshold, uint8_t from_leaf,

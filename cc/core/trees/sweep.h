@@ -61,6 +61,13 @@ ByteColumn WrappingColumn(uint32_t feature, uint32_t dimension, int32_t base);
 // first. One shuffle of bytes looks it up for a whole vector of rows.
 using SweepSet = std::array<uint8_t, 16>;
 
+// Sixteen float leaves, with a table for each of their four bytes, so that
+// shuffles of bytes look them up too. They are stored XOR the sixteen before.
+using LeafTables = std::array<std::array<uint8_t, 16>, 4>;
+
+void AppendLeafTables(Span<const float> leaves,
+                      std::vector<LeafTables>* tables);
+
 // A split. Each byte is stored four times, so that a plain load broadcasts it.
 struct SweepStep {
   static constexpr uint32_t kIsSet = 1u << 31;

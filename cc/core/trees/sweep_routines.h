@@ -27,6 +27,12 @@ struct SweepRoutines {
   // Writes column_bytes(rows) leaf numbers, of which the first `rows` count.
   void (*sweep)(Span<const SweepStep> steps, Span<const SweepSet> sets,
                 const int8_t* bytes, size_t rows, uint32_t* leaves);
+
+  // Sweeps kBlockRows rows, and adds each one's leaf to its sum. It takes up to
+  // 128 leaves, and is null where try_adding_leaves is faster.
+  void (*sweep_and_add)(Span<const SweepStep> steps, Span<const SweepSet> sets,
+                        const int8_t* bytes, Span<const LeafTables> leaves,
+                        float* sums);
 };
 
 template <typename T>

@@ -108,6 +108,17 @@ TEST_CASE("A forest gives the plain walk's leaves and bits, in any batches") {
   }
 }
 
+TEST_CASE("The sweep adds the float leaves of small trees") {
+  for (const size_t set_percent : {0, 40}) {
+    Generator generator({40, 300}, 1, 1);
+    for (const size_t leaves : {1, 2, 16, 17, 32, 49, 64, 96, 5}) {
+      generator.AddTree(leaves, set_percent);
+    }
+    REQUIRE(Layout(generator.model).trees[7].tables == 6);
+    generator.Check<float, float>(600, {600});
+  }
+}
+
 TEST_CASE("A forest takes more trees and rows than go together") {
   Generator generator({40, 300}, 1, 1);
   for (int i = 0; i < 300; ++i) generator.AddTree(i == 7 ? 5000 : 3, 10);

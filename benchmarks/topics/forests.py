@@ -100,14 +100,15 @@ def in_onedal(model: Model, rows: int) -> Call:
     import treelite
 
     daal4py.daalinit(_threads())
-    fitted = trained(model)
-    if model.library == "RandomForest":
-        fitted = treelite.sklearn.import_model(fitted)
-    predict = partial(daal4py.mb.convert_model(fitted).predict_proba, inputs(model, rows))
-    expected = _expected(model, rows)
+    if model.library == "RandomForest":  # It becomes a regression on the probability.
+        predict = daal4py.mb.convert_model(treelite.sklearn.import_model(trained(model))).predict
+    else:
+        predict = daal4py.mb.convert_model(trained(model)).predict_proba
+    call = partial(predict, inputs(model, rows))
+    errors = np.abs(call().reshape(rows, -1)[:, -1] - _expected(model, rows))
     # It rounds thresholds to float32, which sends a few rows the wrong way.
-    np.testing.assert_array_less(np.mean(np.abs(predict()[:, -1] - expected) > 1e-4), 0.01)
-    return predict
+    np.testing.assert_array_less(np.mean(errors > 1e-4), 0.01)
+    return call
 
 
 def exported(model: Model, rows: int, *, jit_compile: bool) -> Call:

@@ -14,11 +14,10 @@ namespace {
 constexpr size_t kMinBlockRows = 4;
 // The leaves of this many trees are added in one pass over the sums.
 constexpr size_t kMaxGroup = 8;
-// Large trees are fetched from memory once for several blocks. Both they and
-// those blocks' buckets should stay in the L2 cache.
+// Large trees are fetched from memory once for several blocks, and stay in the
+// L2 cache meanwhile.
 constexpr size_t kMaxGroupLeaves = 4096;
-constexpr size_t kMaxBlocks = 8;
-constexpr size_t kBucketBytes = 256 << 10;
+constexpr size_t kBytesOfBlocks = 4 << 20;
 
 using GroupLeaves = uint32_t[kMaxGroup][kBlockRows];
 
@@ -31,6 +30,17 @@ Span<const Tree> GroupAt(const std::vector<Tree>& trees, size_t first) {
     ++end;
   }
   return {&trees[first], end - first};
+}
+
+// Many walks touch most of a tree, and reading it in order is quicker.
+[[gnu::always_inline]] inline void PrefetchForWalks(const Layout& forest,
+                                                    const Tree& tree,
+                                                    size_t rows) {
+  if (tree.top_is_whole || tree.leaves > 8 * rows) return;
+  for (size_t i = 0; i < 2 * tree.leaves - 1;
+       i += sizeof(CacheLine) / sizeof(Node)) {
+    __builtin_prefetch(&forest.nodes[tree.root + i], 0, 2);
+  }
 }
 
 void FindLeaves(Block& block, Span<const Tree> group, GroupLeaves& leaves) {
@@ -60,9 +70,10 @@ void VisitRowsAndTrees(const Layout& forest, Span<const ColumnValues> batch,
     }
     return;
   }
-  const size_t block_bytes = (forest.lists + 1) * kBlockRows * sizeof(int32_t);
+  const size_t block_bytes = kBlockRows * (forest.lists * sizeof(int32_t) +
+                                           forest.byte_columns.size() + 1);
   const size_t fitting =
-      std::clamp<size_t>(kBucketBytes / block_bytes, 1, kMaxBlocks);
+      std::clamp<size_t>(kBytesOfBlocks / block_bytes, 1, kMaxBlocksTogether);
   std::vector<Block> blocks(forest.exits.empty() ? 1 : fitting, Block(forest));
   for (size_t start = begin; start < end; start += blocks.size() * kBlockRows) {
     size_t used = 0;
@@ -73,6 +84,9 @@ void VisitRowsAndTrees(const Layout& forest, Span<const ColumnValues> batch,
     for (size_t first = 0; first < trees.size();) {
       const Span<const Tree> group = GroupAt(trees, first);
       first += group.size();
+      for (const Tree& tree : group) {
+        PrefetchForWalks(forest, tree, used * kBlockRows);
+      }
       for (size_t b = 0; b < used; ++b) {
         take_block(group, start - begin + b * kBlockRows, blocks[b]);
       }

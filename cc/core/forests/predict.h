@@ -11,6 +11,9 @@
 
 namespace tfco::forests {
 
+// Ranges of up to this many blocks of rows run faster than shorter ones.
+inline constexpr size_t kMaxBlocksTogether = 32;
+
 // Some neighbouring features of all rows, row by row.
 struct Matrix {
   std::variant<const float*, const double*> values;

@@ -167,7 +167,8 @@ class PredictKernel : public Kernel {
     const int64_t threads =
         context->device()->tensorflow_cpu_worker_threads()->num_threads;
     const int64_t blocks = rows / kBlockRows / (threads > 1 ? 2 * threads : 1);
-    const int64_t task_rows = kBlockRows * std::clamp<int64_t>(blocks, 1, 8);
+    const int64_t task_rows =
+        kBlockRows * std::clamp<int64_t>(blocks, 1, kMaxBlocksTogether);
     const double nanoseconds_per_row = 2.0 * forest.columns.size() +
                                        forest.trees.size() +
                                        0.1 * forest.exits.size();

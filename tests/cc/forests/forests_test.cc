@@ -123,7 +123,10 @@ TEST_CASE("A forest takes more trees and rows than go together") {
   Generator generator({40, 300}, 1, 1);
   for (int i = 0; i < 300; ++i) generator.AddTree(i == 7 ? 5000 : 3, 10);
   generator.Check<float, float>(20, {2});
-  generator.Check<double, double>(2400, {2400});
+  Generator large({40, 300}, 1, 1);
+  for (const size_t leaves : {3, 5000, 300}) large.AddTree(leaves, 10);
+  constexpr size_t kRows = (kMaxBlocksTogether + 1) * kBlockRows + 9;
+  large.Check<double, double>(kRows, {kRows});
 }
 
 TEST_CASE("Splits that the sweep would be slow for are walked") {

@@ -97,15 +97,10 @@ def in_lleaves(model: Model, rows: int) -> Call:
 
 def in_onedal(model: Model, rows: int) -> Call:
     import daal4py
-    import treelite
 
     daal4py.daalinit(_threads())
-    if model.library == "RandomForest":  # It becomes a regression on the probability.
-        predict = daal4py.mb.convert_model(treelite.sklearn.import_model(trained(model))).predict
-    else:
-        predict = daal4py.mb.convert_model(trained(model)).predict_proba
-    call = partial(predict, inputs(model, rows))
-    errors = np.abs(call().reshape(rows, -1)[:, -1] - _expected(model, rows))
+    call = partial(daal4py.mb.convert_model(trained(model)).predict_proba, inputs(model, rows))
+    errors = np.abs(call()[:, -1] - _expected(model, rows))
     # It rounds thresholds to float32, which sends a few rows the wrong way.
     np.testing.assert_array_less(np.mean(errors > 1e-4), 0.01)
     return call
@@ -129,8 +124,8 @@ def others(model: Model) -> dict[str, Engine]:
     engines: dict[str, Engine] = {"ONNX Runtime": in_onnx_runtime, "YDF": in_ydf}
     if model.library == "LightGBM" and find_spec("lleaves"):
         engines["lleaves"] = in_lleaves
-    # oneDAL takes no categories, and gets most rows of HistGradientBoosting wrong.
-    if model.data != "codes" and model.library != "HistGradientBoosting" and find_spec("daal4py"):
+    # oneDAL takes no categories. Through Treelite, it gets scikit-learn's answers wrong.
+    if model.data != "codes" and model.library in ("XGBoost", "LightGBM") and find_spec("daal4py"):
         engines["oneDAL"] = in_onedal
     return engines
 

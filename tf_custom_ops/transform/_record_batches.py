@@ -211,5 +211,6 @@ def to_examples(batch: pa.RecordBatch, features: Features) -> list[bytes]:
                 columns[key] = examples.Lists(tf.constant(np.diff(level) // width), splits, missing)
                 splits = level[splits]
             name = feature.values
-        columns[name] = examples.Lists(values, splits, missing)
+        is_dense = len(items) == len(batch) and not np.any(splits[1:] == splits[:-1])
+        columns[name] = values if is_dense else examples.Lists(values, splits, missing)
     return examples.encode(columns).numpy().tolist()

@@ -74,7 +74,7 @@ def test_onnx_runtime(model):
 @pytest.mark.lengthy
 def test_the_worked_example(tmp_path, capsys):
     keras.utils.set_random_seed(0)
-    runpy.run_path(str(ROOT / "examples" / "late_flights.py"))["main"](tmp_path, num_rows=40_000)
+    runpy.run_path(str(ROOT / "examples" / "keras_layers.py"))["main"](tmp_path, num_rows=40_000)
     auc, morning, wet_evening = (
         float(line.split()[-1]) for line in capsys.readouterr().out.splitlines()[-3:]
     )

@@ -1,6 +1,6 @@
 """Will a flight be late? From Parquet files to a trained Keras model and a served export.
 
-Run it with a folder for its files: python examples/late_flights.py build/late_flights
+Run it with a folder for its files: python examples/keras_layers.py build/keras_layers
 """
 
 import sys

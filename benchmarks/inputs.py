@@ -14,7 +14,7 @@ def lognormal(*shape: int) -> np.ndarray:
 
 
 def features(kind: str, count: int = 4, rows: int = ROWS) -> np.ndarray:
-    """Returns [count, rows] values, or for "flights" four real columns without their gaps."""
+    """Returns [count, rows] values, or for "flights" four real columns without their nulls."""
     if kind == "flights":
         return np.load(FLIGHTS_FILE)
     values = lognormal(count, rows)

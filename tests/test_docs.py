@@ -52,6 +52,16 @@ def test_links_lead_somewhere(page):
 
 
 @pytest.mark.lengthy
+def test_the_main_example_serves_its_offline_scores(tmp_path, capsys):
+    pytest.importorskip("lightgbm")
+    runpy.run_path(str(ROOT / "examples" / "late_flights.py"))["main"](tmp_path, range(5, 7))
+    *scores, replay = capsys.readouterr().out.splitlines()[-3:]
+    plain, with_rolling = (float(line.split()[-1]) for line in scores)
+    assert with_rolling > plain + 0.03
+    assert re.search(r"scores of \d{3} flights", replay)
+
+
+@pytest.mark.lengthy
 def test_the_demo_agrees_with_pandas(flights):
     command = [sys.executable, ROOT / "examples" / "flight_delays.py"]
     printed = subprocess.run(command, capture_output=True, text=True, check=True).stdout

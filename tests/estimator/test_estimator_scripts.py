@@ -303,7 +303,7 @@ def test_text_in_a_frame_trains(tmp_path):
     assert model.train(batches).evaluate(batches, steps=1)["accuracy"] == 1
 
 
-def test_every_type_of_column_with_gaps():
+def test_every_type_of_column_with_nulls():
     words, numbers = ["a", None, "b"], [1, None, 0]
     frame = pd.DataFrame(
         {f"text {x}": pd.Series(words, dtype=x) for x in (None, object, "string", "category")}

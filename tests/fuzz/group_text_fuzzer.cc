@@ -13,9 +13,9 @@ const AggregatePlan kPlan = {{{"text", ColumnType::kString}},
                              {0},
                              {{"count_distinct", 0}, {"list", 0, {}, {2}, 0}}};
 
-void Aggregate(const Text& text, uint8_t gaps) {
+void Aggregate(const Text& text, uint8_t nulls) {
   const auto missing = std::make_unique<bool[]>(text.size());
-  for (size_t i = 0; i < text.size(); ++i) missing[i] = gaps >> i % 8 & 1;
+  for (size_t i = 0; i < text.size(); ++i) missing[i] = nulls >> i % 8 & 1;
   Batch batch = {{{text.AsColumn(), text.size()}}};
   batch.columns[0].elements.missing = missing.get();
   if (!CheckBatch(kPlan, batch).ok()) return;

@@ -324,7 +324,7 @@ def test_values_near_the_largest_float_give_what_exact_arithmetic_does(weighted)
             np.testing.assert_allclose(found[:2], expected[:2], rtol=1e-12 if weighted else 3e-16)
 
 
-def test_correlation_skips_gaps_of_either_column_whatever_their_weight():
+def test_correlation_skips_nulls_of_either_column_whatever_their_weight():
     rows = np.arange(7)
     x = {"tensors": [np.array([1, 2, 4, np.nan, 5, 6, 7])], "missing": rows == 5}
     y = {"tensors": [np.array([3, 1, 9, 5, np.nan, 6, 7])], "missing": rows == 6}

@@ -195,9 +195,9 @@ class TestMake:
     @pytest.mark.parametrize("weights", [np.ones(1), np.linspace(0.1, 2, 20000)])
     def test_nan_is_skipped_like_a_weight_of_zero(self, weights):
         rng = np.random.default_rng(0)
-        values, is_gap = rng.normal(size=20000).round(2), rng.random(20000) < 0.03
-        with_nan = make(np.where(is_gap, NAN, values), weights=weights)
-        assert as_lists(with_nan) == as_lists(make(values, weights=np.where(is_gap, 0, weights)))
+        values, is_null = rng.normal(size=20000).round(2), rng.random(20000) < 0.03
+        with_nan = make(np.where(is_null, NAN, values), weights=weights)
+        assert as_lists(with_nan) == as_lists(make(values, weights=np.where(is_null, 0, weights)))
 
 
 class TestResource:

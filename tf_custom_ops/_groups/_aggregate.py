@@ -57,7 +57,7 @@ def aggregate(
     if takes_keys:
         plan = plan.with_statistic(_FIRST_ROW, _FirstRow())
     can_take_all = takes_keys and _tables.can_take_rows(frame, keys)
-    groups = Groups(plan, may_drift=source.may_drift)
+    groups = Groups(plan, types_may_differ=source.types_may_differ)
     groups.read(source, verbose)
     key_arrays, statistics = groups.results(with_keys=not can_take_all)
 

@@ -82,7 +82,7 @@ def _match_keys(seen: Rows, asking: Rows) -> None:
         if seen.types[key] == asking.types[key]:
             continue
         arrays = [rows.arrays[key] for rows in (seen, asking)]
-        ours, theirs = (ColumnType.of(array, array, may_drift=True) for array in arrays)
+        ours, theirs = (ColumnType.of(array, array, types_may_differ=True) for array in arrays)
         if tf.uint64 in (dtypes := (ours.dtype, theirs.dtype)) and tf.string not in dtypes:
             arrays = [_as_unsigned(array) for array in arrays]
             ours = theirs = ColumnType(tf.uint64)
@@ -139,7 +139,7 @@ def _roll(definition: Definition, seen: Rows, asking: Rows, at_time: str) -> dic
 def _lists(events: Rows, column: Input, runs: np.ndarray, order: np.ndarray) -> Array:
     """Each row's list is a run of `order`, which numbers events."""
     starts, lengths = runs[::2], runs[1::2]
-    items = events.arrays[column].take(order[_tables.runs(starts, lengths)]).values
+    items = events.arrays[column].take(order[_tables.concat_ranges(starts, lengths)]).values
     if isinstance(items, Text):  # Frames are written from offsets.
         strings = items.to_bytes() if items.size else []
         offsets = _tables.splits_of(np.fromiter(map(len, strings), np.int64, len(strings)))

@@ -147,7 +147,7 @@ class RollingState(ResourceHolder):
         else:
             with tf.init_scope():
                 column = _tables.Column([before], "before")
-                if column.row_shape != () or column.is_blank:
+                if column.row_shape != () or column.is_all_null:
                     raise ValueError(f"before must be one time, got {before!r}")
                 times = window.read(column)
             time, scale = np.asarray(times.array.values)[0], self._scale(times)

@@ -70,13 +70,13 @@ class Groups:
     each statistic that has none of its own.
 
     Args:
-      may_drift: False promises that all batches and merged groups have the same dtypes. That saves
-        checking that every integer would survive a change to float64.
+      types_may_differ: False promises that all batches and merged groups have the same dtypes.
+        That saves checking that every integer would survive a change to float64.
     """
 
-    def __init__(self, plan: Plan, *, may_drift: bool = True) -> None:
+    def __init__(self, plan: Plan, *, types_may_differ: bool = True) -> None:
         self.plan = plan
-        self._may_drift = may_drift
+        self._types_may_differ = types_may_differ
         self._uses = _uses_of(plan)
         self._types: Types = {}
         self._handle: tf.Tensor | None = None
@@ -108,7 +108,7 @@ class Groups:
         names = self.columns(table)
         if not self.plan.keys and any(use.input.takes_vectors for use in self._uses):
             table.refuse_unbatched(names)
-        if self._may_drift or not _can_feed_dataset(table, self.plan.uses):
+        if self._types_may_differ or not _can_feed_dataset(table, self.plan.uses):
             for batch in table.batches(names, verbose=verbose):
                 self.add(batch)
             return
@@ -128,7 +128,9 @@ class Groups:
             if use.input not in columns:
                 source = _column_for(use.input, batch)
                 array = columns[use.input] = _read(use, source, batch)
-                types[use.input] = ColumnType.of(array, source.array, may_drift=self._may_drift)
+                types[use.input] = ColumnType.of(
+                    array, source.array, types_may_differ=self._types_may_differ
+                )
             use.check(_spec_of(columns[use.input], types[use.input]))
         self._widen(types)
         cast = [each.cast(columns[column]) for column, each in self._types.items()]

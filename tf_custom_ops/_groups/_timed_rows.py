@@ -225,7 +225,7 @@ def _read(use: Use, column: _tables.Column) -> Array:
 
 def _join(parts: Sequence[tuple[Array, Array]], label: str) -> tuple[Array, ColumnType]:
     """Joins the batches of a column. Each is as it was converted, and as it was given."""
-    types = (ColumnType.of(*part, may_drift=len(parts) > 1) for part in parts)
+    types = (ColumnType.of(*part, types_may_differ=len(parts) > 1) for part in parts)
     joined = functools.reduce(lambda ours, more: ours.joined(more, label), types)
     return Array.concatenate([joined.cast(array) for array, _ in parts]), joined
 

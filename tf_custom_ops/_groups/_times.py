@@ -114,7 +114,7 @@ class Window:
             if array.values.dtype == np.int64 and self.is_duration:
                 array = Array(array.values, _tables.if_any(np.asarray(array.values) == _NOT_A_TIME))
             return Times(array, label, MICROSECOND)
-        if column.is_blank:
+        if column.is_all_null:
             return Times(Array(np.zeros(len(array), np.int64), np.ones(len(array), bool)), label)
         if not array.is_time:
             array = column.read(conversions.as_exact)
@@ -138,8 +138,8 @@ class Window:
     def read_tensor(self, times: tf.Tensor, label: str) -> _tables.Keys:
         """`read` for a graph."""
         self.check_tensor(times.dtype, label)
-        has_gaps = self.is_duration and times.dtype == tf.int64
-        return _tables.Keys(times, tf.equal(times, _NOT_A_TIME) if has_gaps else None)
+        has_nulls = self.is_duration and times.dtype == tf.int64
+        return _tables.Keys(times, tf.equal(times, _NOT_A_TIME) if has_nulls else None)
 
     def check_tensor(self, dtype: tf.DType, label: str) -> None:
         if self.is_duration and dtype not in (tf.int64, tf.float64):

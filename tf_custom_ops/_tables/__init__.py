@@ -11,8 +11,8 @@ from tf_custom_ops._tables import casting, conversions, examples, specs, text_in
 from tf_custom_ops._tables._array import (
     Array,
     Text,
+    concat_ranges,
     if_any,
-    runs,
     splits_of,
     view_of,
     zero_copy_tensor,

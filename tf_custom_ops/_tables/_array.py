@@ -423,7 +423,7 @@ class Array:
                 values = values.without(self.missing)
             return Array(values[rows], _mask_rows(self.missing, rows)).with_missing_rows(missing)
         lengths = self.lengths[rows] * (True if missing is None else ~missing)
-        items = Array(self.values, self.missing).take(runs(self.row_splits[rows], lengths))
+        items = Array(self.values, self.missing).take(concat_ranges(self.row_splits[rows], lengths))
         return Array.of_lists(items, lengths, _either(_mask_rows(self.missing_rows, rows), missing))
 
     def list_lengths(self) -> set[int]:
@@ -476,7 +476,7 @@ def splits_of(lengths: np.ndarray) -> np.ndarray:
     return splits
 
 
-def runs(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+def concat_ranges(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
     """Concatenates ranges: starts [7, 2] and lengths [2, 3] give [7, 8, 2, 3, 4]."""
     splits = splits_of(lengths)
     return np.repeat(starts - splits[:-1], lengths) + np.arange(splits[-1])

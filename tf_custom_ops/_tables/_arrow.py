@@ -13,7 +13,7 @@ import numpy as np
 import numpy.typing as npt
 
 from tf_custom_ops._base import ArrowStreamable, Foreign
-from tf_custom_ops._tables._array import Array, Text, array_at, if_any, not_numbers, runs
+from tf_custom_ops._tables._array import Array, Text, array_at, concat_ranges, if_any, not_numbers
 from tf_custom_ops._tables._frames import EXTENSION_METADATA, EXTENSION_NAME
 
 # NumPy's dtype for each of Arrow's format strings, which are cut at their colon.
@@ -155,7 +155,7 @@ def _read_lists(chunk: _Chunk, missing: np.ndarray | None, label: str) -> Array:
     if len(starts) and np.array_equal(starts[1:], (starts + lengths)[:-1]):
         items = items[starts[0] : starts[-1] + lengths[-1]]
     else:
-        items = items.take(runs(starts, lengths))
+        items = items.take(concat_ranges(starts, lengths))
     return Array.of_lists(items.stacked(label), lengths, if_any(missing))
 
 

@@ -273,11 +273,11 @@ def look_ahead(
 def _settles(column: Column, name: Name, samples: dict[Name, Column]) -> bool:
     """Keeps the best example of a column in `samples`, and returns whether it is final."""
     try:
-        if column.is_blank:
+        if column.is_all_null:
             samples.setdefault(name, column)
             return False
         earlier = samples.get(name)
-        if earlier is not None and not earlier.is_blank:  # It had lists of one length.
+        if earlier is not None and not earlier.is_all_null:  # It had lists of one length.
             if column.row_shape != earlier.row_shape:
                 samples[name] = column.as_ragged()
                 return True
@@ -314,7 +314,7 @@ class RowShape:
     """Conforms each batch of a column to the row shape that `look_ahead` found."""
 
     def __init__(self, sample: Column) -> None:
-        self._is_known = sample.num_rows is not None and not sample.is_blank
+        self._is_known = sample.num_rows is not None and not sample.is_all_null
         self._shape = sample.row_shape if self._is_known else ()
         self._had_blanks = False
 
@@ -323,7 +323,7 @@ class RowShape:
             return column.as_ragged()
         if (shape := column.row_shape) == self._shape and self._is_known:
             return column
-        if column.is_blank:
+        if column.is_all_null:
             self._had_blanks = True
             if not self._is_known:
                 return column

@@ -145,7 +145,7 @@ class Column:
         return whole.ranks.categories if whole._ranked is not None and whole.ranks else []
 
     @property
-    def is_blank(self) -> bool:
+    def is_all_null(self) -> bool:
         """Whether it is empty or all null, so that its dtype and shape may be arbitrary."""
         if self.num_rows is None or self.tensor is not None:
             return self.num_rows == 0

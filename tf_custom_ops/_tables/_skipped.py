@@ -62,7 +62,7 @@ def _can_be_skipped(column: Column) -> bool:
                 return is_numeric is False
             example = first_non_number(column.chunks)
             problem = f"{column.label} looks like numbers, but has text such as {example!r:.80}"
-        elif column.is_blank:
+        elif column.is_all_null:
             return False
     except TextAndNumbersError as error:
         if _looks_like_numbers(column.head(_MOST_ROWS).as_text()) is False:

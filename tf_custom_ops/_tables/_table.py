@@ -123,13 +123,13 @@ class Table:
         return self._layout.is_weighted
 
     @property
-    def may_drift(self) -> bool:
+    def types_may_differ(self) -> bool:
         """Whether batches may differ in dtype, as integers become floats in one that has a null."""
         return self.is_iterable or self.stream is not None
 
     @property
     def is_in_memory(self) -> bool:
-        return self.dataset is None and not self.may_drift
+        return self.dataset is None and not self.types_may_differ
 
     def require(self, names: Iterable[Name], user: str) -> None:
         require(self.columns, names, user)
@@ -182,7 +182,7 @@ class Table:
         self.require(names, "the call")
         names = list(dict.fromkeys(names))
         progress, done, first_row = self.progress(verbose), 0, 0
-        ranks = {name: Ranks() for name in names} if self.may_drift else {}
+        ranks = {name: Ranks() for name in names} if self.types_may_differ else {}
         for read in self._read(names, order):
             self._mark_chunks(read.columns)
             for name, shared in ranks.items():
@@ -248,7 +248,7 @@ class Table:
 
     def _read(self, names: list[Name], order: PartOrder | None) -> Iterator[Batch]:
         """Yields the named columns with an axis of rows. With no names, one to count rows by."""
-        needs_shapes = self.may_drift and bool(names)
+        needs_shapes = self.types_may_differ and bool(names)
         if not names:
             are_rows = self.dataset is not None and not is_batched(self.dataset)
             scalars = (n for n, column in self.columns.items() if are_rows and column.is_scalar)

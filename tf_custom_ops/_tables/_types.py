@@ -34,11 +34,11 @@ class ColumnType:
     largest_integer: int = dataclasses.field(default=0, compare=False)
 
     @classmethod
-    def of(cls, read: Array, source: Array, *, may_drift: bool) -> ColumnType:
-        """Describes `read`, a conversion of `source`. Scans the values only if `may_drift`."""
+    def of(cls, read: Array, source: Array, *, types_may_differ: bool) -> ColumnType:
+        """Describes `read`, a conversion of `source`. Scans values if `types_may_differ`."""
         dtype = tf.string if read.is_text else tf.as_dtype(read.values.dtype)
         plain = cls(dtype, read.values.shape[1:], _form_of(source))
-        if not may_drift:
+        if not types_may_differ:
             return plain
         nulls = read.null_mask()
         return dataclasses.replace(

@@ -112,8 +112,8 @@ class _Contents:
         self._type = own if self._type is None else self._type.joined(own, column.label)
         spec = of_column(column, tf.float64)
         if not self._is_shape_known:
-            self._spec, self._is_shape_known = spec, not column.is_blank
-        elif not column.is_blank:
+            self._spec, self._is_shape_known = spec, not column.is_all_null
+        elif not column.is_all_null:
             self._spec = _holding_both(self._spec, spec, column.label)
 
     def spec(self) -> tf.TypeSpec:

@@ -62,7 +62,7 @@ class _AdaptFn(MergeAnalyzers):
 
     def add_input(self, analyzers: Analyzers, element: Untyped) -> Analyzers:
         table = _tables.Table(element, "a table", weights=self._sample_weight)
-        if not analyzers and all(column.is_blank for column in table.columns.values()):
+        if not analyzers and all(column.is_all_null for column in table.columns.values()):
             return analyzers  # A table without values does not tell which columns hold numbers.
         if not analyzers:
             analyzers = {

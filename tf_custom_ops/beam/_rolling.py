@@ -118,7 +118,7 @@ def _split(element: Untyped, job: _Job, *, asks: bool) -> Iterator[Untyped]:
         for name in job.arguments["by"]:
             keys = batch.columns[name].without_unit_axis().read(_tables.conversions.as_keys)
             hashes = (hashes + _numbers(keys)) * np.uint64(0x9E3779B97F4A7C15)
-            if not batch.columns[name].is_blank:
+            if not batch.columns[name].is_all_null:
                 yield 0, _KeyKind(name, keys.is_text)
         parts = (hashes >> np.uint64(32)) * np.uint64(job.parts) >> np.uint64(32)
         order = np.argsort(parts, kind="stable")

@@ -372,7 +372,7 @@ def _specs_from_data(table: _tables.Table) -> dict[Name, tf.TypeSpec]:
         like = column.declared_spec or (
             _tables.specs.of_column(column, tf.string) if is_text else column.spec
         )
-        dtype = tf.float64 if table.may_drift and not is_text else like.dtype
+        dtype = tf.float64 if table.types_may_differ and not is_text else like.dtype
         specs[name] = tf.TensorSpec([None, *like.shape[1:]], dtype)
     return specs
 

@@ -246,7 +246,7 @@ class ColumnAnalyzer:
         if self._layout is None:
             columns = {name: batch.columns[name] for name in self._names}
             self._start(Layout.of_shapes({n: _batch_shape(c) for n, c in columns.items()}), batch)
-            self._blank = frozenset(name for name in columns if batch.columns[name].is_blank)
+            self._blank = frozenset(name for name in columns if batch.columns[name].is_all_null)
         self._check_blank(batch)
         if self._key_options.by:
             batch.require_equal_lengths([*self._names, *self._key_options.by])

@@ -114,7 +114,7 @@ class ColumnwiseLayer(AdaptableLayer):
             starts, lengths = (arrays[name][:, groups].ravel() for name in ("starts", "lengths"))
         else:
             starts, lengths = np.arange(len(first)) * first.shape[1], (~np.isnan(first)).sum(1)
-        places, splits = _tables.runs(starts, lengths), _tables.splits_of(lengths)
+        places, splits = _tables.concat_ranges(starts, lengths), _tables.splits_of(lengths)
         names = [name for name in (*transform.tables, *transform.metadata) if name in arrays]
         return {name: Lists(arrays[name].ravel()[places], splits) for name in names}
 
@@ -193,8 +193,8 @@ class ColumnwiseLayer(AdaptableLayer):
             return super()._is_adapted_in(values)
         name, blank = next(iter(self._transform.tables.items()))
         table = values[name]
-        is_blank = tf.math.is_nan(table) if np.isnan(blank) else tf.equal(table, blank)
-        return ~tf.reduce_all(is_blank) | (self._transform.max_length == 0)
+        is_all_null = tf.math.is_nan(table) if np.isnan(blank) else tf.equal(table, blank)
+        return ~tf.reduce_all(is_all_null) | (self._transform.max_length == 0)
 
     def _reconcile(self, layout: Layout) -> Layout | None:
         if layout.has_names and self.columns and set(layout.widths) != set(self.columns):

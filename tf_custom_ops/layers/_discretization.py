@@ -191,7 +191,7 @@ class _Bins(ColumnTransform[Summaries]):
         shares = tables["shares_below"].values if "shares_below" in tables else boundaries * np.nan
         lists = np.repeat(np.arange(len(cuts.lengths)), cuts.lengths + 1)
         return lists, {
-            "bin": _tables.runs(np.zeros_like(cuts.lengths), cuts.lengths + 1),
+            "bin": _tables.concat_ranges(np.zeros_like(cuts.lengths), cuts.lengths + 1),
             "lower": np.insert(boundaries, splits[:-1], -np.inf),
             "upper": np.insert(boundaries, splits[1:], np.inf),
             "share": np.insert(shares, splits[1:], 1) - np.insert(shares, splits[:-1], 0),

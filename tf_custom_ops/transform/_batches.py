@@ -303,7 +303,7 @@ class Source:
         if _tables.WHOLE in self._table.columns:
             raise TypeError(f"data must be a table, with a name for each column, got {data!r:.80}")
         self._declared = declared
-        self._may_refill = self._table.may_drift and not isinstance(data, list | tuple)
+        self._may_refill = self._table.types_may_differ and not isinstance(data, list | tuple)
         self._table.look_ahead([name for name in self._table.names if name not in declared])
         inferred, unreadable = {}, {}
         for name, column in self._table.columns.items():

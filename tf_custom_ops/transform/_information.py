@@ -125,7 +125,7 @@ def _by_summing(tokens: np.ndarray, labels: np.ndarray, total: float) -> np.ndar
     last = np.round(np.minimum(np.minimum(tokens, labels), mean + reach))
     lengths = np.maximum(last - first, 0).astype(np.int64) + 1
     starts = _tables.splits_of(lengths)[:-1]
-    counts = _tables.runs(first, lengths)
+    counts = _tables.concat_ranges(first, lengths)
     tokens, labels = np.repeat(tokens, lengths), np.repeat(labels, lengths)
     # How much more likely each count is than the one before it.
     gains = (tokens - counts + 1) * (labels - counts + 1)

@@ -43,7 +43,7 @@ class _GroupBys:
     """An analyzer that runs several group-bys over the same batches."""
 
     def __init__(self, plans: Mapping[str, Plan]) -> None:
-        self._groups = {name: Groups(plan, may_drift=False) for name, plan in plans.items()}
+        self._groups = {name: Groups(plan, types_may_differ=False) for name, plan in plans.items()}
 
     def update(self, batch: _tables.Batch) -> None:
         for groups in self._groups.values():

@@ -29,7 +29,7 @@ struct Entries {
   Selection rows;      // The row that each comes from.
   // Null unless the statistic has them. There is a weight for each value, but
   // that of a NaN has not been checked. The columns are indexed by `rows`, and
-  // may have gaps.
+  // may have nulls.
   const double* weights;
   const Column* order;
   const Column* partner;

@@ -53,7 +53,7 @@ class Aggregator {
 
   // A uint64 count, then each group's key and statistics, for an aggregator of
   // the plan `reader`. That is ours, but a column may have turned from integers
-  // to int64, from numbers to double, or to any type if it held only gaps.
+  // to int64, from numbers to double, or to any type if it held only nulls.
   void WriteGroups(Span<const GroupId> groups, const AggregatePlan& reader,
                    ByteWriter* writer) const;
   // Merges what WriteGroups wrote, which is untrusted, and gives the count.

@@ -86,15 +86,16 @@ std::optional<BadWeight> FindBadWeight(
   static constexpr GroupId kAnyGroups[kChunkRows] = {};
   std::optional<BadWeight> found;
   ForEachChunk(plan, statistic, batch, rows, kAnyGroups, [&](Entries entries) {
-    bool gaps[kChunkRows], partner_gaps[kChunkRows] = {};
-    FindGaps(entries.values, entries.elements, gaps);
-    if (entries.partner) FindGaps(*entries.partner, entries.rows, partner_gaps);
+    bool nulls[kChunkRows], partner_nulls[kChunkRows] = {};
+    FindNulls(entries.values, entries.elements, nulls);
+    if (entries.partner)
+      FindNulls(*entries.partner, entries.rows, partner_nulls);
     for (size_t i = 0; !found && i < entries.cells.size(); ++i) {
       const size_t row = entries.rows[i];
       const double weight = column.missing && column.missing[row]
                                 ? std::numeric_limits<double>::quiet_NaN()
                                 : entries.weights[i];
-      if (gaps[i] || partner_gaps[i]) continue;
+      if (nulls[i] || partner_nulls[i]) continue;
       if (!CheckWeights({&weight, 1}).ok()) found = {row, weight};
     }
   });

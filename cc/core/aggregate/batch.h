@@ -41,7 +41,7 @@ struct Batch {
 };
 
 // Demands equal lengths, sound splits and text, and a finite weight that is not
-// negative beside every value that is no gap.
+// negative beside every value that is no null.
 Status CheckBatch(const AggregatePlan& plan, const Batch& batch,
                   const Workers& workers = {});
 

@@ -92,20 +92,20 @@ void StoreNothing(ColumnType type, void* out, size_t index) {
   });
 }
 
-void FindGaps(Column column, Selection selection, bool* gaps) {
+void FindNulls(Column column, Selection selection, bool* nulls) {
   double scratch[kChunkRows];
   const bool has_nan =
       column.type == ColumnType::kFloat || column.type == ColumnType::kDouble;
   const double* numbers =
       has_nan ? ToWorkingForm(column, selection, scratch) : nullptr;
   if (column.missing) {
-    Gather(column.missing, selection, gaps,
+    Gather(column.missing, selection, nulls,
            [](bool missing) { return missing; });
   } else {
-    std::fill_n(gaps, selection.size, false);
+    std::fill_n(nulls, selection.size, false);
   }
   for (size_t i = 0; has_nan && i < selection.size; ++i) {
-    gaps[i] |= std::isnan(numbers[i]);
+    nulls[i] |= std::isnan(numbers[i]);
   }
 }
 

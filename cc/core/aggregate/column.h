@@ -140,7 +140,7 @@ int64_t WordAsDouble(int64_t integer);
 void StoreNothing(ColumnType type, void* out, size_t index);
 
 // Says of each selected element whether it is missing or NaN.
-void FindGaps(Column column, Selection selection, bool* gaps);
+void FindNulls(Column column, Selection selection, bool* nulls);
 
 }  // namespace tfco
 

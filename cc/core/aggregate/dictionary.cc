@@ -37,8 +37,8 @@ bool Dictionary::LookUpPresent(Column column, Selection selection, KeyId* ids,
     present[count] = selection[i];
     count += !column.missing[selection[i]];
   }
-  const bool has_gaps = count < selection.size;
-  look_up(has_gaps ? Selection::Of(present, count) : selection);
+  const bool has_nulls = count < selection.size;
+  look_up(has_nulls ? Selection::Of(present, count) : selection);
   if (missing_ != kNoKey) {
     for (size_t i = 0; i < count; ++i) ids[i] = FromIndex(ids[i]);
   }
@@ -48,7 +48,7 @@ bool Dictionary::LookUpPresent(Column column, Selection selection, KeyId* ids,
     --i;
     ids[i] = column.missing[selection[i]] ? missing_ : ids[--count];
   }
-  return has_gaps;
+  return has_nulls;
 }
 
 KeyId Dictionary::AssignMissing() {

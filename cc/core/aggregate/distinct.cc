@@ -88,8 +88,8 @@ class CountDistinct : public Accumulator {
   }
 
   void Add(const Entries& entries, size_t) override {
-    bool gaps[kChunkRows];
-    FindGaps(entries.values, entries.elements, gaps);
+    bool nulls[kChunkRows];
+    FindNulls(entries.values, entries.elements, nulls);
     int64_t scratch[kChunkRows];
     const Span<const Cell> cells = entries.cells;
     const int64_t* words = scratch;
@@ -103,7 +103,7 @@ class CountDistinct : public Accumulator {
       if (const size_t soon = i + kPrefetchDistance / 2; soon < cells.size()) {
         sets_[cells[soon]].Prefetch(words[soon], salt_);
       }
-      if (!gaps[i]) sets_[cells[i]].Insert(words[i], salt_);
+      if (!nulls[i]) sets_[cells[i]].Insert(words[i], salt_);
     }
   }
 

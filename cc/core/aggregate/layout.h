@@ -17,18 +17,18 @@ enum class Layout {
 };
 
 // A column's type may change in the middle of a stream, as when the integers of
-// a file turn into floats at the first gap. The groups are then written as if
+// a file turn into floats at the first null. The groups are then written as if
 // the column had always had its new type, and read back under that type.
 enum class Conversion {
   kNone,               // Both types have the same stored form.
   kIntegersToDoubles,  // They must convert exactly, and must not be uint64.
   kFloatsToDoubles,
-  kGapsToOtherKind,  // From strings to numbers or back. All must be gaps.
+  kNullsToOtherKind,  // From strings to numbers or back. All must be nulls.
 };
 
 inline Conversion ConversionBetween(ColumnType from, ColumnType to) {
   if ((from == ColumnType::kString) != (to == ColumnType::kString)) {
-    return Conversion::kGapsToOtherKind;
+    return Conversion::kNullsToOtherKind;
   }
   if (to != ColumnType::kDouble || from == to) return Conversion::kNone;
   return IsInteger(from) ? Conversion::kIntegersToDoubles

@@ -18,12 +18,12 @@ constexpr size_t kMaxKeptSorted = 8;
 constexpr int64_t kNoFloor = std::numeric_limits<int64_t>::min();
 
 // The forms in which a value or an order is held. Each names the working form
-// that it is made from, what stands for a gap in an order, and how it is
+// that it is made from, what stands for a null in an order, and how it is
 // stored.
 
 struct Number {
   using Working = int64_t;
-  static Number Gap() { return {std::numeric_limits<int64_t>::max()}; }
+  static Number Null() { return {std::numeric_limits<int64_t>::max()}; }
   static Number Of(Working word) { return {word}; }
 
   bool operator<(const Number& other) const { return word < other.word; }
@@ -38,36 +38,37 @@ struct Number {
 
 struct String {
   using Working = std::string_view;
-  static String Gap() { return {"", true}; }
+  static String Null() { return {"", true}; }
   static String Of(Working text) { return {std::string(text), false}; }
 
   bool operator<(const String& other) const {
-    return is_gap != other.is_gap ? is_gap < other.is_gap : text < other.text;
+    return is_null != other.is_null ? is_null < other.is_null
+                                    : text < other.text;
   }
   void Store(ColumnType, void* out, size_t index) const {
     static_cast<std::string_view*>(out)[index] = text;
   }
   void Write(Conversion conversion, ByteWriter* writer) const {
-    if (conversion == Conversion::kGapsToOtherKind) {
-      return Number::Gap().Write(Conversion::kNone, writer);
+    if (conversion == Conversion::kNullsToOtherKind) {
+      return Number::Null().Write(Conversion::kNone, writer);
     }
-    writer->Write(is_gap);
+    writer->Write(is_null);
     writer->WriteArray(text);
   }
   bool Read(ByteReader* reader) {
-    return reader->Read(&is_gap) && reader->ReadArray(&text);
+    return reader->Read(&is_null) && reader->ReadArray(&text);
   }
 
   std::string text;
-  uint8_t is_gap;
+  uint8_t is_null;
 };
 
 void Number::Write(Conversion conversion, ByteWriter* writer) const {
-  if (conversion == Conversion::kGapsToOtherKind) {
-    return String::Gap().Write(Conversion::kNone, writer);
+  if (conversion == Conversion::kNullsToOtherKind) {
+    return String::Null().Write(Conversion::kNone, writer);
   }
   const bool converts =
-      conversion == Conversion::kIntegersToDoubles && word != Gap().word;
+      conversion == Conversion::kIntegersToDoubles && word != Null().word;
   writer->Write(converts ? WordAsDouble(word) : word);
 }
 
@@ -82,18 +83,18 @@ class Chunk {
  public:
   Chunk(const Column* column, Selection selection)
       : working_(ToWorkingForm(*column, selection, scratch_)) {
-    FindGaps(*column, selection, gaps_);
+    FindNulls(*column, selection, nulls_);
   }
 
-  bool is_gap(size_t i) const { return gaps_[i]; }
+  bool is_null(size_t i) const { return nulls_[i]; }
   Form operator[](size_t i) const {
-    return gaps_[i] ? Form::Gap() : Form::Of(working_[i]);
+    return nulls_[i] ? Form::Null() : Form::Of(working_[i]);
   }
 
  private:
   typename Form::Working scratch_[kChunkRows];
   const typename Form::Working* working_;
-  bool gaps_[kChunkRows];
+  bool nulls_[kChunkRows];
 };
 
 template <>
@@ -216,7 +217,7 @@ class Lists : public Accumulator {
         const List& list = lists_[cells[soon]];
         __builtin_prefetch(list.data() + list.size() - !list.empty());
       }
-      if (!values.is_gap(i)) Append({orders[i], values[i]}, cells[i]);
+      if (!values.is_null(i)) Append({orders[i], values[i]}, cells[i]);
     }
   }
 
@@ -296,7 +297,7 @@ Status MakeList(const StatisticOptions& options,
 
 }  // namespace
 
-// The values as they came, or stably sorted by their rows' order, whose gaps
+// The values as they came, or stably sorted by their rows' order, whose nulls
 // sort last. The parameter, `last`, keeps only so many from the end, and a cell
 // then holds at most 2 * last + 8.
 const StatisticKind kList = {"list", StatisticKind::kAnyValues,

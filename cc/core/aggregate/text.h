@@ -64,7 +64,7 @@ std::shared_ptr<const Text> MakeViewText(std::string_view views,
 class CodedText : public Text {
  public:
   struct Entries {
-    Column column;  // Without gaps.
+    Column column;  // Without nulls.
     size_t size;
     std::shared_ptr<const Text> owner = {};  // Of `column.text`.
   };

@@ -28,9 +28,9 @@ AggregatePlan WithPlainTypes(AggregatePlan plan) {
 bool HasValues(const BatchColumn& column) {
   for (size_t start = 0; start < column.size; start += kChunkRows) {
     const size_t size = std::min(kChunkRows, column.size - start);
-    bool gaps[kChunkRows];
-    FindGaps(column.elements, Selection::Run(start, size), gaps);
-    if (std::find(gaps, gaps + size, false) < gaps + size) return true;
+    bool nulls[kChunkRows];
+    FindNulls(column.elements, Selection::Run(start, size), nulls);
+    if (std::find(nulls, nulls + size, false) < nulls + size) return true;
   }
   return false;
 }

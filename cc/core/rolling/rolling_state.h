@@ -4,7 +4,7 @@
 // whatever order they come. A call that fails or throws changes nothing.
 //
 // Columns may change their type from update to update, as integers turn into
-// floats at a gap, so simple statistics read all numbers as doubles.
+// floats at a null, so simple statistics read all numbers as doubles.
 
 #ifndef TFCO_CC_CORE_ROLLING_ROLLING_STATE_H_
 #define TFCO_CC_CORE_ROLLING_ROLLING_STATE_H_

@@ -66,7 +66,7 @@ Status TimedRows::Check(const Workers& workers) const {
 }
 
 void TimedRows::FindIncomplete(Selection rows, bool* incomplete) const {
-  FindGaps(times(), rows, incomplete);
+  FindNulls(times(), rows, incomplete);
   for (const size_t key : plan.keys) {
     const bool* const missing = batch[key].elements.missing;
     if (!missing) continue;

@@ -99,7 +99,7 @@ class ColumnReader {
     if (missing < 0) return absl::OkStatus();
     TF_RETURN_IF_ERROR(Take(missing, tf::DT_BOOL));
     if (element_[missing].shape() != shape_) {
-      return InvalidArgument("the gaps of column '", input_.name,
+      return InvalidArgument("the nulls of column '", input_.name,
                              "' must have shape ", shape_.DebugString(),
                              ", got ", element_[missing].shape().DebugString());
     }

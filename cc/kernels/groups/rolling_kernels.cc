@@ -334,7 +334,7 @@ class ForgetKernel : public StateKernel<Writing> {
     const Column column = ViewColumn(before, clock_.type);
     const Selection only = Selection::Run(0, 1);
     bool is_unfit = before.dims() != 0;
-    if (!is_unfit) FindGaps(column, only, &is_unfit);
+    if (!is_unfit) FindNulls(column, only, &is_unfit);
     if (is_unfit) {
       return InvalidArgument("before must be one time, got ",
                              before.DebugString());

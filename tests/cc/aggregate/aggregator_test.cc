@@ -232,7 +232,7 @@ TEST_CASE("Aggregator writes numbers as the doubles that they equal") {
   RequireSameResults(*widened, *expected);
 }
 
-TEST_CASE("An order that held only gaps may turn into any type") {
+TEST_CASE("An order that held only nulls may turn into any type") {
   const int64_t values[] = {1, 2}, integers[] = {5, 4};
   const double doubles[] = {5, 4};
   const std::string_view texts[] = {"b", "a"};
@@ -252,11 +252,11 @@ TEST_CASE("An order that held only gaps may turn into any type") {
   for (const Column& before : orders) {
     for (const Column& after : orders) {
       const AggregatePlan old_plan = plan_for(before), plan = plan_for(after);
-      const auto gaps = Empty(old_plan);
-      add({before.type, before.data, missing}, *gaps);
+      const auto nulls = Empty(old_plan);
+      add({before.type, before.data, missing}, *nulls);
       auto all = Empty(plan);
       REQUIRE_OK(
-          MergeSerializedGroups(SerializeGroups(*gaps, plan, 1)[0], &all));
+          MergeSerializedGroups(SerializeGroups(*nulls, plan, 1)[0], &all));
       add(after, *all);
       std::vector<int64_t> list(all->ResultSize(0, 0));
       REQUIRE_OK(all->Results(0, std::vector<GroupId>{0}, list.data()));
@@ -266,7 +266,7 @@ TEST_CASE("An order that held only gaps may turn into any type") {
 }
 
 TEST_CASE(
-    "A batch's bad weight is named by its row, unless its value is a gap") {
+    "A batch's bad weight is named by its row, unless its value is a null") {
   Rows rows(3000, 3);
   const AggregatePlan plan = {
       kEveryStatistic.columns, {kKey}, {{"mean", kValue, kWeight}}};

@@ -31,7 +31,7 @@ def every_kind_of_column():
         "half": NUMBERS.astype(np.float16),
         "pairs": np.stack([NUMBERS, -NUMBERS], 1),
         "ragged": tf.ragged.range(NUMBERS % 3),
-        "unused": np.zeros([14, 0]),
+        "unused": np.zeros([14, 2]),
     }
     return tf.data.Dataset.from_tensor_slices(columns)
 

@@ -51,7 +51,7 @@ def test_agrees_with_duckdb(planes):
         """select mean(arr_delay) over w as mean, max(arr_delay) over w as max,
                   var_samp(arr_delay) over w as var, count(*) over w as rows
            from numbered window w as (partition by tailnum order by t range between
-             interval 241 hours preceding and interval 3600000001 microseconds preceding)
+             interval 241 hours preceding and to_microseconds(3600000001) preceding)
            order by index"""
     ).df()
     found = tfco.rolling(planes, "tailnum", "t", 240 * HOUR, RECENT, lag=HOUR)

@@ -161,7 +161,7 @@ def test_an_eager_call_of_a_tensor_keeps_what_keras_adds_to_it():
 
     x = tf.constant([5.0])
     assert Outer(adapted(Negated(), [1, 5]))(x, training=True).numpy().tolist() == [-1]
-    layer = adapted(StandardScaling(activity_regularizer=keras.regularizers.L1(2)), [1, 5])
+    layer = adapted(StandardScaling(activity_regularizer=keras.regularizers.L1(2.0)), [1, 5])
     assert layer(x).numpy().tolist() == [1] and layer.losses == [2]
     layer = adapted(StandardScaling(), [1, 5])
     layer.input_spec = keras.InputSpec(ndim=2)

@@ -21,6 +21,8 @@ OPENERS = {
 
 @pytest.fixture(scope="module", params=[1, 2, 3])
 def stored(request, tmp_path_factory):
+    if int(tf.__version__.split(".")[1]) < 22:
+        pytest.skip("TensorFlow 2.22 wrote these graphs, with a buffer_size that older ones refuse")
     folder = tmp_path_factory.mktemp(f"v{request.param}_")
     shutil.unpack_archive(FIXTURES / "transform" / f"stored_v{request.param}.zip", folder)
     return folder

@@ -91,7 +91,8 @@ def encode(entries: tf.Tensor, file_format: str) -> np.ndarray:
 
 def read_records(path: str | tf.Tensor) -> tf.Tensor:
     """Returns all records of a gzipped TFRecord file, eagerly or in a graph."""
-    batches = tf.data.TFRecordDataset(path, "GZIP").batch(2**16)
+    # An older server refuses the buffer size that a new TensorFlow writes by default.
+    batches = tf.data.TFRecordDataset(path, "GZIP", buffer_size=2**18).batch(2**16)
     none = tf.constant([], tf.string)
     rows = batches.ragged_batch(2**16).concatenate(
         tf.data.Dataset.from_tensors(tf.RaggedTensor.from_row_lengths(none, [0]))

@@ -111,10 +111,10 @@ def test_resumes_from_every_point(name, order):
 def test_records_are_parsed_as_by_tensorflow_whatever_their_bytes():
     def record(**lists):
         kinds = {int: "int64_list", float: "float_list", bytes: "bytes_list"}
-        features = {name: {kinds[type(v[0])]: {"value": v}} for name, v in lists.items()}
-        return tf.train.Example(features={"feature": features}).SerializeToString(
-            deterministic=True
-        )
+        example = tf.train.Example()
+        for name, values in lists.items():
+            getattr(example.features.feature[name], kinds[type(values[0])]).value.extend(values)
+        return example.SerializeToString(deterministic=True)
 
     plain = {"i": [-5], "f": [0.5], "s": [b"text"], "unused": [1, 2]}
     whole = record(**plain)

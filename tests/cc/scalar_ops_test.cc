@@ -15,7 +15,7 @@ namespace {
 template <typename T>
 std::optional<T> Apply(const char* name, ColumnType type, T a, T b = 0) {
   const ScalarOp op = FindScalarOp(name, type);
-  REQUIRE(op != nullptr);
+  REQUIRE((op != nullptr));
   Scalar result;
   if (!op(Scalar::Of(a), Scalar::Of(b), {}, &result)) return std::nullopt;
   return result.As<T>();
@@ -39,7 +39,7 @@ TEST_CASE("scalar ops decline what only TensorFlow's kernel can tell") {
   CHECK(!Apply<int64_t>("FloorMod", ColumnType::kInt64, kMin, -1));
   CHECK(!Apply("Maximum", ColumnType::kFloat, 0.0f, -0.0f));
   CHECK(!Apply("AddV2", ColumnType::kFloat, NAN, -NAN));
-  CHECK(FindScalarOp("Exp", ColumnType::kFloat) == nullptr);
+  CHECK((FindScalarOp("Exp", ColumnType::kFloat) == nullptr));
 
   const ScalarOp cast = FindScalarCast(ColumnType::kFloat, ColumnType::kInt32);
   Scalar result;

@@ -202,7 +202,9 @@ def test_empty_environment_and_then_another_tensorflow(environment, checkout, in
     output = environment.run(environment.python, "-c", LOAD_LIBRARY, fails=True)
     *_, message, command = output.splitlines()
     assert "built for TensorFlow 2.22.0, but this is TensorFlow 2.19.1" in message
-    check_install(environment, command, environment.folder, "2.19.1")
+    if installer == UV:  # As the message says.
+        command = UV + command.partition("pip install")[2]
+    check_install(environment, command, checkout, "2.19.1")
 
 
 def test_unknown_installer_is_told_what_to_set(environment, put, checkout, tmp_path):

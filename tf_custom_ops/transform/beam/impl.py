@@ -39,7 +39,7 @@ from tf_custom_ops.transform.beam.tft_beam_io.beam_metadata_io import (
     Metadata,
     OnPair,
     Unhinted,
-    deferred,
+    as_argument,
     pvalues_of,
 )
 
@@ -230,16 +230,16 @@ class TransformDataset(Unhinted):
 
     def expand(self, inputs: tuple[Dataset, DeferredFn]) -> Dataset:
         (elements, raw_metadata), (path, metadata) = inputs
-        learned = deferred(metadata, elements.pipeline)
-        if self._excluded:
-            learned |= "Exclude" >> beam.Map(_without, self._excluded)
-        apply = _Apply(_Reader(raw_metadata), Context.get_passthrough_keys(), self._as_batches)
-        side_inputs = map(beam.pvalue.AsSingleton, [path, learned])
-        outputs = _in_batches(elements) | "Apply" >> beam.ParDo(apply, *side_inputs)
         known = _without(metadata, self._excluded)
+        kept: Metadata = known
         if isinstance(metadata, BeamDatasetMetadata):
-            return outputs, BeamDatasetMetadata(known, learned, metadata.asset_map)
-        return outputs, known
+            learned = metadata.deferred_metadata
+            if self._excluded:
+                learned |= "Exclude" >> beam.Map(_without, self._excluded)
+            kept = BeamDatasetMetadata(known, learned, metadata.asset_map)
+        apply = _Apply(_Reader(raw_metadata), Context.get_passthrough_keys(), self._as_batches)
+        arguments = beam.pvalue.AsSingleton(path), as_argument(kept)
+        return _in_batches(elements) | "Apply" >> beam.ParDo(apply, *arguments), kept
 
 
 class AnalyzeAndTransformDataset(OnPair):
@@ -261,8 +261,7 @@ class EncodeTransformedDataset(OnPair):
 
     def expand(self, dataset: Dataset) -> beam.PCollection:
         elements, metadata = dataset
-        learned = beam.pvalue.AsSingleton(deferred(metadata, elements.pipeline))
-        return _in_batches(elements) | beam.ParDo(_Encode(), learned)
+        return _in_batches(elements) | beam.ParDo(_Encode(), as_argument(metadata))
 
 
 def _without(metadata: Metadata, excluded: Collection[str]) -> DatasetMetadata:

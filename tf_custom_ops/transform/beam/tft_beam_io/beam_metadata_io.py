@@ -46,6 +46,13 @@ def deferred(metadata: Metadata, pipeline: beam.Pipeline) -> beam.PCollection:
     return pipeline | "CreateMetadata" >> beam.Create([metadata])
 
 
+def as_argument(metadata: Metadata) -> DatasetMetadata | beam.pvalue.AsSingleton:
+    """Returns what gives a DoFn the complete metadata. A side input costs a stage of its own."""
+    if isinstance(metadata, BeamDatasetMetadata):
+        return beam.pvalue.AsSingleton(metadata.deferred_metadata)
+    return metadata
+
+
 class Unhinted(beam.PTransform):
     """Hides the annotations of `expand` from Beam, which logs a warning for each pair in them."""
 

@@ -13,7 +13,7 @@ from tf_custom_ops.transform.beam.tft_beam_io.beam_metadata_io import (
     DeferredFn,
     OnPair,
     Unhinted,
-    deferred,
+    as_argument,
 )
 
 __all__ = ["ReadTransformFn", "WriteTransformFn"]
@@ -30,8 +30,7 @@ class WriteTransformFn(OnPair):
 
     def expand(self, transform_fn: DeferredFn) -> beam.PCollection:
         path, metadata = transform_fn
-        learned = beam.pvalue.AsSingleton(deferred(metadata, path.pipeline))
-        return path | beam.Map(_write, learned, self._location)
+        return path | beam.Map(_write, as_argument(metadata), self._location)
 
 
 class ReadTransformFn(Unhinted):

@@ -12,7 +12,7 @@ from tf_custom_ops._base import library_path
 from tf_custom_ops._groups import RollingState, aggregate, rolling
 from tf_custom_ops._quantiles import QuantileSketch, bucketize, quantiles
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 __all__ = [
     "QuantileSketch",

@@ -57,7 +57,7 @@ def bucketize(
         return _bin_column(values, boundaries, side, nan_bin)
     bins = {}
     for name, column in lists.items():
-        with _tables.naming(columns[name].label):
+        with _tables.prefix_errors(columns[name].label):
             bins[name] = _bin_column(
                 columns[name].numbers(), column.numbers(), side, nan_bin, columns[name].label
             )

@@ -73,7 +73,7 @@ def quantiles(
     table.for_each(add, names, verbose=verbose)
     results = {}
     for name, column in sketched.items():
-        with _tables.naming(table.columns[name].label):
+        with _tables.prefix_errors(table.columns[name].label):
             results[name] = column.sketch.quantiles(fractions)
     return _tables.nest(results)
 
@@ -150,13 +150,13 @@ class SketchedColumn:
         return Rows(label, values, weights)
 
     def add(self, rows: Rows) -> None:
-        with _tables.naming(rows.label):
+        with _tables.prefix_errors(rows.label):
             self._widen(rows.values.dtype, rows.label)
             self.sketch.update(rows.values, rows.weights)
 
     def merge(self, sketch: QuantileSketch) -> None:
         label = _tables.describe("data", self._name)
-        with _tables.naming(label):
+        with _tables.prefix_errors(label):
             self._widen(sketch.dtype, label)
             self.sketch.merge(sketch if sketch.dtype == self.sketch.dtype else sketch._as_float64())
 

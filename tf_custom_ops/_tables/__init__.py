@@ -66,7 +66,7 @@ from tf_custom_ops._tables._tensors import (
     dense_shape,
     exact_dtype,
     is_tensor,
-    naming,
+    prefix_errors,
     stored_values,
     to_plain,
     value_shape,

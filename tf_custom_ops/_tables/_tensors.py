@@ -118,8 +118,8 @@ def invalid_argument(message: str) -> tf.errors.InvalidArgumentError:
 
 
 @contextlib.contextmanager
-def naming(label: str) -> Iterator[None]:
-    """Puts a column's label before the message of an op that refuses it."""
+def prefix_errors(label: str) -> Iterator[None]:
+    """Puts `label` before the message of an op that refuses its input."""
     try:
         yield
     except (tf.errors.InvalidArgumentError, tf.errors.FailedPreconditionError) as error:

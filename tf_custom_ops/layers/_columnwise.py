@@ -458,7 +458,7 @@ def _broadcast_groups(
         groups = tf.gather(groups, rows)
     shape = tf.shape(values)
     one_for_each_row = tf.concat([shape[:1], tf.ones_like(shape[1:])], axis=0)
-    with _tables.naming(f"{label} needs a key for each row"):
+    with _tables.prefix_errors(f"{label} needs a key for each row"):
         return tf.reshape(groups, one_for_each_row)
 
 

@@ -14,6 +14,7 @@
 
 #include "absl/status/status.h"
 #include "absl/strings/str_cat.h"
+#include "cc/core/huge_pages.h"
 #include "cc/core/span.h"
 #include "cc/core/status.h"
 #include "tensorflow/core/framework/op_kernel.h"
@@ -101,6 +102,8 @@ absl::Status AllocateOutput(tf::OpKernelContext* context, int index,
   tf::Tensor* tensor;
   TF_RETURN_IF_ERROR(context->allocate_output(index, shape, &tensor));
   *elements = MutableElements<T>(tensor);
+  // Faulting in a large output by small pages takes longer than most kernels.
+  AdviseHugePages(elements->data(), elements->size() * sizeof(T));
   return absl::OkStatus();
 }
 

@@ -14,8 +14,8 @@
 #include <utility>
 #include <vector>
 
-#include "cc/core/aggregate/large_vector.h"
 #include "cc/core/buffer.h"
+#include "cc/core/huge_pages.h"
 
 namespace tfco {
 

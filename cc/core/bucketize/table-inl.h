@@ -99,8 +99,10 @@ size_t LookUpCellsOnSide(const DirectTable<T>& table, int32_t nan_bucket,
 #pragma GCC unroll 16
     for (size_t bit = 0; bit < 64; bit += kLanes<T>) {
       const size_t i = 64 * word + bit;
-      __builtin_prefetch(
-          reinterpret_cast<const void*>(next_block + i * sizeof(T)));
+      if (bit * sizeof(T) % 64 == 0) {  // Once for each cache line.
+        __builtin_prefetch(
+            reinterpret_cast<const void*>(next_block + i * sizeof(T)));
+      }
       const auto a = Vector<T>(Fetch<0>(cells, homes + i, kWords));
       const auto b = Vector<T>(Fetch<1>(cells, homes + i, kWords));
       const Vector<T> thresholds = Shuffle<T, FetchedLane<T, 0>>(a, b);

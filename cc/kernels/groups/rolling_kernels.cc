@@ -4,6 +4,7 @@
 #include <numeric>
 #include <shared_mutex>
 
+#include "cc/core/huge_pages.h"
 #include "cc/core/rolling/rolling.h"
 #include "cc/core/rolling/rolling_state.h"
 #include "cc/kernels/groups/tensor_aggregator.h"

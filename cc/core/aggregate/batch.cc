@@ -88,8 +88,9 @@ std::optional<BadWeight> FindBadWeight(
   ForEachChunk(plan, statistic, batch, rows, kAnyGroups, [&](Entries entries) {
     bool nulls[kChunkRows], partner_nulls[kChunkRows] = {};
     FindNulls(entries.values, entries.elements, nulls);
-    if (entries.partner)
+    if (entries.partner) {
       FindNulls(*entries.partner, entries.rows, partner_nulls);
+    }
     for (size_t i = 0; !found && i < entries.cells.size(); ++i) {
       const size_t row = entries.rows[i];
       const double weight = column.missing && column.missing[row]

@@ -140,8 +140,9 @@ class CountDistinct : public Accumulator {
         return GroupCutShort();
       }
       const std::string_view view = text;
-      if (strings_)
+      if (strings_) {
         AssignIds({ColumnType::kString, &view}, Selection::Run(0, 1), &word);
+      }
       sets_[cell].Insert(word, salt_);
     }
     return {};

@@ -122,8 +122,9 @@ bool TryFingerprintsOf(WindowOf window_of, Selection selection,
   }();
 
   // Where the first string is long, trying is likely to be wasted.
-  if (selection.size > 0 && window_of(selection[0]).length > kMaxWhole)
+  if (selection.size > 0 && window_of(selection[0]).length > kMaxWhole) {
     return false;
+  }
   size_t longest = 0;
   uint32_t highest_tail = 0;
   ForEachSelected(selection, [&](size_t i, size_t index) {

@@ -37,8 +37,9 @@ class GroupInterpolations : public CellSketches<Value> {
         if (!values.empty()) FromValues(values, finder, quantiles);
       } else {
         TFCO_RETURN_IF_ERROR(this->Sketch(cell, &sketch));
-        if (sketch.total_weight() > 0)
+        if (sketch.total_weight() > 0) {
           FromSummary(sketch.FinalSummary(), quantiles);
+        }
       }
       quantiles += fractions_.size();
     }

@@ -138,8 +138,9 @@ bool Block::Sweep(const Tree& tree, uint32_t* exits) {
 const int8_t* Block::Bytes() {
   if (!bytes_.empty()) return reinterpret_cast<int8_t*>(bytes_.data());
   std::vector<Feature> lists(forest_.lists);
-  for (size_t i = 0; i < lists.size(); ++i)
+  for (size_t i = 0; i < lists.size(); ++i) {
     lists[i] = {&buckets_[i * rows_], 1};
+  }
   const SweepRoutines& vector = *ActiveRoutines();
   const size_t size = forest_.byte_columns.size() * vector.column_bytes(rows_);
   bytes_.resize(size / sizeof(CacheLine) + 1);

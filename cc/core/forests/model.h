@@ -45,8 +45,7 @@ enum class Link : uint8_t {
 struct Head {
   size_t outputs() const { return base.size(); }
 
-  uint8_t score_bytes =
-      4;  // All of that is done in float, or with 8 in double.
+  uint8_t score_bytes = 4;  // The arithmetic is in float, or with 8 in double.
   Link link = Link::kIdentity;
   uint32_t leaf_width = 1;  // 1, or the number of outputs.
   double divisor = 1;

@@ -44,8 +44,9 @@ Span<const Tree> GroupAt(const std::vector<Tree>& trees, size_t first) {
 }
 
 void FindLeaves(Block& block, Span<const Tree> group, GroupLeaves& leaves) {
-  for (size_t t = 0; t < group.size(); ++t)
+  for (size_t t = 0; t < group.size(); ++t) {
     block.FindLeaves(group[t], leaves[t]);
+  }
 }
 
 // Brings each row together with each tree, in the order of the trees. It calls

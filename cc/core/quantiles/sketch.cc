@@ -262,8 +262,9 @@ void QuantileSketch<Value>::Compact(bool keep_exact) {
                  RankUnit(total, epsilon_), &rows);
   const double widest = WidestGap(rows) / total;
   size_t level = 0;
-  while (level < limits.top_level && limits.ToleranceAt(level) < widest)
+  while (level < limits.top_level && limits.ToleranceAt(level) < widest) {
     ++level;
+  }
 
   QuantileSketch compacted(epsilon_);
   compacted.count_ = count_;

@@ -153,8 +153,9 @@ class EventTree {
 
   explicit EventTree(Trees children)
       : first_(children.front().first_), last_(children.back().last_) {
-    for (const EventTree& each : children)
+    for (const EventTree& each : children) {
       Traits::Merge(summary_, each.summary_);
+    }
     node_ = std::make_shared<Node>(Node{{}, std::move(children)});
   }
 

@@ -39,8 +39,9 @@ size_t SkipBelow(int64_t bound, Span<const Ranked> events, size_t place) {
   constexpr size_t kStride = 4;
   while (place + kStride <= events.size()) {
     size_t steps = 0;
-    for (size_t i = 0; i < kStride; ++i)
+    for (size_t i = 0; i < kStride; ++i) {
       steps += events[place + i].value < bound;
+    }
     place += steps;
     if (steps < kStride) return place;
   }
@@ -294,8 +295,7 @@ class Roller {
   const RangeFinder finder_;
   size_t num_groups_ = 0;
   std::optional<RowsByGroup> seen_;
-  std::optional<RowsByGroup>
-      others_;  // The asking rows, unless they are those.
+  std::optional<RowsByGroup> others_;  // Unset if the events themselves ask.
 };
 
 }  // namespace

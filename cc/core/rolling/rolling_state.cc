@@ -20,8 +20,9 @@ constexpr uint8_t kNoType = 255;
 // The keys hold integers, and all else doubles.
 AggregatePlan WithPlainTypes(AggregatePlan plan) {
   for (auto& column : plan.columns) column.type = ColumnType::kDouble;
-  for (const size_t key : plan.keys)
+  for (const size_t key : plan.keys) {
     plan.columns[key].type = ColumnType::kInt64;
+  }
   return plan;
 }
 

@@ -141,8 +141,9 @@ TFCO_INLINE void AddFromTables(Bytes numbers, Span<const LeafTables> leaves,
   // The tables up to a leaf's own cancel, and the later ones give 0.
   for (const LeafTables& tables : leaves) {
     const Bytes indices = numbers & int8_t(0x8F);
-    for (size_t k = 0; k < 4; ++k)
+    for (size_t k = 0; k < 4; ++k) {
       bytes[k] ^= Halves(PickBytes(tables[k].data(), indices));
+    }
     numbers -= 16;
   }
   // Transposes 4 by 4 bytes in each 32-bit lane.

@@ -51,9 +51,10 @@ struct Settings {
       const size_t part =
           std::find(plan.keys.begin(), plan.keys.end(), column) -
           plan.keys.begin();
-      if (part == plan.keys.size())
+      if (part == plan.keys.size()) {
         return InvalidArgument("value_columns[", i, "] is ", column,
                                ", which is not among key_columns");
+      }
       TF_RETURN_IF_ERROR(
           AddOutput({true, part, {}}, {plan.columns[column].type, 1}));
     }

@@ -27,8 +27,9 @@ class ResultWriter {
     const size_t size = groups_.size();
     texts_.resize(is_text ? size : 0);
     tf::Tensor *numbers = nullptr, *missing;
-    if (!is_text)
+    if (!is_text) {
       TF_RETURN_IF_ERROR(Allocate(0, ToDataType(type), size, &numbers));
+    }
     const int values = is_text ? 2 : 1;
     TF_RETURN_IF_ERROR(Allocate(values, tf::DT_BOOL, size, &missing));
     const Span<bool> is_missing = MutableElements<bool>(missing);

@@ -118,8 +118,9 @@ absl::Status TensorAggregator::StoreResults(size_t statistic,
     TF_RETURN_IF_ERROR(
         FromCore(core_->Results(statistic, groups, views.data())));
     const Span<tf::tstring> strings = MutableElements<tf::tstring>(out);
-    for (size_t i = 0; i < size; ++i)
+    for (size_t i = 0; i < size; ++i) {
       StoreString(views[i], &strings[start + i]);
+    }
     return absl::OkStatus();
   }
   void* const numbers =

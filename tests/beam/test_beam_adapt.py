@@ -32,3 +32,12 @@ def test_a_table_without_values_does_not_decide_the_width():
     assert combine.extract_output(seen)[0].to_table()["mean"].tolist() == [2, 30, 1.5]
     with pytest.raises(ValueError, match="vectors of NaN"):
         combine.add_input(combine.add_input({}, {"v": [None], "x": [1]}), vectors)
+
+
+def test_a_layer_with_its_own_adapt_is_refused():
+    class FirstRows(StandardScaling):
+        def adapt(self, data):
+            super().adapt(data[:10])
+
+    with pytest.raises(TypeError, match="whose own adapt"):
+        Adapt([FirstRows()])

@@ -108,3 +108,15 @@ def test_update_state(make):
     assert_same(layer(TABLE), before)
     layer.finalize_state()
     assert_same(layer(TABLE), adapted(make(), TABLE)(TABLE))
+
+
+def test_update_state_counts_no_slice_of_a_large_batch_that_is_refused():
+    layer, values = RobustScaling(), np.zeros(2**18 + 1)
+    layer.update_state([1.0, 3.0])
+    with pytest.raises((ValueError, tf.errors.InvalidArgumentError), match="weight"):
+        layer.update_state(values, np.append(values[1:] + 1, -1))
+    layer.finalize_state()
+    assert layer.to_table()["median"] == 2
+    layer.update_state(values)
+    layer.finalize_state()
+    assert layer.to_table()["median"] == 0

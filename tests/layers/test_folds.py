@@ -171,6 +171,15 @@ def counter(**options):
     return GroupStatistics("k", {"n": Count()}, **options)
 
 
+def test_a_batch_with_too_few_ids_does_not_count():
+    layer = counter(**FOLDED)
+    layer.update_state(IDS)
+    with pytest.raises(ValueError, match="equal lengths"):
+        layer.update_state(IDS | {"id": [1, 2]})
+    layer.finalize_state()
+    assert layer({"k": [1]})["n"] == 9
+
+
 @pytest.mark.parametrize(
     ("call", "error", "message"),
     [

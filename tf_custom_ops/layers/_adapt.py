@@ -77,6 +77,7 @@ def adapt(
 
 
 def check_layers(layers: object) -> list[AdaptableLayer]:
+    """Returns one layer, or a list or a dict of them, as a list. All must be of this package."""
     layers = layers.values() if isinstance(layers, Mapping) else layers
     listed: list[keras.Layer] = list(layers) if isinstance(layers, Iterable) else [layers]
     for layer in listed or [listed]:
@@ -85,6 +86,7 @@ def check_layers(layers: object) -> list[AdaptableLayer]:
                 f"layers must be layers of tfco.layers, got {layer!r}. tfco.layers.adapt also "
                 "takes a model, or Keras's own layers in a dict under the name of their column"
             )
+        refuse_own_adapt(layer)
     return listed
 
 

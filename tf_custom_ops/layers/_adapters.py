@@ -89,7 +89,6 @@ class OurAdapter(Adapter):
 
     def __init__(self, layer: AdaptableLayer, reset_state: bool) -> None:
         super().__init__(layer)
-        refuse_own_adapt(layer)
         self._analyzer = layer._resumed_analyzer(reset_state)
 
     @property
@@ -383,6 +382,7 @@ def adapter_for(layer: object, reset_state: bool) -> Adapter | None:
     if getattr(layer, "adapt", None) is None:
         return None
     if isinstance(layer, AdaptableLayer):
+        refuse_own_adapt(layer)
         return OurAdapter(layer, reset_state or layer._is_given)
     adapter = next(
         (kind(layer) for base, kind in _OF_KERAS.items() if isinstance(layer, base)), None

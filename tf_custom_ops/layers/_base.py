@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Mapping, MutableMapping, Sequence
+import copy
+from collections.abc import Callable, Collection, Iterable, Mapping, MutableMapping, Sequence
 from typing import Any, Protocol
 
 import keras
@@ -210,12 +211,19 @@ class AdaptableLayer(keras.layers.Layer):
         self._adapt_to(analyzer)
 
     def update_state(self, data: Data, sample_weight: Weights | None = None) -> None:
-        """Adds one batch to those since `reset_state`. They count after `finalize_state`."""
+        """Adds one batch to those since `reset_state`. They count after `finalize_state`.
+
+        The arguments are those of `adapt`. If the batch is refused, none of its rows count.
+        """
         table = open_table(data, sample_weight, None, None)
         analyzer = (
             self._pending or self._resumed_analyzer(not self.resumable) or self._new_analyzer(table)
         )
-        feed([analyzer], table.batches(analyzer.columns(table)))
+        parts: Iterable[_tables.Batch] = table.batches(analyzer.columns(table))
+        is_one_part = table.is_in_memory and len(parts := list(parts)) == 1
+        if analyzer is self._pending and not is_one_part:
+            analyzer = copy.deepcopy(analyzer)  # A later slice of a large batch may be refused.
+        feed([analyzer], parts)
         self._pending = analyzer
 
     def finalize_state(self) -> None:

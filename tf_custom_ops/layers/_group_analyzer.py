@@ -160,17 +160,21 @@ class GroupAnalyzer:
             if isinstance(statistic, Correlation):
                 columns[_pairs_of(statistic)] = _paired(columns[statistic.x], columns[statistic.y])
         if options.folds:
-            parts = {name: batch.columns[name] for name in options.fold_by}
-            self._needs_float64 |= {n for n in parts if _changes_as_float32(parts[n])}
-            folds = fold_of(list(map(read_fold_column, parts.values())), options.folds)
+            folds = fold_of(
+                [read_fold_column(batch.columns[name]) for name in options.fold_by], options.folds
+            )
             columns[_FOLD] = _tables.Column(folds, f"fold_by={list(options.fold_by)}")
+        needs_float64 = {n for n in options.fold_by if _changes_as_float32(batch.columns[n])}
+        prepared = dataclasses.replace(batch, columns=columns)
+        prepared.require_equal_lengths(columns)  # Before any aggregation counts the batch.
         for name, groups in self._groups.items():
             if not name.endswith("others"):
-                groups.add(dataclasses.replace(batch, columns=columns))
+                groups.add(prepared)
                 continue
             for shift in range(1, options.folds or 0):
                 other = _tables.Column((folds + shift) % options.folds, columns[_FOLD].label)
                 groups.add(dataclasses.replace(batch, columns=columns | {_FOLD: other}))
+        self._needs_float64 |= needs_float64
         self._input_types.update(batch, [*by, *options.fold_by])
 
     def merge(self, other: GroupAnalyzer) -> None:

@@ -5,12 +5,10 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from support import rank_error
-from support.layers import KINDS, TABLE, adapted, assert_same, model_of
+from support.layers import FEATURES, KINDS, TABLE, adapted, assert_same, model_of
 
 import tf_custom_ops as tfco
 from tf_custom_ops.layers import QuantileDiscretization, QuantileNormalization, RobustScaling
-
-FEATURES = {name: TABLE[name] for name in ("a", "b", "k")}
 
 
 def test_one_pass_serves_many_layers_and_a_failure_changes_none():

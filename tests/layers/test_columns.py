@@ -5,11 +5,10 @@ import pandas as pd
 import polars as pl
 import pytest
 import tensorflow as tf
-from support.layers import KINDS, TABLE, UNKEYED, adapted, assert_same, model_of
+from support.layers import FEATURES, KINDS, TABLE, UNKEYED, adapted, assert_same, model_of
 
 from tf_custom_ops.layers import QuantileDiscretization, RobustScaling
 
-FEATURES = {name: TABLE[name] for name in ("a", "b", "k")}
 FIVE = [1, 2, 3, 4, 5]
 
 

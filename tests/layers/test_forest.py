@@ -43,13 +43,6 @@ def stored():
     return keras.saving.load_model(STORED / "model.keras"), rows, expected
 
 
-@pytest.fixture
-def mixed_precision():
-    keras.config.set_dtype_policy("mixed_float16")
-    yield
-    keras.config.set_dtype_policy("float32")
-
-
 def test_stored_layers_predict(stored):
     model, rows, expected = stored
     layer = pickle.loads((STORED / "layer.pickle").read_bytes())
@@ -125,7 +118,8 @@ def test_it_has_no_gradient(wrap):
     np.testing.assert_array_equal(wrap(gradient)(), np.ones_like(CLOSE))
 
 
-def test_mixed_precision_changes_nothing(mixed_precision):
+def test_mixed_precision_changes_nothing(set_dtype_policy):
+    set_dtype_policy("mixed_float16")
     trees = fitted(CLOSE)
     inputs, expected = keras.Input([1], dtype="float64"), trees.predict(CLOSE)[:, None]
     for model in (

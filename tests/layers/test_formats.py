@@ -10,12 +10,10 @@ import pandas as pd
 import pytest
 import tensorflow as tf
 from support import FIXTURES, stored_layers
-from support.layers import KINDS, TABLE, adapted, assert_same, model_of, unfolded
+from support.layers import FEATURES, KINDS, TABLE, adapted, assert_same, model_of, unfolded
 
 from tf_custom_ops.data import Max, Mean
 from tf_custom_ops.layers import QuantileDiscretization, RobustScaling
-
-FEATURES = {name: TABLE[name] for name in "abk"}
 
 
 def unpacked(archive, name, folder):
@@ -100,7 +98,7 @@ def test_a_later_format_is_refused():
 
 
 MEANS = {"a": Mean("a"), "b": Mean("b")}
-MISFITS = {
+MISMATCHES = {
     "bins": (lambda: QuantileDiscretization(10, by="k"), lambda: QuantileDiscretization(4, by="k")),
     "order": (
         lambda: unfolded("k", MEANS),
@@ -115,9 +113,9 @@ MISFITS = {
 }
 
 
-@pytest.mark.parametrize("misfit", MISFITS)
-def test_other_settings_are_refused_and_change_nothing(misfit, tmp_path):
-    source, target = (model_of(adapted(make(), FEATURES)) for make in MISFITS[misfit])
+@pytest.mark.parametrize("mismatch", MISMATCHES)
+def test_other_settings_are_refused_and_change_nothing(mismatch, tmp_path):
+    source, target = (model_of(adapted(make(), FEATURES)) for make in MISMATCHES[mismatch])
     expected = target(FEATURES)
     source.save_weights(tmp_path / "model.weights.h5")
     checkpoint = tf.train.Checkpoint(source).write(str(tmp_path / "checkpoint"))

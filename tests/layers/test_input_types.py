@@ -23,12 +23,6 @@ USES = {
 REFUSED = (ValueError, tf.errors.InvalidArgumentError)
 
 
-@pytest.fixture
-def mixed_precision():
-    yield keras.config.set_dtype_policy
-    keras.config.set_dtype_policy("float32")
-
-
 @pytest.mark.parametrize("use", USES)
 def test_times_come_as_times_or_as_microseconds(use):
     first = adapted(USES[use](), TIMES)
@@ -109,8 +103,8 @@ def test_a_dtype_must_serve_each_key_too():
 @pytest.mark.parametrize(
     ("dtype", "values"), [("bfloat16", np.arange(1000, 1008)), ("float16", 10_000 * np.arange(8))]
 )
-def test_16_bits_are_refused_where_they_lose_the_values(dtype, values, mixed_precision):
-    mixed_precision(f"mixed_{dtype}")
+def test_16_bits_are_refused_where_they_lose_the_values(dtype, values, set_dtype_policy):
+    set_dtype_policy(f"mixed_{dtype}")
     values = np.float32(values)[:, None]
     for layer in (adapted(QuantileDiscretization(8), values), adapted(StandardScaling(), values)):
         with pytest.raises((TypeError, ValueError), match=f"{dtype}, which is too coarse.*Input"):

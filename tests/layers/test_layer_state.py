@@ -7,11 +7,9 @@ import numpy as np
 import pandas as pd
 import pytest
 import tensorflow as tf
-from support.layers import KINDS, TABLE, UNKEYED, adapted, assert_same, model_of
+from support.layers import FEATURES, KINDS, TABLE, UNKEYED, adapted, assert_same, model_of
 
 from tf_custom_ops.layers import QuantileDiscretization, RobustScaling
-
-FEATURES = {name: TABLE[name] for name in ("a", "b", "k")}
 
 
 def test_files_keep_what_was_learned(make, tmp_path):

@@ -10,11 +10,9 @@ import pandas as pd
 import pytest
 import tensorflow as tf
 from support.groups import unoptimized
-from support.layers import KINDS, TABLE, adapted, assert_same, model_of
+from support.layers import FEATURES, KINDS, TABLE, adapted, assert_same, model_of
 
 from tf_custom_ops.layers import RobustScaling
-
-FEATURES = {name: TABLE[name] for name in "abk"}
 
 
 def test_a_traced_function_sees_a_later_adapt(make):

@@ -15,6 +15,7 @@ TABLE = {
     "y": np.float32(_rows % 4 == 0),
 }
 INPUTS = {"a": "float32", "b": "float32", "k": "string"}
+FEATURES = {name: TABLE[name] for name in INPUTS}
 UNKEYED = {
     "bins": partial(layers.QuantileDiscretization, 13),
     "ranks": partial(layers.QuantileNormalization, 20, "normal", fill_missing=True),

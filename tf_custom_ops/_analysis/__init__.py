@@ -1,4 +1,4 @@
-"""Full-pass analysis, which the layers and `transform` share. It has no layer and no Beam.
+"""Full-pass analysis, which the layers and `transform` share. It imports neither, nor Beam.
 
 An `Analyzer` accumulates batches, merges with others, and finishes into a result. A `Trace` of a
 function tells which analyzers depend on the results of which, and `run_passes` reads the data once

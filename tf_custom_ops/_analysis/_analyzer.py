@@ -83,7 +83,7 @@ class Moments(NamedTuple):
 
 @dataclass(eq=False)
 class MomentsOf(Statistic):
-    """The `Moments` of each group. For vectors, those of all groups for each index in turn."""
+    """The `Moments` of each group. For vectors, they are ordered by index and then by group."""
 
     column: str
 

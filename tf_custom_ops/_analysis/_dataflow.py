@@ -22,7 +22,7 @@ from tensorflow.core.framework.node_def_pb2 import NodeDef
 from tf_custom_ops._base import Nested, tf_private
 from tf_custom_ops._tables import AnyTensor, Name
 
-Parts: TypeAlias = Nested[AnyTensor | tf.Operation]
+Nodes: TypeAlias = Nested[AnyTensor | tf.Operation]  # A structure of one graph's tensors or ops.
 ColumnName = TypeVar("ColumnName", bound=Name)
 
 # Stateful ops whose only effect is their result.
@@ -35,7 +35,7 @@ _READERS = frozenset(
     }
 )
 _OBSERVERS = _READERS | {"Assert", "CheckNumerics", "CheckNumericsV2", "PrintV2"}
-# These do what their bodies do.
+# Ops that call functions, and have only the effects of those.
 _CALLERS = frozenset({"If", "Case", "While", "StatefulPartitionedCall"})
 # Ops that only move, pad or cast values, with the inputs that those come from.
 _MOVERS = {
@@ -55,9 +55,12 @@ class Evaluator(NamedTuple):
 
 
 class Dataflow:
-    """`inputs` has each column's tensor in `graph`, or a list of its components."""
+    """Finds the columns that the tensors of `graph` depend on, and extracts subgraphs.
 
-    def __init__(self, graph: tf.Graph, inputs: Mapping[ColumnName, Parts]) -> None:
+    `inputs` has each column's tensor in `graph`, or a list of its components.
+    """
+
+    def __init__(self, graph: tf.Graph, inputs: Mapping[ColumnName, Nodes]) -> None:
         self.graph = graph
         self._inputs: dict[Name, list[tf.Tensor]] = {
             name: flatten(column) for name, column in inputs.items()
@@ -67,7 +70,7 @@ class Dataflow:
         self._digests: dict[tf.Operation, bytes] = {}
 
     def unchain_observers(self) -> None:
-        """Call it once, when the graph is complete."""
+        """Drops the control edges between observers. Call it once, on the complete graph."""
         stateful = [op for op in self.graph.get_operations() if op.op_def.is_stateful]
         observers = {op for op in stateful if self._only_observes(op.node_def)}
         chained = {op: [each for each in op.control_inputs if each in observers] for op in stateful}
@@ -79,17 +82,17 @@ class Dataflow:
                 inherited = list(_reachable(chained[op], chained.__getitem__))
             tf_private.set_control_inputs(op, list(dict.fromkeys(others + inherited)))
 
-    def columns_for(self, tensors: Parts) -> list[Name]:
+    def columns_for(self, tensors: Nodes) -> list[Name]:
         """Returns the columns that a structure of tensors or ops is computed from."""
         names = {self._columns[op] for op in ancestors(tensors) if op in self._columns}
         return sorted(names, key=self._places.__getitem__)
 
     def column_of(self, tensor: tf.Tensor) -> Name | None:
-        """Returns the column that `tensor` is the whole of, if there is one."""
+        """Returns the column's name if `tensor` is the input of a dense column, or else None."""
         name = self._columns.get(tensor.op)
         return name if name is not None and len(self._inputs[name]) == 1 else None
 
-    def columns_in(self, tensor: tf.Tensor) -> list[Name]:
+    def columns_copied_to(self, tensor: tf.Tensor) -> list[Name]:
         """Returns the columns whose values `tensor` holds unchanged, or none if it holds others."""
         ops = origins(tensor)
         return [self._columns[op] for op in ops] if all(op in self._columns for op in ops) else []
@@ -99,8 +102,8 @@ class Dataflow:
         ops = self.graph.get_operations()
         return [op for op in ops if op.op_def.is_stateful and op.type not in _READERS]
 
-    def evaluator(self, tensors: Parts, effects: Sequence[tf.Operation] = ()) -> Evaluator:
-        """`tensors` is a structure of the graph's. `effects` are run with them."""
+    def evaluator(self, tensors: Nodes, effects: Sequence[tf.Operation] = ()) -> Evaluator:
+        """Prunes the graph to a function that computes `tensors` and runs the ops `effects`."""
         fetches = flatten(tensors)
         if not (fetches or effects):
             return Evaluator([], lambda _: tensors)
@@ -109,14 +112,14 @@ class Dataflow:
         with tf.init_scope():
             function = tf_private.pruned(self.graph, feeds, [*fetches, *effects])
 
-        def run(columns: Mapping[Name, AnyTensor]) -> Parts:
+        def run(columns: Mapping[Name, AnyTensor]) -> Nodes:
             values = function(flatten([columns[name] for name in names]))[: len(fetches)]
             return tf.nest.pack_sequence_as(tensors, values, expand_composites=True)
 
         return Evaluator(names, run)
 
-    def fingerprint(self, tensors: Parts, folder: bytes) -> bytes:
-        """Equal for two tracings, in any process, that compute these tensors in the same way.
+    def fingerprint(self, tensors: Nodes, folder: bytes) -> bytes:
+        """Returns a hash of how these tensors are computed, which is the same in any process.
 
         `folder` is left out of the paths that begin with it.
         """
@@ -133,18 +136,20 @@ class Dataflow:
             elif unknown := [each.op for each in op.inputs if each.op not in self._digests]:
                 waiting += unknown
             else:
-                self._digests[op] = _hash([*self._parts_of(op.node_def), self._of(op.inputs)])
-        return self._of(fetches)
+                self._digests[op] = _hash(
+                    [*self._hashed_fields(op.node_def), self._digest(op.inputs)]
+                )
+        return self._digest(fetches)
 
     def op_types(self) -> set[str]:
-        """Returns those of the graph and of the functions that it calls."""
+        """Returns the types of the ops in the graph and in the functions that it calls."""
         types = {node.op for body in self._bodies.values() for node in body}
         return types | {op.type for op in self.graph.get_operations()}
 
-    def _of(self, tensors: Iterable[tf.Tensor]) -> bytes:
+    def _digest(self, tensors: Iterable[tf.Tensor]) -> bytes:
         return _hash(b"%s:%d" % (self._digests[each.op], each.value_index) for each in tensors)
 
-    def _parts_of(self, node: NodeDef) -> Iterator[bytes]:
+    def _hashed_fields(self, node: NodeDef) -> Iterator[bytes]:
         yield b"" if node.op in self._called(node) else node.op.encode()
         for name, value in sorted(node.attr.items()):
             if not (name in _INCIDENTAL or name[0] == "_" or value.func.name or value.list.func):
@@ -153,7 +158,7 @@ class Dataflow:
             for inner in self._bodies[function]:
                 # The messages of assertions quote the names of tensors.
                 if inner.op != "Const" or inner.attr["dtype"].type != tf.string.as_datatype_enum:
-                    yield from self._parts_of(inner)
+                    yield from self._hashed_fields(inner)
 
     def _only_observes(self, node: NodeDef) -> bool:
         definition = tf_private.op_def(node.op)
@@ -164,6 +169,7 @@ class Dataflow:
 
     @staticmethod
     def _called(node: NodeDef) -> list[str]:
+        """Returns the names of the functions that `node` calls."""
         if tf_private.op_def(node.op) is None:
             return [node.op]
         values = [value for _, value in sorted(node.attr.items())]
@@ -177,12 +183,12 @@ class Dataflow:
         return {function.signature.name: function.node_def for function in functions}
 
 
-def flatten(structure: Parts) -> list[tf.Tensor]:
+def flatten(structure: Nodes) -> list[tf.Tensor]:
     return tf.nest.flatten(structure, expand_composites=True)
 
 
-def ancestors(tensors: Parts) -> set[tf.Operation]:
-    """Takes a structure of tensors or ops, whose own ops are among the result."""
+def ancestors(tensors: Nodes) -> set[tf.Operation]:
+    """Returns the ops of `tensors`, and all that those depend on."""
     ops = (each if isinstance(each, tf.Operation) else each.op for each in flatten(tensors))
     return set(_reachable(ops, parents))
 

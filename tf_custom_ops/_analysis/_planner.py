@@ -21,7 +21,7 @@ from tf_custom_ops._analysis._analyzer import SupportsUpdate
 from tf_custom_ops._analysis._dataflow import (
     ColumnName,
     Dataflow,
-    Parts,
+    Nodes,
     ancestors,
     flatten,
     origins,
@@ -58,7 +58,7 @@ class Trace(Dataflow, Generic[Key]):
         self._placeholders: dict[tf.Operation, set[Key]] = defaultdict(set)
         labels = {name: name if isinstance(name, str) else repr(name) for name in specs}
 
-        def traced(inputs: dict[str, AnyTensor]) -> Parts:
+        def traced(inputs: dict[str, AnyTensor]) -> Nodes:
             columns: dict[Name, AnyTensor] = {name: inputs[label] for name, label in labels.items()}
             Dataflow.__init__(self, tf.compat.v1.get_default_graph(), columns)
             self.analyzer_inputs.clear()  # If the function makes variables, it is traced twice.
@@ -70,7 +70,7 @@ class Trace(Dataflow, Generic[Key]):
         self.unchain_observers()
 
     @tf.autograph.experimental.do_not_convert
-    def add_analyzer(self, key: Key, inputs: Parts) -> None:
+    def add_analyzer(self, key: Key, inputs: Nodes) -> None:
         """Records that the analyzer `key` is to be fed `inputs`, a structure of tensors."""
         if tf.executing_eagerly() or tf.compat.v1.get_default_graph() is not self.graph:
             raise ValueError(
@@ -107,11 +107,11 @@ class Trace(Dataflow, Generic[Key]):
         for op in self.graph.get_operations()[start:]:
             self._placeholders[op] |= keys
 
-    def needs(self, tensors: Parts) -> set[Key]:
+    def needs(self, tensors: Nodes) -> set[Key]:
         """Returns the analyzers whose placeholders are among the ancestors of `tensors`."""
         return {key for op in ancestors(tensors) for key in self._placeholders.get(op, ())}
 
-    def results_in(self, tensor: tf.Tensor) -> set[Key]:
+    def results_copied_to(self, tensor: tf.Tensor) -> set[Key]:
         """Returns the analyzers whose placeholders `tensor` holds unchanged."""
         return {key for op in origins(tensor) for key in self._placeholders.get(op, ())}
 
@@ -168,6 +168,7 @@ class Phase(abc.ABC, Generic[Key]):
         return contextlib.nullcontext()
 
     def feed(self, analyzers: Mapping[Key, SupportsUpdate], batches: Iterable[Any]) -> None:
+        """Updates the analyzers of `start` with their inputs from each batch."""
         for batch in batches:
             for key, inputs in self.evaluate(batch):
                 with self.naming(key):

@@ -1,4 +1,4 @@
-"""Under Keras's JAX and PyTorch backends, the layers still compute in TensorFlow."""
+"""Converts tensors for Keras's JAX and PyTorch backends, since the layers run in TensorFlow."""
 
 import sys
 from collections.abc import Mapping
@@ -19,8 +19,8 @@ def is_tensorflow() -> bool:
 def supports_jit(has_strings: bool) -> bool:
     """Returns `Layer.supports_jit`. With False, Keras runs a model without compiling it.
 
-    XLA has no strings. JAX cannot run a model uncompiled by itself, so it tries, and
-    `to_tensorflow` then says what to do.
+    XLA has no strings. Keras has no such fallback under JAX, so there `to_tensorflow` raises an
+    error that says what to do.
     """
     return not has_strings if is_tensorflow() else keras.backend.backend() == "jax"
 
@@ -32,13 +32,14 @@ def is_any_tensor(data: object) -> bool:
 
 
 def to_tensorflow(data: BackendTensor, layer_name: str) -> _tables.AnyTensor:
+    """Converts an eager tensor of JAX or PyTorch. Anything but a tensor passes unchanged."""
     if _tables.is_tensor(data) or not keras.ops.is_tensor(data):
         return data
     if keras.backend.backend() == "jax":
-        is_in_a_model = isinstance(data, sys.modules["jax"].core.Tracer)
+        is_traced = isinstance(data, sys.modules["jax"].core.Tracer)
     else:
-        is_in_a_model = data.requires_grad or sys.modules["torch"].compiler.is_compiling()
-    if is_in_a_model:
+        is_traced = data.requires_grad or sys.modules["torch"].compiler.is_compiling()
+    if is_traced:
         raise RuntimeError(
             f"{layer_name} computes in TensorFlow, so it cannot be compiled or differentiated by "
             f"the {keras.backend.backend()} backend: apply it in Dataset.map, before the model"
@@ -47,9 +48,9 @@ def to_tensorflow(data: BackendTensor, layer_name: str) -> _tables.AnyTensor:
 
 
 def from_tensorflow(tensor: _tables.AnyTensor) -> BackendTensor:
-    """Inside `Dataset.map`, and for what is ragged or sparse, there is only TensorFlow."""
-    is_dense_and_known = isinstance(tensor, tf.Tensor) and tf.executing_eagerly()
-    return keras.ops.convert_to_tensor(tensor.numpy()) if is_dense_and_known else tensor
+    """Converts a dense eager tensor. Others, as in `Dataset.map`, stay TensorFlow's."""
+    is_dense_and_eager = isinstance(tensor, tf.Tensor) and tf.executing_eagerly()
+    return keras.ops.convert_to_tensor(tensor.numpy()) if is_dense_and_eager else tensor
 
 
 def as_readable(data: BackendTensor) -> object:

@@ -3,13 +3,11 @@
 from tf_custom_ops.beam._adapt import Adapt
 from tf_custom_ops.beam._aggregate import Aggregate
 from tf_custom_ops.beam._analyzers import MergeAnalyzers as MergeAnalyzers  # For transform.beam.
-
-# Pickles of pipelines and of their accumulators name these classes by this path.
 from tf_custom_ops.beam._quantiles import (
     QuantilesCombineFn,
     QuantilesGlobally,
     QuantilesPerKey,
-    _Accumulator,  # noqa: F401
+    _Accumulator,  # noqa: F401 (stored pickles name it by this path)
 )
 from tf_custom_ops.beam._rolling import Rolling
 

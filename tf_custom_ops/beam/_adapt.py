@@ -19,8 +19,8 @@ Analyzers = dict[Any, Any]  # The analyzer of each layer, by the layer's index.
 class Adapt(beam.PTransform):
     """Turns a PCollection of tables into one element: a list with an adapted copy of each layer.
 
-    Workers exchange partial states, never rows. The last of them holds all that is learned, as the
-    layers will. The layers that are passed in stay as they are.
+    Workers exchange partial states, never rows. The merged state must fit in one worker's memory.
+    The layers that are passed in stay as they are.
 
     Args:
       layers: Layers of `tfco.layers`, or a dict of them.

@@ -19,7 +19,7 @@ _PARTS = 1024
 # A worker emits its groups after this many rows, which bounds the groups that it holds.
 _MAX_HELD_ROWS = 2**22
 
-# A column with the timestamp of each row's table, and the result that picks one for each group.
+# An added column with each table's timestamp, and the statistic that picks a group's from it.
 _TIME = "(the time of the table)"
 _PICK_TIME = {
     TimestampCombiner.OUTPUT_AT_EARLIEST: Min(_TIME),
@@ -72,7 +72,7 @@ class Aggregate(beam.PTransform):
 
 
 class _Categories(dict[_tables.Name, list[object]]):
-    """The categories of each `order_by` column. Tables sort by rank, so all must agree on them."""
+    """The categories of each `order_by` column. Rows sort by their codes, so tables must agree."""
 
     def add(self, name: _tables.Name, categories: list[object]) -> None:
         shorter, longer = sorted([self.get(name, []), categories], key=len)
@@ -84,7 +84,7 @@ class _Categories(dict[_tables.Name, list[object]]):
         self[name] = longer
 
 
-class _Held(NamedTuple):
+class _Partial(NamedTuple):
     """A worker's partial aggregate of one window."""
 
     groups: Groups
@@ -99,12 +99,15 @@ class _NoRows(NamedTuple):
 
 
 class _AggregateBundle(beam.DoFn):
+    """Aggregates a bundle's tables by window, and emits (index, part) pairs for `_merge`."""
+
     def __init__(self, plan: Plan) -> None:
         super().__init__()
         self._plan = plan
 
     def start_bundle(self) -> None:
-        self._held: dict[tuple[BoundedWindow, bool], _Held] = {}
+        # By window, and by whether the tables had rows.
+        self._partials: dict[tuple[BoundedWindow, bool], _Partial] = {}
         self._held_rows = 0
 
     def process(
@@ -119,7 +122,7 @@ class _AggregateBundle(beam.DoFn):
         uses = [use for use in self._plan.uses if use.input.name != _TIME]
         for use in uses:
             table.require([use.input.name], use.user)
-        orders = [
+        order_columns = [
             use.input.name for use in uses if use.input.conversion is _tables.conversions.as_order
         ]
         for batch in table.batches([use.input.name for use in uses]):
@@ -127,18 +130,18 @@ class _AggregateBundle(beam.DoFn):
                 times = _tables.Column(np.full(batch.num_rows, timestamp.micros), _TIME)
                 batch = dataclasses.replace(batch, columns=batch.columns | {_TIME: times})
             place = window, batch.num_rows > 0
-            if place not in self._held or not batch.num_rows:
-                self._held[place] = _Held(Groups(self._plan), timestamp, _Categories())
-            held = self._held[place]
-            held.groups.add(batch)
-            for name in orders if batch.num_rows else ():
-                held.categories.add(name, batch.columns[name].ranked_categories)
+            if place not in self._partials or not batch.num_rows:
+                self._partials[place] = _Partial(Groups(self._plan), timestamp, _Categories())
+            partial = self._partials[place]
+            partial.groups.add(batch)
+            for name in order_columns if batch.num_rows else ():
+                partial.categories.add(name, batch.columns[name].ranked_categories)
             self._held_rows += batch.num_rows
             if self._held_rows >= _MAX_HELD_ROWS:
                 yield from self.finish_bundle()
 
     def finish_bundle(self) -> Iterator[Untyped]:
-        for (window, has_rows), (groups, timestamp, categories) in self._held.items():
+        for (window, has_rows), (groups, timestamp, categories) in self._partials.items():
             if any(categories.values()):
                 yield WindowedValue((0, categories), timestamp, [window])
             groups.compact(keep_exact=True)
@@ -150,17 +153,18 @@ class _AggregateBundle(beam.DoFn):
 
 
 def _merge(parts: Iterable[Part | _NoRows | _Categories], plan: Plan) -> Iterator[Untyped]:
-    groups, blank, categories = Groups(plan), None, _Categories()
+    """Merges the parts of one index, and yields a dict for each of their groups."""
+    groups, of_no_rows, categories = Groups(plan), None, _Categories()
     for part in parts:
         if isinstance(part, _NoRows):
-            blank = part.part
+            of_no_rows = part.part
         elif isinstance(part, _Categories):
             for name, listed in part.items():
                 categories.add(name, listed)
         else:
             groups.merge(part)
-    if groups.is_empty and blank is not None:
-        groups.merge(blank)
+    if groups.is_empty and of_no_rows is not None:
+        groups.merge(of_no_rows)
     keys, statistics = groups.results()
     columns = {name: _tables.to_python(array) for name, array in (keys | statistics).items()}
     for row in zip(*columns.values(), strict=True):

@@ -17,14 +17,15 @@ Piece = dict[_tables.Name, Untyped]  # The rows of one table that go to one part
 class Rolling(beam.PTransform):
     """`tfco.rolling` for a PCollection of tables, in each of Beam's windows.
 
-    Both the events and the rows that ask are split by key into parts, and a worker holds one part
-    at a time. The result is a PCollection of tables, each a dict of NumPy arrays: some asking rows
-    and their statistics. Rows come in no fixed order, and so do ties from several tables in a
-    `List`. The other arguments are those of `tfco.rolling`.
+    The input holds the events. They and the rows of `at` are split by key into parts, and a worker
+    holds one part at a time. The result is a PCollection of tables, each a dict of NumPy arrays:
+    some rows of `at` and their statistics. Rows come in no fixed order, and so do ties from several
+    tables in a `List`.
 
     Args:
-      at: A PCollection of tables whose rows ask. By default the events themselves.
-      columns: The columns of the asking rows to keep. By default all.
+      by, time, window, statistics, at_time, lag: As in `tfco.rolling`.
+      at: A PCollection of tables with the rows to compute statistics for. By default the events.
+      columns: The columns of those rows to keep in the result. By default all.
       parts: The number of parts. Raise it until one fits in a worker's memory.
 
     >>> import apache_beam as beam
@@ -77,36 +78,39 @@ class Rolling(beam.PTransform):
             )
         at = events if self._at is None else self._at
         pieces = {
-            "events": events | "SplitEvents" >> beam.FlatMap(_split, self._job, asks=False),
-            "at": at | "SplitRows" >> beam.FlatMap(_split, self._job, asks=True),
+            "events": events | "SplitEvents" >> beam.FlatMap(_split, self._job, is_at=False),
+            "at": at | "SplitRows" >> beam.FlatMap(_split, self._job, is_at=True),
         }
         parts = pieces | "ByPart" >> beam.CoGroupByKey() | beam.Values()
         return parts | "Roll" >> beam.FlatMap(_roll, self._job)
 
 
 class _Job(NamedTuple):
+    """The checked arguments of `Rolling`, which are sent to the workers."""
+
     arguments: dict[str, Untyped]  # Of `rolling`.
     event_uses: list[Use]
-    asking_uses: list[Use]
+    at_uses: list[Use]
     columns: list[_tables.Name] | None
     parts: int
 
 
 class _KeyKind(NamedTuple):
-    """Keys such as 1 and "1" go to different parts, so part 0 is told of every table's kind."""
+    """Whether a table's key is text. All go to part 0, since 1 and "1" would never meet."""
 
     name: _tables.Name
     is_text: bool
 
 
-def _split(element: Untyped, job: _Job, *, asks: bool) -> Iterator[Untyped]:
+def _split(element: Untyped, job: _Job, *, is_at: bool) -> Iterator[Untyped]:
+    """Partitions a table of events, or of `at`, by key. Yields (part, `Piece` or `_KeyKind`)."""
     table = _tables.Table(element, "a table of the PCollection")
     if table.is_weighted:
         raise TypeError("Rolling takes weights from a column, not from a tuple's third part")
-    uses = job.asking_uses if asks else job.event_uses
+    uses = job.at_uses if is_at else job.event_uses
     for use in uses:
         table.require([use.input.name], use.user)
-    kept = [] if not asks else table.names if job.columns is None else job.columns
+    kept = (table.names if job.columns is None else job.columns) if is_at else []
     table.require(kept, "columns")
     for name in set(kept) & set(job.arguments["statistics"]):
         raise ValueError(f"the result {name!r} has the name of a column: give it another")
@@ -117,7 +121,7 @@ def _split(element: Untyped, job: _Job, *, asks: bool) -> Iterator[Untyped]:
         hashes = np.zeros(batch.num_rows, np.uint64)
         for name in job.arguments["by"]:
             keys = batch.columns[name].without_unit_axis().read(_tables.conversions.as_keys)
-            hashes = (hashes + _numbers(keys)) * np.uint64(0x9E3779B97F4A7C15)
+            hashes = (hashes + _stable_hashes(keys)) * np.uint64(0x9E3779B97F4A7C15)
             if not batch.columns[name].is_all_null:
                 yield 0, _KeyKind(name, keys.is_text)
         parts = (hashes >> np.uint64(32)) * np.uint64(job.parts) >> np.uint64(32)
@@ -128,19 +132,19 @@ def _split(element: Untyped, job: _Job, *, asks: bool) -> Iterator[Untyped]:
             yield part, {name: column[start:end] for name, column in columns.items()}
 
 
-def _numbers(keys: _tables.Array) -> np.ndarray:
+def _stable_hashes(keys: _tables.Array) -> np.ndarray:
     """Returns numbers that are the same for equal keys, in every process and for every dtype."""
     values = keys.values
     if keys.is_text:
         values = tf.strings.to_hash_bucket_fast(keys.strings(), 2**62).numpy()
     numbers = np.asarray(values).astype(np.uint64)
-    if keys.missing is not None:  # These match nothing, so they are spread.
+    if keys.missing is not None:  # Missing keys match nothing, so any part will do.
         numbers[keys.missing] = np.flatnonzero(keys.missing)
     return numbers
 
 
 def _take(column: _tables.Column, rows: np.ndarray) -> Untyped:
-    """A tensor stays one, since its integers may be times and its empty strings are missing."""
+    """Gathers rows. A tensor stays a tensor: its integers may be times, and "" is null in it."""
     if isinstance(column.tensor, tf.Tensor):
         return tf.gather(column.tensor, rows)
     array = column.array
@@ -156,6 +160,7 @@ def _as_numpy(column: Untyped) -> np.ndarray:
 
 
 def _roll(part: Mapping[str, Iterable[Piece | _KeyKind]], job: _Job) -> Iterator[Untyped]:
+    """Runs `rolling` on one part, and yields a table for each of its pieces of `at`."""
     given = {side: list(pieces) for side, pieces in part.items()}
     kinds = {each for side in given.values() for each in side if isinstance(each, _KeyKind)}
     for name, is_text in kinds:
@@ -167,7 +172,7 @@ def _roll(part: Mapping[str, Iterable[Piece | _KeyKind]], job: _Job) -> Iterator
     no_events = {use.input.name: np.empty(0) for use in job.event_uses}
     results, start = rolling(events or no_events, at=at, **job.arguments), 0
     for piece in at:
-        end = start + len(piece[job.asking_uses[-1].input.name])
+        end = start + len(piece[job.at_uses[-1].input.name])
         names = piece if job.columns is None else job.columns
         kept = {n: _as_numpy(piece[n]) for n in names}
         yield kept | {name: result[start:end] for name, result in results.items()}

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import keras
 import numpy as np
@@ -13,16 +13,16 @@ import tensorflow as tf
 
 from tf_custom_ops import _tables
 from tf_custom_ops._analysis import Phase, Trace, backends, feed, run_passes
-from tf_custom_ops._base import Data, Foreign, Nested, Weights, check_bool
+from tf_custom_ops._base import Data, Nested, Weights, check_bool
 from tf_custom_ops._tables import WHOLE, AnyTensor, Batch, Name, casting
 from tf_custom_ops.layers._adapters import (
     Adapter,
     LookupAdapter,
-    OurAdapter,
     Prepare,
+    TfcoAdapter,
     adapter_for,
-    calling,
     refuse_own_adapt,
+    replacing_call,
 )
 from tf_custom_ops.layers._base import AdaptableLayer, open_table
 from tf_custom_ops.layers._inputs import Inputs
@@ -58,22 +58,24 @@ def adapt(
 
     Args:
       layers: A model, or a list or a dict of our layers. In a dict, one of Keras's reads the column
-        that its key names. The other arguments are those of a layer's `adapt`; a pair is `(x, y)`
-        unless `weighted` is True. Keras's layers take no weights.
+        that its key names.
+      data, sample_weight, steps, verbose, weighted, reset_state: As in a layer's `adapt`. Keras's
+        layers take no weights.
     """
     reset_state = check_bool(reset_state, "reset_state")
     open_data = functools.partial(open_table, weights=sample_weight, weighted=weighted, steps=steps)
     if isinstance(layers, keras.Model):
         results = _analyze_model(layers, data, open_data, reset_state, verbose)
     else:
-        ours, of_keras = _adapters_of(layers, reset_state)
-        results = _analyze_layers(ours, of_keras, open_data(data), verbose)
+        ours, keras_columns = _adapters_of(layers, reset_state)
+        results = _analyze_layers(ours, keras_columns, open_data(data), verbose)
     for commit in [prepare(adapter.layer) for adapter, prepare in results.items()]:
         commit()
-    # What a model has traced holds the old state of Keras's layers as constants.
-    for each in layers._flatten_layers() if isinstance(layers, keras.Model) else ():
-        if isinstance(each, keras.Model):
-            each.train_function = each.test_function = each.predict_function = None
+    if isinstance(layers, keras.Model):
+        # Traced functions hold the old state of Keras's layers as constants.
+        for each in layers._flatten_layers():
+            if isinstance(each, keras.Model):
+                each.train_function = each.test_function = each.predict_function = None
 
 
 def check_layers(layers: object) -> list[AdaptableLayer]:
@@ -111,36 +113,38 @@ class _KerasColumn(NamedTuple):
         self.adapter.update(self.adapter.to_batch(values, batch))
 
 
-def _adapters_of(layers: object, reset_state: bool) -> tuple[list[OurAdapter], list[_KerasColumn]]:
-    ours, of_keras = [], []
-    adapters: dict[int, Adapter | None] = {}  # One layer may stand under several names.
+def _adapters_of(layers: object, reset_state: bool) -> tuple[list[TfcoAdapter], list[_KerasColumn]]:
+    """Splits a list or a dict into our layers and Keras's. Drops those that are never adapted."""
+    ours, keras_columns = [], []
+    adapters: dict[int, Adapter | None] = {}  # By id, since several names may share a layer.
     for name, layer in layers.items() if isinstance(layers, Mapping) else ():
         refuse_own_adapt(layer)
         is_text = isinstance(layer, keras.layers.TextVectorization)
         new = adapter_for(layer._lookup_layer if is_text else layer, reset_state)
         adapter = adapters.setdefault(id(layer), new)
-        if adapter is None or isinstance(adapter, OurAdapter):
+        if adapter is None or isinstance(adapter, TfcoAdapter):
             ours.append(layer)
         elif not adapter.is_given:
             adapter.columns.append(name)
-            of_keras.append(_KerasColumn(name, layer, adapter))
+            keras_columns.append(_KerasColumn(name, layer, adapter))
     if adapters and not ours:
-        return [], of_keras
+        return [], keras_columns
     checked = check_layers(ours or layers)
-    return [OurAdapter(each, reset_state) for each in checked if not each._is_given], of_keras
+    return [TfcoAdapter(each, reset_state) for each in checked if not each._is_given], keras_columns
 
 
 def _analyze_layers(
-    ours: list[OurAdapter], of_keras: list[_KerasColumn], table: _tables.Table, verbose: bool
+    ours: list[TfcoAdapter], keras_columns: list[_KerasColumn], table: _tables.Table, verbose: bool
 ) -> dict[Adapter, Prepare]:
     analyzers = [adapter.start(table) for adapter in ours]
     names = [name for analyzer in analyzers for name in analyzer.columns(table)]
-    for name, layer, _ in of_keras:
+    for name, layer, _ in keras_columns:
         table.require([name], layer.name)
         table.refuse_unbatched([name])
         names.append(name)
-    feed([*analyzers, *of_keras], table.batches(names, verbose=verbose))
-    return {adapter: adapter.finish() for adapter in [*ours, *(each.adapter for each in of_keras)]}
+    feed([*analyzers, *keras_columns], table.batches(names, verbose=verbose))
+    adapters = [*ours, *(each.adapter for each in keras_columns)]
+    return {adapter: adapter.finish() for adapter in adapters}
 
 
 # A model.
@@ -231,8 +235,8 @@ class _ModelPhase(Phase[Adapter]):
             labels += needed
             adapter.columns = self._columns_of(trace.columns_for(calls))
             self._origins[adapter] = [
-                self._columns_of(trace.columns_in(tensor))
-                if isinstance(adapter, OurAdapter) and isinstance(tensor, tf.Tensor)
+                self._columns_of(trace.columns_copied_to(tensor))
+                if isinstance(adapter, TfcoAdapter) and isinstance(tensor, tf.Tensor)
                 else []
                 for tensor in tf.nest.flatten(calls)
             ]
@@ -268,6 +272,7 @@ class _ModelPhase(Phase[Adapter]):
         return [column for name in inputs for column in self._sources[name]]
 
     def _retrace(self) -> None:
+        """Traces the model with the results so far, and plans the remaining passes."""
         self._inverted: set[Adapter] = set()
         self._trace = Trace(self._call_with_replacements, self._specs)
         # A layer that the model only inverts has nothing to learn from, and is called as it is.
@@ -304,12 +309,12 @@ class _ModelPhase(Phase[Adapter]):
     def _replacing_calls(self, trace: Trace[Adapter]) -> Iterator[None]:
         with contextlib.ExitStack() as stack:
             for adapter in self._placeholder_calls:
-                stack.enter_context(adapter.calling(self._replacement(trace, adapter)))
+                stack.enter_context(adapter.replacing_call(self._replacement(trace, adapter)))
             for layer in self._model._flatten_layers():
                 for kind, size in _TAKES_IDS.items():
                     if isinstance(layer, kind):
                         call = _limiting_ids(trace, layer.call, getattr(layer, size))
-                        stack.enter_context(calling(layer, call))
+                        stack.enter_context(replacing_call(layer, call))
             yield
 
     def _replacement(self, trace: Trace[Adapter], adapter: Adapter) -> Callable[..., Inputs]:
@@ -338,7 +343,7 @@ def _limiting_ids(
         if isinstance(inputs, AnyTensor) and tf.is_symbolic_tensor(
             ids := _tables.stored_values(inputs)[0]
         ):
-            for adapter in trace.results_in(ids):
+            for adapter in trace.results_copied_to(ids):
                 if isinstance(adapter, LookupAdapter):
                     adapter.limit_ids(num_ids)
         return own_call(inputs, *args, **options)
@@ -362,7 +367,7 @@ def _as_times(values: tf.Tensor, columns: list[_tables.Column]) -> tf.Tensor | n
 
 
 def _specs_from_data(table: _tables.Table) -> dict[Name, tf.TypeSpec]:
-    """For a model without a `keras.Input`. A frame of numbers is one matrix."""
+    """Infers the inputs of a model without a `keras.Input`. A frame of numbers is one matrix."""
     table.refuse_unbatched(table.feature_names)
     table.look_ahead(table.feature_names)
     columns = {name: table.columns[name] for name in table.feature_names}
@@ -401,8 +406,8 @@ class _NamedBatches:
         return (_named(batch, self._names) for batch in _tables.iterate(self._batches))
 
 
-def _named(element: Foreign, names: Sequence[Name]) -> Foreign:
-    """Takes the arrays alone, or as the first part of a tuple. Anything else stays as it is."""
+def _named(element: Any, names: Sequence[Name]) -> Any:
+    """Turns a batch's list of arrays, alone or first in a tuple, into a dict. Others pass."""
 
     def are_arrays(parts: object) -> bool:
         if not isinstance(parts, list | tuple) or len(parts) != len(names):
@@ -428,7 +433,7 @@ def _sources(
 
 
 def _read_input(columns: Sequence[_tables.Column], spec: tf.TypeSpec) -> AnyTensor:
-    """Several columns are put side by side."""
+    """Returns a model's input of this spec: one column, or several side by side."""
     if len(columns) == 1:
         return casting.convert(columns[0], spec)
     matrix = tf.stack([_read_as(column, spec.dtype) for column in columns], axis=1)

@@ -38,7 +38,7 @@ class Adapter(abc.ABC):
     @property
     @abc.abstractmethod
     def is_given(self) -> bool:
-        """Whether the layer was made with what it would learn."""
+        """Whether its parameters were passed to the constructor, so that it is never adapted."""
 
     @property
     def label_columns(self) -> list[Name]:
@@ -50,7 +50,7 @@ class Adapter(abc.ABC):
         return dict(inputs) if isinstance(inputs, Mapping) else inputs
 
     def to_batch(self, inputs: Inputs, source: Batch) -> Batch:
-        """Returns a batch for `update`, of the `analyzer_inputs` that `source` has led to."""
+        """Returns a batch for `update`. `inputs` are the `analyzer_inputs` of `source`'s rows."""
         return Batch({WHOLE: _tables.Column(inputs, f"the input of {self}")})
 
     @abc.abstractmethod
@@ -58,7 +58,7 @@ class Adapter(abc.ABC):
 
     @abc.abstractmethod
     def finish(self) -> Prepare:
-        """The result applies to the layer, or to a `copy` of it."""
+        """Returns a function that gives the result to the layer, or to a `copy` of it."""
 
     @abc.abstractmethod
     def placeholder_call(self) -> Callable[..., Inputs]:
@@ -67,12 +67,14 @@ class Adapter(abc.ABC):
     def copy(self) -> keras.Layer:
         return type(self.layer).from_config(self.layer.get_config())
 
-    def calling(self, call: Callable[..., Inputs]) -> contextlib.AbstractContextManager[None]:
-        return calling(self.layer, call)
+    def replacing_call(
+        self, call: Callable[..., Inputs]
+    ) -> contextlib.AbstractContextManager[None]:
+        return replacing_call(self.layer, call)
 
 
 @contextlib.contextmanager
-def calling(layer: keras.Layer, call: Callable[..., Inputs]) -> Iterator[None]:
+def replacing_call(layer: keras.Layer, call: Callable[..., Inputs]) -> Iterator[None]:
     """Makes the layer run `call` in place of its own."""
     own = vars(layer).get("call")
     vars(layer)["call"] = call
@@ -84,7 +86,9 @@ def calling(layer: keras.Layer, call: Callable[..., Inputs]) -> Iterator[None]:
             vars(layer)["call"] = own
 
 
-class OurAdapter(Adapter):
+class TfcoAdapter(Adapter):
+    """For the layers of this package, which have analyzers of their own."""
+
     layer: AdaptableLayer
 
     def __init__(self, layer: AdaptableLayer, reset_state: bool) -> None:
@@ -100,6 +104,7 @@ class OurAdapter(Adapter):
         return self.layer._label_columns
 
     def start(self, table: _tables.Table) -> LayerAnalyzer:
+        """Returns the analyzer. Unless it is resumed, the first table decides its columns."""
         self._analyzer = self._analyzer or self.layer._new_analyzer(table)
         return self._analyzer
 
@@ -158,6 +163,7 @@ class _NumbersAdapter(Adapter):
         self._refuse(is_coarse, problem)
 
     def _refuse(self, is_at_fault: np.ndarray, problem: str) -> None:
+        """Raises if the mask is set anywhere, naming the first such index and the columns."""
         if np.any(is_at_fault):
             index = np.argwhere(is_at_fault)[0].tolist()
             place = f", at the index {index}," if np.size(is_at_fault) > 1 else ""
@@ -260,11 +266,11 @@ class _DiscretizationAdapter(_NumbersAdapter):
         return self._new(bin_boundaries=list(range(self.layer.num_bins - 1))).call
 
     @contextlib.contextmanager
-    def calling(self, call: Callable[..., Inputs]) -> Iterator[None]:
+    def replacing_call(self, call: Callable[..., Inputs]) -> Iterator[None]:
         """In a graph, Keras 3.10 casts the inputs to the layer's dtype, which is an integer."""
         policy, self.layer.dtype_policy = self.layer.dtype_policy, keras.config.floatx()
         try:
-            with super().calling(call):
+            with super().replacing_call(call):
                 yield
         finally:
             self.layer.dtype_policy = policy
@@ -333,6 +339,7 @@ class LookupAdapter(Adapter):
         return lambda layer: lambda: commit(layer)
 
     def _vocabulary(self, counter: keras.Layer) -> np.ndarray:
+        """Returns the known tokens, then as many new ones as fit, the most frequent first."""
         table, known = counter.token_counts, self.known
         reserved = [token for token in (counter.mask_token, counter.oov_token) if token is not None]
         for skipped in reserved, known:
@@ -369,7 +376,7 @@ class LookupAdapter(Adapter):
         return type(self.layer).from_config(self.layer.get_config() | blank)
 
 
-_OF_KERAS: dict[type[keras.Layer], type[Adapter]] = {
+_KERAS_ADAPTERS: dict[type[keras.Layer], type[Adapter]] = {
     keras.layers.Normalization: _NormalizationAdapter,
     keras.layers.Discretization: _DiscretizationAdapter,
     keras.layers.StringLookup: LookupAdapter,
@@ -378,16 +385,20 @@ _OF_KERAS: dict[type[keras.Layer], type[Adapter]] = {
 
 
 def adapter_for(layer: object, reset_state: bool) -> Adapter | None:
-    """A `TextVectorization` has no adapter of its own: it learns through the lookup inside it."""
+    """Returns the layer's adapter, or None if it learns nothing itself.
+
+    A `TextVectorization` has none: it learns through the lookup inside it.
+    """
     if getattr(layer, "adapt", None) is None:
         return None
     if isinstance(layer, AdaptableLayer):
         refuse_own_adapt(layer)
-        return OurAdapter(layer, reset_state or layer._is_given)
+        return TfcoAdapter(layer, reset_state or layer._is_given)
     adapter = next(
-        (kind(layer) for base, kind in _OF_KERAS.items() if isinstance(layer, base)), None
+        (kind(layer) for base, kind in _KERAS_ADAPTERS.items() if isinstance(layer, base)), None
     )
-    if adapter.is_given if adapter else getattr(layer, "_has_input_vocabulary", False):
+    is_given = adapter.is_given if adapter else getattr(layer, "_has_input_vocabulary", False)
+    if is_given:
         return adapter
     refuse_own_adapt(layer)
     if adapter is None or reset_state:
@@ -401,7 +412,7 @@ def adapter_for(layer: object, reset_state: bool) -> Adapter | None:
 
 
 def refuse_own_adapt(layer: object) -> None:
-    """Learning in a shared pass would bypass the methods of a user's subclass."""
+    """Raises if a user's subclass overrides how it adapts, which a shared pass would bypass."""
     if not isinstance(layer, keras.Layer):
         return
     for name in "adapt", "update_state", "finalize_state":

@@ -52,6 +52,7 @@ def open_table(
     weighted: bool | None,
     steps: int | None,
 ) -> _tables.Table:
+    """Checks the arguments of `adapt`, and returns its data as a table."""
     if not tf.executing_eagerly():
         raise RuntimeError("a layer learns only eagerly, and not in a tf.function or Dataset.map")
     if steps is not None:
@@ -88,7 +89,7 @@ class AdaptableLayer(keras.layers.Layer):
         self.resumable = check_bool(resumable, "resumable")
         self._state: StateVariables | None = None
         self._state_lock = _state.SequenceLock()
-        self._pending: LayerAnalyzer | None = None  # It has the batches of `update_state`.
+        self._pending: LayerAnalyzer | None = None  # Accumulates the batches of `update_state`.
         self._header = _state.CheckpointHeader(self._write_header, self._restore_header)
         self._has_header = False  # A checkpoint of format 2 has none, and would not match in full.
         self.autocast = False
@@ -98,11 +99,12 @@ class AdaptableLayer(keras.layers.Layer):
 
     @property
     def by(self) -> tuple[Name, ...] | None:
+        """The names of the key columns, or None for a layer without keys."""
         return self._key_options.by or None
 
     @property
     def compute_dtype(self) -> str:
-        """A `Sequential` without an `Input` casts its data to this."""
+        """Always float64, since a `Sequential` without an `Input` casts its data to this."""
         return "float64"
 
     # What a subclass supplies.
@@ -114,7 +116,7 @@ class AdaptableLayer(keras.layers.Layer):
 
     @property
     def _is_given(self) -> bool:
-        """Whether it was made with what it would otherwise learn."""
+        """Whether its parameters were passed to the constructor, so that it is never adapted."""
         return False
 
     @property
@@ -127,6 +129,7 @@ class AdaptableLayer(keras.layers.Layer):
         raise NotImplementedError
 
     def _analyzer(self, names: Sequence[Name]) -> LayerAnalyzer:
+        """Returns a new analyzer of these columns."""
         raise NotImplementedError
 
     def _layout_for(self, inputs: object) -> Layout:
@@ -134,7 +137,7 @@ class AdaptableLayer(keras.layers.Layer):
         raise NotImplementedError
 
     def _blank_arrays(self, layout: Layout) -> Arrays:
-        """Returns arrays that a call can be traced with before anything is learned."""
+        """Returns the initial arrays, which a call can be traced with before `adapt`."""
         raise NotImplementedError
 
     def _weight_names(self, layout: Layout) -> Collection[str]:
@@ -156,7 +159,7 @@ class AdaptableLayer(keras.layers.Layer):
         """
         raise NotImplementedError
 
-    def _mismatch(self, layout: Layout) -> str | None:
+    def _describe_mismatch(self, layout: Layout) -> str | None:
         """If `layout` gives other outputs than the present one, says how, and what to do."""
         raise NotImplementedError
 
@@ -171,6 +174,7 @@ class AdaptableLayer(keras.layers.Layer):
         raise NotImplementedError
 
     def _to_table(self, state: State) -> Arrays:
+        """Returns the result of `to_table`."""
         raise NotImplementedError
 
     # Adapting.
@@ -272,6 +276,7 @@ class AdaptableLayer(keras.layers.Layer):
         return analyzer
 
     def _finish(self, analyzer: LayerAnalyzer) -> State:
+        """Returns the analyzer's result, with its accumulators if the layer is resumable."""
         state = analyzer.finish()
         if self.resumable:
             analyzer.compact()
@@ -300,9 +305,11 @@ class AdaptableLayer(keras.layers.Layer):
         def commit() -> None:
             with self._state_lock.writing():
                 if reconciled and self._state is not None:
-                    (variables := self._state).write(state, values)
+                    variables = self._state
+                    variables.write(state, values)
                 else:
-                    (variables := self._make_variables(state.layout, None, values)).write(state, {})
+                    variables = self._make_variables(state.layout, values=values)
+                    variables.write(state, {})
                 variables.is_checked = self._is_given or bool(self._is_adapted_in(values))
                 self._has_header, self._pending = True, None
 
@@ -367,19 +374,19 @@ class AdaptableLayer(keras.layers.Layer):
         assert self._state is not None
         return self._state.layout
 
-    # Being called.
+    # Calls.
 
     @tf.autograph.experimental.do_not_convert
     def __call__(self, inputs: object, **kwargs: object) -> Any:
-        """Reads the inputs first, since Keras knows no frames and visits every item of a list."""
+        """Applies the layer to tensors, arrays, a dict of them or a frame."""
         if self._state is None:
             with self._state_lock.mutex:
                 if self._state is None:
                     self._make_variables(self._layout_for(inputs))
         call = super().__call__
-        parts = inputs.values() if isinstance(inputs, Mapping) else [inputs]
-        if any(isinstance(part, keras.KerasTensor) for part in parts):
+        if _inputs.is_symbolic(inputs):
             return call(inputs, **kwargs)
+        # Inputs are converted first, since Keras takes no frames and visits every item of a list.
         return self._state_lock.read(
             lambda: call(self._read(inputs, kwargs.get("training")), **kwargs)
         )
@@ -402,9 +409,10 @@ class AdaptableLayer(keras.layers.Layer):
         return keras.tree.map_structure(backends.from_tensorflow, self._state_lock.read(run))
 
     def _state_for_call(self) -> tuple[Layout, Tensors]:
-        """An unadapted layer can be traced, since Keras traces a model before it loads it.
+        """Returns the layout and the variables' values, for `_apply`.
 
-        In a graph the tensor `ORDER`, and not the layout, has the order of the columns.
+        An unadapted layer can be traced, since Keras traces a model before it loads it. In a graph
+        the tensor `ORDER`, and not the layout, has the order of the columns.
         """
         assert self._state is not None
         is_adapted, is_eager = self._is_adapted(), tf.executing_eagerly()
@@ -422,6 +430,7 @@ class AdaptableLayer(keras.layers.Layer):
         return layout, tensors
 
     def _require_adapted(self, is_adapted: tf.Tensor) -> None:
+        """Raises now or, where a graph can assert, when it runs while `is_adapted` is false."""
         cannot_assert = tf_private.is_compiled_by_xla() and not tf_private.in_stateless_scope()
         if tf.executing_eagerly() or cannot_assert:
             raise RuntimeError(self._not_adapted_message)
@@ -430,7 +439,7 @@ class AdaptableLayer(keras.layers.Layer):
     def _find_keys(
         self, inputs: Mapping[Name, AnyTensor], layout: Layout, tensors: Tensors
     ) -> tf.Tensor:
-        """Returns the number of each row's key."""
+        """Returns the index of each row's key: from 1, or 0 for an unseen key."""
         options, parts = self._key_options, []
         columns = {name: _inputs.as_rounded(inputs[name]) for name in options.by}
         _inputs.check_times(layout, columns, self.name)
@@ -480,7 +489,7 @@ class AdaptableLayer(keras.layers.Layer):
         return layer
 
     def get_build_config(self) -> None:
-        """There is none: `from_config` builds the layer."""
+        """Returns None, since `from_config` builds the layer."""
 
     # Weights files.
 
@@ -507,14 +516,14 @@ class AdaptableLayer(keras.layers.Layer):
         state = self._codec.from_entries(entries, self._check_state)
         commit = self._prepare(state)
         # Keras builds a subclassed model before it loads it, and would blame the next layer.
-        is_guess = self._state is not None and not self._is_adapted()
-        if is_guess and (mismatch := self._mismatch(state.layout)):
+        is_built_from_inputs = self._state is not None and not self._is_adapted()
+        if is_built_from_inputs and (mismatch := self._describe_mismatch(state.layout)):
             warn(
                 f"the layers after {self.name} may fail to load, since it was built for {mismatch}"
             )
         commit()
 
-    # Checkpoints, which find the variables by themselves.
+    # Checkpoints. They track the variables directly, so only the header needs code.
 
     def _write_header(self) -> dict[str, object]:
         assert self._state is not None
@@ -542,7 +551,8 @@ class AdaptableLayer(keras.layers.Layer):
         return children
 
     def _lookup_dependency(self, name: str, cached_dependencies: object = None) -> object:
-        """A cache means that a restore has begun. Drops the header, which old checkpoints lack."""
+        """Drops the header when a restore begins, since an old checkpoint would not replace it."""
+        # TensorFlow passes a cache only while it restores.
         if cached_dependencies and self._state is not None:
             self._state.set_header(self._state.layout, {})
             self._has_header = False

@@ -38,7 +38,7 @@ Summary = Summaries | Moments
 SomeSummary = TypeVar("SomeSummary", bound=Summary)
 
 MAX_PARAMETERS = 2**28  # In a table of a layer without keys.
-_SAMPLED_KEYS = 1024  # So many keys are checked for whether a dtype is too coarse.
+_SAMPLED_KEYS = 1024  # At most this many keys are checked for too coarse a dtype.
 
 
 class ColumnTransform(abc.ABC, Generic[SomeSummary]):
@@ -68,7 +68,7 @@ class ColumnTransform(abc.ABC, Generic[SomeSummary]):
 
     @abc.abstractmethod
     def apply(self, values: tf.Tensor, lookup: Lookup) -> tf.Tensor:
-        """`values` are float32, float64 or int64."""
+        """Maps each value by its list of parameters. `values` are float32, float64 or int64."""
 
     @abc.abstractmethod
     def describe(self, tables: Mapping[str, Lists]) -> tuple[np.ndarray, Arrays]:
@@ -91,7 +91,10 @@ class ColumnTransform(abc.ABC, Generic[SomeSummary]):
         return False
 
     def encode(self, results: AnyTensor, shape: Shape, dtype: str, in_table: bool) -> AnyTensor:
-        """`results` are of a column of this `shape`, or of several stacked on a first axis."""
+        """Turns the results of `apply` into the layer's output, of this `dtype`.
+
+        They are of a column of this `shape`, or of several stacked on a first axis.
+        """
         return tf.cast(results, dtype)
 
     def encoded_shape(self, shape: Shape, in_table: bool) -> Shape:
@@ -121,6 +124,7 @@ class Lookup(abc.ABC):
         return self._tensors[name]
 
     def count_passed(self, values: tf.Tensor, table: tf.Tensor) -> tf.Tensor:
+        """Returns for each value how many entries of its sorted list are less or equal."""
         return count_passed(values, table, self.starts, self.lengths, self._max_length)
 
     def at(self, table: tf.Tensor, index: tf.Tensor | int) -> tf.Tensor:
@@ -229,7 +233,7 @@ class ColumnAnalyzer:
         # A quantile summary takes one vector. Moments take a whole matrix, which is far quicker.
         self._uses_quantiles = isinstance(transform.statistic(""), SummaryOf)
         self._layout: Layout | None = None
-        self._blank: frozenset[Name] = frozenset()  # The columns of only nulls in the first batch.
+        self._all_null: frozenset[Name] = frozenset()  # Columns of only nulls in the first batch.
         # The quantiles of all rows come from sketches, which are quicker than groups.
         self._sketches: dict[Name, SketchedColumn] = {}
         self._groups: dict[tuple[Name, ...], Groups] = {}  # By no keys, by the keys, or both.
@@ -246,8 +250,8 @@ class ColumnAnalyzer:
         if self._layout is None:
             columns = {name: batch.columns[name] for name in self._names}
             self._start(Layout.of_shapes({n: _batch_shape(c) for n, c in columns.items()}), batch)
-            self._blank = frozenset(name for name in columns if batch.columns[name].is_all_null)
-        self._check_blank(batch)
+            self._all_null = frozenset(name for name in columns if batch.columns[name].is_all_null)
+        self._check_widths(batch)
         if self._key_options.by:
             batch.require_equal_lengths([*self._names, *self._key_options.by])
         # What can refuse a batch comes first, so that a refused one is not counted in part.
@@ -321,10 +325,10 @@ class ColumnAnalyzer:
         state.metadata.update({name: state.arrays.pop(name) for name in transform.metadata})
         return state
 
-    def _check_blank(self, batch: _tables.Batch) -> None:
+    def _check_widths(self, batch: _tables.Batch) -> None:
         """Refuses vectors in a column that began with nulls alone. Beam cannot look ahead."""
         assert self._layout is not None
-        for name in self._blank:
+        for name in self._all_null:
             shape = batch.columns[name].row_shape
             if self._layout.widths[name] is None and shape and shape[-1] > 1:
                 raise ValueError(
@@ -354,6 +358,7 @@ class ColumnAnalyzer:
         }
 
     def _value_names(self, layout: Layout) -> list[str]:
+        """Names the aggregations' value columns: one per list for quantiles, else per column."""
         if self._uses_quantiles:
             return _list_names(layout)
         return [_tables.describe("data", name) for name in layout.widths]
@@ -373,10 +378,10 @@ class ColumnAnalyzer:
                 )
             if values.dtype == np.uint64:
                 values = _tables.as_numbers(values, column.label).numpy()
-            in_a_row = math.prod(values.shape[1:]) // size
+            per_row = math.prod(values.shape[1:]) // size
             row_splits = array.row_splits
-            if in_a_row != 1:
-                row_splits = in_a_row * (
+            if per_row != 1:
+                row_splits = per_row * (
                     np.arange(len(array) + 1) if row_splits is None else row_splits
                 )
             matrix = values.reshape(-1, size)
@@ -411,6 +416,7 @@ class ColumnAnalyzer:
     def _too_coarse(
         self, layout: Layout, summaries: list[Summary], num_groups: int
     ) -> dict[str, list[object]]:
+        """Returns the fact "too_coarse" (see `_inputs.py`), from a sample of the groups."""
         sample = np.arange(0, num_groups, math.ceil(num_groups / _SAMPLED_KEYS))
         parts = []
         for each in summaries:
@@ -422,6 +428,7 @@ class ColumnAnalyzer:
         return self._input_types.too_coarse(layout, ranges[:3], ranges[3])
 
     def _finish_by_key(self, layout: Layout, overall: Mapping[str, Lists]) -> State:
+        """Returns the arrays that `KeyedLookup` reads. `overall` has the tables of all rows."""
         key_arrays, summaries = self._summaries(layout, self._key_options.by)
         keys = _keys.learn(key_arrays, self._key_options)
         by_key = self._fit(summaries)
@@ -480,6 +487,7 @@ def _ranges_of(summaries: Summaries | Moments, groups: np.ndarray) -> np.ndarray
 
 
 def _list_names(layout: Layout) -> list[str]:
+    """Returns a label for each list of the layout, such as "data['x'][..., 2]"."""
     return [
         _tables.describe("data", name) + (f"[..., {index}]" if size > 1 else "")
         for name, size in layout.sizes.items()

@@ -41,7 +41,7 @@ class _FrameColumns(dict[Name, AnyTensor]):
 
 
 class _Stack(NamedTuple):
-    """What columns have in common that are transformed together, which keeps the graph small."""
+    """Columns that agree in these fields are stacked and mapped together, for a small graph."""
 
     width: int | None
     dtype: tf.DType
@@ -55,9 +55,16 @@ class ColumnwiseLayer(AdaptableLayer):
     _stores_order = True
 
     def __init__(
-        self, transform: ColumnTransform, columns: Names | None = None, **kwargs: Foreign
+        self,
+        transform: ColumnTransform,
+        columns: Names | None = None,
+        by: Names | None = None,
+        min_count: int = 1,
+        missing_is_key: bool = False,
+        resumable: bool = False,
+        **kwargs: object,
     ) -> None:
-        super().__init__(**kwargs)
+        super().__init__(by, min_count, missing_is_key, resumable, **kwargs)
         self._transform = transform
         self.columns = None if columns is None else check_names(columns, "columns")
         self._rounded_to: str | None = None  # A dtype that Keras casts the next inputs through.
@@ -103,8 +110,7 @@ class ColumnwiseLayer(AdaptableLayer):
         columns = {"column": np.array(labels, object)[lists], **columns}
         if not self.by:
             return columns
-        dtypes = layout.facts.get("key_dtypes")
-        return _keys.add_columns(_keys.to_table(keys, self.by, dtypes, groups), columns)
+        return _keys.to_table(keys, self.by, layout.facts, groups, columns)
 
     def _lists(self, arrays: Arrays, groups: slice) -> dict[str, Lists]:
         """Returns the tables among `arrays`, by column and then by these key numbers, if any."""
@@ -125,7 +131,7 @@ class ColumnwiseLayer(AdaptableLayer):
         return {"tables": list(self._transform.tables), "max_length": self._transform.max_length}
 
     def build(self, input_shape: Shapes) -> None:
-        """The shapes of a dict do not tell which of its columns are numbers, but a call will."""
+        """Makes the variables. A dict without `columns=` waits for a call, which has dtypes."""
         if self._state is not None:
             return
         if not isinstance(input_shape, Mapping):
@@ -145,8 +151,9 @@ class ColumnwiseLayer(AdaptableLayer):
     def _weight_names(self, layout: Layout) -> Collection[str]:
         if self.by:
             return ()
+        tables = list(self._transform.tables)
         is_order_learned = self.columns is None and len(layout.widths) > 1
-        return [*self._transform.tables, *[ORDER] * is_order_learned]
+        return [*tables, ORDER] if is_order_learned else tables
 
     def _layout_for(self, inputs: object) -> Layout:
         specs = backends.as_readable(inputs)
@@ -193,8 +200,8 @@ class ColumnwiseLayer(AdaptableLayer):
             return super()._is_adapted_in(values)
         name, blank = next(iter(self._transform.tables.items()))
         table = values[name]
-        is_all_null = tf.math.is_nan(table) if np.isnan(blank) else tf.equal(table, blank)
-        return ~tf.reduce_all(is_all_null) | (self._transform.max_length == 0)
+        is_blank = tf.math.is_nan(table) if np.isnan(blank) else tf.equal(table, blank)
+        return ~tf.reduce_all(is_blank) | (self._transform.max_length == 0)
 
     def _reconcile(self, layout: Layout) -> Layout | None:
         if layout.has_names and self.columns and set(layout.widths) != set(self.columns):
@@ -222,7 +229,7 @@ class ColumnwiseLayer(AdaptableLayer):
             )
         return None
 
-    def _mismatch(self, layout: Layout) -> str | None:
+    def _describe_mismatch(self, layout: Layout) -> str | None:
         own = self._layout
         if not (own.has_names and layout.has_names) or own.sizes.keys() == layout.sizes.keys():
             return None
@@ -275,7 +282,7 @@ class ColumnwiseLayer(AdaptableLayer):
 
     def _refuse_if_keyed(self) -> None:
         if self.by:
-            raise TypeError(f"{self.name} goes by {list(self.by)}, so inputs must be a table")
+            raise TypeError(f"{self.name} has the keys {list(self.by)}, so inputs must be a table")
 
     # Reading the inputs.
 
@@ -332,7 +339,11 @@ class ColumnwiseLayer(AdaptableLayer):
 
     @tf.autograph.experimental.do_not_convert
     def __call__(self, inputs: object, **kwargs: object) -> Any:
-        """Skips Keras's `__call__` where it has nothing to do, since that doubles a small call."""
+        """Maps a tensor or an array to a tensor, and a dict to a dict.
+
+        A frame gives one matrix or, if the layer has `columns` or `by`, a dict.
+        """
+        # Keras's `__call__` doubles the time of a small call, so skip it where it adds nothing.
         is_plain = (
             isinstance(inputs, tf.Tensor)
             and tf.executing_eagerly()
@@ -412,7 +423,8 @@ class ColumnwiseLayer(AdaptableLayer):
     def _check_values(
         self, layout: Layout, columns: Mapping[Name, AnyTensor], dtypes: set[str]
     ) -> None:
-        if (rounded_to := self._rounded_to) is not None:
+        """Refuses too coarse a dtype, times in another unit, and overflowed float16."""
+        if (rounded_to := self._rounded_to) is not None:  # Keras makes setting an attribute slow.
             self._rounded_to = None
         _inputs.check_precision(layout, columns, self.name, rounded_to)
         _inputs.check_times(layout, columns, self.name)

@@ -40,8 +40,8 @@ class QuantileDiscretization(ColumnwiseLayer):
         The last three have `num_bins + 1` entries and the layer's dtype. "int" gives int64,
         unless the layer has an integer dtype.
       bin_boundaries: Boundaries to use instead of `adapt`: a vector, a matrix with a row for each
-        column, or a dict of vectors. A value that equals one goes to the right. The others are
-        those of `RobustScaling`.
+        column, or a dict of vectors. A value that equals one goes to the right.
+      columns, by, min_count, missing_is_key, resumable: As in `RobustScaling`.
     """
 
     def __init__(
@@ -60,31 +60,23 @@ class QuantileDiscretization(ColumnwiseLayer):
     ) -> None:
         if output_mode not in _MODES:
             raise ValueError(f"output_mode must be one of {_MODES}, got {output_mode!r}")
-        given = None if bin_boundaries is None else _read_boundaries(bin_boundaries, columns)
-        if given is not None:
+        if bin_boundaries is not None:
+            layout, matrices = _read_boundaries(bin_boundaries, columns)
             if by is not None:
                 raise ValueError(f"bin_boundaries cannot go with by={by!r}: keys need adapt")
-            needed = max(rows.shape[1] for rows in given[1]) + 1
+            needed = max(rows.shape[1] for rows in matrices) + 1
             if num_bins not in (None, needed):
                 raise ValueError(f"bin_boundaries make {needed} bins, but num_bins is {num_bins}")
             num_bins = needed
         num_bins = check_integer(num_bins, "num_bins", 1, MAX_BINS)
         transform = _Bins(num_bins, check_epsilon(epsilon), output_mode)
-        super().__init__(
-            transform,
-            columns,
-            by=by,
-            min_count=min_count,
-            missing_is_key=missing_is_key,
-            resumable=resumable,
-            **kwargs,
-        )
+        super().__init__(transform, columns, by, min_count, missing_is_key, resumable, **kwargs)
         self.num_bins, self.epsilon, self.output_mode = num_bins, transform.epsilon, output_mode
         dtype = tf.as_dtype(self._output_dtype("", invert=False))
         if output_mode == "int" and num_bins > dtype.max:
             raise ValueError(f"dtype {dtype.name} cannot hold the bins of num_bins={num_bins}")
-        if given is not None:
-            self._prepare(State(given[0], transform.tables_of(given[1]), {}))()
+        if bin_boundaries is not None:
+            self._prepare(State(layout, transform.tables_of(matrices), {}))()
 
     @property
     def bin_boundaries(self) -> np.ndarray:
@@ -175,7 +167,7 @@ class _Bins(ColumnTransform[Summaries]):
         return tf.where(tf.math.is_nan(values), self.num_bins, bins)
 
     def _search_by_kernel(self, values: tf.Tensor, lookup: RowLookup) -> tf.Tensor:
-        """An eager call is never exported, so it may use our own op."""
+        """Finds the bins with our own op, which an eager call may use: it is never exported."""
         # The kernel takes its columns from the last axis alone.
         flat = tf.reshape(values, [-1, lookup.rows.size]) if lookup.rows.ndim > 1 else values
         is_float = values.dtype.is_floating

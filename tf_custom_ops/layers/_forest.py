@@ -24,7 +24,7 @@ _FORMAT = 1
 
 @dataclasses.dataclass
 class _Opaque:
-    """Hides data from Keras, which knows no frames and would visit every item of a list."""
+    """Hides data from Keras, which takes no frames and would visit every item of a list."""
 
     data: object
 
@@ -33,11 +33,11 @@ class _Opaque:
 class Forest(keras.layers.Layer):
     """Predicts with a fitted model of XGBoost, LightGBM, scikit-learn or YDF.
 
-    It takes what `Ensemble.predict` does, and gives the same tensor whatever the dtype policy. It
-    has no weights and no gradient. Its config holds the trees, so a saved model needs no library.
+    It has the input and the result of `Ensemble.predict`, whatever the dtype policy. It has no
+    weights and no gradient. Its config holds the trees, so it loads without the model's library.
 
     Args:
-      model: What `tfco.trees.load` takes or returns, except for an estimator's export.
+      model: Any argument or result of `tfco.trees.load`, except for an estimator's export.
       output: "value" for probabilities or a regressor's prediction, "raw" for the scores before
         the link, or "leaf" for each tree's leaf.
       portable: Whether a graph that may be exported gets stock ops only. With False it gets this
@@ -58,23 +58,24 @@ class Forest(keras.layers.Layer):
         self._predictor = trees.predictor_of(model)
         self._rounded_to: str | None = None  # A dtype that Keras casts the next inputs through.
         self.autocast = False
-        self.supports_jit = backends.supports_jit(has_strings=True)  # Nor has XLA our kernel.
+        self.supports_jit = backends.supports_jit(has_strings=True)  # XLA lacks our kernel too.
         self._convert_input_args = False
         self._allow_non_tensor_positional_args = True
         self.built = True
 
     @property
     def compute_dtype(self) -> str:
-        """A `Sequential` without an `Input` casts its data to this."""
+        """Always float64, since a `Sequential` without an `Input` casts its data to this."""
         return "float64"
 
     @tf.autograph.experimental.do_not_convert
     def __call__(self, inputs: object, **kwargs: object) -> Any:
-        parts = inputs.values() if isinstance(inputs, Mapping) else [inputs]
+        """Predicts for a matrix, a frame or a dict of columns."""
         if isinstance(inputs, list | tuple) and inputs and isinstance(inputs[0], keras.KerasTensor):
             raise TypeError(f"{self.name} takes one matrix or a dict of columns, got a list")
-        is_symbolic = any(isinstance(part, keras.KerasTensor) for part in parts)
-        return super().__call__(inputs if is_symbolic else _Opaque(inputs), **kwargs)
+        return super().__call__(
+            inputs if _inputs.is_symbolic(inputs) else _Opaque(inputs), **kwargs
+        )
 
     @tf.autograph.experimental.do_not_convert
     def call(self, inputs: object) -> tf.Tensor:
@@ -99,14 +100,12 @@ class Forest(keras.layers.Layer):
 
     def compute_output_shape(self, input_shape: _inputs.Shapes) -> Shape:
         shapes = input_shape.values() if isinstance(input_shape, Mapping) else [input_shape]
-        packed = self._predictor.packed
-        return next(iter(shapes))[
-            0
-        ], packed.trees if self._output_kind == "leaf" else packed.outputs
+        num_rows, packed = next(iter(shapes))[0], self._predictor.packed
+        return num_rows, packed.trees if self._output_kind == "leaf" else packed.outputs
 
     def _predict(self, inputs: object) -> tf.Tensor:
         check = functools.partial(self._check, self._rounded_to)
-        if self._rounded_to is not None:
+        if self._rounded_to is not None:  # Keras makes setting an attribute slow.
             self._rounded_to = None
         stock_ops = self.portable and _may_be_exported()
         result = self._predictor.predict(
@@ -147,13 +146,13 @@ class Forest(keras.layers.Layer):
         return cls(trees.Predictor.from_bytes(base64.b64decode(options.pop("forest"))), **options)
 
     def get_build_config(self) -> None:
-        """There is none: the layer is built when it is made."""
+        """Returns None, since the constructor builds the layer."""
 
     def save_own_variables(self, store: MutableMapping[str, np.ndarray]) -> None:
         store["checksum"] = self._checksum()
 
     def load_own_variables(self, store: Mapping[str, np.ndarray]) -> None:
-        """The weights of the layers after this one are of no use with other trees."""
+        """Refuses weights that were saved with other trees, which later layers were trained on."""
         saved = [np.asarray(store[name]) for name in store.keys()]  # noqa: SIM118
         if not np.array_equal(saved, [self._checksum()]):
             raise ValueError(

@@ -36,8 +36,7 @@ Smoothing = float | Literal["auto"]
 Mergeable = TypeVar("Mergeable")
 
 _FOLD = "(the fold)"
-# Out of fold, these are merged from the results of the other folds. For any other statistic, a row
-# is added to each fold but its own.
+# The statistics that can be computed from the count, mean and variance of several folds.
 _MERGEABLE = (Count, Sum, Mean, Variance)
 
 
@@ -56,13 +55,13 @@ class Options:
         return [use.input.name for use in Plan([], self.statistics).uses]
 
 
-def shape_of(statistic: Statistic) -> tuple[int, ...]:
+def result_shape(statistic: Statistic) -> tuple[int, ...]:
     """Returns the shape of its result for a column of scalars."""
     return tuple(size for size in statistic._requests()[0].shape if size is not None)
 
 
 def layout_of(shapes: Mapping[str, tuple[int, ...]], **facts: object) -> Layout:
-    """`shapes` has the shape of one input value of each statistic."""
+    """Returns a layout with a column for each statistic, given the shape of one input value."""
     widths: dict[Name, int | None] = {n: math.prod(s) if s else None for n, s in shapes.items()}
     matrices = {name: list(shape) for name, shape in shapes.items() if len(shape) > 1}
     return Layout(widths, {"shapes": matrices, **facts})
@@ -104,7 +103,13 @@ class _WithKernels(Statistic):
 
 
 class GroupAnalyzer:
-    """Runs up to five aggregations. "others" and "all others" have each row in every other fold."""
+    """Accumulates the statistics in up to five aggregations.
+
+    - "by key" and "overall" group all rows.
+    - "by fold" groups by key and fold. `_MERGEABLE` statistics are merged from it, out of fold.
+    - "others", by key and fold, and "all others", by fold alone, serve the remaining statistics.
+      Each row is added to every fold but its own.
+    """
 
     def __init__(self, options: Options, key_options: _keys.KeyOptions, resumable: bool) -> None:
         self._options, self._key_options = options, key_options
@@ -218,7 +223,7 @@ class GroupAnalyzer:
                 pooled = _pooled(Moments(own.weight, own.value, variance))
                 of_all_rows = _estimate(statistic, pooled)
             column = self._rows_of(statistic, own, of_all_rows)[np.append(True, keys.is_kept)]
-            shapes[name] = column.shape[1 : column.ndim - len(shape_of(statistic))]
+            shapes[name] = column.shape[1 : column.ndim - len(result_shape(statistic))]
             columns.append(column.reshape(len(column), math.prod(column.shape[1:])))
         arrays = {"statistics": np.hstack(columns)}
         if self._options.folds:
@@ -238,7 +243,7 @@ class GroupAnalyzer:
                 "name columns that tell the rows apart"
             )
 
-        def spread_out(part: np.ndarray, places: tuple[np.ndarray, ...]) -> np.ndarray:
+        def by_fold_and_key(part: np.ndarray, places: tuple[np.ndarray, ...]) -> np.ndarray:
             table = np.zeros([self._options.folds or 0, len(keys.is_kept), *part.shape[1:]])
             table[places] = part
             return table
@@ -252,18 +257,18 @@ class GroupAnalyzer:
             if isinstance(statistic, _MERGEABLE):
                 value, *moments = results[label]
                 weight, mean, variance = moments or (value, 0 * value, 0 * value)
-                parts = [spread_out(part, places) for part in (weight, mean, variance)]
+                parts = [by_fold_and_key(part, places) for part in (weight, mean, variance)]
                 folds = list(map(Moments._make, zip(*parts, strict=True)))
                 zeros = np.zeros_like(folds[0].weights)
                 others = _out_of_fold(folds, Moments.merged, Moments(zeros, zeros, zeros))
                 with np.errstate(invalid="ignore"):  # Of infinite values.
-                    totals = _out_of_fold(list(spread_out(value, places)), np.add, zeros)
+                    totals = _out_of_fold(list(by_fold_and_key(value, places)), np.add, zeros)
                 for each, total in zip(others, totals, strict=True):
                     own = _estimate(statistic, each, total)
                     overall = _estimate(statistic, _pooled(each))
                     tables.append(self._rows_of(statistic, own, overall))
             else:
-                by_fold = (spread_out(part, other_places) for part in of_others[label])
+                by_fold = (by_fold_and_key(part, other_places) for part in of_others[label])
                 for value, *estimate in zip(of_all_others[label][0], *by_fold, strict=True):
                     tables.append(
                         self._rows_of(statistic, _Estimate(*estimate), _Estimate(value[None]))
@@ -303,7 +308,7 @@ def _pooled(moments: Moments) -> Moments:
 
 @np.errstate(invalid="ignore", divide="ignore")
 def _estimate(statistic: Statistic, moments: Moments, total: np.ndarray | None = None) -> _Estimate:
-    """A count or a sum is `total`, or else 0, which is what an unseen key gets."""
+    """Derives a `_MERGEABLE` statistic from moments. A count or a sum is `total`, by default 0."""
     weight = moments.weights
     mean, variance = (np.where(weight > 0, part, np.nan) for part in moments[1:])
     if isinstance(statistic, Variance):
@@ -325,9 +330,9 @@ def _smoothed(own: _Estimate, overall: _Estimate, smoothing: Smoothing) -> np.nd
             rows = own.variance / overall.variance
         else:
             rows = np.array(smoothing)
-        drawn = own.value + (overall.value - own.value) * (rows / (own.weight + rows))
+        smoothed = own.value + (overall.value - own.value) * (rows / (own.weight + rows))
     keeps_overall = (own.value == overall.value) | np.isnan(rows)
-    return np.where(keeps_overall, overall.value, drawn)
+    return np.where(keeps_overall, overall.value, smoothed)
 
 
 def _label(name: str) -> str:
@@ -336,6 +341,7 @@ def _label(name: str) -> str:
 
 
 def _pairs_of(statistic: Correlation) -> str:
+    """Returns the name of the column that `_paired` makes."""
     return f"{statistic.x} beside {statistic.y}"
 
 
@@ -361,7 +367,7 @@ def read_fold_column(column: _tables.Column) -> tf.Tensor:
 
 
 def fold_of(columns: Sequence[tf.Tensor], folds: int) -> tf.Tensor:
-    """Returns a vector of int64. Equal numbers hash alike, whatever their dtype."""
+    """Returns each row's fold, as int64. Equal numbers hash alike, whatever their dtype."""
     texts = []
     for column in columns:
         text = _as_text(column)
@@ -382,7 +388,7 @@ def _changes_as_float32(column: _tables.Column) -> bool:
 
 
 def _exact(column: _tables.Column) -> _tables.Array:
-    """Times and whole decimals become integers, which floats might round."""
+    """Returns the column's array, with times and whole decimals as integers and not floats."""
     array = column.array
     if array.is_time:
         return column.read(_tables.conversions.as_values)
@@ -411,7 +417,7 @@ def _out_of_fold(
 ) -> list[Mergeable]:
     """Returns for each fold the merge of all others, in linear time.
 
-    Subtracting a fold from the total would leave a trace of its rows in the rounding.
+    Subtracting a fold from the total would leak its labels through the rounding errors.
     """
     before = itertools.accumulate(folds[:-1], merge, initial=empty)
     after = list(itertools.accumulate(folds[:0:-1], merge, initial=empty))

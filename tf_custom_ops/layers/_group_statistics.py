@@ -27,7 +27,7 @@ from tf_custom_ops.layers._group_analyzer import (
     fold_of,
     layout_of,
     read_fold_column,
-    shape_of,
+    result_shape,
 )
 from tf_custom_ops.layers._inputs import Inputs, Shapes
 from tf_custom_ops.layers._state import Layout, State, Tensors, check_names, require_shapes
@@ -58,15 +58,15 @@ class GroupStatistics(AdaptableLayer):
       by: The name of the key column, or several. Keys are integers or strings.
       statistics: A statistic of `tfco.data` for each name, other than `List`. The results have the
         dtype of the layer's variables, so that mixed precision cannot overflow a count.
-      smoothing: Draws each `Mean` towards that of all rows, as if its group had this many more rows
-        with that value. "auto" chooses that number for each key, as `TargetEncoder` does.
+      smoothing: Shrinks each `Mean` towards that of all rows, as if its group had this many more
+        rows with that value. "auto" chooses that number for each key, as `TargetEncoder` does.
       folds: How many folds, by default 5. Any statistic but `Count` needs `fold_by`, or else
         `folds=False` to say that its column is no label.
       fold_by: The columns, of any dtype, whose hash is a row's fold. A row that has them gets what
         the other folds gave, and so learns nothing of its own label. With `training=False`, as in
         `predict`, and in an export, it gets what all rows gave.
-      fill_missing: Whether a result of NaN becomes that of all rows. The others are those of
-        `RobustScaling`.
+      fill_missing: Whether a result of NaN becomes that of all rows.
+      min_count, missing_is_key, resumable: As in `RobustScaling`.
     """
 
     def __init__(
@@ -167,9 +167,9 @@ class GroupStatistics(AdaptableLayer):
                     continue
                 lower, upper = column[[len(column) // 4, -1 - len(column) // 4]]
                 # A total needs only its leading digits, and a spread below 1 may be noise.
-                matters = upper - lower > 1 and not self.statistics[name]._is_total
+                spread_matters = upper - lower > 1 and not self.statistics[name]._is_total
                 size, largest = max(abs(lower), abs(upper)), np.abs(column).max()
-                if _inputs.is_too_coarse(dtype, size, (upper - lower) * matters, largest):
+                if _inputs.is_too_coarse(dtype, size, (upper - lower) * spread_matters, largest):
                     raise ValueError(
                         f"{dtype} is too coarse for the values of statistics[{name!r}], such as "
                         f"{upper}: make {self.name} with dtype='float64'"
@@ -181,9 +181,8 @@ class GroupStatistics(AdaptableLayer):
             for name, shape in self._shapes(state.layout).items()
             for index in np.ndindex(shape)
         ]
-        dtypes = state.layout.facts.get("key_dtypes")
         columns = dict(zip(names, state.arrays["statistics"][1:].T, strict=True))
-        return _keys.add_columns(_keys.to_table(state.keys, self._by, dtypes, slice(None)), columns)
+        return _keys.to_table(state.keys, self._by, state.layout.facts, slice(None), columns)
 
     # The state.
 
@@ -222,7 +221,7 @@ class GroupStatistics(AdaptableLayer):
         matrices = layout.facts.get("shapes", {})
         vectors = {name: [] if width is None else [width] for name, width in layout.widths.items()}
         return {
-            name: (*matrices.get(name, vectors[name]), *shape_of(statistic))
+            name: (*matrices.get(name, vectors[name]), *result_shape(statistic))
             for name, statistic in self.statistics.items()
         }
 
@@ -247,7 +246,7 @@ class GroupStatistics(AdaptableLayer):
             raise ValueError(f"{self.name} has statistics of the shapes {own}, but got {new}")
         return layout
 
-    def _mismatch(self, layout: Layout) -> str | None:
+    def _describe_mismatch(self, layout: Layout) -> str | None:
         own, new = map(self._shapes, (self._layout, layout))
         if own == new:
             return None
@@ -256,7 +255,7 @@ class GroupStatistics(AdaptableLayer):
             "too, dense or ragged, or the adapted layer as an argument that its config holds"
         )
 
-    # Being called.
+    # Calls.
 
     def compute_output_shape(self, input_shape: Shapes) -> Shapes:
         shapes = self._shapes(self._layout_of(input_shape) if self._state is None else self._layout)
@@ -301,9 +300,10 @@ class GroupStatistics(AdaptableLayer):
         return fold_by if all(columns.get(name) is not None for name in fold_by) else ()
 
     def _check_one_key(self, in_training: bool = False) -> None:
-        needed = [*self._by, *self._options.fold_by * in_training]
+        """Refuses a lone column as input if the call needs more than that."""
+        needed = [*self._by, *(self._options.fold_by if in_training else ())]
         if len(needed) > 1:
-            raise TypeError(f"{self.name} goes by {needed}, so inputs must be a table")
+            raise TypeError(f"{self.name} needs the columns {needed}, so inputs must be a table")
 
     def _apply(
         self, inputs: Inputs, layout: Layout, tensors: Tensors, **options: bool | None

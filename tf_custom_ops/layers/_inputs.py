@@ -41,6 +41,12 @@ _KEEPS_VALUES = {"Cast", "Identity", "EnsureShape"}
 _KEEPS_VALUES |= {"Reshape", "ExpandDims", "Squeeze", "StridedSlice"}
 
 
+def is_symbolic(inputs: object) -> bool:
+    """Whether a Functional model is being built with these inputs."""
+    parts = inputs.values() if isinstance(inputs, Mapping) else [inputs]
+    return any(isinstance(part, keras.KerasTensor) for part in parts)
+
+
 def shapes_of(inputs: Inputs) -> Shapes:
     if isinstance(inputs, Mapping):
         return {name: part.shape for name, part in inputs.items()}
@@ -48,7 +54,7 @@ def shapes_of(inputs: Inputs) -> Shapes:
 
 
 def read_table(
-    inputs: object, readers: Mapping[Name, Reader], user: str, facts: Json
+    inputs: object, readers: Mapping[Name, Reader], layer_name: str, facts: Json
 ) -> dict[Name, AnyTensor]:
     """Returns the columns that have a reader. A tensor stays the same object, with its mask."""
     given = inputs if isinstance(inputs, Mapping) else {WHOLE: inputs}
@@ -56,24 +62,24 @@ def read_table(
     if len(tensors) == len(readers):
         return tensors
     columns = _tables.read_columns(inputs, "inputs")
-    _tables.require(columns, readers, user)
+    _tables.require(columns, readers, layer_name)
     return {
         name: tensors[name]
         if name in tensors
-        else mark_times(read(columns[name]), columns[name], name, facts, user)
+        else mark_times(read(columns[name]), columns[name], name, facts, layer_name)
         for name, read in readers.items()
     }
 
 
 class InputTypes:
-    """What the columns held in `adapt`. It can be merged, and resumed from `facts`."""
+    """Accumulates the columns' dtypes and ranges of times. It can be resumed from `facts`."""
 
     def __init__(self, facts: Json | None = None) -> None:
         facts = facts or {}
         coarse = [name for names in facts.get("too_coarse", {}).values() for name in names]
-        self._dtypes = {_name(name): {"float64"} for name in coarse}
-        self._times = {_name(name): (low, high) for name, low, high in facts.get("times", ())}
-        self._no_dates = set(map(_name, facts.get("no_dates", ())))
+        self._dtypes = {_from_json(name): {"float64"} for name in coarse}
+        self._times = {_from_json(name): (low, high) for name, low, high in facts.get("times", ())}
+        self._no_dates = set(map(_from_json, facts.get("no_dates", ())))
 
     def update(self, batch: _tables.Batch, names: Iterable[Name]) -> None:
         for name in names:
@@ -100,8 +106,8 @@ class InputTypes:
     def facts(self) -> dict[str, object]:
         no_dates = sorted(self._no_dates - set(self._times), key=repr)
         return {
-            "times": [[_stored(name), *sizes] for name, sizes in self._times.items()],
-            "no_dates": list(map(_stored, no_dates)),
+            "times": [[_to_json(name), *sizes] for name, sizes in self._times.items()],
+            "no_dates": list(map(_to_json, no_dates)),
         }
 
     def too_coarse(
@@ -110,19 +116,19 @@ class InputTypes:
         """Returns for each dtype the columns in which it is too coarse for a tenth of the weight.
 
         Args:
-          ranges: What `is_too_coarse` takes, of the shape [3, lists, groups].
+          ranges: The three arrays that `is_too_coarse` takes, of the shape [3, lists, groups].
           weights: Of the shape [lists, groups].
         """
         owners = [name for name, size in layout.sizes.items() for _ in range(size)]
-        held = [self._dtypes.get(name, set()) for name in owners]
-        is_whole = np.array([all("int" in each for each in own) for own in held])[:, None]
+        dtypes = [self._dtypes.get(name, set()) for name in owners]
+        is_integer = np.array([all("int" in each for each in own) for own in dtypes])[:, None]
         found: dict[str, list[object]] = {}
         for dtype, (bits, *_) in _FLOATS.items():
             exact = {dtype, "float16", "bfloat16"} if dtype == "float32" else {dtype}
-            fails = is_too_coarse(dtype, *ranges) & ~(is_whole & (ranges[2] <= 2 ** (bits + 1)))
+            fails = is_too_coarse(dtype, *ranges) & ~(is_integer & (ranges[2] <= 2 ** (bits + 1)))
             lists = np.flatnonzero((weights * fails).sum(1) > weights.sum(1) / 10)
-            if names := dict.fromkeys(owners[i] for i in lists if not held[i] <= exact):
-                found[dtype] = list(map(_stored, names))
+            if names := dict.fromkeys(owners[i] for i in lists if not dtypes[i] <= exact):
+                found[dtype] = list(map(_to_json, names))
         return found
 
     def _add_times(self, name: Name, smallest: float, largest: float) -> None:
@@ -144,20 +150,21 @@ def is_too_coarse(
 
 
 def mark_times(
-    tensor: AnyTensor, column: _tables.Column, name: Name, facts: Json, user: str
+    tensor: AnyTensor, column: _tables.Column, name: Name, facts: Json, layer_name: str
 ) -> AnyTensor:
     """Marks a tensor that was read from times, so that `check_times` need not guess its unit."""
     if column.tensor is None and column.chunks[0].is_time:
-        if column.chunks[0].values.dtype.kind == "M" and _stored(name) in facts.get("no_dates", ()):
+        holds_dates = column.chunks[0].values.dtype.kind == "M"
+        if holds_dates and _to_json(name) in facts.get("no_dates", ()):
             raise TypeError(
-                f"{column.label} holds dates, but {user} learned it as text, or as numbers other "
-                "than microseconds: give it in that form, or adapt the layer to dates"
+                f"{column.label} holds dates, but {layer_name} learned it as text, or as numbers "
+                "other than microseconds: give it in that form, or adapt the layer to dates"
             )
         tensor._is_of_times = True
     return tensor
 
 
-def check_times(layout: Layout, columns: Mapping[Name, AnyTensor], user: str) -> None:
+def check_times(layout: Layout, columns: Mapping[Name, AnyTensor], layer_name: str) -> None:
     """Refuses text, or numbers in another unit than microseconds, where times were learned.
 
     Units are at least 1,000 times apart, so it compares magnitudes with the learned ones. A small
@@ -169,7 +176,7 @@ def check_times(layout: Layout, columns: Mapping[Name, AnyTensor], user: str) ->
                 continue
             values = numbers = _tables.stored_values(column)[0]
             message = (
-                f"{user} learned {label} as times, so it takes times or their microseconds "
+                f"{layer_name} learned {label} as times, so it takes times or their microseconds "
                 "(since 1970), and neither text nor another unit, but got"
             )
             if values.dtype == tf.string:
@@ -183,7 +190,7 @@ def check_times(layout: Layout, columns: Mapping[Name, AnyTensor], user: str) ->
 
 
 def check_precision(
-    layout: Layout, columns: Mapping[Name, AnyTensor], user: str, rounded_to: str | None
+    layout: Layout, columns: Mapping[Name, AnyTensor], layer_name: str, rounded_to: str | None
 ) -> None:
     """Refuses too coarse a dtype. Eager inputs may have been cast to `rounded_to` and back."""
     for dtype, names in layout.facts.get("too_coarse", {}).items():
@@ -194,12 +201,12 @@ def check_precision(
                 back = tf.cast(tf.cast(values, dtype), values.dtype).numpy()
                 is_rounded = np.array_equal(back, values.numpy(), equal_nan=True)
             if is_rounded:
-                raise TypeError(too_coarse_message(user, label, dtype))
+                raise TypeError(too_coarse_message(layer_name, label, dtype))
 
 
-def too_coarse_message(user: str, label: str, dtype: str) -> str:
+def too_coarse_message(layer_name: str, label: str, dtype: str) -> str:
     return (
-        f"{label} reaches {user} through {dtype}, which is too coarse for the values that it "
+        f"{label} reaches {layer_name} through {dtype}, which is too coarse for the values that it "
         "learned. Begin the model with a keras.Input of the data's dtype, or give a subclassed "
         "model autocast=False. fit and predict round arrays of float64, so give them a dataset"
     )
@@ -247,8 +254,8 @@ def _columns_for(
     stored: object, layout: Layout, columns: Mapping[Name, AnyTensor]
 ) -> Iterator[tuple[str, AnyTensor]]:
     """Yields the label and the tensor of each input that the learned column `stored` applies to."""
-    name = _name(stored)
-    names: Sequence[Name] = [name] if name in columns else list(columns) * (name is WHOLE)
+    name = _from_json(stored)
+    names: Sequence[Name] = [name] if name in columns else list(columns) if name is WHOLE else []
     yield from ((_tables.describe("inputs", each), columns[each]) for each in names)
     if not names and WHOLE in columns and name in layout.widths:
         matrix, first = columns[WHOLE], layout.first_lists[layout.sorted_places[name]]
@@ -265,9 +272,9 @@ def _may_be_dates(array: _tables.Array) -> bool:
     return not np.any((sizes > 0) & ((sizes < 1e10) | (sizes > 3e17)))
 
 
-def _name(stored: object) -> Name:
+def _from_json(stored: object) -> Name:
     return WHOLE if stored is None else stored
 
 
-def _stored(name: Name) -> object:
+def _to_json(name: Name) -> object:
     return None if name is WHOLE else plain_name(name)

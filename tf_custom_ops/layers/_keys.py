@@ -1,4 +1,4 @@
-"""Keys: how rows are grouped, and an index that finds a key's number with stock ops.
+"""The keys of a layer: how rows are grouped, and how keys are turned into text and back.
 
 Keys are compared as text, so 7 and "7" are one key. They are numbered from 1, and an unseen key
 gets 0. The empty string is the missing key, since a tensor of strings has no other.
@@ -13,6 +13,7 @@ import tensorflow as tf
 
 from tf_custom_ops import _tables
 from tf_custom_ops._analysis import Arrays
+from tf_custom_ops._base import Json
 from tf_custom_ops._groups import Groups, Plan, Statistic
 from tf_custom_ops._tables import Array, Keys, Name
 
@@ -75,7 +76,9 @@ def key_columns(
     columns: dict[Name, _tables.Column] = {
         str(name): batch.columns[name].without_unit_axis() for name in options.by
     }
-    for name, column in columns.items() if options.missing_is_key and not empty_is_key else ():
+    if empty_is_key or not options.missing_is_key:
+        return columns
+    for name, column in columns.items():
         if (array := column.array).is_text and (is_empty := _is_empty(array)).any():
             missing = is_empty if array.missing is None else is_empty | array.missing
             columns[name] = _tables.Column(array.with_values(array.values, missing), column.label)
@@ -91,6 +94,7 @@ def _is_empty(array: Array) -> np.ndarray:
 
 
 def learn(keys: Mapping[str, Array], options: KeyOptions) -> LearnedKeys:
+    """Takes the key columns of an aggregation's result. Drops missing keys unless they count."""
     parts = list(keys.values())
     is_kept = np.ones(len(parts[0]), bool)
     for part in () if options.missing_is_key else parts:
@@ -123,6 +127,7 @@ def read(column: _tables.Column) -> tf.Tensor:
 
 
 def text_of_arrays(parts: Sequence[Array]) -> tf.Tensor:
+    """Returns one text for each row of these key columns."""
     return joined([as_text(_tables.Column(part, "a key").keys()) for part in parts])
 
 
@@ -134,7 +139,7 @@ def as_text(keys: Keys) -> tf.Tensor:
 
 
 def joined(parts: Sequence[tf.Tensor]) -> tf.Tensor:
-    """Returns a vector. The lengths of all parts but the last come first, to keep keys distinct."""
+    """Joins the parts of each key. Their lengths come first: "ab" and "c" give "2:ab:c"."""
     texts = [part if part.shape.rank == 1 else tf.reshape(part, [-1]) for part in parts]
     lengths = [tf.strings.as_string(tf.strings.length(text)) for text in texts[:-1]]
     return tf.strings.join([*lengths, *texts], ":") if lengths else texts[0]
@@ -151,14 +156,17 @@ def split(text: bytes, num_parts: int) -> list[bytes]:
 
 
 def to_table(
-    texts: tf.Tensor, by: Sequence[Name], dtypes: Sequence[str] | None, rows: np.ndarray | slice
+    texts: tf.Tensor, by: Sequence[Name], facts: Json, rows: np.ndarray | slice, others: Arrays
 ) -> Arrays:
-    """Returns some rows of the key columns in their `dtypes`, or as `str` if those are unknown."""
+    """Returns these rows of the key columns, followed by the columns `others`.
+
+    Keys have the dtypes that were learned, or `str` if those were not stored. Another column that
+    has the name of a key gets a trailing underscore.
+    """
+    dtypes = facts.get("key_dtypes") or ["str"] * len(by)
     keys = [split(text, len(by)) for text in texts.numpy()]
     columns = {}
-    for name, dtype, parts in zip(
-        by, dtypes or ["str"] * len(by), zip(*keys, strict=True), strict=True
-    ):
+    for name, dtype, parts in zip(by, dtypes, zip(*keys, strict=True), strict=True):
         missing = np.array([part == MISSING for part in parts])
         values: np.ndarray | _tables.Text
         if dtype in ("str", "bytes"):
@@ -166,17 +174,11 @@ def to_table(
         else:
             values = np.array([0 if part == MISSING else int(part) for part in parts], dtype)
         columns[name] = _tables.to_numpy(Array(values, _tables.if_any(missing)))[rows]
+    for label, column in others.items():
+        while label in columns:
+            label += "_"
+        columns[label] = column
     return columns  # type: ignore[return-value]
-
-
-def add_columns(keys: Arrays, others: Arrays) -> Arrays:
-    """Returns both in one table. A column that has the name of a key gets a trailing underscore."""
-    columns = dict(keys)
-    for name, column in others.items():
-        while name in columns:
-            name += "_"
-        columns[name] = column
-    return columns
 
 
 def no_keys() -> tf.Tensor:

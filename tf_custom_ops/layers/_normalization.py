@@ -36,7 +36,10 @@ class QuantileNormalization(ColumnwiseLayer):
     Args:
       num_quantiles: How many quantiles to keep for each column, at most.
       output_distribution: "uniform" gives the rank, and "normal" the value of the standard normal
-        distribution that has this rank, within +-5.2. The others are those of `RobustScaling`.
+        distribution that has this rank, within +-5.2.
+      fill_missing: Whether to read a missing value as the median. By default it gives NaN.
+      epsilon: The largest rank error of a quantile, as a fraction of the total weight.
+      columns, by, min_count, missing_is_key, resumable: As in `RobustScaling`.
     """
 
     def __init__(
@@ -63,15 +66,7 @@ class QuantileNormalization(ColumnwiseLayer):
             check_bool(fill_missing, "fill_missing"),
             check_epsilon(epsilon),
         )
-        super().__init__(
-            transform,
-            columns,
-            by=by,
-            min_count=min_count,
-            missing_is_key=missing_is_key,
-            resumable=resumable,
-            **kwargs,
-        )
+        super().__init__(transform, columns, by, min_count, missing_is_key, resumable, **kwargs)
         self._check_gives_floats()
         self.num_quantiles, self.epsilon = transform.max_length, transform.epsilon
         self.output_distribution, self.fill_missing = output_distribution, transform.fill_missing
@@ -87,6 +82,8 @@ class QuantileNormalization(ColumnwiseLayer):
 
 @dataclass
 class _Ranks(ColumnTransform[Summaries]):
+    """Interpolates ranks between up to `max_length` quantiles."""
+
     max_length: int
     is_normal: bool
     fill_missing: bool
@@ -125,8 +122,8 @@ class _Ranks(ColumnTransform[Summaries]):
         above = lookup.count_passed(values, quantiles)
         low, high = lookup.at(quantiles, above - 1), lookup.at(quantiles, above)
         # Outside the quantiles, low equals high. A span of 1 keeps the gradients finite there.
-        span = _or_if_nan(high - low, 1)
-        part = _or_if_nan((values - low) / (span + tf.cast(tf.equal(span, 0), dtype)), 0.5)
+        span = _fill_nan(high - low, 1)
+        part = _fill_nan((values - low) / (span + tf.cast(tf.equal(span, 0), dtype)), 0.5)
         steps = tf.cast(tf.maximum(last, 1), dtype)
         rank = tf.clip_by_value((tf.cast(above - 1, dtype) + part) / steps, 0, 1)
         if dtype == tf.float64:  # A value that Keras has rounded to float32 is still a tie.
@@ -136,13 +133,13 @@ class _Ranks(ColumnTransform[Summaries]):
         rank = tf.where(tf.equal(values, low), lookup.at(ranks, above - 1), rank)
 
         missing = (0 if self.is_normal else 0.5) if self.fill_missing else np.nan
-        scores = _inverse_normal(rank) if self.is_normal else rank
+        scores = _inverse_normal_cdf(rank) if self.is_normal else rank
         return tf.where(tf.math.is_nan(values), tf.constant(missing, dtype), scores)
 
     def invert(self, scores: tf.Tensor, lookup: Lookup) -> tf.Tensor:
         scores = lookup.as_floats(scores)
-        rank = _or_if_nan(scores, 0)
-        rank = _normal(rank) if self.is_normal else tf.clip_by_value(rank, 0, 1)
+        rank = _fill_nan(scores, 0)
+        rank = _normal_cdf(rank) if self.is_normal else tf.clip_by_value(rank, 0, 1)
         quantiles = tf.cast(lookup.table("quantiles"), rank.dtype)
         position = rank * tf.cast(lookup.lengths - 1, rank.dtype)
         index = tf.cast(position, lookup.lengths.dtype)
@@ -160,7 +157,7 @@ class _Ranks(ColumnTransform[Summaries]):
         return quantiles.owners, {"quantile": quantiles.values, "rank": tables["ranks"].values}
 
 
-def _or_if_nan(numbers: tf.Tensor, other: float) -> tf.Tensor:
+def _fill_nan(numbers: tf.Tensor, other: float) -> tf.Tensor:
     return tf.where(tf.math.is_nan(numbers), tf.constant(other, numbers.dtype), numbers)
 
 
@@ -180,14 +177,14 @@ def _ranks_of_ties(quantiles: Lists) -> np.ndarray:
     return np.repeat(ranks, np.diff(edges))
 
 
-def _normal(score: tf.Tensor) -> tf.Tensor:
-    """The scores of the minimum and the maximum give 0 and 1 again."""
+def _normal_cdf(score: tf.Tensor) -> tf.Tensor:
+    """Returns the ranks of normal scores. The clipped extremes give exactly 0 and 1 again."""
     tail = tf.math.erfc(tf.abs(score) / math.sqrt(2)) / 2
     tail *= tf.cast(tail > 1.001 * _SMALLEST_TAIL, tail.dtype)
     return tf.where(score < 0, tail, 1 - tail)
 
 
-def _inverse_normal(rank: tf.Tensor) -> tf.Tensor:
+def _inverse_normal_cdf(rank: tf.Tensor) -> tf.Tensor:
     """`tf.math.ndtri` within 1e-6, in ops that TFLite and ONNX have."""
     is_low = rank < 0.5
     tail = tf.maximum(tf.where(is_low, rank, 1 - rank), _SMALLEST_TAIL)

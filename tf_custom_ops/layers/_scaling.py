@@ -31,10 +31,11 @@ class RobustScaling(ColumnwiseLayer):
       fill_missing: Whether to read a missing value as the median. By default it gives NaN.
       epsilon: The largest rank error of a quartile, as a fraction of the total weight.
       columns: The columns of a table to map. By default all that hold numbers, but the keys.
-      by: The name of a key column, or several, to learn for each key.
+      by: The name of a key column, or several. The layer then learns for each key, and an unseen
+        key gets what was learned from all rows.
       min_count: A key with fewer values gets what was learned from all rows.
       missing_is_key: Whether the rows with a missing or empty key are a group of their own.
-      resumable: Whether to keep a compact state, so that `adapt(data, reset_state=False)` can add.
+      resumable: Whether to keep a compact state that `adapt(data, reset_state=False)` adds to.
     """
 
     def __init__(
@@ -52,15 +53,7 @@ class RobustScaling(ColumnwiseLayer):
         epsilon = check_epsilon(epsilon)
         statistic = functools.partial(SummaryOf, epsilon=epsilon)
         transform = CenterAndScale("median", statistic, _median_and_iqr, fill_missing)
-        super().__init__(
-            transform,
-            columns,
-            by=by,
-            min_count=min_count,
-            missing_is_key=missing_is_key,
-            resumable=resumable,
-            **kwargs,
-        )
+        super().__init__(transform, columns, by, min_count, missing_is_key, resumable, **kwargs)
         self._check_gives_floats()
         self.fill_missing = transform.fill_missing
         self.epsilon = epsilon
@@ -80,13 +73,17 @@ class RobustScaling(ColumnwiseLayer):
 class StandardScaling(ColumnwiseLayer):
     """Maps each column to (x - mean) / standard deviation, as scikit-learn's `StandardScaler` does.
 
-    Missing values are skipped. The arguments, and what stands in for no spread, are those of
-    `RobustScaling`, but `fill_missing` reads a missing value as the mean.
+    Missing values are skipped. A deviation of 0, or of no more than rounding noise, counts as 1. A
+    key without spread takes that of all rows.
 
     >>> layer = tfco.layers.StandardScaling()
     >>> layer.adapt([1, None, 5], verbose=False)
     >>> layer([3, 7]).numpy().tolist()
     [0.0, 2.0]
+
+    Args:
+      fill_missing: Whether to read a missing value as the mean. By default it gives NaN.
+      columns, by, min_count, missing_is_key, resumable: As in `RobustScaling`.
     """
 
     def __init__(
@@ -101,15 +98,7 @@ class StandardScaling(ColumnwiseLayer):
         **kwargs: object,
     ) -> None:
         transform = CenterAndScale("mean", MomentsOf, _mean_and_deviation, fill_missing)
-        super().__init__(
-            transform,
-            columns,
-            by=by,
-            min_count=min_count,
-            missing_is_key=missing_is_key,
-            resumable=resumable,
-            **kwargs,
-        )
+        super().__init__(transform, columns, by, min_count, missing_is_key, resumable, **kwargs)
         self._check_gives_floats()
         self.fill_missing = transform.fill_missing
 
@@ -152,7 +141,7 @@ def _without_noise(spread: np.ndarray, magnitude: np.ndarray, dtype: np.dtype) -
 
 
 class CenterAndScale(ColumnTransform[SomeSummary]):
-    """Each list is a center and a scale.
+    """Computes (x - center) / scale. Each list of parameters is such a pair.
 
     Args:
       center: The name of the center, in `to_table` and in stored state.

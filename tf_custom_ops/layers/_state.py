@@ -23,15 +23,16 @@ from typing import NamedTuple, TypeVar
 import keras
 import numpy as np
 import tensorflow as tf
+from tensorflow.core.framework.function_pb2 import FunctionDefLibrary
 
 from tf_custom_ops import _base, _tables
 from tf_custom_ops._analysis import Arrays, pack_strings
-from tf_custom_ops._base import Foreign, Json, Names, tf_private
+from tf_custom_ops._base import Json, Names, tf_private
 from tf_custom_ops._tables import WHOLE, Name, Shape, text_index
 from tf_custom_ops.layers import _keys
 
-Tensors = Mapping[str, tf.Tensor]
-Values = Mapping[str, np.ndarray | tf.Tensor]
+Tensors = Mapping[str, tf.Tensor]  # The values of a layer's variables, as read for a call.
+Values = Mapping[str, np.ndarray | tf.Tensor]  # Values to assign to them.
 Result = TypeVar("Result")
 
 # The variable that holds `Layout.first_lists`. A graph reads it when it runs, so a traced function
@@ -54,7 +55,8 @@ class Layout:
     Attributes:
       widths: Maps each column's name, or `WHOLE` for data that is no table, to the size of its last
         axis. None means one list, for input of any shape.
-      facts: Other things that were learned about the columns, as JSON can hold them.
+      facts: Other properties of the columns, as JSON: the dtypes of keys, which columns hold times
+        (see `_inputs.py`), and flags for state of earlier formats.
     """
 
     widths: Mapping[Name, int | None]
@@ -105,7 +107,7 @@ class Layout:
         return [by_name[name] for name in self.sorted_names]
 
     def width_of(self, name: Name) -> int | None:
-        """An unknown name, such as `WHOLE`, stands for a matrix of all columns."""
+        """Returns a column's width or, for an unknown name such as `WHOLE`, the total width."""
         return self.widths.get(name, self.total_width)
 
     def reordered(self, first_lists: list[int]) -> Layout:
@@ -147,6 +149,7 @@ class State(NamedTuple):
         return self._replace(layout=Layout(self.layout.widths, facts))
 
     def variable_values(self) -> Values:
+        """Returns the arrays and, if there are keys, the index that looks them up."""
         with tf.init_scope():
             return self.arrays if self.keys is None else text_index.make(self.keys) | self.arrays
 
@@ -174,7 +177,7 @@ def require_shapes(arrays: Arrays, shapes: Mapping[str, Sequence[int]]) -> None:
 
 @contextlib.contextmanager
 def checking(layer_name: str) -> Iterator[None]:
-    """Says which layer a check of stored state has failed for."""
+    """Adds the layer's name to a ValueError from a check of stored state."""
     try:
         yield
     except ValueError as error:
@@ -264,7 +267,7 @@ class StateVariables:
             return self.layout.reordered(_value(self._variables[ORDER]).numpy().tolist())
 
     def read(self) -> State:
-        """Drops the metadata if the variables were overwritten since it was learned."""
+        """Returns the state, without metadata if the variables were overwritten after `adapt`."""
         with tf_private.outside_any_call():
             tensors, layout = self._read_all(), self.ordered_layout()
             arrays = {
@@ -275,6 +278,7 @@ class StateVariables:
         return state._replace(metadata=self._metadata) if is_current else state
 
     def check_order(self) -> None:
+        """Raises unless the variable `ORDER` holds some order of the layout's columns."""
         if ORDER in self._variables:
             order = _value(self._variables[ORDER]).numpy()
             if order.tolist() != self.ordered_layout().first_lists:
@@ -307,7 +311,7 @@ class StateVariables:
         return {name: _value(variable) for name, variable in self._variables.items()}
 
     def _read_in_graph(self) -> dict[str, tf.Tensor]:
-        """Retries until no write came between. An export reads plainly."""
+        """Reads all variables, and again if a write overlapped. An export gets no such loop."""
         if tf_private.in_save_context():
             return self._read_all()
 
@@ -387,7 +391,7 @@ class StateVariables:
         )
 
     def _attach(self, names: Collection[str]) -> None:
-        """Puts variables where every release has had them, since checkpoints go by that path."""
+        """Sets new variables as attributes of the layer, at the paths that checkpoints store."""
         variables, roots = self._variables, {}
         tables = {n: variables[n] for n in names if n not in (ORDER, *text_index.PARTS)}
         if ORDER in names:
@@ -428,6 +432,8 @@ class _ChecksumWeight(keras.Variable):
 
 
 class _LazyTensors(dict[str, tf.Tensor]):
+    """Reads each variable on first use."""
+
     def __init__(self, variables: Mapping[str, keras.Variable | tf.Variable]) -> None:
         self._variables = variables
 
@@ -441,7 +447,7 @@ def _value(variable: keras.Variable | tf.Variable) -> tf.Tensor:
     return value.value() if isinstance(value, tf.Variable) else tf.convert_to_tensor(value)
 
 
-def _declare_stateless(library: Foreign) -> None:
+def _declare_stateless(library: FunctionDefLibrary) -> None:
     """Registers stateless copies of these functions, under new names, in the graph and eagerly."""
     for function in library.function:
         function.signature.name += "_stateless"
@@ -492,7 +498,7 @@ class Codec(NamedTuple):
         return self._header(state.layout) | encoded
 
     def from_config(self, config: Json) -> State:
-        """There are no arrays if the layer had learned nothing, or in format 2 if it had keys."""
+        """The result has no arrays if the layer was unadapted, or had keys in format 2."""
         return self._state(config, _decode(config["arrays"]), _decode(config.get("notes", {})))
 
     def to_entries(self, state: State) -> Arrays:
@@ -541,7 +547,7 @@ class Codec(NamedTuple):
 
 
 class CheckpointHeader(tf.train.experimental.PythonState):
-    """A checkpoint restores this before any variable, so a refused header changes none of them."""
+    """A layer's header in a checkpoint. It is restored first, so a refusal changes no variable."""
 
     def __init__(self, write: Callable[[], object], read: Callable[[Json], None]) -> None:
         self._write, self._read = write, read

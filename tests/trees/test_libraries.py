@@ -37,9 +37,11 @@ def ydf():
     return module
 
 
-def probes_for(trees):
-    forest = trees._forest.trees
-    return models.probes(np.concatenate([each.threshold[each.yes >= 0] for each in forest]))
+def load_with_probes(model):
+    """Returns the model's trees, and rows on and beside their thresholds."""
+    trees = tfco.trees.load(model)
+    thresholds = [each.threshold[each.yes >= 0] for each in trees._forest.trees]
+    return trees, models.probes(np.concatenate(thresholds))
 
 
 def assert_predicts(trees, rows, expected):
@@ -52,9 +54,14 @@ def assert_predicts(trees, rows, expected):
             np.testing.assert_array_equal(ours, theirs, output, strict=output == "raw")
 
 
-def load_file(tmp_path, content):
+def assert_refused(model, message):
+    with pytest.raises(ValueError, match=message):
+        tfco.trees.load(model)
+
+
+def as_file(tmp_path, content):
     (tmp_path / "model").write_bytes(content.encode() if isinstance(content, str) else content)
-    return tfco.trees.load(tmp_path / "model")
+    return tmp_path / "model"
 
 
 @pytest.mark.parametrize("file", sorted(models.RECORDED.glob("*.zip")), ids=lambda file: file.stem)
@@ -66,7 +73,7 @@ def test_files_of_other_versions(file, tmp_path):
     with np.load(tmp_path / "outputs.npz") as arrays:
         for case, content in contents.items():
             expected = {output: arrays[f"{case}/{output}"] for output in ("raw", "value", "leaf")}
-            assert_predicts(load_file(tmp_path, content), arrays["rows"], expected)
+            assert_predicts(tfco.trees.load(as_file(tmp_path, content)), arrays["rows"], expected)
 
 
 # XGBoost.
@@ -76,7 +83,7 @@ def test_files_of_other_versions(file, tmp_path):
 def test_xgboost(case):
     if (booster := models.train_xgboost(case)) is None:
         pytest.skip("this version lacks it")
-    rows = probes_for(trees := tfco.trees.load(booster))
+    trees, rows = load_with_probes(booster)
     assert_predicts(trees, rows, models.predict_xgboost(booster, rows, case))
 
 
@@ -88,15 +95,14 @@ def test_xgboosts_wrapper_stops_at_the_best_iteration(label, missing, tmp_path):
     )
     data = X if np.isnan(missing) else np.nan_to_num(X)
     model.fit(data, label, eval_set=[(data, np.roll(label, 1))], verbose=False)
-    rows, booster = probes_for(trees := tfco.trees.load(model)), model.get_booster()
+    (trees, rows), booster = load_with_probes(model), model.get_booster()
     value = model.predict_proba(rows)[:, int(label is BINARY) :]
     assert_predicts(trees, rows, {"raw": model.predict(rows, output_margin=True), "value": value})
     whole = tfco.trees.load(booster)
     assert len(trees) < len(whole)
     assert_predicts(whole, rows, models.predict_xgboost(booster, rows))
     model.save_model(tmp_path / "model.json")
-    with pytest.raises(ValueError, match="Load it into the one that you mean"):
-        tfco.trees.load(tmp_path / "model.json")
+    assert_refused(tmp_path / "model.json", "Load it into the one that you mean")
 
 
 def test_xgboosts_other_wrappers():
@@ -173,8 +179,7 @@ def test_names_that_xgboost_has_cut_short():
 )
 def test_xgboost_files_that_are_refused(old, new, message, tmp_path):
     text = models.train_xgboost("reg:squarederror").save_raw("json").decode()
-    with pytest.raises(ValueError, match=message):
-        load_file(tmp_path, re.sub(old, new, text, count=1))
+    assert_refused(as_file(tmp_path, re.sub(old, new, text, count=1)), message)
 
 
 # LightGBM.
@@ -182,7 +187,7 @@ def test_xgboost_files_that_are_refused(old, new, message, tmp_path):
 
 @pytest.mark.parametrize("case", models.LIGHTGBM)
 def test_lightgbm(case, lightgbm):
-    rows = probes_for(trees := tfco.trees.load(booster := models.train_lightgbm(case)))
+    trees, rows = load_with_probes(booster := models.train_lightgbm(case))
     rows = np.vstack([rows, [[np.inf, -np.inf, np.inf], [-np.inf, np.inf, -np.inf]]])
     assert_predicts(trees, rows, models.predict_lightgbm(booster, rows))
 
@@ -265,8 +270,7 @@ def test_lightgbm_does_not_say_whose_names_they_are(names, lightgbm):
 )
 def test_lightgbm_files_that_are_refused(old, new, message, lightgbm, tmp_path):
     text = models.train_lightgbm("regression").model_to_string()
-    with pytest.raises(ValueError, match=message):
-        load_file(tmp_path, re.sub(old, new, text, count=1))
+    assert_refused(as_file(tmp_path, re.sub(old, new, text, count=1)), message)
 
 
 # Files and types of both.
@@ -282,10 +286,10 @@ def test_files_as_people_save_them(lightgbm, tmp_path):
     ]:
         expected = {"raw": tfco.trees.load(model).predict(frame, "raw").numpy()}
         for content in text, text.rstrip(), codecs.BOM_UTF8 + text.replace("\n", "\r\n").encode():
-            assert_predicts(load_file(tmp_path, content), frame, expected)
+            assert_predicts(tfco.trees.load(as_file(tmp_path, content)), frame, expected)
         for end in [*range(0, len(text) - 5, 211), len(text) - 5]:
             with pytest.raises((ValueError, TypeError), match=r"cannot read|no names"):
-                load_file(tmp_path, text[:end]).predict(frame)
+                tfco.trees.load(as_file(tmp_path, text[:end])).predict(frame)
 
 
 def test_other_files_and_objects(lightgbm, tmp_path):
@@ -298,8 +302,7 @@ def test_other_files_and_objects(lightgbm, tmp_path):
         ('{"learner":' + "[" * 10**5, "cannot read"),
         ("tree\n".encode("utf-16"), "UTF-8"),
     ]:
-        with pytest.raises(ValueError, match=message):
-            load_file(tmp_path, content)
+        assert_refused(as_file(tmp_path, content), message)
 
     class Shifted(tree.DecisionTreeRegressor):
         def predict(self, rows):
@@ -398,9 +401,8 @@ def test_sklearn(case):
         case.startswith("extra") and version_of(sklearn) < (1, 6)
     )
     clean = np.nan_to_num if refuses_nan else np.asarray
-    trees = tfco.trees.load(model := sklearn.clone(model).fit(clean(X), label))
-    rows = clean(probes_for(trees))
-    assert_predicts(trees, rows, predict_sklearn(model, rows))
+    trees, rows = load_with_probes(model := sklearn.clone(model).fit(clean(X), label))
+    assert_predicts(trees, clean(rows), predict_sklearn(model, clean(rows)))
     if hasattr(model, "feature_importances_"):
         shares = [trees.importances()[name] for name in trees.features]
         assert shares == pytest.approx(model.feature_importances_)
@@ -425,15 +427,12 @@ def test_sklearn_takes_categories_by_name(case, missing):
 
 def test_sklearn_models_that_are_refused(monkeypatch):
     model = ensemble.GradientBoostingRegressor(init=linear_model.Ridge(), n_estimators=1)
-    with pytest.raises(ValueError, match=r"init must be .* got Ridge"):
-        tfco.trees.load(model.fit(X[:, 1:2] % 7, Y))
+    assert_refused(model.fit(X[:, 1:2] % 7, Y), r"init must be .* got Ridge")
     model = ensemble.HistGradientBoostingRegressor(max_iter=1).fit(X, Y)
     model._predictors[0][0].nodes = np.zeros(1, [("slope", float)])
-    with pytest.raises(ValueError, match="a node has the field 'slope'"):
-        tfco.trees.load(model)
+    assert_refused(model, "a node has the field 'slope'")
     monkeypatch.setattr(sklearn, "__version__", "1.3.2")
-    with pytest.raises(ValueError, match=r"1\.4 or later, got 1\.3\.2"):
-        tfco.trees.load(model)
+    assert_refused(model, r"1\.4 or later, got 1\.3\.2")
 
 
 # YDF.
@@ -482,7 +481,8 @@ def test_ydf(case, ydf):
     features = ["a b", "pair", "word", ("id", ydf.Semantic.CATEGORICAL), "flag"]
     options = options | {"task": ydf.Task[task], "num_trees": 3, "max_depth": 6, "num_threads": 1}
     model = learner(label="y", features=features, **options).train(ydf_table(X) | others)
-    rows = ydf_table(probes_for(trees := tfco.trees.load(model)))
+    trees, probes = load_with_probes(model)
+    rows = ydf_table(probes)
     labelled = rows | {name: np.resize(x, len(rows["id"])) for name, x in others.items()}
     predict = functools.partial(model.predict, rows, num_threads=1, use_slow_engine=case == "local")
     expected = {"value": predict(), "leaf": model.predict_leaves(labelled)}
@@ -519,5 +519,4 @@ def test_ydf_models_that_are_refused(ydf):
             "CATEGORICAL_SET",
         ),
     ]:
-        with pytest.raises(ValueError, match=message):
-            tfco.trees.load(learner.train(table | more))
+        assert_refused(learner.train(table | more), message)

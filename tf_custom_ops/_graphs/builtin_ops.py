@@ -19,7 +19,7 @@ from tf_custom_ops import raw_ops
 from tf_custom_ops._base import tf_private
 from tf_custom_ops._quantiles import take
 
-_PAIRS_IN_A_GROUP = 2**14  # Of an example and a tree.
+_PAIRS_IN_A_GROUP = 2**14  # The most examples x trees that one step of the loop takes.
 _LOGITS_IN_A_GROUP = 2**16
 # In the top levels every split is tested on all examples, at a tenth of the cost of a level's
 # gathers. The fourth level has 8 splits, and the fifth would have 16.
@@ -158,8 +158,9 @@ class Walk:
     ) -> tf.Tensor:
         """Adds the leaves of [rounds, lanes] trees to `start`, round by round.
 
-        Each lane has sums of its own: `start` is [lanes * examples, width], for [leaves, width]
-        values. `add` does what `add_in_order` does.
+        A lane is the trees that add to the same outputs, and a round takes one tree from each.
+        `start` is [lanes * examples, width], `leaf_values` is [leaves, width], and `add` has the
+        contract of `add_in_order`.
         """
         (rounds, lanes), width = roots.shape, leaf_values.shape[1]
         if not rounds:
@@ -239,8 +240,8 @@ class Walk:
     def _pass_top_levels(self, nodes: tf.Tensor, levels: int) -> tf.Tensor:
         """Takes [n, 1] nodes to the [n, examples] nodes that lie `levels` below them.
 
-        Every example is tested at every node on the way, and so gets an answer from both children.
-        The test at the parent says which of the two counts.
+        Every example goes down both children of each node, and the node's test then selects one of
+        the two results.
         """
         splits = self._look_up(nodes)
         values = tf.gather(self._matrix, tf.reshape(splits.column, [-1]))

@@ -20,7 +20,7 @@ RESTORE_BOUNDARIES = "BoostedTreesQuantileStreamResourceDeserialize"
 GET_BOUNDARIES = "BoostedTreesQuantileStreamResourceGetBucketBoundaries"
 BUCKETIZE = "BoostedTreesBucketize"
 PREDICT = "BoostedTreesPredict"
-# Of tf.contrib, in Transform graphs of early 2019.
+# An op of tf.contrib, which the graphs of Transform 0.11 to 0.14 use.
 CONTRIB_BUCKETIZE = "BucketizeWithInputBoundaries"
 # Every model of tf.contrib.boosted_trees has some of these.
 _CONTRIB_TREE_OPS = {

@@ -106,10 +106,10 @@ def _held_by_ops(column: Column) -> Iterator[_Setting]:
         yield _Setting(_CATEGORIES, categories._num_buckets)
     for part in _parts(column):
         if hasattr(part, "boundaries"):
-            yield _Setting(_BOUNDARIES, _plain(np.array(part.boundaries, np.float32)))
+            yield _Setting(_BOUNDARIES, _to_python(np.array(part.boundaries, np.float32)))
         if hasattr(part, "vocabulary_list"):
             words = np.array(part.vocabulary_list, object if part.dtype == tf.string else np.int64)
-            yield _Setting(_VOCABULARY, _plain(words))
+            yield _Setting(_VOCABULARY, _to_python(words))
         if hasattr(part, "vocabulary_file"):
             yield _Setting(_VOCABULARY_SIZE, part.vocabulary_size)
         if hasattr(part, "num_oov_buckets"):
@@ -141,7 +141,7 @@ def _digest_of_words(column: Column) -> str | None:
     return hashlib.sha256(b"\n".join(lines)).hexdigest()
 
 
-def _plain(array: np.ndarray) -> object:
+def _to_python(array: np.ndarray) -> object:
     """Returns Python values that can be compared and printed. NaN becomes None."""
     values = [
         x.decode(errors="surrogateescape") if isinstance(x, bytes) else x
@@ -200,12 +200,12 @@ def _settings_in(node: NodeDef, body: Body) -> Iterator[_Setting]:
     if node.op in _IN_ATTRIBUTES:
         name, key = _IN_ATTRIBUTES[node.op]
         value = node.attr[key]
-        yield _Setting(name, _plain(np.array(value.list.f)) if value.list.f else value.i)
+        yield _Setting(name, _to_python(np.array(value.list.f)) if value.list.f else value.i)
     elif node.op in _IN_INPUTS:
         name, index = _IN_INPUTS[node.op]
         constant = body.constant(body.origin(node.input[index], through=("Cast",)))
         if constant is not None:
-            yield _Setting(name, _plain(constant))
+            yield _Setting(name, _to_python(constant))
 
 
 def _differences(columns: Sequence[Column], checkpoint: str) -> Iterator[str]:

@@ -5,8 +5,7 @@ and the events all get that graph from `as_graph_def`, which is replaced here. A
 """
 
 import contextlib
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 import tensorflow as tf
@@ -20,13 +19,13 @@ from tf_custom_ops._graphs import graph_defs
 
 @contextlib.contextmanager
 def _hiding_constants() -> Iterator[None]:
-    """The constants that are made within this, in functions too, are written as placeholders."""
+    """Makes `as_graph_def` write the constants of this block, in functions too, as placeholders."""
     graph = tf.compat.v1.get_default_graph()
     as_graph_def, first = graph.as_graph_def, len(graph.get_operations())
     yield
     names = [op.name for op in graph.get_operations()[first:]]
 
-    def without_data(*args: Any, **kwargs: Any) -> GraphDef:
+    def without_data(*args: object, **kwargs: object) -> GraphDef:
         graph_def = as_graph_def(*args, **kwargs)
         for _, node in graph_defs.needed_for(graph_def, names):
             if node.op == "Const":
@@ -38,7 +37,9 @@ def _hiding_constants() -> Iterator[None]:
     graph.as_graph_def, graph.tfco_hides_data = without_data, True
 
 
-def as_tensors(features: Any, labels: Any) -> tuple[Any, Any]:
+def as_tensors(
+    features: Mapping[str, object], labels: object
+) -> tuple[Mapping[str, object], object]:
     """Converts the arrays that an `input_fn` returned, so that their constants are hidden too."""
     if not hasattr(tf.compat.v1.get_default_graph(), "tfco_hides_data"):
         return features, labels  # An export has no input_fn, and needs its constants.
@@ -51,9 +52,6 @@ def as_tensors(features: Any, labels: Any) -> tuple[Any, Any]:
 
     with _hiding_constants():
         return {name: as_tensor(x) for name, x in features.items()}, as_tensor(labels)
-
-
-Estimator._call_input_fn = _hiding_constants()(Estimator._call_input_fn)
 
 
 class EarlyEndCheck(tf.compat.v1.train.SessionRunHook):
@@ -96,7 +94,7 @@ class EarlyEndCheck(tf.compat.v1.train.SessionRunHook):
 class SameBatchCheck(tf.compat.v1.train.SessionRunHook):
     """Raises ValueError if the second batch is not the first, whose logits training has cached."""
 
-    def __init__(self, features: dict[str, object], labels: object) -> None:
+    def __init__(self, features: Mapping[str, object], labels: object) -> None:
         parts = tf.nest.flatten([features, labels], expand_composites=True)
         self._tensors = [x for x in parts if tf.is_tensor(x)]
         self._first: list[np.ndarray] | None = None

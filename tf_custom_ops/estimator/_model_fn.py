@@ -37,8 +37,8 @@ _softmax_loss = boosted_trees.per_example_maxent_loss
 
 @functools.wraps(_build_model)
 def _model(
-    features: Mapping[str, tf.Tensor],
-    labels: tf.Tensor | None,
+    features: Mapping[str, object],
+    labels: object,
     mode: str,
     head: Head,
     feature_columns: Iterable[Column],

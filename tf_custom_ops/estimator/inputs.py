@@ -1,6 +1,6 @@
 """`tf.compat.v1.estimator.inputs`: input functions over arrays and frames.
 
-They take the arguments that they always did, and also pandas' text, categorical and nullable
+They take the arguments of TensorFlow 2.8, and also pandas' text, categorical and nullable
 columns. Missing text becomes "", which feature columns read as missing, and a missing number NaN.
 
 >>> x = np.arange(5.0)

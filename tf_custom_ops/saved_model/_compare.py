@@ -150,13 +150,13 @@ class Sampler:
             raise _Refused("an input is a composite tensor")
         dtype, dimensions = tf.as_dtype(info.dtype), _dimensions(info)
         if info.HasField("coo_sparse"):
-            indices, shape = _one_value_a_row(len(dimensions) if dimensions else 2)
+            indices, shape = _one_value_per_row(len(dimensions) if dimensions else 2)
             return [indices, self._values(dtype, [_ROWS], extreme), shape]
         # TensorFlow 2 spreads a sparse tensor over three inputs.
         if dtype == tf.int64 and dimensions:
             rank = dimensions[-1]
             if rank > 0 and {(rank,), (-1, rank)} <= int64_shapes:
-                indices, shape = _one_value_a_row(rank)
+                indices, shape = _one_value_per_row(rank)
                 return [shape if len(dimensions) == 1 else indices]
         declared = (-1,) if dimensions is None else dimensions
         sizes = [size if size >= 0 else 1 if i else _ROWS for i, size in enumerate(declared)]
@@ -195,7 +195,7 @@ def _dimensions(info: TensorInfo) -> _Shape:
     return None if shape.unknown_rank else tuple(dimension.size for dimension in shape.dim)
 
 
-def _one_value_a_row(rank: int) -> tuple[np.ndarray, np.ndarray]:
+def _one_value_per_row(rank: int) -> tuple[np.ndarray, np.ndarray]:
     """Returns the indices and the dense shape of a sparse tensor."""
     shape = np.array([_ROWS] + [1] * (rank - 1), np.int64)
     return np.argwhere(np.ones(shape)), shape

@@ -41,7 +41,7 @@ _CREATORS = {old_ops.CREATE_ENSEMBLE, "BoostedTreesCreateQuantileStreamResource"
 _RESTORERS = {old_ops.RESTORE_ENSEMBLE, old_ops.RESTORE_BOUNDARIES}
 _HANDLES = {old_ops.ENSEMBLE_HANDLE, old_ops.QUANTILE_HANDLE}
 _REWRITABLE = {old_ops.PREDICT} | _SEARCHES | _READERS | _CREATORS | _RESTORERS | _HANDLES
-_PREFIX = "converted_"  # Of the names of the new functions.
+_PREFIX = "converted_"  # Begins the name of each new function.
 
 # For an input of Predict that holds floats, their boundaries. None for one that holds buckets.
 Boundaries = tuple[float, ...] | None

@@ -9,7 +9,7 @@ import contextlib
 import contextvars
 import functools
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, TypeAlias
 
 import tensorflow as tf
 from tensorflow.core.protobuf.meta_graph_pb2 import MetaGraphDef
@@ -18,6 +18,10 @@ from tensorflow.core.protobuf.saver_pb2 import SaverDef
 from tf_custom_ops._base import tf_private
 from tf_custom_ops._graphs import graph_defs, old_ops, signature_defs
 from tf_custom_ops.saved_model import _rewrite
+
+# TensorFlow's private loader of TensorFlow 1 models, and the object that it returns.
+_V1Loader: TypeAlias = Any
+_Loaded: TypeAlias = Any
 
 _FOR_ANY_GRAPH = contextvars.ContextVar("for_any_graph", default=False)
 _STATE_OPS = ("HashTable", "MutableHashTable", "MutableDenseHashTable", "VariableV2")
@@ -93,7 +97,7 @@ class _ModelState(tf.saved_model.experimental.TrackableResource):
             "an attribute of the layer or module that you save>"
         )
 
-    def replace_initializer_of(self, loaded: Any) -> None:
+    def replace_initializer_of(self, loaded: _Loaded) -> None:
         self._run_initializer = loaded.initializer._initialize
         self._track_trackable(loaded.asset_paths, "asset_paths")
         self._track_trackable(loaded.variables, "variables")
@@ -103,7 +107,9 @@ class _ModelState(tf.saved_model.experimental.TrackableResource):
                 self._children_of_signature, function._trackable_children
             )
 
-    def _children_of_signature(self, own: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    def _children_of_signature(
+        self, own: Callable[..., dict[str, object]], *args: object, **kwargs: object
+    ) -> dict[str, object]:
         """Lets Keras's export find the state in a layer that holds only a signature.
 
         It is hidden from `tf.saved_model.save`, whose loader restores no variable below a function.
@@ -131,8 +137,8 @@ def _has_state_to_keep(meta_graph: MetaGraphDef) -> bool:
 
 
 def _signatures_with_state(
-    loader: Any, wrapped: graph_defs.Function, meta_graph: MetaGraphDef
-) -> Any:
+    loader: _V1Loader, wrapped: graph_defs.Function, meta_graph: MetaGraphDef
+) -> dict[str, graph_defs.Function]:
     loader.state = None
     if _has_state_to_keep(meta_graph):
         loader.state = _ModelState(wrapped, meta_graph.saver_def)
@@ -142,7 +148,7 @@ def _signatures_with_state(
     return _extract_signatures(loader, wrapped, meta_graph)
 
 
-def _load_with_state(loader: Any, *args: Any, **kwargs: Any) -> Any:
+def _load_with_state(loader: _V1Loader, *args: object, **kwargs: object) -> _Loaded:
     loaded = _load(loader, *args, **kwargs)
     if loader.state is not None:
         loader.state.replace_initializer_of(loaded)

@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 
 from tf_custom_ops.trees._forest import Forest, Operator, Tree
-from tf_custom_ops.trees._packing import narrow
+from tf_custom_ops.trees._packing import floor_to_float32
 
 Call = Callable[[], object]
 
@@ -145,5 +145,7 @@ def checked(call: Call, expected: object) -> Call:
 
 def _lowest_no(tree: Tree) -> np.ndarray:
     """Returns for each `<` or `<=` the lowest float32 that fails it."""
-    above = np.nextafter(narrow(np.asarray(tree.threshold, np.float64)), np.float32(np.inf))
+    above = np.nextafter(
+        floor_to_float32(np.asarray(tree.threshold, np.float64)), np.float32(np.inf)
+    )
     return np.where(tree.operator == Operator.AT_MOST, above, tree.threshold).astype(np.float32)

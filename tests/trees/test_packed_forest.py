@@ -165,7 +165,7 @@ def test_the_stock_graph_does_not_grow_with_the_trees(small):
 def test_bytes_and_pickles_keep_the_description(small):
     features = [Feature("é", {"Zürich": 0, np.int64(3): 1, 2.5: 2}, 0), *small[0].features[1:]]
     forest = dataclasses.replace(small[0], features=features, metadata={"classes": ["a", "b"]})
-    packed = pickle.loads(pickle.dumps(PackedForest.from_bytes(pack(forest).to_bytes())))
+    packed = pickle.loads(pickle.dumps(PackedForest(pack(forest).to_bytes())))
     assert packed.features[0] == features[0]
     assert packed.features[1].categories is None
     assert np.isnan(packed.features[1].unseen)
@@ -175,7 +175,7 @@ def test_bytes_and_pickles_keep_the_description(small):
 
 @pytest.mark.parametrize("name", ["boosted", "averaged"])
 def test_stored_forests_of_version_1(name):
-    packed = PackedForest.from_bytes((FIXTURES / f"{name}.bin").read_bytes())
+    packed = PackedForest((FIXTURES / f"{name}.bin").read_bytes())
     assert packed.features[1] == Feature("origin", {"EWR": 0, "JFK": 1}, 2)
     with np.load(FIXTURES / f"{name}.npz") as stored:
         for predict in (packed.predict, packed.predict_with_stock_ops):
@@ -198,7 +198,7 @@ def test_damaged_bytes_are_refused(small):
         (sealed(data[:12] + b"\7" + data[13:-4]), "has 7 features, but names 5"),
     ]:
         with pytest.raises(ValueError, match=message):
-            PackedForest.from_bytes(damaged)
+            PackedForest(damaged)
 
 
 @pytest.mark.parametrize(
@@ -242,8 +242,6 @@ def test_bad_inputs_are_refused(small):
                 predict(inputs)
         with pytest.raises(TypeError, match="float32 or float64, got int32"):
             predict(np.int32([[1] * FEATURES]))
-        with pytest.raises(ValueError, match="got 'margin'"):
-            predict(x, "margin")
     for forest, dtype, message in [
         (packed.to_bytes(), tf.float64, "dtype must be float for this forest's raw, got double"),
         ([packed.to_bytes()], tf.float32, "forest must be a scalar"),

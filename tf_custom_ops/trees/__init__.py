@@ -5,8 +5,8 @@ from tf_custom_ops.trees._ensemble import Ensemble, load
 from tf_custom_ops.trees._ensemble import inspect as inspect
 from tf_custom_ops.trees._ensemble import predictor_of as predictor_of
 from tf_custom_ops.trees._forest import Output as Output
+from tf_custom_ops.trees._forest import check_output as check_output
 from tf_custom_ops.trees._predictor import Predictor as Predictor
-from tf_custom_ops.trees._predictor import check_output as check_output
 
 __all__ = ["Ensemble", "load"]
 

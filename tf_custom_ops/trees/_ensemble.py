@@ -10,8 +10,8 @@ from tf_custom_ops._base import Json, check_integer, files
 from tf_custom_ops._graphs import model_files
 from tf_custom_ops.trees import _display, _models, _xgboost_writer
 from tf_custom_ops.trees._export import Export
-from tf_custom_ops.trees._forest import Forest, Output, Tree
-from tf_custom_ops.trees._predictor import Predictor, check_output
+from tf_custom_ops.trees._forest import Forest, Output, Tree, check_output
+from tf_custom_ops.trees._predictor import Predictor
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -68,6 +68,9 @@ class Ensemble:
                 library takes it. An export takes what `feature_matrix` does.
             output: "value" for probabilities or a regressor's prediction, "raw" for the scores
                 before the link, or "leaf" for each tree's leaf, as int32 of shape [rows, trees].
+
+        Raises:
+            TypeError, ValueError: A column is absent, or has the wrong type or shape.
         """
         return self._runner.predict(inputs, check_output(output))
 
@@ -183,12 +186,12 @@ def _read(
         name, forest = f"this {type(model).__name__}", _models.read_model(model)
     if tags is not None:
         raise ValueError(f"tags are only for a SavedModel, got {tags!r} for {name}")
-    with _models.refusing(name):
-        return forest, Predictor.of(forest)
+    with _models.naming_the_model(name):
+        return forest, Predictor.from_forest(forest)
 
 
 def predictor_of(model: object) -> Predictor:
-    """Takes what `load` takes or returns."""
+    """Returns the predictor of an `Ensemble`, or of any model that `load` reads but an export."""
     if isinstance(model, Predictor):
         return model
     runner = (model if isinstance(model, Ensemble) else load(model))._runner

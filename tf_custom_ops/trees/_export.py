@@ -15,10 +15,15 @@ from tensorflow.core.protobuf.meta_graph_pb2 import MetaGraphDef
 from tf_custom_ops import raw_ops
 from tf_custom_ops._base import files, protos
 from tf_custom_ops._graphs import Body, graph_defs, model_files, old_ops, signature_defs
-from tf_custom_ops.trees import _forest, _xgboost, _xgboost_writer
-from tf_custom_ops.trees._export_features import Condition, Feature, Features, make_distinct
+from tf_custom_ops.trees import _xgboost, _xgboost_writer
+from tf_custom_ops.trees._export_features import (
+    Condition,
+    FeatureFinder,
+    GraphFeature,
+    make_distinct,
+)
 from tf_custom_ops.trees._export_inputs import Sources
-from tf_custom_ops.trees._forest import Forest, Output, Tree
+from tf_custom_ops.trees._forest import Feature, Forest, Output, Tree
 from tf_custom_ops.trees._packed import PackedForest, pack
 
 
@@ -79,7 +84,7 @@ class Export:
         return matrix
 
     def predict(self, inputs: object, output: Output) -> tf.Tensor:
-        """The features come from a Session, so a graph calls back into Python."""
+        """In a graph this calls back into Python, since a Session computes the features."""
         packed = self._pack(with_link=output == "value")
 
         def run(rows: object) -> tf.Tensor:
@@ -105,7 +110,7 @@ class Export:
     def _pack(self, *, with_link: bool) -> PackedForest:
         if with_link not in self._packed:
             objective = self.objective('pass output="raw"') if with_link else _xgboost_writer.LOGITS
-            features = self.forest.features or [_forest.Feature("")]
+            features = self.forest.features or [Feature("")]
             forest = dataclasses.replace(
                 self.forest, features=features, link=_xgboost.LINKS[objective]
             )
@@ -134,7 +139,7 @@ class Export:
 
     def _read_forest(
         self, ensemble: Message, logits: int, sources: Sources
-    ) -> tuple[Forest, list[Feature]]:
+    ) -> tuple[Forest, list[GraphFeature]]:
         """Raises ValueError for a tree that does not fit the graph."""
         count = len(self._buckets)
         stored = [list(_read_tree(ensemble, i, logits, count)) for i in range(len(ensemble.trees))]
@@ -143,7 +148,9 @@ class Export:
             stored.pop()
         splits = [node for tree in stored for node in tree if isinstance(node, _StoredSplit)]
         tests = sorted({split.test for split in splits})
-        features = Features(self._buckets, sources, self._evaluate, (test[:2] for test in tests))
+        features = FeatureFinder(
+            self._buckets, sources, self._evaluate, (test[:2] for test in tests)
+        )
         conditions = {test: features.condition(*test) for test in tests}
         gains = dict.fromkeys(map(features.input_name, range(count)), 0.0)
         for split in splits:
@@ -151,7 +158,7 @@ class Export:
         names = make_distinct([feature.name for feature in features.found])
         forest = Forest(
             [_translate(tree, conditions, logits) for tree in stored],
-            list(map(_forest.Feature, names)),
+            list(map(Feature, names)),
             np.zeros(logits, np.float32),
             np.float64,  # It holds both the graph's floats and its integers.
             gains=gains,
@@ -166,7 +173,7 @@ class _StoredLeaf(NamedTuple):
 
 
 class _StoredSplit(NamedTuple):
-    test: tuple[int, int, int, bool]  # The arguments of `Features.condition`.
+    test: tuple[int, int, int, bool]  # The arguments of `FeatureFinder.condition`.
     gain: float
     children: tuple[int, int]
 
@@ -174,7 +181,7 @@ class _StoredSplit(NamedTuple):
 def _read_tree(
     ensemble: Message, index: int, logits: int, count: int
 ) -> Iterator[_StoredLeaf | _StoredSplit]:
-    """Yields the nodes in breadth-first order, renumbered so. `count` is that of the features."""
+    """Yields the nodes in breadth-first order, renumbered so. There are `count` features."""
     nodes, weight = ensemble.trees[index].nodes, ensemble.tree_weights[index]
     order, seen = [0], {0}
     for id in order:
@@ -220,7 +227,7 @@ def _translate(
     return Tree(yes, no, feature, operator, threshold, missing, values, leaf_ids=ids, gain=gain)
 
 
-def _column(feature: Feature, values: Mapping[str, np.ndarray]) -> np.ndarray:
+def _column(feature: GraphFeature, values: Mapping[str, np.ndarray]) -> np.ndarray:
     tensor = values[feature.tensor.name]
     if feature.column >= (width := math.prod(tensor.shape[1:])):
         raise ValueError(

@@ -39,7 +39,7 @@ _Namer = Callable[[str, int], str | None]
 
 
 class Condition(NamedTuple):
-    """By default, that a row has the feature's category."""
+    """The test of a split. With the defaults, it holds if a row has the feature's category."""
 
     feature: int
     operator: Operator = Operator.AT_LEAST
@@ -47,10 +47,10 @@ class Condition(NamedTuple):
     holds_if_missing: bool = False
 
 
-class Feature(NamedTuple):
+class GraphFeature(NamedTuple):
     """A column of `tensor` or, if `equals` is given, whether that column has this value."""
 
-    name: str  # Two features may have the same.
+    name: str  # It need not be unique.
     tensor: tf.Tensor
     column: int
     equals: int | None = None
@@ -63,7 +63,7 @@ class Feature(NamedTuple):
 
 
 class _Ids(NamedTuple):
-    """A dense matrix of ids. `view` is what they were made from, if that is known."""
+    """A categorical column's dense matrix of ids. `view` is its input, if that is known."""
 
     view: View | None
     name: _Namer
@@ -72,7 +72,7 @@ class _Ids(NamedTuple):
     indices: tf.Tensor  # Where the matrix holds an id, and not `fill`.
 
 
-class Features:
+class FeatureFinder:
     """Finds the feature that each split reads. `found` lists them, in the order of discovery."""
 
     def __init__(
@@ -83,7 +83,7 @@ class Features:
         reads: Iterable[tuple[int, int]],
     ) -> None:
         """`buckets` are Predict's inputs. `reads` has each split's feature id and dimension."""
-        self.found: list[Feature] = []
+        self.found: list[GraphFeature] = []
         self._buckets, self._sources = buckets, sources
         self._categories = _Categories(sources, evaluate)
         self._least_widths: dict[int, int] = collections.defaultdict(int)
@@ -112,7 +112,7 @@ class Features:
         if dimension == 0 and (indicator := self._categories.find_indicator(tensor)):
             ids, id = indicator
             name = self._category_name(feature_id, ids, ids.view and ids.view.name, id)
-            count = self._index((tensor.name, 0), Feature(name, tensor, 0))
+            count = self._index((tensor.name, 0), GraphFeature(name, tensor, 0))
             if bucket == 0:
                 return Condition(count), False
             return Condition(count, Operator.AT_MOST, bucket), True
@@ -136,7 +136,7 @@ class Features:
         subject = view and view.column_name(dimension, self._least_widths[feature_id])
         name = self._category_name(feature_id, ids, subject, id)
         present = ids.indices if ids and ids.fill == id else None
-        feature = Feature(name, tensor, dimension, equals=id, present=present)
+        feature = GraphFeature(name, tensor, dimension, equals=id, present=present)
         index = self._index((tensor.name, dimension, id), feature)
         return Condition(index, holds_if_missing=present is not None)
 
@@ -163,9 +163,9 @@ class Features:
         view = find_view(tensor, self._sources)
         if view and (name := view.column_name(dimension, self._least_widths[feature_id])):
             # A numeric and a bucketized column of one input make one feature.
-            return self._index((view.source, name), Feature(name, tensor, dimension))
+            return self._index((view.source, name), GraphFeature(name, tensor, dimension))
         name = self._function_of_inputs("f", feature_id)
-        return self._index((tensor.name, dimension), Feature(name, tensor, dimension))
+        return self._index((tensor.name, dimension), GraphFeature(name, tensor, dimension))
 
     def _category_name(
         self, feature_id: int, ids: _Ids | None, subject: str | None, id: int
@@ -178,7 +178,7 @@ class Features:
     def _function_of_inputs(self, function: str, feature_id: int) -> str:
         return f"{function}({', '.join(self._behind(self._buckets[feature_id].name))})"
 
-    def _index(self, key: tuple[object, ...], feature: Feature) -> int:
+    def _index(self, key: tuple[object, ...], feature: GraphFeature) -> int:
         """Returns the index of the feature with this key, and adds `feature` if there is none."""
         if key not in self._indices:
             self._indices[key] = len(self.found)
@@ -234,12 +234,14 @@ class _Categories:
         if (fill := tf.get_static_value(fill)) is None:
             return None
         keys, namer = (
-            self._with_oov_buckets(values) or self._with_default_id(values) or self._plain(values)
+            self._with_oov_buckets(values)
+            or self._with_default_id(values)
+            or self._without_fallback(values)
         )
         is_hash = values.op.type in _HASHES
         return _Ids(self._view(indices, keys), namer, is_hash, int(fill), indices)
 
-    def _plain(self, values: tf.Tensor) -> tuple[tf.Tensor, _Namer]:
+    def _without_fallback(self, values: tf.Tensor) -> tuple[tf.Tensor, _Namer]:
         """A lookup in a vocabulary, or integers that are their own ids."""
         if not (lookup := self._lookup(values)):
             return values, lambda name, id: f"{name}={id}"
@@ -271,7 +273,7 @@ class _Categories:
         count = total[0].op.get_attr("num_buckets")
         if max(words, default=-1) >= first:
             return None
-        _, name_word = self._plain(select[1])
+        _, name_word = self._without_fallback(select[1])
 
         def namer(name: str, id: int) -> str | None:
             if id < first:

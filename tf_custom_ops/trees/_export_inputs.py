@@ -103,9 +103,8 @@ class Sources:
             yield _Tensor(callee.results[output], callee, (*calls, (body, node.name)))
         elif node.op == "IdentityN":
             yield _Tensor(node.input[output], body, calls)
-        elif (
-            old_ops.old_name(node.op) == old_ops.BUCKETIZE
-        ):  # The values, and then their boundaries.
+        elif old_ops.old_name(node.op) == old_ops.BUCKETIZE:
+            # Its inputs are all features' values, and then their boundaries.
             for position in output, output + node.attr["num_features"].i:
                 yield _Tensor(node.input[position], body, calls)
         elif node.op not in _SHAPE_READERS:

@@ -1,4 +1,4 @@
-"""The one form of a forest, which every reader fills.
+"""The in-memory form of a forest, into which every library's models are read.
 
 A row's values are cast to `input_dtype`, and it goes down each tree to a leaf. Starting from `base`
 the leaves are added in the order of the trees, in the dtype of `base`. That sum over `divisor` is
@@ -8,11 +8,18 @@ the raw score, and `link(scale * raw)` is the value.
 import dataclasses
 import enum
 from collections.abc import Mapping, Sequence
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, get_args
 
 import numpy as np
 
 Output = Literal["value", "raw", "leaf"]
+_OUTPUTS = get_args(Output)
+
+
+def check_output(output: Output) -> Output:
+    if output not in _OUTPUTS:
+        raise ValueError(f"output must be one of {_OUTPUTS}, got {output!r:.80}")
+    return output
 
 
 class Operator(enum.IntEnum):
@@ -25,7 +32,7 @@ class Operator(enum.IntEnum):
 
 
 class Link(enum.IntEnum):
-    """What turns a row's scaled raw scores z into its values. The numbers are stored."""
+    """The function from a row's scaled raw scores z to its values. The numbers are stored."""
 
     IDENTITY = 0
     SIGMOID = 1
@@ -42,7 +49,7 @@ class Tree:
     """Arrays with an entry for each node. The root is node 0, and the others are in any order.
 
     Nodes that the root does not reach are ignored, and so are the fields of a split at a leaf.
-    Where a field may be a scalar, that holds for all nodes.
+    A field that is a scalar applies to all nodes.
     """
 
     yes: np.ndarray  # The child if the test holds. Negative at a leaf.
@@ -62,7 +69,7 @@ class Tree:
 
 
 class Feature(NamedTuple):
-    """A column of the matrix that the trees read. Only readers of frames and displays use it."""
+    """The name of a column that the trees read, and the names of its categories."""
 
     name: str
     # The code of each category that has a name: a str, int, float or bool.
@@ -72,6 +79,8 @@ class Feature(NamedTuple):
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Forest:
+    """Trees, and the rules by which their library compares inputs and adds up leaves."""
+
     trees: Sequence[Tree]
     features: Sequence[Feature]
     base: np.ndarray  # [outputs], float32 or float64. Raw scores and values have its dtype.
@@ -81,8 +90,8 @@ class Forest:
     link: Link = Link.IDENTITY
     # How a value becomes a category's code. With "exact", codes need not be integers.
     rounding: Literal["floor", "truncate", "exact"] = "exact"
-    missing_range: tuple[float, float] = (0.0, 0.0)  # Both ends belong to it.
+    missing_range: tuple[float, float] = (0.0, 0.0)  # Inclusive. See `Tree.uses_missing_range`.
     # Each input's importance, in any unit.
     gains: Mapping[str, float] = dataclasses.field(default_factory=dict)
-    # JSON that is stored with the forest, for whoever feeds it.
+    # JSON that is stored with the forest. The reader of a library puts its `Conventions` here.
     metadata: Mapping[str, object] = dataclasses.field(default_factory=dict)

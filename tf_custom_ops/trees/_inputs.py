@@ -14,15 +14,15 @@ from tf_custom_ops._tables import WHOLE, Column, Name, text_index
 from tf_custom_ops.trees._forest import Feature
 
 Values: TypeAlias = np.ndarray | tf.Tensor
-# It is shown each tensor of floats as it was given, with the indices of its features.
-Check = Callable[[tf.Tensor, Sequence[int]], None]
+# Called with each float tensor before any cast, and the indices of its features. It may raise.
+FloatCheck = Callable[[tf.Tensor, Sequence[int]], None]
 
 
 class Conventions(NamedTuple):
-    """How a model's library takes its input. It is stored with the forest, so keys must stay."""
+    """How a model's library takes its input. The field names are stored with the forest."""
 
     library: str
-    has_names: bool  # False if features have made-up names. A frame then goes by position.
+    has_names: bool  # False if the names are generated. A frame is then read by position.
     # Whether it reads codes, not values, from a matrix and from a categorical it has no names for.
     reads_codes: bool = False
     rounds_integer_matrices: bool = False  # To float32, although it reads floats as float64.
@@ -33,7 +33,7 @@ class Conventions(NamedTuple):
 
 
 class Vocabulary:
-    """Finds the codes of a feature's categories. A graph gets stock ops, and no resource."""
+    """Maps the names of a feature's categories to codes, in a graph with stateless stock ops."""
 
     def __init__(self, feature: Feature) -> None:
         names, self._unseen = feature.categories or {}, feature.unseen
@@ -42,9 +42,9 @@ class Vocabulary:
         self._numbers = {name: code for name, code in names.items() if not isinstance(name, str)}
         self._by_dtype: dict[str, tuple[np.ndarray, np.ndarray]] = {}
         self.has_text, self.has_numbers = bool(self._texts), bool(self._numbers)
-        self._texts.setdefault(b"", np.nan)  # A tensor has no other way to lack a string.
+        self._texts.setdefault(b"", np.nan)  # In a tensor, "" is the missing string.
 
-    def of_text(self, column: Column) -> Values:
+    def encode_text(self, column: Column) -> Values:
         if column.tensor is not None and tf.is_symbolic_tensor(column.tensor):
             numbers = text_index.find(self._index, tf.reshape(column.tensor, [-1]))
             return tf.gather(np.array([self._unseen, *self._texts.values()], np.float64), numbers)
@@ -55,7 +55,7 @@ class Vocabulary:
         codes = np.fromiter(found, np.float64, len(entries))[indices]
         return codes if missing is None else np.where(missing.ravel(), np.nan, codes)
 
-    def of_numbers(self, values: Values) -> Values:
+    def encode_numbers(self, values: Values) -> Values:
         dtype = tf.as_dtype(values.dtype)
         names, codes = self._sorted("float64" if dtype.is_floating else dtype.name)
         if isinstance(values, np.ndarray):  # TensorFlow's ops would take most of one row's time.
@@ -92,7 +92,10 @@ class Vocabulary:
 
 
 class InputReader:
-    """`used` has the indices of the features that some split reads. The others may be absent."""
+    """Matches a user's columns to a forest's features, and converts them to floats.
+
+    `used` has the indices of the features that some split reads. The others may be absent.
+    """
 
     def __init__(
         self,
@@ -104,11 +107,11 @@ class InputReader:
         self._names = [feature.name for feature in features]
         self._used, self._dtype, self._conventions = list(used) or [0], dtype, conventions
         self._vocabularies = {i: Vocabulary(x) for i, x in enumerate(features) if x.categories}
-        self._searches_matrix = not conventions.reads_codes and any(
+        self._encodes_matrix = not conventions.reads_codes and any(
             vocabulary.has_numbers for vocabulary in self._vocabularies.values()
         )
 
-    def read(self, inputs: object, check: Check | None = None) -> Values | list[Values]:
+    def read(self, inputs: object, check: FloatCheck | None = None) -> Values | list[Values]:
         """Returns a matrix, or a vector for each feature, of float32 or float64."""
         if isinstance(inputs, tf.Tensor) or (type(inputs) is np.ndarray and not inputs.dtype.names):
             return self._read_matrix(inputs, check)
@@ -124,7 +127,7 @@ class InputReader:
             return self._read_matrix(np.array(inputs, object), check)
         return self._read_matrix(_numbers(columns[WHOLE]), check)
 
-    def _read_matrix(self, matrix: Values, check: Check | None) -> Values | list[Values]:
+    def _read_matrix(self, matrix: Values, check: FloatCheck | None) -> Values | list[Values]:
         width = len(self._names)
         if (
             tf.is_symbolic_tensor(matrix)
@@ -138,7 +141,7 @@ class InputReader:
             )
         dtype = matrix.dtype
         is_numbers = dtype.kind in "biuf" if isinstance(dtype, np.dtype) else dtype != tf.string
-        if self._searches_matrix or not is_numbers:
+        if self._encodes_matrix or not is_numbers:
             columns = {i: Column(matrix[:, i], f"inputs[:, {i}]") for i in self._used}
             return self._read_columns(columns, check, by_name=False)
         if check and isinstance(matrix, tf.Tensor) and matrix.dtype.is_floating:
@@ -168,14 +171,18 @@ class InputReader:
         return found
 
     def _read_columns(
-        self, columns: Mapping[int, Column], check: Check | None, *, by_name: bool
+        self, columns: Mapping[int, Column], check: FloatCheck | None, *, by_name: bool
     ) -> list[Values]:
         """Without `by_name` the columns are those of a matrix, whose numbers may be codes."""
         vocabularies, is_placed = self._vocabularies, not by_name
+        # As in LightGBM, unplaced lists of names go to the categorical columns, in order.
         if lists := self._conventions.unplaced_names:
             named = [i for i, each in columns.items() if each.is_categorical or _is_text(each)]
             if len(named) == len(lists):
-                vocabularies, is_placed = dict(zip(named, self._unplaced, strict=True)), True
+                vocabularies, is_placed = (
+                    dict(zip(named, self._unplaced_vocabularies, strict=True)),
+                    True,
+                )
             elif all(isinstance(name, str) for names in lists for name in names):
                 is_placed = True  # Numbers cannot be taken for names, and text is refused below.
 
@@ -185,7 +192,7 @@ class InputReader:
             if check and column.tensor is not None and column.tensor.dtype.is_floating:
                 check(column.tensor, [index])
             if lists and not is_placed and self._names[index] in self._conventions.lost_names:
-                raise self._lacks_names(column, index)
+                raise self._no_names_error(column, index)
             vectors[index] = self._read_column(column, index, vocabulary, by_name)
         first = self._used[0]
         for index, vector in vectors.items():
@@ -202,10 +209,10 @@ class InputReader:
         _require_vector(column)
         if _is_text(column):
             if vocabulary and vocabulary.has_text:
-                return vocabulary.of_text(column)
+                return vocabulary.encode_text(column)
             if _is_all_missing(column):
                 return np.full(column.array.values.size, np.nan)
-            raise self._lacks_names(column, index)
+            raise self._no_names_error(column, index)
         values = _numbers(column)
         if isinstance(values, np.ndarray):
             values = values.reshape(-1)
@@ -214,10 +221,10 @@ class InputReader:
         reads_codes = self._conventions.reads_codes
         if vocabulary is None:
             if reads_codes and column.is_categorical:
-                raise self._lacks_names(column, index)
+                raise self._no_names_error(column, index)
         elif vocabulary.has_numbers:
             if by_name or not reads_codes:
-                return vocabulary.of_numbers(values)
+                return vocabulary.encode_numbers(values)
         elif by_name and not _is_all_missing(column):
             raise TypeError(
                 f"{column.label} must hold the names of its categories, which are text, got "
@@ -226,11 +233,11 @@ class InputReader:
         return _floats(values, self._dtype, column.label)
 
     @functools.cached_property
-    def _unplaced(self) -> list[Vocabulary]:
+    def _unplaced_vocabularies(self) -> list[Vocabulary]:
         lists = self._conventions.unplaced_names
         return [Vocabulary(Feature("", {x: i for i, x in enumerate(names)})) for names in lists]
 
-    def _lacks_names(self, column: Column, index: int) -> TypeError:
+    def _no_names_error(self, column: Column, index: int) -> TypeError:
         if index in self._vocabularies or not self._conventions.reads_codes:
             return TypeError(f"{column.label} must hold numbers, as in training, got text")
         reason = self._conventions.lost_names.get(self._names[index])

@@ -48,7 +48,7 @@ def read_text(text: str) -> Forest:
     if not rest or ("\nparameters:\n" in rest[0]) != ("\nend of parameters" in rest[0]):
         raise ValueError("it is cut short")
     header, *stored = map(_fields, re.split(r"\nTree=\d+\n", body))
-    _reading.look_up(dict.fromkeys(["v2", "v3", "v4"]), header.get("version", "v1"), "the version")
+    _reading.require_supported(header.get("version", "v1"), ["v2", "v3", "v4"], "the version")
     _reading.require_known(header, _HEADER_FIELDS.split(), "LightGBM's header")
     outputs = _reading.read_count(header["num_tree_per_iteration"], "num_tree_per_iteration")
     listed = len(header["tree_sizes"].split()) if "tree_sizes" in header else len(stored)
@@ -101,7 +101,7 @@ def _link(objective: str) -> tuple[Link, float]:
 
 
 def _read_tree(tree: Mapping[str, str], output: int) -> Tree:
-    """The splits come first, and then the leaves, of which LightGBM writes leaf i as ~i."""
+    """Numbers the splits first, then the leaves. LightGBM writes a child that is leaf i as ~i."""
     if tree.get("is_linear", "0") != "0":
         raise ValueError("linear trees are not supported")
     _reading.require_known(tree, _TREE_FIELDS.split(), "LightGBM's tree")
@@ -127,7 +127,8 @@ def _read_tree(tree: Mapping[str, str], output: int) -> Tree:
     starts = list(map(int, tree.get("cat_boundaries", "0").split()))
     if starts != sorted(starts) or (starts[0], starts[-1]) != (0, len(words)):
         raise ValueError("cat_boundaries do not fit cat_threshold")
-    sets = dict(enumerate(map(_reading.set_bits, np.split(words, starts[1:])[:-1])))
+    sets = dict(enumerate(map(_reading.bitset_members, np.split(words, starts[1:])[:-1])))
+    # A split that takes nothing as missing reads NaN as 0.
     default_left = np.where(missing == _NONE_MISSING, thresholds >= 0, kinds & _DEFAULT_LEFT > 0)
     # A threshold among the values that count as 0 moves to the end on its side of 0.
     end = np.where(thresholds < 0, np.nextafter(-_ZERO, -1), _ZERO)

@@ -9,7 +9,7 @@ from tf_custom_ops._base import files
 from tf_custom_ops.trees import _lightgbm, _sklearn, _xgboost, _ydf
 from tf_custom_ops.trees._forest import Forest
 
-_PREDICTS = ("predict", "predict_proba", "decision_function")
+_PREDICT_METHODS = ("predict", "predict_proba", "decision_function")
 _BOOSTERS = {"xgboost": _xgboost, "lightgbm": _lightgbm}
 # Files that hold a model which we do not read, by their first bytes.
 _OTHER_FORMATS = {
@@ -22,28 +22,29 @@ _OTHER_FORMATS = {
 
 
 def read_model(model: object) -> Forest:
-    """Knows a model by the module of its class, so that no library is imported."""
+    """Reads a fitted model. The module of its class tells the library, so none is imported."""
     for cls in type(model).__mro__:
         library = cls.__module__.partition(".")[0]
         if library in ("xgboost", "lightgbm", "sklearn", "ydf"):
-            with refusing(f"this {type(model).__name__}"):
+            with naming_the_model(f"this {type(model).__name__}"):
                 if library == "sklearn":
                     return _sklearn.read_model(model, cls.__name__)
                 if library == "ydf":
                     return _ydf.read_model(model, cls.__name__)
                 if hasattr(model, "predict"):
                     return _BOOSTERS[library].read_model(model)
-        if any(name in vars(cls) for name in _PREDICTS):  # It predicts in a way of its own.
-            break
+        if any(name in vars(cls) for name in _PREDICT_METHODS):
+            break  # A subclass that overrides these may predict anything.
     raise TypeError(
         "the model must be one of XGBoost, LightGBM, scikit-learn or YDF, or a path, got a "
         f"{type(model).__module__}.{type(model).__name__}"
     )
 
 
-def read_file(file: str, *, will_predict: bool = True) -> Forest:
+def read_file(file: str, *, will_predict: bool) -> Forest:
+    """Reads XGBoost's JSON or LightGBM's text. See `_xgboost.read_file` for `will_predict`."""
     content = files.read(file).removeprefix(codecs.BOM_UTF8).lstrip()
-    with refusing(file):
+    with naming_the_model(file):
         if re.match(rb'\{\s*"', content):
             return _xgboost.read_file(content, will_predict=will_predict)
         if re.match(rb"tree\r?\n", content):
@@ -58,8 +59,8 @@ def read_file(file: str, *, will_predict: bool = True) -> Forest:
 
 
 @contextlib.contextmanager
-def refusing(model: str) -> Iterator[None]:
-    """Names the model in an error. One that lacks what a reader expects also gives a ValueError."""
+def naming_the_model(model: str) -> Iterator[None]:
+    """Turns a reader's errors, also those of a malformed model, into a ValueError that names it."""
     try:
         yield
     except ValueError as error:

@@ -1,9 +1,9 @@
-"""A forest that is ready to be stored and run."""
+"""Runs a forest from its stored bytes, on matrices of floats."""
 
 import functools
 import json
 from collections.abc import Callable, Sequence
-from typing import TypeAlias, get_args
+from typing import TypeAlias
 
 import numpy as np
 import tensorflow as tf
@@ -13,11 +13,11 @@ from tf_custom_ops._tables import zero_copy_tensor
 from tf_custom_ops.trees import _packing, _stock_ops, _stored
 from tf_custom_ops.trees._forest import Feature, Forest, Output
 
-# A float32 or float64 matrix of [rows, features]. Or a list of such matrices and of vectors, which
-# count as side by side.
+# A float32 or float64 matrix of [rows, features]. Or a list of matrices and vectors, whose columns
+# together are the features.
 Inputs: TypeAlias = tf.Tensor | np.ndarray | Sequence[tf.Tensor | np.ndarray]
 
-_OUTPUTS, _FLOATS = get_args(Output), (tf.float32, tf.float64)
+_FLOATS = (tf.float32, tf.float64)
 _DTYPES: dict[str, type[np.floating]] = {"float32": np.float32, "float64": np.float64}
 
 
@@ -39,8 +39,8 @@ class PackedForest:
             except tf.errors.InvalidArgumentError as error:
                 reason = error.message.partition("ForestCheck: ")[2].partition(" [Op:")[0]
                 raise ValueError(reason) from None
-        self._head, self._arrays = _stored.read(data)
-        self.dtype = tf.float32 if self._head.score_bytes == 4 else tf.float64
+        self._header, self._arrays = _stored.read(data)
+        self.dtype = tf.float32 if self._header.score_bytes == 4 else tf.float64
         self.outputs, self.trees = len(self._arrays.base), len(self._arrays.tree_sizes)
         try:
             description = json.loads(self._arrays.description.tobytes())
@@ -52,12 +52,8 @@ class PackedForest:
             self.metadata: Json = description["metadata"]
         except (ValueError, TypeError, KeyError, RecursionError) as error:
             raise ValueError(f"the forest's description is damaged: {error!r}") from None
-        if (named := len(self.features)) != self._head.features:
-            raise ValueError(f"the forest has {self._head.features} features, but names {named}")
-
-    @classmethod
-    def from_bytes(cls, data: bytes) -> "PackedForest":
-        return cls(bytes(data))
+        if (named := len(self.features)) != self._header.features:
+            raise ValueError(f"the forest has {self._header.features} features, but names {named}")
 
     def to_bytes(self) -> bytes:
         return self._data
@@ -66,8 +62,8 @@ class PackedForest:
         return type(self), (self._data,)
 
     def predict(self, inputs: Inputs, output: Output = "value") -> tf.Tensor:
-        """Calls the fused op."""
-        dtype = tf.int32 if _check_output(output) == "leaf" else self.dtype
+        """Predicts with this package's kernel."""
+        dtype = tf.int32 if output == "leaf" else self.dtype
         if tf.executing_eagerly():
             parts = _as_tensors(inputs, zero_copy_tensor)
             return ops.tfco_forest_predict(self._tensor, parts, dtype, output)
@@ -77,13 +73,13 @@ class PackedForest:
         return result
 
     def predict_with_stock_ops(self, inputs: Inputs, output: Output = "value") -> tf.Tensor:
-        """Has the leaves and the raw bits of `predict`, also under XLA."""
+        """Predicts with TensorFlow's own ops. Leaves and raw scores equal those of `predict`."""
         parts = self._check_shapes(_as_tensors(inputs))
-        return self._stock_forest.predict(parts, _check_output(output))
+        return self._stock_forest.predict(parts, output)
 
     @functools.cached_property
     def _stock_forest(self) -> _stock_ops.StockForest:
-        return _stock_ops.StockForest(self._head, self._arrays)
+        return _stock_ops.StockForest(self._header, self._arrays)
 
     def _check_shapes(self, parts: list[tf.Tensor]) -> list[tf.Tensor]:
         """Returns the parts with known widths."""
@@ -106,17 +102,11 @@ def pack(forest: Forest) -> PackedForest:
     return PackedForest(_packing.to_bytes(forest))
 
 
-def _check_output(output: Output) -> Output:
-    if output not in _OUTPUTS:
-        raise ValueError(f"output must be 'value', 'raw' or 'leaf', got {output!r}")
-    return output
-
-
 def _as_tensors(
-    inputs: Inputs, of_array: Callable[[np.ndarray], tf.Tensor] = tf.constant
+    inputs: Inputs, from_array: Callable[[np.ndarray], tf.Tensor] = tf.constant
 ) -> list[tf.Tensor]:
     parts = inputs if isinstance(inputs, list | tuple) else [inputs]
-    tensors: list[tf.Tensor] = [of_array(x) if isinstance(x, np.ndarray) else x for x in parts]
+    tensors: list[tf.Tensor] = [from_array(x) if isinstance(x, np.ndarray) else x for x in parts]
     for tensor in tensors:
         if tensor.dtype not in _FLOATS:
             raise TypeError(f"inputs must be float32 or float64, got {tensor.dtype.name}")

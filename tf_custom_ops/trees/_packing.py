@@ -46,7 +46,7 @@ def to_bytes(forest: Forest) -> bytes:
         nodes = nodes.at(_breadth_first(nodes))
         splits = _Splits(forest, nodes)
         width, outputs, values = _leaf_values(forest, nodes.at(nodes.left < 0))
-    head = _stored.Head(
+    header = _stored.Header(
         len(forest.features), width, forest.base.itemsize, forest.link, forest.divisor, forest.scale
     )
     arrays = _stored.Arrays(
@@ -61,12 +61,12 @@ def to_bytes(forest: Forest) -> bytes:
         operands=splits.operands,
         leaf_values=values,
         sets=splits.sets,
-        description=np.frombuffer(_describe(forest).encode(), np.uint8),
+        description=np.frombuffer(_description_json(forest).encode(), np.uint8),
     )
-    return _stored.write(head, arrays)
+    return _stored.write(header, arrays)
 
 
-def narrow(limits: np.ndarray) -> np.ndarray:
+def floor_to_float32(limits: np.ndarray) -> np.ndarray:
     """Returns the greatest float32 that is at most each limit."""
     with np.errstate(over="ignore", under="ignore"):
         nearest = limits.astype(np.float32)
@@ -78,7 +78,7 @@ def _highest_input(limits: npt.ArrayLike, dtype: type[np.floating]) -> np.ndarra
     limits = np.asarray(limits, np.float64)
     if dtype == np.float64:
         return limits
-    highest = narrow(limits)
+    highest = floor_to_float32(limits)
     # A cast rounds as if infinity were 2^128.
     neighbours = np.array([highest, np.nextafter(highest, np.float32(np.inf))], np.float64)
     middle = np.clip(neighbours, -(2.0**128), 2.0**128).sum(axis=0) / 2
@@ -91,6 +91,7 @@ def _before(numbers: npt.ArrayLike) -> np.ndarray:
 
 
 def _join(forest: Forest) -> _Nodes:
+    """Concatenates the trees, and turns each comparison into `x <= highest_left`."""
     trees = forest.trees
     sizes = np.array([len(tree.yes) for tree in trees], np.int64)
     if not sizes.all():
@@ -137,7 +138,7 @@ def _join(forest: Forest) -> _Nodes:
 
 
 def _refuse(nodes: _Nodes, faulty: np.ndarray, fault: str) -> None:
-    """`faulty` holds indices."""
+    """Raises ValueError for the first of the node indices in `faulty`, if there is one."""
     if len(faulty):
         raise ValueError(f"node {nodes.number[faulty[0]]} of tree {nodes.tree[faulty[0]]} {fault}")
 
@@ -145,7 +146,7 @@ def _refuse(nodes: _Nodes, faulty: np.ndarray, fault: str) -> None:
 def _breadth_first(nodes: _Nodes) -> np.ndarray:
     """Returns the nodes that the roots reach, tree by tree and level by level."""
     levels = [np.flatnonzero(nodes.number == 0)]
-    places = np.where(nodes.number == 0, 0, -1)  # Of the nodes seen so far, in their levels.
+    places = np.where(nodes.number == 0, 0, -1)  # Each node's index in its level, once seen.
     while len(splits := levels[-1][nodes.left[levels[-1]] >= 0]):
         children = np.stack([nodes.left[splits], nodes.right[splits]], 1)
         _refuse(nodes, splits[children.max(1) == len(places)], "has a child that is not there")
@@ -160,7 +161,7 @@ def _breadth_first(nodes: _Nodes) -> np.ndarray:
 
 
 class _Splits:
-    """The columns, and each node's kind, column and operand."""
+    """Computes the stored boundaries and sets, and each node's kind, column and operand."""
 
     def __init__(self, forest: Forest, nodes: _Nodes) -> None:
         self._forest, self._nodes = forest, nodes
@@ -229,7 +230,7 @@ class _Splits:
         return boundaries[~np.isnan(boundaries)]
 
     def _fill_sets(self, splits: np.ndarray, boundaries: np.ndarray) -> None:
-        """Puts each split's test to the greatest input of each bucket, which stands for all."""
+        """Sets the bit of each bucket that goes right, by testing the bucket's greatest input."""
         nodes, forest = self._nodes, self._forest
         inputs = np.append(boundaries, [np.inf, np.nan])
         values = inputs.astype(forest.input_dtype).astype(np.float64)
@@ -269,7 +270,7 @@ def _leaf_values(forest: Forest, leaves: _Nodes) -> tuple[int, np.ndarray, np.nd
     return width, firsts, values
 
 
-def _describe(forest: Forest) -> str:
+def _description_json(forest: Forest) -> str:
     features = [
         [name, None if categories is None else list(categories.items()), unseen]
         for name, categories, unseen in forest.features

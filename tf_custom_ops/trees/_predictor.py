@@ -1,9 +1,8 @@
-"""A forest that is ready to predict from users' data, and that can be stored."""
+"""Runs another library's forest on users' tables and matrices."""
 
 from __future__ import annotations
 
 import dataclasses
-import typing
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -12,12 +11,13 @@ import tensorflow as tf
 
 from tf_custom_ops._base import tf_private
 from tf_custom_ops.trees._forest import Forest, Operator, Output, Tree
-from tf_custom_ops.trees._inputs import Check, Conventions, InputReader
+from tf_custom_ops.trees._inputs import Conventions, FloatCheck, InputReader
 from tf_custom_ops.trees._packed import PackedForest, pack
+from tf_custom_ops.trees._packing import floor_to_float32
 
 
 class Float32Limits(NamedTuple):
-    """What it does to a forest if its input is rounded to float32. Stored, so keys must stay."""
+    """Where rounding inputs to float32 can change a prediction. The field names are stored."""
 
     # The features that need more precision: they have thresholds with no float32 between them, or
     # categories that are no float32.
@@ -28,6 +28,8 @@ class Float32Limits(NamedTuple):
 
 
 class Predictor:
+    """A packed forest and the reader of its inputs. The forest's bytes are enough to rebuild it."""
+
     def __init__(self, packed: PackedForest) -> None:
         self.packed, metadata = packed, packed.metadata
         self.float32_limits = Float32Limits(**metadata["float32_limits"])
@@ -37,35 +39,34 @@ class Predictor:
         )
 
     @classmethod
-    def of(cls, forest: Forest) -> Predictor:
+    def from_forest(cls, forest: Forest) -> Predictor:
         """`forest.metadata` holds its `Conventions`."""
         if not forest.features:
             raise ValueError("it has no features")
-        read = [tree.feature[tree.yes >= 0] for tree in forest.trees]
+        used = [tree.feature[tree.yes >= 0] for tree in forest.trees]
         metadata = {
             "conventions": forest.metadata,
-            "used": np.unique(np.concatenate([np.zeros(0, int), *read])).tolist(),
+            "used": np.unique(np.concatenate([np.zeros(0, int), *used])).tolist(),
             "float32_limits": _float32_limits(forest)._asdict(),
         }
         return cls(pack(dataclasses.replace(forest, metadata=metadata)))
 
     @classmethod
     def from_bytes(cls, stored: bytes) -> Predictor:
-        return cls(PackedForest.from_bytes(stored))
+        return cls(PackedForest(stored))
 
     def predict(
-        self, inputs: object, output: Output, *, stock_ops: bool = False, check: Check | None = None
+        self,
+        inputs: object,
+        output: Output,
+        *,
+        stock_ops: bool = False,
+        check: FloatCheck | None = None,
     ) -> tf.Tensor:
         values = self._inputs.read(inputs, check)
         if stock_ops or (not tf.executing_eagerly() and tf_private.is_compiled_by_xla()):
             return self.packed.predict_with_stock_ops(values, output)
         return self.packed.predict(values, output)
-
-
-def check_output(output: Output) -> Output:
-    if output not in ("value", "raw", "leaf"):
-        raise ValueError(f"output must be one of {typing.get_args(Output)}, got {output!r:.80}")
-    return output
 
 
 @np.errstate(over="ignore")
@@ -89,8 +90,7 @@ def _float32_limits(forest: Forest) -> Float32Limits:
     starts = np.searchsorted(features[order], np.arange(1, len(forest.features)))
     in_doubt = []
     for index, own in enumerate(map(np.unique, np.split(thresholds[order], starts))):
-        rounded = own.astype(np.float32)
-        below = np.where(rounded > own, np.nextafter(rounded, np.float32(-np.inf)), rounded)
+        rounded, below = own.astype(np.float32), floor_to_float32(own)
         if (below[1:] == below[:-1]).any():
             too_coarse.add(index)
         in_doubt.append(np.unique(rounded[np.isfinite(rounded)]).tolist())

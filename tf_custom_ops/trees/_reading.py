@@ -1,4 +1,4 @@
-"""What the readers of other libraries' models share."""
+"""Helpers for the readers of other libraries' models."""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import TypeVar
@@ -7,14 +7,19 @@ import numpy as np
 
 from tf_custom_ops.trees._forest import Feature, Tree
 
-Value = TypeVar("Value")
+_Value = TypeVar("_Value")
 
-MAX_COUNT = 2**22  # Of features or outputs. A file states these, and memory is spent on its word.
+# The most features or outputs. Memory is allocated for as many as a file claims to have.
+_MAX_COUNT = 2**22
 
 
-def look_up(table: Mapping[str, Value], name: str, what: str) -> Value:
-    if name not in table:
+def require_supported(name: str, supported: Collection[str], what: str) -> None:
+    if name not in supported:
         raise ValueError(f"{what} {name!r:.80} is not supported")
+
+
+def look_up(table: Mapping[str, _Value], name: str, what: str) -> _Value:
+    require_supported(name, table, what)
     return table[name]
 
 
@@ -25,8 +30,8 @@ def require_known(names: Iterable[str], known: Collection[str], what: str) -> No
 
 
 def read_count(text: str, name: str) -> int:
-    if not 0 <= (count := int(text)) <= MAX_COUNT:
-        raise ValueError(f"{name} must be between 0 and {MAX_COUNT}, got {count}")
+    if not 0 <= (count := int(text)) <= _MAX_COUNT:
+        raise ValueError(f"{name} must be between 0 and {_MAX_COUNT}, got {count}")
     return count
 
 
@@ -36,7 +41,7 @@ def require_length(values: np.ndarray, length: int, name: str) -> np.ndarray:
     return values
 
 
-def set_bits(words: np.ndarray) -> np.ndarray:
+def bitset_members(words: np.ndarray) -> np.ndarray:
     """Returns the members of a bitset of 32-bit words."""
     return np.flatnonzero(np.unpackbits(words.astype("<u4").view(np.uint8), bitorder="little"))
 
@@ -47,6 +52,7 @@ def numbered(names: Iterable[str | int | float]) -> dict[str | int | float, floa
 
 
 def total_gains(trees: Iterable[Tree], features: Sequence[Feature]) -> dict[str, float]:
+    """Returns the sum of the gains of each feature's splits, by the feature's name."""
     totals = np.zeros(len(features))
     for tree in trees:
         if tree.gain is not None:

@@ -31,7 +31,7 @@ _HISTOGRAM_NODE_FIELDS = (
 )
 _AVERAGED = ("DecisionTree", "ExtraTree", "ExtraTrees", "RandomForest")
 _NUMERIC, _BITSET, _HASH = 0, 1, 2  # The values of `split_kind`.
-_UNSEEN = -1.0
+_UNSEEN = -1.0  # The code of an unseen name, which is in no set.
 
 
 class _Categories(NamedTuple):
@@ -103,8 +103,9 @@ def _with_sets(
     categories: Mapping[int, _Categories],
     goes_left: Callable[[int, np.ndarray], np.ndarray],
 ) -> Tree:
-    """Makes sets of some splits. `goes_left` takes a node and the encoder's numbers.
+    """Turns the splits that `is_set` marks into ONE_OF splits.
 
+    `goes_left(node, numbers)` tells which categories go left, given the encoder's numbers for them.
     An unseen category goes where NaN does, so a set holds the categories that go the other way.
     """
     yes, no, yes_if_missing = map(np.array, (tree.yes, tree.no, tree.yes_if_missing))
@@ -141,7 +142,7 @@ def _read_histogram_trees(model: Foreign, categories: Mapping[int, _Categories])
         )
 
         def goes_left(node: int, numbers: np.ndarray) -> np.ndarray:
-            return np.isin(numbers, _reading.set_bits(bitsets[nodes["bitset_idx"][node]]))
+            return np.isin(numbers, _reading.bitset_members(bitsets[nodes["bitset_idx"][node]]))
 
         is_set = (nodes["is_categorical"] > 0) & (tree.yes >= 0)
         return _with_sets(tree, is_set, categories, goes_left)
@@ -170,7 +171,7 @@ def _read_tree(
     def goes_left(node: int, numbers: np.ndarray) -> np.ndarray:
         kind, words = nodes["split_kind"][node], nodes["left_cat_bitset"][node]
         if kind == _BITSET:
-            return np.isin(numbers, _reading.set_bits(words))
+            return np.isin(numbers, _reading.bitset_members(words))
         if kind != _HASH:
             raise ValueError(f"the split_kind {kind} is not supported")
         bits = numbers ^ words[0]  # An extra tree hashes with lowbias32, from this seed.

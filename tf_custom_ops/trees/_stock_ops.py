@@ -12,8 +12,8 @@ import tensorflow as tf
 from tf_custom_ops._graphs import builtin_ops
 from tf_custom_ops._quantiles import take
 from tf_custom_ops.trees._forest import Link, Output
-from tf_custom_ops.trees._packing import narrow
-from tf_custom_ops.trees._stored import Arrays, Head, Kind
+from tf_custom_ops.trees._packing import floor_to_float32
+from tf_custom_ops.trees._stored import Arrays, Header, Kind
 
 _LINKS: dict[int, Callable[[tf.Tensor], tf.Tensor]] = {
     Link.IDENTITY: lambda z: z,
@@ -29,10 +29,10 @@ _INTEGER_LIKE = {tf.float32: tf.int32, tf.float64: tf.int64}
 
 
 class StockForest:
-    """The tables that the ops read. They hold no tensor, so any graph may use them."""
+    """Predicts from a stored forest. It holds arrays and no tensor, so any graph may use it."""
 
-    def __init__(self, head: Head, arrays: Arrays) -> None:
-        self._head, self._arrays = head, arrays
+    def __init__(self, header: Header, arrays: Arrays) -> None:
+        self._header, self._arrays = header, arrays
         is_leaf = arrays.kinds == Kind.LEAF
         # The leaves come first, and then one more that adds nothing.
         empty_leaf = int(is_leaf.sum())
@@ -42,15 +42,15 @@ class StockForest:
         self._leaf_ids = arrays.operands[is_leaf]
         self._nodes = _nodes(arrays, numbers, roots)
         self._rounds = _in_rounds(
-            self._roots, arrays.tree_outputs, len(arrays.base) // head.leaf_width, empty_leaf
+            self._roots, arrays.tree_outputs, len(arrays.base) // header.leaf_width, empty_leaf
         )
 
-        dtype = np.float32 if head.score_bytes == 4 else np.float64
-        values = np.append(arrays.leaf_values, np.full(head.leaf_width, -0.0)).astype(dtype)
+        dtype = np.float32 if header.score_bytes == 4 else np.float64
+        values = np.append(arrays.leaf_values, np.full(header.leaf_width, -0.0)).astype(dtype)
         base = arrays.base.astype(dtype)
         self._shift = _shift_past_subnormals(np.append(values, base), len(roots) + 1)
-        self._values = np.ldexp(values, self._shift).reshape(-1, head.leaf_width)
-        self._base = np.ldexp(base, self._shift).reshape(-1, 1, head.leaf_width)
+        self._values = np.ldexp(values, self._shift).reshape(-1, header.leaf_width)
+        self._base = np.ldexp(base, self._shift).reshape(-1, 1, header.leaf_width)
 
     def predict(self, inputs: list[tf.Tensor], output: Output) -> tf.Tensor:
         """`inputs` are vectors and matrices of known width, with a column for each feature."""
@@ -62,7 +62,7 @@ class StockForest:
         else:
             result = self._raw_scores(walk, rows)
         if output == "value":
-            result = _LINKS[self._head.link](result * self._head.scale)
+            result = _LINKS[self._header.link](result * self._header.scale)
         width = len(self._roots if output == "leaf" else self._arrays.base)
         result.set_shape([inputs[0].shape[0], width])
         return result
@@ -73,7 +73,7 @@ class StockForest:
         sums = walk.add_leaves(self._rounds, self._values, start, _add_by_scatter)
         sums = tf.transpose(tf.reshape(sums, [lanes, rows, width]), [1, 0, 2])
         sums = tf.reshape(sums, [rows, lanes * width])
-        raw, divisor = sums, self._head.divisor
+        raw, divisor = sums, self._header.divisor
         if divisor != 1:
             # Grappler and XLA would multiply by the reciprocal of a constant.
             raw = sums / tf.where(tf.math.is_nan(sums), sums, divisor)
@@ -99,6 +99,7 @@ class StockForest:
 
 
 def _nodes(arrays: Arrays, numbers: np.ndarray, roots: np.ndarray) -> builtin_ops.Nodes:
+    """Reorders the stored nodes with the leaves first. `numbers` has each node's new index."""
     is_split = arrays.kinds != Kind.LEAF
     kinds, operands = arrays.kinds[is_split], arrays.operands[is_split]
     # Before a tree's first child lie the roots so far, and two children for each earlier split.
@@ -106,17 +107,17 @@ def _nodes(arrays: Arrays, numbers: np.ndarray, roots: np.ndarray) -> builtin_op
     left = 2 * np.arange(len(tree)) + tree + 1
     leaves = np.arange(len(numbers) - len(tree) + 1)
 
-    def after(at_leaves: np.ndarray | int, at_splits: np.ndarray) -> np.ndarray:
+    def join(at_leaves: np.ndarray | int, at_splits: np.ndarray) -> np.ndarray:
         return np.append(np.broadcast_to(at_leaves, leaves.shape), at_splits).astype(np.int32)
 
     second_half = len(arrays.column_features) * (kinds == Kind.MISSING_LEFT)
     nodes = builtin_ops.Nodes(
         depth=0,
         first_split=len(leaves),
-        column=after(0, arrays.columns[is_split] + second_half),
-        left=after(leaves, numbers[left]),
-        right=after(leaves, numbers[left + 1]),
-        highest_left=after(0, np.where(kinds == Kind.SET, ~operands, operands)),
+        column=join(0, arrays.columns[is_split] + second_half),
+        left=join(leaves, numbers[left]),
+        right=join(leaves, numbers[left + 1]),
+        highest_left=join(0, np.where(kinds == Kind.SET, ~operands, operands)),
         sets=arrays.sets if len(arrays.sets) else None,
     )
     depth, level = 0, numbers[roots]
@@ -144,7 +145,7 @@ def _search(values: tf.Tensor, arrays: Arrays, columns: np.ndarray) -> tf.Tensor
     # With this padding, a position reads the last boundary that it has passed.
     boundaries = np.append(0.0, arrays.boundaries)
     if values.dtype == tf.float32:
-        boundaries = narrow(boundaries)
+        boundaries = floor_to_float32(boundaries)
     bits = np.abs(boundaries).view(f"i{boundaries.itemsize}")
     table, keys = tf.constant(np.where(boundaries < 0, -bits, bits)), _ordered_bits(values)
     sizes = arrays.column_sizes[columns, np.newaxis]

@@ -9,7 +9,7 @@ import numpy as np
 
 MAX_BYTES = 2**31 - 1
 _START = b"TFCOTREE" + struct.pack("<I", 1)
-_HEAD, _COUNT = struct.Struct("<IIBBdd"), struct.Struct("<Q")
+_HEADER, _COUNT = struct.Struct("<IIBBdd"), struct.Struct("<Q")
 
 
 class Kind(enum.IntEnum):
@@ -19,7 +19,7 @@ class Kind(enum.IntEnum):
     SET = 3
 
 
-class Head(NamedTuple):
+class Header(NamedTuple):
     features: int
     leaf_width: int
     score_bytes: int
@@ -43,7 +43,7 @@ class Arrays(NamedTuple):
     description: np.ndarray
 
 
-# Of each of the arrays. The integers that the format allows fit those with a sign.
+# The dtype of each field of `Arrays`. The format's unsigned integers all fit int32.
 _DTYPES = "<f8", "<i4", "<i4", "<f8", "<i4", "<i4", "u1", "<i4", "<i4", "<f8", "u1", "u1"
 
 
@@ -52,8 +52,8 @@ def check_size(size: int) -> None:
         raise ValueError(f"a forest may have {MAX_BYTES:,} bytes, but this needs {size:,} or more")
 
 
-def write(head: Head, arrays: Arrays) -> bytes:
-    parts = [_START, _HEAD.pack(*head)]
+def write(header: Header, arrays: Arrays) -> bytes:
+    parts = [_START, _HEADER.pack(*header)]
     for array, dtype in zip(arrays, _DTYPES, strict=True):
         parts += _COUNT.pack(array.size), array.astype(dtype, copy=False).tobytes()
     check_size(sum(map(len, parts)) + 4)
@@ -61,11 +61,11 @@ def write(head: Head, arrays: Arrays) -> bytes:
     return checked + struct.pack("<I", zlib.crc32(checked))
 
 
-def read(data: bytes) -> tuple[Head, Arrays]:
+def read(data: bytes) -> tuple[Header, Arrays]:
     """Takes bytes that Tfco>ForestCheck has accepted. The arrays are views of them."""
-    arrays, offset = [], len(_START) + _HEAD.size
+    arrays, offset = [], len(_START) + _HEADER.size
     for dtype in _DTYPES:
         (count,) = _COUNT.unpack_from(data, offset)
         arrays.append(np.frombuffer(data, dtype, count, offset + _COUNT.size))
         offset += _COUNT.size + arrays[-1].nbytes
-    return Head(*_HEAD.unpack_from(data, len(_START))), Arrays(*arrays)
+    return Header(*_HEADER.unpack_from(data, len(_START))), Arrays(*arrays)

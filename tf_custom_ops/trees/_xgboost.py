@@ -48,6 +48,7 @@ def read_model(model: Foreign) -> Forest:
 
 
 def read_file(content: bytes, *, will_predict: bool) -> Forest:
+    """With `will_predict`, refuses a file on whose trees XGBoost's booster and wrapper disagree."""
     document = _parse(content)
     forest, best = _read(document, None, np.nan), _best_iterations(document)
     may_stop = will_predict and best and "scikit_learn" in document["learner"]["attributes"]
@@ -64,10 +65,10 @@ def _parse(content: bytes) -> Json:
     document = json.loads(content, strict=False)
     if "learner" not in document:
         raise ValueError("it is JSON, but not from the save_model of XGBoost")
-    return _known(document, "file")
+    return _check_fields(document, "file")
 
 
-def _known(fields: Json, kind: str) -> Json:
+def _check_fields(fields: Json, kind: str) -> Json:
     _reading.require_known(fields, _FIELDS[kind].split(), f"XGBoost's {kind}")
     return fields
 
@@ -78,19 +79,25 @@ def _best_iterations(document: Json) -> int | None:
 
 
 def _read(document: Json, iterations: int | None, missing: float) -> Forest:
-    learner, version = _known(document["learner"], "learner"), tuple(map(int, document["version"]))
-    sizes = _known(learner["learner_model_param"], "learner_model_param")
+    """Reads the first `iterations`, or all. The value `missing` counts as NaN."""
+    learner, version = (
+        _check_fields(document["learner"], "learner"),
+        tuple(map(int, document["version"])),
+    )
+    sizes = _check_fields(learner["learner_model_param"], "learner_model_param")
     outputs = max(
         _reading.read_count(sizes.get(key, 1), key) for key in ("num_class", "num_target")
     )
     booster = learner["gradient_booster"]
     inner = _reading.look_up({"gbtree": None, "dart": "gbtree"}, booster["name"], "the booster")
-    gbtree = _known(booster[inner] if inner else booster, "gradient_booster")
-    model = _known(gbtree["model"], "model")
-    counts = _known(model["gbtree_model_param"], "gbtree_model_param")
+    gbtree = _check_fields(booster[inner] if inner else booster, "gradient_booster")
+    model = _check_fields(gbtree["model"], "model")
+    counts = _check_fields(model["gbtree_model_param"], "gbtree_model_param")
     if (count := len(model["trees"])) != int(counts["num_trees"]):
         raise ValueError(f"num_trees is {counts['num_trees']}, but there are {count}")
-    weights = _known(booster, "gradient_booster").get("weight_drop", model.get("weight_drop"))
+    weights = _check_fields(booster, "gradient_booster").get(
+        "weight_drop", model.get("weight_drop")
+    )
     stored = list(zip(model["trees"], model["tree_info"], weights or [1] * count, strict=True))
     if [tree["id"] for tree in model["trees"]] != list(range(count)):
         raise ValueError("the trees are not in the order of their ids")
@@ -144,7 +151,7 @@ def _log(values: np.ndarray) -> np.ndarray:
 
 
 def _read_tree(tree: Json, output: int, weight: float, uses_missing_range: bool) -> Tree:
-    sizes = _known(_known(tree, "tree")["tree_param"], "tree_param")
+    sizes = _check_fields(_check_fields(tree, "tree")["tree_param"], "tree_param")
     count, width = int(sizes["num_nodes"]), max(int(sizes.get("size_leaf_vector", 1)), 1)
 
     def field(name: str, dtype: type) -> np.ndarray:
@@ -196,7 +203,7 @@ def _read_features(
     if len(names) != count:
         raise ValueError(f"num_feature is {count}, but there are {len(names)} feature_names")
     features, lost = [], {}
-    encodings = _known(model.get("cats", {}), "cats").get("enc") or [{"values": []}] * count
+    encodings = _check_fields(model.get("cats", {}), "cats").get("enc") or [{"values": []}] * count
     for name, encoding in zip(map(str, names), encodings, strict=True):
         categories = _category_names(encoding, version)
         if categories is None:
@@ -206,6 +213,7 @@ def _read_features(
 
 
 def _category_names(encoding: Json, version: tuple[int, ...]) -> Sequence[str | int] | None:
+    """Returns the names in the order of their codes, or None if XGBoost has damaged them."""
     if "offsets" not in encoding:
         return encoding["values"]
     text = bytes(byte % 256 for byte in encoding["values"])

@@ -127,7 +127,7 @@ def to_json(forest: Forest, objective: str, matrix: np.ndarray) -> str:
 
 
 def _lay_out(tree: Tree) -> tuple[list[_Node], np.ndarray]:
-    """Returns the nodes, each right child just after the left one, and their [nodes, logits]."""
+    """Returns the nodes, each right child just after the left one, and [nodes, logits] values."""
     operators, if_missing = np.asarray(tree.operator), np.asarray(tree.yes_if_missing)
     # No condition of XGBoost holds for every value.
     always_holds = (operators == Operator.AT_MOST) & (tree.threshold == np.inf)
@@ -149,6 +149,7 @@ def _lay_out(tree: Tree) -> tuple[list[_Node], np.ndarray]:
 
 
 def check_integers(forest: Forest, holds_integers: Sequence[bool]) -> None:
+    """Refuses a split of an integer feature that XGBoost, which reads float32, cannot repeat."""
     for tree in forest.trees:
         is_large = np.take(holds_integers, tree.feature) & (abs(tree.threshold) >= 2**24)
         for node in np.flatnonzero(is_large):

@@ -11,6 +11,7 @@ from tf_custom_ops.trees import _reading
 from tf_custom_ops.trees._forest import Feature, Forest, Link, Operator, Tree
 from tf_custom_ops.trees._inputs import Conventions
 
+_TASKS = ("CLASSIFICATION", "REGRESSION", "RANKING")
 # By the number of the loss in YDF's proto. The model's `activation` is wrong for Poisson's.
 _LINKS = {
     **dict.fromkeys([1, 6], Link.SIGMOID),  # Binomial and focal.
@@ -22,6 +23,7 @@ _LINKS = {
 # By semantic. YDF's own engines disagree on where a missing DISCRETIZED_NUMERICAL goes.
 _DTYPES = {"NUMERICAL": np.float32, "BOOLEAN": bool, "CATEGORICAL": np.int32}
 
+# Returns what a leaf adds to the raw scores, given its `value`.
 _LeafReader = Callable[[Foreign], Sequence[float]]
 
 
@@ -29,8 +31,7 @@ def read_model(model: Foreign, kind: str) -> Forest:
     """`kind` is the name of YDF's class."""
     if kind not in ("GradientBoostedTreesModel", "RandomForestModel"):
         raise ValueError(f"YDF's {kind} is not supported: pass boosted trees or a random forest")
-    tasks = dict.fromkeys(["CLASSIFICATION", "REGRESSION", "RANKING"])
-    _reading.look_up(tasks, model.task().name, "the task")
+    _reading.require_supported(model.task().name, _TASKS, "the task")
     spec, inputs = model.data_spec(), model.input_features()
     features = [_read_feature(each.semantic.name, spec.columns[each.column_idx]) for each in inputs]
     columns = {each.column_idx: index for index, each in enumerate(inputs)}
@@ -77,9 +78,9 @@ def _link(model: Foreign) -> Link:
 
 
 def _leaves_of_random_forest(model: Foreign) -> tuple[_LeafReader, int]:
-    """Also returns the number of outputs. Of two classes, YDF gives only the second.
+    """Returns the reader of the leaves, and the number of outputs.
 
-    YDF averages by dividing each leaf, and not their sum.
+    Of two classes, YDF gives only the second. It averages by dividing each leaf, not their sum.
     """
     count = model.num_trees()
     if model.task().name != "CLASSIFICATION":
@@ -92,7 +93,7 @@ def _leaves_of_random_forest(model: Foreign) -> tuple[_LeafReader, int]:
 
 
 def _read_feature(semantic: str, column: Foreign) -> Feature:
-    _reading.look_up(_DTYPES, semantic, f"for {column.name!r}, the semantic")
+    _reading.require_supported(semantic, _DTYPES, f"for {column.name!r}, the semantic")
     if semantic != "CATEGORICAL":
         return Feature(column.name)
     if column.categorical.is_already_integerized:

@@ -141,6 +141,12 @@ def test_a_frame_goes_by_position_only_if_the_model_has_no_names():
     for each, inputs in (unnamed, dict(rows)), (named, rows.rename(columns=str.upper)):
         with pytest.raises(ValueError, match="needs the column"):
             each.predict(inputs)
+    # These columns have the names that the model generates, but not in those positions.
+    unnamed = tfco.trees.load(DecisionTreeRegressor().fit([[5, 0], [5, 1]], [1, 2]))
+    rows = pd.DataFrame({"x1": [5, 5], "x2": [0, 1]})
+    assert unnamed.predict(rows).numpy().tolist() == [[1], [2]]
+    with pytest.raises(ValueError, match=r"must have 2 columns.* got 3"):
+        unnamed.predict(rows.assign(y=0))
 
 
 def test_describe_plot_and_inspect(tmp_path, capsys):

@@ -151,6 +151,13 @@ class InputReader:
 
     def _match(self, columns: dict[Name, Column], is_frame: bool) -> dict[int, Column]:
         """Returns the column of each feature that has one."""
+        if is_frame and not self._conventions.has_names:
+            if len(columns) != len(self._names):
+                raise ValueError(
+                    f"inputs must have {len(self._names)} columns in the order of training, since "
+                    f"the model has no names for its features, got {len(columns)}"
+                )
+            return dict(enumerate(columns.values()))
         for name, parts in self._conventions.vectors.items():
             if name in columns and parts[0] not in columns:
                 columns |= _split_vectors(columns[name], parts)
@@ -165,9 +172,7 @@ class InputReader:
             if len(keys) == 1:
                 found[index] = columns[keys[0]]
         if absent := [self._names[index] for index in self._used if index not in found]:
-            if self._conventions.has_names or not is_frame or len(columns) != len(self._names):
-                _tables.require(columns, absent, "the model")
-            return dict(enumerate(columns.values()))
+            _tables.require(columns, absent, "the model")
         return found
 
     def _read_columns(

@@ -249,6 +249,23 @@ def test_lightgbm_does_not_say_whose_names_they_are(names, lightgbm):
             trees.predict(plain)
 
 
+@pytest.mark.parametrize("other", [np.zeros(len(X)), np.arange(len(X)) % 4], ids=["same", "ints"])
+def test_lightgbm_with_an_ordered_category_that_training_lacked(other, lightgbm):
+    size = pd.Categorical.from_codes(CLASSES, [10, 20, 30, 40], ordered=True)
+    model = fit_lightgbm(lightgbm, frame := pd.DataFrame({"other": other, "size": size}))
+    assert_predicts(trees := tfco.trees.load(model), frame, {"raw": model.predict(frame)})
+    with pytest.raises(TypeError, match="does not store which column"):
+        trees.predict(frame.astype({"size": int}))
+
+
+def test_lightgbm_with_categories_that_mix_numbers_and_text(lightgbm):
+    frame = pd.DataFrame({"rooms": pd.Categorical.from_codes(CLASSES, [1, 2, "3+"])})
+    model = fit_lightgbm(lightgbm, frame)
+    assert_predicts(tfco.trees.load(model), frame, {"raw": model.predict(frame)})
+    frame["rooms"] = frame["rooms"].cat.rename_categories({"3+": "1"})
+    assert_refused(fit_lightgbm(lightgbm, frame), "spelled alike")
+
+
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [

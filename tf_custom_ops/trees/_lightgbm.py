@@ -60,7 +60,7 @@ def read_text(text: str) -> Forest:
     if not len(names) == len(infos) == int(header["max_feature_idx"]) + 1:
         raise ValueError(f"max_feature_idx does not fit {len(names)} names and {len(infos)} infos")
     line = re.search(r"^pandas_categorical:(.*)", rest[0], re.MULTILINE)
-    lists = (json.loads(line[1]) if line else None) or []
+    lists = list(map(_of_one_type, (json.loads(line[1]) if line else None) or []))
     features, lost = _read_features(names, infos, lists)
     link, scale = _link(header.get("objective", "custom"))
     if "average_output" in header:
@@ -148,6 +148,15 @@ def _read_tree(tree: Mapping[str, str], output: int) -> Tree:
     )
 
 
+def _of_one_type(names: Sequence[str | int | float]) -> Sequence[str | int | float]:
+    """Spells numbers that are mixed with text as text, which is how such a column is read."""
+    if not any(isinstance(name, str) for name in names):
+        return names
+    if len(set(texts := list(map(str, names)))) < len(names):
+        raise ValueError(f"two of the categories {names!r:.80} are spelled alike")
+    return texts
+
+
 def _read_features(
     names: Sequence[str], infos: Sequence[str], lists: Sequence[Sequence[str | int | float]]
 ) -> tuple[list[Feature], dict[str, str]]:
@@ -179,6 +188,8 @@ def _costs(infos: Sequence[str], sizes: np.ndarray) -> np.ndarray:
     """Returns how unlikely each feature is to hold the codes of each list, as [lists, features].
 
     An info is `[least:greatest]` for numbers, the codes for categories, or `none` for a constant.
+    The cost is infinite if the feature's values cannot be such codes. Otherwise it is 0 for a
+    categorical feature that has the list's last code, 1 for one that lacks it, and 2 for the rest.
     """
     costs = np.full((len(sizes), len(infos)), 2.0)
     for index, info in enumerate(infos):
@@ -186,7 +197,7 @@ def _costs(infos: Sequence[str], sizes: np.ndarray) -> np.ndarray:
             is_numeric = info.startswith("[")
             seen = np.array(info.strip("[]").split(":"), np.float64)
             are_codes = (seen == np.floor(seen)).all() and seen.min() >= (0 if is_numeric else -1)
-            cost = (seen.max() < sizes - 1) * (3 if is_numeric else 1) + 2 * is_numeric
+            cost = 2 if is_numeric else seen.max() < sizes - 1
             costs[:, index] = np.where(are_codes & (seen.max() < sizes), cost, np.inf)
     return costs
 

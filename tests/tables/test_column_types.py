@@ -209,3 +209,10 @@ def test_chunks_of_text_cost_no_more_than_their_rows():
         expected = [word.encode() for word in nw.from_native(data, series_only=True).to_list()]
         assert column.array.values.to_bytes() == column.copy().array.values.to_bytes() == expected
         assert column.array.values.nbytes < 100_000
+
+
+def test_the_view_of_a_null_string_may_point_anywhere():
+    views = np.int32([[1, ord("a"), 0, 0], [99, 0, 7, 2**20]])
+    buffers = [pa.py_buffer(b"\x01"), pa.py_buffer(views)]
+    strings = pa.Array.from_buffers(pa.string_view(), 2, buffers)
+    assert _tables.to_numpy(_tables.Column(strings, "x").array).tolist() == ["a", None]

@@ -197,7 +197,7 @@ def to_numpy(column: Array) -> np.ndarray:
         items = to_numpy(Array(values, missing))
         bounds = itertools.pairwise(column.row_splits.tolist())
         return _object_array([items[start:end] for start, end in bounds])
-    array = values.to_objects() if isinstance(values, Text) else values
+    array = values.to_objects(missing) if isinstance(values, Text) else values
     if missing is None:
         return array
     if column.is_time:

@@ -1,4 +1,6 @@
-"""What every other package uses: the ops, checks of arguments, types, files and protos."""
+"""The compiled ops, argument checks, type aliases, files and protos, for all other packages."""
+
+# ruff: noqa: F401
 
 from tf_custom_ops._base import files, protos, tf_private
 from tf_custom_ops._base._arguments import (
@@ -20,29 +22,3 @@ from tf_custom_ops._base._arguments import (
 )
 from tf_custom_ops._base._library import library_path, ops
 from tf_custom_ops._base._resources import Resource, ResourceHolder, check_bytes
-
-__all__ = [
-    "ArrowStreamable",
-    "Data",
-    "Foreign",
-    "Frame",
-    "Json",
-    "Names",
-    "Nested",
-    "Resource",
-    "ResourceHolder",
-    "Untyped",
-    "Weights",
-    "as_list",
-    "check_bool",
-    "check_bytes",
-    "check_epsilon",
-    "check_integer",
-    "check_names",
-    "files",
-    "library_path",
-    "ops",
-    "protos",
-    "tf_private",
-    "warn",
-]

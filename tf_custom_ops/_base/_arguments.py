@@ -17,7 +17,7 @@ Leaf = TypeVar("Leaf")
 Foreign: TypeAlias = Any
 Frame: TypeAlias = nw.DataFrame[Foreign]
 
-# Beam checks annotations against the elements of a pipeline, and picks its coders by them.
+# An element of a Beam pipeline. Beam would enforce a narrower type, and pick a coder by it.
 Untyped: TypeAlias = Any
 
 # A config or a header, as JSON can hold it.
@@ -48,6 +48,7 @@ Weights: TypeAlias = str | ArrayLike
 
 
 def as_list(names: Names) -> list[Hashable]:
+    """Returns one name, or an iterable of names, as a list."""
     if isinstance(names, str | bytes) or not isinstance(names, Iterable):
         return [names]
     return list(names)

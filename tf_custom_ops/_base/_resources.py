@@ -1,4 +1,4 @@
-"""What objects share whose state is a resource of our kernels, and is stored as bytes."""
+"""Base classes for objects whose state lives in a kernel's resource and is saved as bytes."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ import tensorflow as tf
 
 from tf_custom_ops._base import tf_private
 
-# `_holders_in` does not look inside the objects of these. "builtins" has functions and modules.
+# `_holders_in` does not search objects of these packages. "builtins" covers functions and modules.
 _OPAQUE = ("builtins", "keras", "tensorflow", "tf_custom_ops")
 
 
@@ -43,7 +43,7 @@ class Resource(tf.saved_model.experimental.TrackableResource):
 
 
 class ResourceHolder(tf.Module, tf_private.KerasSaveable):
-    """Goes into bytes, pickles, checkpoints, SavedModels and Keras's files with its resource."""
+    """Saves its resource to bytes, pickles, checkpoints, SavedModels and Keras's files."""
 
     _state: Resource  # The name is in checkpoints.
 
@@ -72,7 +72,7 @@ class ResourceHolder(tf.Module, tf_private.KerasSaveable):
         store["bytes"] = np.frombuffer(self.to_bytes(), np.uint8)
 
     def load_own_variables(self, store: Mapping[str, np.ndarray]) -> None:
-        """The store is empty in a file of release 0.2, whose layers stored their sketches."""
+        """Keras calls this on loading. In a file of release 0.2, `store` is empty."""
         if len(store):
             self._state.restore(np.asarray(store["bytes"]).tobytes())
 

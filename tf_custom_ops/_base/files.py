@@ -140,7 +140,7 @@ def _require_size(file: str, size: int) -> None:
 
 @contextlib.contextmanager
 def _naming(file: str) -> Iterator[None]:
-    """Puts `file` in an OSError, which would name no file or a temporary one."""
+    """Makes an OSError name `file`, where it would name no file or a temporary one."""
     try:
         yield
     except OSError as error:
@@ -172,7 +172,7 @@ def _remove(location: str) -> None:
 
 @os_errors()
 def _move(source: str, destination: str) -> None:
-    """A local move is one step. An object store moves file by file."""
+    """Moves a file or a folder: atomically on a local disk, and file by file elsewhere."""
     if is_local(source):
         os.replace(source, destination)
     elif is_folder(source):
@@ -240,7 +240,7 @@ def require_absent(folder: str) -> None:
 
 
 def create_folder(folder: str, fill: Callable[[Path], None]) -> None:
-    """Makes a folder that must not exist, of what `fill` writes into an empty local one."""
+    """Creates `folder`, which must not exist, from what `fill` writes into an empty local one."""
     require_absent(folder)
     if not is_local(folder):
         _upload(folder, fill, parts=None)
@@ -299,6 +299,7 @@ def read_parts(folder: str, action: Callable[[Callable[[str], str]], Result]) ->
 
 
 def in_temporary_folder(action: Callable[[Path], Result]) -> Result:
+    """Calls `action` with a new private folder, and removes that afterwards."""
     folder = Path(tempfile.gettempdir(), _unique_name())
 
     def run() -> Result:
@@ -309,7 +310,7 @@ def in_temporary_folder(action: Callable[[Path], Result]) -> Result:
 
 
 def _upload(folder: str, fill: Callable[[Path], None], parts: Sequence[str] | None) -> None:
-    """Without `parts`, the folder must not exist, and gets all that `fill` writes."""
+    """Uploads the `parts` that `fill` writes or, if that is None, all of them to a new folder."""
 
     def run(local: Path) -> None:
         def stage(new: str) -> None:

@@ -3,6 +3,8 @@
 Importing the package runs all of these. What only the estimator needs is in its `_adapter`.
 """
 
+# ruff: noqa: F401
+
 import contextlib
 import functools
 import itertools
@@ -35,38 +37,6 @@ from tensorflow.python.trackable.resource import (
     ResourceTracker,
     resource_tracker_scope,
 )
-
-__all__ = [
-    "EagerTensor",
-    "KerasSaveable",
-    "ResourceTracker",
-    "StructuredFunctionWrapper",
-    "UnaryDataset",
-    "data_nest",
-    "eager_mode",
-    "extend_keras_files",
-    "forget_initializer",
-    "get_asset_tensors",
-    "has_kernel",
-    "in_save_context",
-    "in_stateless_scope",
-    "in_symbolic_scope",
-    "is_compiled_by_xla",
-    "is_in_input_pipeline",
-    "is_in_keras_step",
-    "layers_in_their_first_call",
-    "layers_that_autocast",
-    "load_v1_in_v2",
-    "number_inputs_as_given",
-    "op_def",
-    "outside_any_call",
-    "pruned",
-    "resource_of",
-    "resource_tracker_scope",
-    "sanitize_arg_name",
-    "set_control_inputs",
-    "structure",
-]
 
 
 def has_kernel(op: str) -> bool:
@@ -117,12 +87,12 @@ def extend_keras_files(find: Callable[[object], Iterable[tuple[str, KerasSaveabl
 
 
 def layers_in_their_first_call() -> list[object]:
-    """Those that Keras is building now because they were called."""
+    """Returns the layers that Keras is building now because they were called."""
     return [each for each in _callers() if getattr(each, "_called", False) and not each.built]
 
 
 def layers_that_autocast() -> list[keras.Layer]:
-    """Those that are being called, and whose floats Keras has cast to their `input_dtype`."""
+    """Returns the layers being called whose float inputs Keras has cast to their `input_dtype`."""
     return [x for x in _callers() if getattr(x, "_convert_input_args", False) and x.autocast]
 
 
@@ -169,7 +139,7 @@ def set_control_inputs(op: tf.Operation, inputs: list[tf.Operation]) -> None:
 
 
 def forget_initializer(resource: CapturableResource) -> None:
-    """A SavedModel will then make the resource when it loads, but not fill it."""
+    """Drops the initializer, so a loaded SavedModel creates the resource but leaves it empty."""
     resource._initialize = lambda: None
 
 

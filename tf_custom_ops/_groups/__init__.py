@@ -4,7 +4,14 @@
 
 from tf_custom_ops._groups import statistics
 from tf_custom_ops._groups._aggregate import aggregate
-from tf_custom_ops._groups._plan import Plan, Use, describe, is_key_dtype, is_plain, type_of_spec
+from tf_custom_ops._groups._plan import (
+    Plan,
+    Use,
+    describe_spec,
+    is_kernel_input,
+    is_key_dtype,
+    type_of_spec,
+)
 from tf_custom_ops._groups._rolling import rolling
 from tf_custom_ops._groups._rolling_state import RollingState
 from tf_custom_ops._groups._state import Groups, Part, Results

@@ -18,6 +18,8 @@ _FIRST_ROW = "(the first row of the group)"
 
 @dataclass(eq=False)
 class _FirstRow(Statistic):
+    """The index of each group's first row."""
+
     def _requests(self) -> list[Request]:
         return [Request("first_row", {})]
 
@@ -53,10 +55,10 @@ def aggregate(
     frame, keys = source.frame, list(plan.keys)
     source.require(keys, "by")
     # A key that is taken from a row of the frame comes back just as it was, whatever its dtype.
-    takes_keys = bool(keys) and source.is_in_memory and frame is not None
-    if takes_keys:
+    takes_keys = can_take_all = False
+    if frame is not None and keys and source.is_in_memory:
+        takes_keys, can_take_all = True, _tables.can_take_rows(frame, keys)
         plan = plan.with_statistic(_FIRST_ROW, _FirstRow())
-    can_take_all = takes_keys and _tables.can_take_rows(frame, keys)
     groups = Groups(plan, types_may_differ=source.types_may_differ)
     groups.read(source, verbose)
     key_arrays, statistics = groups.results(with_keys=not can_take_all)

@@ -1,4 +1,4 @@
-"""What an aggregation computes, from the caller's arguments to the ops' attributes."""
+"""`Plan`, which checks the arguments of an aggregation and turns them into the ops' attributes."""
 
 from __future__ import annotations
 
@@ -49,7 +49,7 @@ class Use(NamedTuple):
             wanted = "real numbers or strings"
             fits = fits and (_is_number(spec.dtype) or spec.dtype == tf.string)
         if not fits:
-            raise TypeError(f"{problem} must hold {wanted}, not {describe(spec)}{note}")
+            raise TypeError(f"{problem} must hold {wanted}, not {describe_spec(spec)}{note}")
         shape = _tables.value_shape(spec)
         if shape and not self.input.takes_vectors:
             raise ValueError(f"{problem} must be a scalar or a vector, not {spec.shape}{note}")
@@ -102,6 +102,7 @@ class Plan:
 
     @property
     def uses(self) -> list[Use]:
+        """Every use of a column, the keys first."""
         return [Use("by", key) for key in self.keys.values()] + [
             Use(_USERS[role].format(name), column, role == "value" and request.takes_ragged_values)
             for name, requests in self.requests.items()
@@ -147,13 +148,13 @@ class Plan:
 
 
 def type_of_spec(spec: tf.TypeSpec) -> ColumnType:
-    """The type of the values that `_tables.to_plain` gives for a column of this spec."""
+    """The type of the values that `_tables.values_and_splits` gives for a column of this spec."""
     dtype = tf.float32 if spec.dtype in _tables.HALVES else spec.dtype
     return ColumnType(dtype, tuple(size or 0 for size in _tables.value_shape(spec)))
 
 
-def is_plain(spec: tf.TypeSpec | None) -> bool:
-    """Whether the kernels take such a column without `_tables.to_plain`."""
+def is_kernel_input(spec: tf.TypeSpec | None) -> bool:
+    """Whether the kernels take such a column without `_tables.values_and_splits`."""
     return isinstance(spec, tf.TensorSpec) and spec.dtype not in _tables.HALVES
 
 
@@ -161,7 +162,7 @@ def is_key_dtype(dtype: tf.DType) -> bool:
     return dtype.is_integer or dtype in (tf.bool, tf.string)
 
 
-def describe(spec: tf.TypeSpec) -> str:
+def describe_spec(spec: tf.TypeSpec) -> str:
     return spec.dtype.name if isinstance(spec, tf.TensorSpec) else type(spec).__name__
 
 

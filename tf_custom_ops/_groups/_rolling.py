@@ -10,7 +10,7 @@ import tensorflow as tf
 
 from tf_custom_ops import _tables
 from tf_custom_ops._base import Data, ops
-from tf_custom_ops._groups._state import as_element
+from tf_custom_ops._groups._state import column_arguments
 from tf_custom_ops._groups._timed_rows import Definition, Rows
 from tf_custom_ops._groups._times import Amount, common_unit
 from tf_custom_ops._groups.statistics import Input, Statistic
@@ -59,14 +59,15 @@ def rolling(
     event_uses, asking_uses = definition.event_uses, definition.asking_uses(at_time)
     table = _tables.Table(events, "events")
     if at is not None and at is not events:
-        [seen], table = definition.read(table, event_uses), _tables.Table(at, "at")
+        [event_rows] = definition.read(table, event_uses)
+        table = _tables.Table(at, "at")
         [asking] = definition.read(table, asking_uses)
-        _match_keys(seen, asking)
+        _match_keys(event_rows, asking)
     elif at_time in (None, time):
-        [seen] = [asking] = definition.read(table, event_uses)
+        [event_rows] = [asking] = definition.read(table, event_uses)
     else:
-        seen, asking = definition.read(table, event_uses, asking_uses)
-    results = _roll(definition, seen, asking, at_time or time)
+        event_rows, asking = definition.read(table, event_uses, asking_uses)
+    results = _roll(definition, event_rows, asking, at_time or time)
 
     if table.frame is None:
         return {name: _tables.to_numpy(array) for name, array in results.items()}
@@ -76,12 +77,12 @@ def rolling(
     return frame
 
 
-def _match_keys(seen: Rows, asking: Rows) -> None:
+def _match_keys(events: Rows, asking: Rows) -> None:
     """Gives each key one dtype in both tables."""
     for key in asking.arrays:
-        if seen.types[key] == asking.types[key]:
+        if events.types[key] == asking.types[key]:
             continue
-        arrays = [rows.arrays[key] for rows in (seen, asking)]
+        arrays = [rows.arrays[key] for rows in (events, asking)]
         ours, theirs = (ColumnType.of(array, array, types_may_differ=True) for array in arrays)
         if tf.uint64 in (dtypes := (ours.dtype, theirs.dtype)) and tf.string not in dtypes:
             arrays = [_as_unsigned(array) for array in arrays]
@@ -92,24 +93,26 @@ def _match_keys(seen: Rows, asking: Rows) -> None:
             raise TypeError(
                 f"the key {key.name!r} is {ours} in events, but {theirs} in at"
             ) from None
-        for rows, array in zip((seen, asking), arrays, strict=True):
+        for rows, array in zip((events, asking), arrays, strict=True):
             rows.arrays[key], rows.types[key] = joined.cast(array), joined
 
 
 def _as_unsigned(keys: Array) -> Array:
-    """For matching with uint64 keys, which no negative one equals."""
+    """Casts keys to uint64. A negative key becomes missing, since no uint64 equals it."""
     values = np.asarray(keys.values)
     return Array(values.astype(np.uint64), keys.missing).with_missing_rows(values < 0)
 
 
-def _roll(definition: Definition, seen: Rows, asking: Rows, at_time: str) -> dict[str, Array]:
+def _roll(definition: Definition, events: Rows, asking: Rows, at_time: str) -> dict[str, Array]:
+    """Runs the kernel, and returns each statistic for the `asking` rows."""
     plan, requests = definition.plan, definition.plan.all_requests
-    tick = common_unit([seen.times, asking.times])
-    scale, asking_scale = (rows.times.scale(tick) if tick else 1 for rows in (seen, asking))
-    types = seen.types | {definition.event_uses[-1].input: ColumnType(seen.times.dtype)}
-    arguments, columns = plan.arguments(types, requests), [*seen.arrays.values(), seen.times.array]
+    tick = common_unit([events.times, asking.times])
+    scale, asking_scale = (rows.times.scale(tick) if tick else 1 for rows in (events, asking))
+    types = events.types | {definition.event_uses[-1].input: ColumnType(events.times.dtype)}
+    arguments = plan.arguments(types, requests)
+    columns = [*events.arrays.values(), events.times.array]
     dtypes = [each.dtype for each in types.values()]
-    if asking is not seen:
+    if asking is not events:
         columns += [*asking.arrays.values(), asking.times.array]
         dtypes += [*(each.dtype for each in asking.types.values()), asking.times.dtype]
         arguments["column_names"] += [*plan.keys, at_time]
@@ -124,20 +127,20 @@ def _roll(definition: Definition, seen: Rows, asking: Rows, at_time: str) -> dic
         asking_scale=asking_scale,
         num_asking_columns=len(columns) - len(types),
         **arguments,
-        **as_element(columns),
+        **column_arguments(columns),
     )
     results = {}
     for name, request in zip(plan.statistics, requests, strict=True):
         first, second = (outputs.pop(0).numpy() for _ in range(2))
         if request.shape:
-            results[name] = _lists(seen, request.inputs["value"], first, second)
+            results[name] = _lists(events, request.inputs["value"], first, second)
         else:
             results[name] = Array(first, _tables.if_any(second))
     return results
 
 
 def _lists(events: Rows, column: Input, runs: np.ndarray, order: np.ndarray) -> Array:
-    """Each row's list is a run of `order`, which numbers events."""
+    """Gathers each row's list. `runs` has its start and length in `order`, the events' indices."""
     starts, lengths = runs[::2], runs[1::2]
     items = events.arrays[column].take(order[_tables.concat_ranges(starts, lengths)]).values
     if isinstance(items, Text):  # Frames are written from offsets.

@@ -14,7 +14,7 @@ import tensorflow as tf
 from tf_custom_ops import _tables
 from tf_custom_ops._base import Data, Resource, ResourceHolder, check_bytes, ops
 from tf_custom_ops._groups._plan import Use, type_of_spec
-from tf_custom_ops._groups._state import as_element
+from tf_custom_ops._groups._state import column_arguments
 from tf_custom_ops._groups._timed_rows import Definition
 from tf_custom_ops._groups._times import MICROSECOND, Amount, Times
 from tf_custom_ops._groups.statistics import Input, Statistic
@@ -65,20 +65,26 @@ class _State(Resource):
 
 
 class RollingState(ResourceHolder):
-    """The events so far, which answer as `rolling` does while more arrive, in any order.
+    """Keeps events as they arrive, in any order, and looks up the statistics of `tfco.rolling`.
 
     It works eagerly, in `tf.function` and from parallel `Dataset.map` calls. It can be
     checkpointed, pickled, and saved as part of a SavedModel or of a layer in a `.keras` file. A
     refused call changes nothing, and nothing is dropped until `forget`. Its events live in one
     process: each replica of a served model has its own.
 
-    In tensors, times are int64 microseconds, and the empty string is a missing one. The arguments
-    are those of `rolling`.
+    In tensors, times are int64 microseconds, and the empty string is a missing value.
 
     >>> state = tfco.RollingState("shop", "day", 2, {"sold": tfco.data.Sum("sold")})
     >>> _ = state.update({"shop": ["a", "a", "b"], "day": [2, 1, 2], "sold": [7, 5, 1]})
     >>> state.lookup({"shop": ["a", "a", "c"], "day": [3, 4, 4]})["sold"].numpy().tolist()
     [12.0, 7.0, 0.0]
+
+    Args:
+      by: The name of the key column, or a list of any number.
+      time: The column that says when each event became known: times or numbers.
+      window: A duration for times, a number for numbers, or None for all the past.
+      statistics: For each name, a statistic that `tfco.rolling` takes.
+      lag: How long before the time of a lookup its window ends.
     """
 
     _state: _State
@@ -114,10 +120,15 @@ class RollingState(ResourceHolder):
     def lookup(
         self, rows: Data, at_time: str | None = None
     ) -> dict[str, tf.Tensor | tf.RaggedTensor]:
-        """Returns the statistics of each row, as of its column `at_time`: by default, `time`.
+        """Returns the statistics of each row's key, over the window before the row's time.
 
-        A `Count` without weights is int64, and a `List` is ragged and of its column's dtype. The
-        others are float64, with NaN for no values. A dict of scalar tensors is one row.
+        Args:
+          rows: A table or a dict of tensors, with the keys and a time. Scalar tensors are one row.
+          at_time: The column of those times. By default `time`.
+
+        Returns:
+          A tensor for each statistic. A `Count` without weights is int64, and a `List` is ragged
+          and of its column's dtype. The others are float64, with NaN for no values.
         """
         uses = self._definition.asking_uses(at_time)
         arguments, shape = self._read(rows, uses, "rows")
@@ -126,7 +137,7 @@ class RollingState(ResourceHolder):
         try:
             results = self._look_up(arguments, list_dtypes)
         except tf.errors.InvalidArgumentError:
-            widened = self._list_dtypes(rows)  # Perhaps just now, by another thread.
+            widened = self._list_dtypes(rows)  # Another thread may just have widened them.
             if widened == list_dtypes:
                 raise
             results = self._look_up(arguments, widened)
@@ -141,7 +152,7 @@ class RollingState(ResourceHolder):
         """
         window = self._definition.window
         if _tables.is_tensor(before):
-            [time] = _tables.to_plain(before)
+            [time] = _tables.values_and_splits(before)
             window.check_tensor(time.dtype, "before")
             scale = self._scale(None)
         else:
@@ -171,13 +182,13 @@ class RollingState(ResourceHolder):
         )
 
     def _scale(self, times: Times | None) -> int:
-        """The ticks in the unit of these times, or of those in a tensor."""
+        """Returns the ticks in one unit of `times`. None stands for the times of a tensor."""
         if self._definition.window.is_duration is False:
             return 1
         return times.scale(_TICK) if times and times.unit else int(MICROSECOND / _TICK)
 
     def _read(
-        self, data: Any, uses: Sequence[Use], label: str
+        self, data: Data, uses: Sequence[Use], label: str
     ) -> tuple[dict[str, Any], tf.TensorShape]:
         """Returns an op's arguments for the rows, and the shape of their times."""
         names = [use.input.name for use in uses]
@@ -185,19 +196,20 @@ class RollingState(ResourceHolder):
             columns = self._definition.read_tensors(data, uses, label)
             dtypes = [column.values.dtype for column in columns]
             arguments = {"column_types": dtypes, "time_scale": self._scale(None)}
-            return as_element(columns) | arguments, columns[-1].values.shape
+            return column_arguments(columns) | arguments, columns[-1].values.shape
         is_traced = not tf.executing_eagerly()
         if is_traced:
             _check_constant(data, uses, label)
         with tf.init_scope():
             [rows] = self._definition.read(_tables.Table(data, label), uses)
             arrays = [*rows.arrays.values(), rows.times.array]
-            element = as_element([array.copy() for array in arrays] if is_traced else arrays)
+            element = column_arguments([array.copy() for array in arrays] if is_traced else arrays)
         dtypes = [each.dtype for each in rows.types.values()] + [rows.times.dtype]
         arguments = {"column_types": dtypes, "time_scale": self._scale(rows.times)}
         return element | arguments, tf.TensorShape([len(rows.times.array)])
 
     def _list_dtypes(self, rows: object) -> dict[str, tf.DType]:
+        """Returns the dtype of each `List`, from the events so far or else from `rows`."""
         requests = self._definition.plan.requests.items()
         lists = {name: each.inputs["value"] for name, [each] in requests if each.shape}
         if not lists:
@@ -241,7 +253,7 @@ class RollingState(ResourceHolder):
 
 
 def _check_constant(data: object, uses: Sequence[Use], label: str) -> None:
-    """A table in a graph is read while that is traced, so it must not change from run to run."""
+    """Refuses all but a constant table, since in a graph it is read only once, while tracing."""
     if not _tables.is_table(data):
         raise TypeError(f"in a graph, {label} must be a dict of tensors, got {type(data).__name__}")
     if isinstance(data, Mapping) and any(map(tf.is_symbolic_tensor, tf.nest.flatten(dict(data)))):

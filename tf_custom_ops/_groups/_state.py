@@ -1,4 +1,4 @@
-"""The state of an aggregation, and how rows reach it. Eager only.
+"""`Groups`, the state of an aggregation, and how it is fed arrays and datasets. Eager only.
 
 Stored pickles name this module.
 """
@@ -16,7 +16,7 @@ import tensorflow as tf
 from tf_custom_ops import _tables
 from tf_custom_ops._base import ops
 from tf_custom_ops._base.tf_private import UnaryDataset
-from tf_custom_ops._groups._plan import Plan, Types, Use, is_plain, type_of_spec
+from tf_custom_ops._groups._plan import Plan, Types, Use, is_kernel_input, type_of_spec
 from tf_custom_ops._groups.statistics import Input
 from tf_custom_ops._tables import Array, ColumnType, Name, Text, conversions
 
@@ -88,7 +88,7 @@ class Groups:
         return not self._types
 
     def expect_weights(self, is_weighted: bool = True) -> None:
-        """After this, a batch without weights gives each row the weight 1."""
+        """Makes the plan weighted. A batch without weights then gives each row the weight 1."""
         if not is_weighted or self.plan.is_weighted:
             return
         if not self.is_empty:
@@ -119,6 +119,7 @@ class Groups:
         _feed_dataset(self._handle, table, [each.name for each in self._types], verbose)
 
     def add(self, batch: _tables.Batch) -> None:
+        """Adds the rows of a batch that has the `columns`."""
         self.expect_weights(batch.weights is not None)
         names = (use.input.name for use in self._uses)
         batch.require_equal_lengths(name for name in names if not isinstance(name, Unnamed))
@@ -134,7 +135,7 @@ class Groups:
             use.check(_spec_of(columns[use.input], types[use.input]))
         self._widen(types)
         cast = [each.cast(columns[column]) for column, each in self._types.items()]
-        _feed_arrays(self._handle, cast, batch.first_row)
+        ops.tfco_aggregator_update(self._handle, batch.first_row, **column_arguments(cast))
 
     def compact(self, *, keep_exact: bool = False) -> None:
         """Compacts the sketches of large groups. `keep_exact` spares those that are still exact."""
@@ -173,6 +174,7 @@ class Groups:
             ops.tfco_aggregator_merge(self._handle, other._serialize(self._types, 1)[0])
 
     def results(self, *, with_keys: bool = True) -> Results:
+        """Returns the statistics of all groups. Without `with_keys`, the keys are left empty."""
         if self._handle is None:
             raise ValueError("there are no groups, as no table was read")
         keys = {name: self._types[key] for name, key in self.plan.keys.items() if with_keys}
@@ -245,6 +247,7 @@ def _uses_of(plan: Plan) -> list[Use]:
 
 
 def _types_of(part: Part, inputs: list[Input]) -> Types:
+    """Pairs the types that `part` stores with the inputs of the plan."""
     stored = inputs
     if len(part.types) < len(inputs):  # Release 0.2 had one input for a list's values and order.
         stored = [
@@ -294,14 +297,7 @@ def _next_array(arrays: Iterator[np.ndarray], dtype: tf.DType) -> Array:
     return Array(values, _tables.if_any(next(arrays)))
 
 
-# The two ways in which rows reach the aggregator.
-
-
-def _feed_arrays(handle: tf.Tensor, columns: Iterable[Array], first_row: int) -> None:
-    ops.tfco_aggregator_update(handle, first_row, **as_element(columns))
-
-
-def as_element(columns: Iterable[Array | _tables.Keys]) -> dict[str, Any]:
+def column_arguments(columns: Iterable[Array | _tables.Keys]) -> dict[str, Any]:
     """Returns the arguments by which an op reads columns from their own memory, without a copy."""
     element: list[tf.Tensor] = []
 
@@ -344,7 +340,7 @@ def _can_feed_dataset(table: _tables.Table, uses: Sequence[Use]) -> bool:
         return False  # Its vectors need an axis of rows.
     for use, column in zip(uses, columns, strict=True):
         spec = column.declared_spec
-        if spec is None or not is_plain(spec) or not spec.shape[1:].is_fully_defined():
+        if spec is None or not is_kernel_input(spec) or not spec.shape[1:].is_fully_defined():
             return False
         if use.input.conversion is conversions.as_keys and spec.dtype.is_floating:
             return False
@@ -357,7 +353,7 @@ def _feed_dataset(
     handle: tf.Tensor, table: _tables.Table, names: Sequence[Hashable], verbose: bool
 ) -> None:
     """Updates the aggregator in C++, with no copy and no call from Python for a batch."""
-    feeding = _Feeding(table.dataset, handle, table.components(names))
+    feeding = _FeedDataset(table.dataset, handle, table.components(names))
     # Unless they were asked for, skip the default rewrites, which take as long as aggregating
     # millions of rows, and autotuning, which measures every string.
     asked, options = feeding.options(), tf.data.Options()
@@ -372,8 +368,8 @@ def _feed_dataset(
         progress.update(done, finalize=True)
 
 
-class _Feeding(UnaryDataset):
-    """Yields the number of elements so far, often enough for Python to notice Ctrl-C."""
+class _FeedDataset(UnaryDataset):
+    """Feeds the aggregator. Yields the number of elements so far, so that Python notices Ctrl-C."""
 
     element_spec = tf.TensorSpec([], tf.int64)
 

@@ -1,4 +1,4 @@
-"""What `rolling` and `RollingState` compute, and how both read their rows.
+"""The arguments that `rolling` and `RollingState` share, and how both read their rows.
 
 Tensors have no nulls. In them a missing string is empty, and a missing number is NaN.
 """
@@ -43,7 +43,7 @@ class Rows(NamedTuple):
 
 
 class Definition:
-    """The arguments that `rolling` and `RollingState` share, checked."""
+    """The checked keys, time column, window and statistics of a rolling aggregation."""
 
     def __init__(
         self, by: Names, time: str, window: object, statistics: Mapping[str, Statistic], lag: object
@@ -56,33 +56,34 @@ class Definition:
             raise ValueError("statistics must have at least one, such as {'rows': Count()}")
         self.plan = Plan(by, statistics)
         for name, statistic in statistics.items():
-            _check_rolls(name, statistic)
+            _check_statistic(name, statistic)
         self.time = _check_name(time, "time")
         self.window = Window(window, lag)
 
     @functools.cached_property
     def event_uses(self) -> list[Use]:
-        """A use of each input, the time last."""
+        """The columns that an event needs: keys, then the statistics' inputs, then the time."""
         distinct: dict[Input, Use] = {}
         for use in self.plan.uses:
             distinct.setdefault(use.input, use)
         return [*distinct.values(), _use_as_time("time", self.time)]
 
     def asking_uses(self, at_time: str | None) -> list[Use]:
+        """Returns the columns that a lookup needs: the keys, then the time."""
         time = self.event_uses[-1]
         if at_time is not None:
             time = _use_as_time("at_time", _check_name(at_time, "at_time"))
         return [*self.event_uses[: len(self.plan.keys)], time]
 
-    def read(self, table: _tables.Table, *readings: Sequence[Use]) -> list[Rows]:
+    def read(self, table: _tables.Table, *use_lists: Sequence[Use]) -> list[Rows]:
         """Reads all of `table` in one pass, and returns the rows of each list of uses."""
-        uses = {use.input: use for each in readings for use in each}.values()
-        names = require(table, uses)
+        uses = {use.input: use for each in use_lists for use in each}.values()
+        names = _require_columns(table, uses)
         batches: Iterable[_tables.Batch] = table.batches(names)
         if table.is_in_memory and not _tables.is_one_row(table.columns[name] for name in names):
             batches = [_tables.Batch({name: table.columns[name] for name in names})]  # Not sliced.
         parts: dict[Input, list[tuple[Array, Array]]] = {}
-        times: dict[Input, list[Times]] = {each[-1].input: [] for each in readings}
+        times: dict[Input, list[Times]] = {each[-1].input: [] for each in use_lists}
         for batch in batches:
             batch.require_equal_lengths(names)
             for use in uses:
@@ -103,19 +104,19 @@ class Definition:
                 {use.input: joined[use.input][1] for use in others},
                 joined_times[time.input],
             )
-            for *others, time in readings
+            for *others, time in use_lists
         ]
 
     def read_tensors(
         self, tensors: Mapping[_tables.Name, tf.Tensor], uses: Sequence[Use], label: str
     ) -> list[Keys]:
-        """`read` for a graph."""
+        """Like `read`, for tensors. Also works in a graph."""
         columns = []
         for use in uses:
             tensor, name = tensors[use.input.name], _tables.describe(label, use.input.name)
             if not isinstance(tensor, tf.Tensor | tf.Variable):
                 raise _not_flat(use, name)
-            [tensor] = _tables.to_plain(tensor)
+            [tensor] = _tables.values_and_splits(tensor)
             if (tensor.shape.rank or 0) > 1:
                 if tensor.shape[1:] != [1]:
                     raise _not_flat(use, name)
@@ -131,7 +132,7 @@ class Definition:
         return columns
 
     def to_json(self) -> str:
-        """Stored states hold this, and are restored only where it is the same."""
+        """Returns the description that a stored state holds, and must match to be restored."""
         window = self.window
         statistics = {
             name: [_kind_of(each), dataclasses.asdict(each)]
@@ -150,7 +151,7 @@ class Definition:
 
     @staticmethod
     def arguments_of(text: bytes) -> dict[str, Any]:
-        """Returns the arguments that give a definition of this `to_json`."""
+        """Parses what `to_json` wrote into the constructor's arguments."""
         stored = json.loads(text)
         in_nanoseconds = stored.pop("in_nanoseconds")
         for name in ("window", "lag"):
@@ -161,7 +162,7 @@ class Definition:
         return stored | {"statistics": {n: _KINDS[kind](**args) for n, (kind, args) in statistics}}
 
 
-def require(table: _tables.Table, uses: Iterable[Use]) -> list[_tables.Name]:
+def _require_columns(table: _tables.Table, uses: Iterable[Use]) -> list[_tables.Name]:
     """Returns the names of the columns, all of which `table` must have."""
     if table.is_weighted:
         raise TypeError(f"{table.label} must have its weights in a column, not in a tuple")
@@ -174,7 +175,7 @@ def _kind_of(statistic: Statistic) -> str | None:
     return next((name for name, kind in _KINDS.items() if isinstance(statistic, kind)), None)
 
 
-def _check_rolls(name: str, statistic: Statistic) -> None:
+def _check_statistic(name: str, statistic: Statistic) -> None:
     if _kind_of(statistic) is None:
         raise TypeError(
             f"{name} is a {type(statistic).__name__}, but a window takes only {', '.join(_KINDS)}"
@@ -224,7 +225,7 @@ def _read(use: Use, column: _tables.Column) -> Array:
 
 
 def _join(parts: Sequence[tuple[Array, Array]], label: str) -> tuple[Array, ColumnType]:
-    """Joins the batches of a column. Each is as it was converted, and as it was given."""
+    """Concatenates the batches of a column, each a pair of its converted and its original array."""
     types = (ColumnType.of(*part, types_may_differ=len(parts) > 1) for part in parts)
     joined = functools.reduce(lambda ours, more: ours.joined(more, label), types)
     return Array.concatenate([joined.cast(array) for array, _ in parts]), joined

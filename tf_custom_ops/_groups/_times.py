@@ -46,7 +46,7 @@ class Times(NamedTuple):
         return tf.as_dtype(self.array.values.dtype)
 
     def in_unit(self, unit: Fraction | None) -> Array:
-        """Takes a unit that divides ours."""
+        """Returns the times in `unit`, which must divide their own."""
         if unit is None or self.unit in (None, unit):
             return self.array
         factor, values = int(self.unit / unit), np.asarray(self.array.values)
@@ -58,12 +58,12 @@ class Times(NamedTuple):
         return self.array.with_values(values * factor, self.array.missing)
 
     def scale(self, tick: Fraction) -> int:
-        """Returns the number of ticks in our unit."""
+        """Returns the number of ticks in one unit of these times."""
         scale = (self.unit or tick) / tick
-        is_near = scale * 2**63 <= _MAX_TICKS or (
+        is_in_range = scale * 2**63 <= _MAX_TICKS or (
             scale < 2**63 and conversions.largest_integer(self.array) * scale <= _MAX_TICKS
         )
-        if scale.denominator > 1 or not is_near:
+        if scale.denominator > 1 or not is_in_range:
             raise TypeError(
                 f"{self.label} cannot be compared exactly in steps of {float(tick):g} ns: "
                 "cast it to microseconds or nanoseconds"
@@ -136,7 +136,7 @@ class Window:
         return Times(ticks, label, _unit_of(values.dtype, label), kind)
 
     def read_tensor(self, times: tf.Tensor, label: str) -> _tables.Keys:
-        """`read` for a graph."""
+        """Like `read`, for a tensor. Also works in a graph."""
         self.check_tensor(times.dtype, label)
         has_nulls = self.is_duration and times.dtype == tf.int64
         return _tables.Keys(times, tf.equal(times, _NOT_A_TIME) if has_nulls else None)
@@ -194,6 +194,6 @@ def _amount(value: object, name: str) -> tuple[Fraction, bool]:
 
 
 def _split(amount: Fraction) -> tuple[float, float]:
-    """Returns the nearest float, and the rest."""
+    """Returns the nearest float, and the remainder."""
     amount = min(amount, Fraction(sys.float_info.max))
     return float(amount), float(amount - Fraction(float(amount)))

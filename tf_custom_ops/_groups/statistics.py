@@ -69,7 +69,7 @@ class Request(NamedTuple):
 
 @dataclasses.dataclass(eq=False)
 class Statistic(abc.ABC):
-    """A dataclass whose fields are its arguments and its config. A `str` field names a column."""
+    """The base of all statistics. Its fields are its config, and a `str` field names a column."""
 
     # Whether a group without values has the result 0, as for a count, and not a missing one.
     _is_total: ClassVar[bool] = False
@@ -113,7 +113,7 @@ def _numbers(column: str) -> dict[Role, Input]:
 class Count(Statistic):
     """The number of rows, or of the values of `column` that are not null, as int64.
 
-    With `weights` it is their total weight, as float64.
+    With `weights`, the name of a column, it is their total weight, as float64.
 
     >>> tfco.aggregate({"x": [4, None, 1]}, [], x=tfco.data.Count("x"))["x"].tolist()
     [2]
@@ -188,7 +188,7 @@ class List(Statistic):
 
 @dataclass(eq=False)
 class Sum(Statistic):
-    """The sum, as float64; 0 for no values.
+    """The sum of `column`, times the column `weights` if given, as float64; 0 for no values.
 
     Without weights, integers and bools give an exact int64 (uint64 for uint64), or an error if the
     total does not fit.
@@ -209,7 +209,7 @@ class Sum(Statistic):
 
 @dataclass(eq=False)
 class Mean(Statistic):
-    """The mean, as float64; NaN for no values.
+    """The mean of `column`, as float64; NaN for no values. `weights` names a column of weights.
 
     >>> tfco.aggregate({"x": [4, None, 1]}, [], x=tfco.data.Mean("x"))["x"].tolist()
     [2.5]
@@ -225,9 +225,10 @@ class Mean(Statistic):
 
 @dataclass(eq=False)
 class Variance(Statistic):
-    """The squared deviations divided by the total weight less `ddof`, as float64.
+    """The variance of `column`, as float64. By default the sample variance, as in pandas.
 
-    NaN unless the total weight is more than `ddof`. The default is the sample variance of pandas.
+    It is the sum of squared deviations over the count less `ddof`, and NaN unless that is positive.
+    With `weights`, the name of a column, the count is the total weight.
 
     >>> tfco.aggregate({"x": [1, 3, 5]}, [], x=tfco.data.Variance("x"))["x"].tolist()
     [4.0]
@@ -250,7 +251,9 @@ class Variance(Statistic):
 
 @dataclass(eq=False)
 class Correlation(Statistic):
-    """Pearson's correlation over the rows that have both values, as float64; NaN without spread.
+    """Pearson's correlation of the columns `x` and `y`, as float64; NaN if either is constant.
+
+    It uses the rows that have both values. `weights` names a column of weights.
 
     >>> table = {"x": [1, 2, 3, 4], "y": [6, 4, 2, None]}
     >>> tfco.aggregate(table, [], r=tfco.data.Correlation("x", "y"))["r"].round(6).tolist()
@@ -309,6 +312,8 @@ class Quantiles(Statistic):
     >>> median = tfco.data.Quantiles("x", 0.5, interpolate=True)
     >>> tfco.aggregate({"x": [1, 2, 3, 4]}, [], x=median)["x"].tolist()
     [2.5]
+
+    `fractions` lie in [0, 1], and `weights` names a column of weights.
     """
 
     column: str

@@ -52,7 +52,7 @@ def bucketize(
         common = _tables.Column(boundaries, "boundaries", ragged=False)
         lists = dict.fromkeys(_tables.pick_numbers(columns, None), common)
         if tf.executing_eagerly():
-            _tables.SkippedColumns(columns, lists).look_at(columns)
+            _tables.SkippedColumns(columns, lists).check(columns)
     else:
         return _bin_column(values, boundaries, side, nan_bin)
     bins = {}
@@ -94,7 +94,7 @@ def _bin_column(
     nan_bin: int | None,
     label: str | None = None,
 ) -> AnyTensor:
-    """With a `label` it is a table's column, whose boundaries may be a scalar or end in NaN."""
+    """Bins a tensor. A table's column has a `label`; its boundaries may be scalar or end in NaN."""
     values = _tables.as_numbers(_tables.stored_values(column)[0], label or "values")
     if isinstance(boundaries, tf.RaggedTensor):
         parts = enumerate(tf.unstack(values, boundaries.shape[0], axis=-1))
@@ -116,9 +116,9 @@ def _bin_column(
     width = boundaries.shape[-1:].num_elements()
     if nan_bin is None and width is not None:
         nan_bin = width + 1
-    # Any other graph may be exported or compiled, also long after it was traced.
-    is_local = tf.executing_eagerly() or tf_private.is_in_input_pipeline()
-    if is_local and nan_bin is not None:
+    # Any other graph may be exported or compiled, even long after it was traced.
+    may_use_kernel = tf.executing_eagerly() or tf_private.is_in_input_pipeline()
+    if may_use_kernel and nan_bin is not None:
         return _tables.with_stored_values(column, search_kernel(values, boundaries, side, nan_bin))
     return _tables.with_stored_values(column, _search_in_graph(values, boundaries, side, nan_bin))
 
@@ -130,7 +130,7 @@ def search_kernel(
     nan_bin: int | None,
     dtype: tf.DType = tf.int32,
 ) -> tf.Tensor:
-    """Without `nan_bin`, NaN goes in the last bin, as in NumPy."""
+    """Bins with our own op. Without `nan_bin`, NaN goes in the last bin, as in NumPy."""
     nan_bucket = [] if nan_bin is None else [nan_bin]
     return ops.tfco_search_buckets(
         values, boundaries, side=side, nan_bucket=nan_bucket, out_type=dtype
@@ -140,11 +140,11 @@ def search_kernel(
 def _search_in_graph(
     values: tf.Tensor, boundaries: tf.Tensor, side: Side, nan_bin: int | None
 ) -> tf.Tensor:
-    """The same in TensorFlow's own ops. XLA cannot raise, so there bad boundaries give bin -1."""
+    """Bins with TensorFlow's own ops. XLA cannot raise, so there bad boundaries give bin -1."""
     if boundaries.shape.rank not in (None, 1, 2):
         raise ValueError(f"boundaries must be a vector or a matrix, got shape {boundaries.shape}")
     if (known := tf.get_static_value(boundaries)) is not None:
-        with tf_private.eager_mode():
+        with tf_private.eager_mode():  # The kernel checks constant boundaries now.
             search_kernel(np.zeros([0, *known.shape[:-1]], known.dtype), known, side, None)
     is_number = tf.equal(boundaries, boundaries)
     width = tf.shape(boundaries)[-1]

@@ -110,8 +110,8 @@ def _count_columns(table: _tables.Table, name: _tables.Name) -> int | None:
     return size
 
 
-class Rows(NamedTuple):
-    """A batch of one column that has passed the checks."""
+class CheckedBatch(NamedTuple):
+    """One column of a batch, as `SketchedColumn.read` gives it."""
 
     label: str
     values: tf.Tensor
@@ -136,7 +136,7 @@ class SketchedColumn:
     def update(self, batch: _tables.Batch) -> None:
         self.add(self.read(batch))
 
-    def read(self, batch: _tables.Batch) -> Rows:
+    def read(self, batch: _tables.Batch) -> CheckedBatch:
         """Checks the column and changes nothing, so that a caller can check all before it adds."""
         label, width = batch.columns[self._name].label, self.sketch.num_columns
         values, weights = batch.weighted_values(self._name)
@@ -147,9 +147,9 @@ class SketchedColumn:
             if weights is not None and weights.shape.num_elements() != 1:
                 weights = tf.reshape(weights, [-1, width])
             values = tf.reshape(values, [-1, width])
-        return Rows(label, values, weights)
+        return CheckedBatch(label, values, weights)
 
-    def add(self, rows: Rows) -> None:
+    def add(self, rows: CheckedBatch) -> None:
         with _tables.prefix_errors(rows.label):
             self._widen(rows.values.dtype, rows.label)
             self.sketch.update(rows.values, rows.weights)
@@ -161,14 +161,15 @@ class SketchedColumn:
             self.sketch.merge(sketch if sketch.dtype == self.sketch.dtype else sketch._as_float64())
 
     def compact(self, *, keep_exact: bool = False) -> None:
-        """With `keep_exact`, a column that still has all its values is left alone."""
+        """Compacts the sketch. `keep_exact` spares the columns that are still exact."""
         self.sketch._compact(keep_exact=keep_exact)
 
     def summaries(self) -> Summaries:
-        """Eager only."""
+        """Returns a summary for each column of the sketch. Eager only."""
         return self.sketch._summaries()
 
     def _widen(self, dtype: tf.DType, label: str) -> None:
+        """Changes the sketch to a dtype that also holds `dtype`, if its own does not."""
         sketch, own = self.sketch, ColumnType(self.sketch.dtype)
         if dtype != own.dtype and self._is_dtype_open:
             self.sketch = QuantileSketch(

@@ -23,11 +23,12 @@ def count_passed(
     max_length: int,
     side: Side = "right",
 ) -> tf.Tensor:
-    """Returns how many numbers of its own ascending list each value has passed. NaN passes none.
+    """Returns `np.searchsorted(its_list, value, side)` for each value, and 0 for NaN.
 
-    A value's list is `table[start : start + length]`, with `starts` and `lengths` broadcast to the
-    values. Every start must be an index of `table`, even that of an empty list. Memory is a few
-    tensors of the shape of `values`.
+    That is how many numbers of its ascending list the value has passed. The list is
+    `table[start : start + length]`, with `starts` and `lengths` broadcast to the values. Every
+    start must be an index of `table`, even that of an empty list. Memory is a few tensors of the
+    shape of `values`.
     """
     passes = tf.greater_equal if side == "right" else tf.greater
     # Past the end the last number stands in, so a count may overshoot only if all are passed.
@@ -52,7 +53,7 @@ def count_passed(
 
 
 def count_passed_in_rows(values: tf.Tensor, matrix: tf.Tensor, rows: tf.Tensor) -> tf.Tensor:
-    """The same for lists of one length, in less time: a value's list is `matrix[row]`.
+    """A faster `count_passed` for lists of one length: a value's list is `matrix[row]`.
 
     The largest integer also passes the padding, so its count needs a cap.
     """
@@ -104,7 +105,7 @@ def take(table: tf.Tensor, places: tf.Tensor) -> tf.Tensor:
 
 
 def narrow_boundaries(boundaries: tf.Tensor) -> tf.Tensor:
-    """Rounds float64 up to float32, so that a float32 reaches both or neither."""
+    """Rounds float64 boundaries up to float32, which keeps every float32 value in its bin."""
     nearest = tf.cast(boundaries, tf.float32)
     above = tf.math.nextafter(nearest, np.float32(np.inf))
     narrow = tf.where(tf.cast(nearest, tf.float64) < boundaries, above, nearest)

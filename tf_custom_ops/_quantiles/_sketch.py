@@ -131,14 +131,17 @@ class QuantileSketch(ResourceHolder):
 
     @property
     def epsilon(self) -> float:
+        """The largest rank error, as a fraction of the total weight."""
         return self._epsilon
 
     @property
     def dtype(self) -> tf.DType:
+        """The dtype of the values and the quantiles."""
         return self._dtype
 
     @property
     def num_columns(self) -> int | None:
+        """The number of columns that are sketched apart, or None if all values are pooled."""
         return self._num_columns
 
     def update(self, values: Values, weights: ArrayLike | None = None) -> Values:
@@ -151,13 +154,13 @@ class QuantileSketch(ResourceHolder):
         Returns:
           `values`, so that `dataset.map(sketch.update)` passes its elements on.
         """
-        tensor = self._read(values)
+        tensor = self._as_tensor(values)
         given = [] if weights is None else [_tables.as_numbers(weights, "weights")]
         ops.tfco_sketch_update(self._handle, tensor, [tf.cast(w, tf.float64) for w in given])
         return values
 
     def merge(self, other: QuantileSketch) -> None:
-        """Adds all that `other` has seen. It needs the same epsilon, dtype and columns."""
+        """Adds the values of `other`, which must have the same epsilon, dtype and columns."""
         if not isinstance(other, QuantileSketch):
             raise TypeError(f"other must be a QuantileSketch, got {type(other).__name__}")
         ops.tfco_sketch_merge(self._handle, other._handle)
@@ -175,7 +178,7 @@ class QuantileSketch(ResourceHolder):
         `values` are laid out as for `update`, with any columns on the last axis, and the result has
         their shape. NaN gives NaN, and so does every value if the sketch has no weight.
         """
-        return ops.tfco_sketch_ranks(self._handle, self._read(values))
+        return ops.tfco_sketch_ranks(self._handle, self._as_tensor(values))
 
     def quantiles(self, fractions: ArrayLike) -> tf.Tensor:
         """Returns the quantile at each of `fractions`, which lie in [0, 1] and have any shape.
@@ -234,7 +237,7 @@ class QuantileSketch(ResourceHolder):
             f"num_columns={self._num_columns})"
         )
 
-    def _read(self, values: object) -> tf.Tensor:
+    def _as_tensor(self, values: object) -> tf.Tensor:
         tensor = _tables.as_numbers(values, "values")
         if (self._dtype, tensor.dtype) == (tf.float32, tf.float64) and _is_plain_python(values):
             # Python has no float32, so its floats mean the nearest one, unless that overflows.
@@ -243,7 +246,6 @@ class QuantileSketch(ResourceHolder):
         return tensor
 
     def _compact(self, *, keep_exact: bool) -> None:
-        """With `keep_exact`, a column that still has all its values is left alone."""
         ops.tfco_sketch_compact(self._handle, keep_exact=keep_exact)
 
     def _as_float64(self) -> QuantileSketch:
@@ -252,7 +254,6 @@ class QuantileSketch(ResourceHolder):
         return wide
 
     def _summaries(self) -> Summaries:
-        """Eager only."""
         parts = ops.tfco_sketch_summaries(self._handle, dtype=self._dtype)
         return Summaries(*(part.numpy() for part in parts))
 

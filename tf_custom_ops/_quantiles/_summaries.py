@@ -1,4 +1,4 @@
-"""Quantile summaries of columns or of groups, and what can be learned from them."""
+"""Quantile summaries of columns or groups, and the bins and quantiles computed from them."""
 
 from __future__ import annotations
 
@@ -28,10 +28,11 @@ class Lists(NamedTuple):
 
     @property
     def owners(self) -> np.ndarray:
-        """The list of each value."""
+        """For each value, the index of its list."""
         return np.repeat(np.arange(len(self.splits) - 1), self.lengths)
 
     def padded(self, width: int, filler: float | np.generic) -> np.ndarray:
+        """Returns a matrix with a list in each row, followed by `filler`."""
         matrix = np.full([len(self.splits) - 1, width], filler, self.values.dtype)
         matrix[np.arange(width) < self.lengths[:, None]] = self.values
         return matrix
@@ -49,7 +50,7 @@ class Summaries(NamedTuple):
 
     @property
     def weights(self) -> np.ndarray:
-        """The total of each summary."""
+        """The total weight of each summary."""
         greatest = np.append(0, self.ranks[:, 2])
         return np.where(np.diff(self.row_splits) > 0, greatest[self.row_splits[1:]], 0)
 

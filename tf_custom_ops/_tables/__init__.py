@@ -68,8 +68,8 @@ from tf_custom_ops._tables._tensors import (
     is_tensor,
     prefix_errors,
     stored_values,
-    to_plain,
     value_shape,
+    values_and_splits,
     with_stored_values,
 )
 from tf_custom_ops._tables._types import ColumnType

@@ -77,7 +77,7 @@ _INLINE_BYTES = 12  # Arrow keeps a string of up to this length in its view, not
 
 @dataclasses.dataclass(frozen=True)
 class Text:
-    """Strings in a layout that frames use and our kernels read, with a few of NumPy's methods.
+    """An array of strings, in a layout that our kernels can read from a frame without a copy.
 
     Attributes:
       layout: What `parts` holds. "": a flat tensor or NumPy array of strings. "offsets": n + 1
@@ -194,7 +194,7 @@ class Text:
         return dataclasses.replace(self, parts=(views * ~missing.reshape(-1, 1), *buffers))
 
     def kernel_inputs(self) -> list[tf.Tensor]:
-        """Returns `parts` as `Tfco>AggregatorUpdate` takes them."""
+        """Returns `parts` as the tensors that `Tfco>AggregatorUpdate` takes."""
         if self.layout == "":
             return [_encoded(self.parts[0])]
         if self.layout == "views":
@@ -203,7 +203,7 @@ class Text:
         return [zero_copy_tensor(offsets), zero_copy_tensor(data[offsets[0] : offsets[-1]])]
 
     def to_tensor(self, missing: np.ndarray | None = None) -> tf.Tensor:
-        """The strings at missing positions are unspecified."""
+        """Returns a string tensor, whose entries are unspecified where `missing` is true."""
         text = self._with_used_entries() if self.layout == "offsets" else self._decoded()
         first, *others = (text if missing is None else text.without(missing)).kernel_inputs()
         if text.layout == "views":
@@ -225,14 +225,14 @@ class Text:
         return [whole[start:end] for start, end in itertools.pairwise(bounds)]
 
     def distinct_bytes(self, missing: np.ndarray | None) -> tuple[list[bytes], np.ndarray | slice]:
-        """Returns strings, and an index that makes all from them. A dictionary is not decoded."""
+        """Returns `(entries, index)` without decoding a dictionary: `entries[index]` gives all."""
         if self.codes is None or self._num_entries > len(self.codes):
             return self.to_bytes(missing), slice(None)
         entries = dataclasses.replace(self, shape=(self._num_entries,), codes=None)
         codes = self.codes if missing is None else np.where(missing.ravel(), 0, self.codes)
         return entries.to_bytes() or [b""], codes
 
-    def to_objects(self, missing: np.ndarray | None = None) -> np.ndarray:
+    def to_objects(self, missing: np.ndarray | None) -> np.ndarray:
         """Returns an array of `str`, or of `bytes` if that is what the user gave."""
         encoded = self.to_bytes(missing)
         strings: Sequence[str | bytes] = encoded
@@ -240,7 +240,7 @@ class Text:
             strings = [string.decode(errors="surrogateescape") for string in encoded]
         return np.fromiter(strings, object, len(strings)).reshape(self.shape)
 
-    # These keep the cost of a slice in proportion to its rows, however large the dictionary is.
+    # The methods below keep a slice's cost in proportion to its rows, not to the dictionary.
 
     @property
     def _num_entries(self) -> int:
@@ -333,7 +333,7 @@ class Array:
 
     @classmethod
     def of_lists(cls, items: Array, lengths: np.ndarray, missing_rows: np.ndarray | None) -> Array:
-        """`items` must not be ragged itself."""
+        """Cuts `items`, which must not be ragged itself, into lists of these lengths."""
         return cls(items.values, items.missing, splits_of(lengths), if_any(missing_rows))
 
     @classmethod
@@ -375,7 +375,7 @@ class Array:
         return self.values.to_tensor(self.missing)
 
     def null_mask(self) -> np.ndarray | None:
-        """Masks the values that are missing, NaN or NaT. None if there are none."""
+        """Returns a mask of the values that are missing, NaN or NaT, or None if there are none."""
         values = self.values
         if isinstance(values, Text) or values.dtype.kind not in "fmM":
             return self.missing
@@ -462,6 +462,7 @@ class Array:
         return self.with_values(self.values.reshape(shape), missing)
 
     def _filler_row(self) -> Array:
+        """Returns one row of this array's type, for `take` to make null rows from."""
         if self.row_splits is not None:
             return Array.of_lists(self, np.zeros(1, np.int64), None)
         shape = (1, *self.values.shape[1:])
@@ -471,6 +472,7 @@ class Array:
 
 
 def splits_of(lengths: np.ndarray) -> np.ndarray:
+    """Returns row splits: lengths [2, 3] give [0, 2, 5]."""
     splits = np.zeros(len(lengths) + 1, np.int64)
     np.cumsum(lengths, out=splits[1:])
     return splits

@@ -1,4 +1,4 @@
-"""Batches of rows: how an element of the user's data is split, inspected and sliced into them."""
+"""`Batch`, and how the elements of the user's data are unpacked and sliced into batches."""
 
 import contextlib
 import dataclasses
@@ -86,14 +86,15 @@ class Batch:
             by_row = rows is not None and weight_rows is None and weights.shape.rank != 0
             return values, tf.gather(weights, rows) if by_row else weights
         if weight_rows is None and weights.shape.num_elements() != 1:
-            _check_shape(weights.shape, self.weights.label, column, label)
+            _check_weights_shape(weights.shape, self.weights.label, column, label)
             if rows is not None:
                 weights, weight_rows = tf.gather(weights, rows), rows
-        return values, self._checked(weights, self.weights.label, values, weight_rows)
+        return values, self._checked_weights(weights, self.weights.label, values, weight_rows)
 
-    def _checked(
+    def _checked_weights(
         self, weights: tf.Tensor, label: str, values: tf.Tensor, rows: tf.Tensor | None
     ) -> tf.Tensor:
+        """Raises for a negative or non-finite weight, or makes it 0 if its values are null."""
         numbers = view_of(weights)
         if numbers.min(initial=0) >= 0 and numbers.max(initial=0) < np.inf:
             return weights
@@ -110,7 +111,9 @@ class Batch:
         )
 
 
-def _check_shape(shape: tf.TensorShape, label: str, column: AnyTensor, column_label: str) -> None:
+def _check_weights_shape(
+    shape: tf.TensorShape, label: str, column: AnyTensor, column_label: str
+) -> None:
     leading = shape.as_list()
     while leading[-1:] == [1] and len(leading) > 1:
         leading.pop()
@@ -122,9 +125,9 @@ def _check_shape(shape: tf.TensorShape, label: str, column: AnyTensor, column_la
 
 
 class ElementLayout:
-    """Where an element has its columns and weights: it may be a tuple, as in Keras.
+    """Finds the columns and weights in an element, which may be a tuple as in Keras.
 
-    The first element decides for all. The other arguments are those of `Table`.
+    All elements must have the layout of `first`. The other arguments are those of `Table`.
 
     Attributes:
       weights_part: The index of the weights in a tuple, if they are in one.
@@ -200,6 +203,7 @@ class ElementLayout:
 
 
 def refuse_numbers_as_parts(first: object, label: str) -> None:
+    """Refuses an element such as (1, 2), which could be a batch or a value and its weight."""
     if isinstance(first, tuple) and all(map(np.isscalar, first)):
         raise TypeError(
             f"{label} yields the tuple {first!r:.80}: yield a list for a batch of values, "
@@ -255,7 +259,7 @@ def look_ahead(
         names = [
             name
             for name in names
-            if name in batch.columns and not _settles(batch.columns[name], name, samples)
+            if name in batch.columns and not _update_sample(batch.columns[name], name, samples)
         ]
         if not names:
             held.append(batch)
@@ -270,8 +274,8 @@ def look_ahead(
     return columns | samples, itertools.chain(held, batches)
 
 
-def _settles(column: Column, name: Name, samples: dict[Name, Column]) -> bool:
-    """Keeps the best example of a column in `samples`, and returns whether it is final."""
+def _update_sample(column: Column, name: Name, samples: dict[Name, Column]) -> bool:
+    """Keeps the best sample of a column in `samples`. Returns whether its type is known."""
     try:
         if column.is_all_null:
             samples.setdefault(name, column)
@@ -292,6 +296,7 @@ def _settles(column: Column, name: Name, samples: dict[Name, Column]) -> bool:
 
 
 def _is_flat(column: Column, kinds: str) -> bool:
+    """Whether it has one value in each row, of one of these NumPy dtype kinds."""
     return column.row_shape == () and column.chunks[0].values.dtype.kind in kinds
 
 
@@ -316,7 +321,7 @@ class RowShape:
     def __init__(self, sample: Column) -> None:
         self._is_known = sample.num_rows is not None and not sample.is_all_null
         self._shape = sample.row_shape if self._is_known else ()
-        self._had_blanks = False
+        self._had_null_batch = False
 
     def apply(self, column: Column) -> Column:
         if self._shape is None:
@@ -324,11 +329,11 @@ class RowShape:
         if (shape := column.row_shape) == self._shape and self._is_known:
             return column
         if column.is_all_null:
-            self._had_blanks = True
+            self._had_null_batch = True
             if not self._is_known:
                 return column
             return Column(Array.of_nulls((column.num_rows or 0, *self._shape)), column.label)
-        if shape and self._had_blanks and not self._is_known:
+        if shape and self._had_null_batch and not self._is_known:
             raise ValueError(
                 f"{column.label} has rows of the shape {shape} after too many missing ones to "
                 "wait for: drop those rows, or give the column lists of a fixed size"

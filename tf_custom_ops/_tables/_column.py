@@ -48,31 +48,32 @@ from tf_custom_ops._tables._tensors import (
 )
 
 
-class InFrame(NamedTuple):
+class _FrameColumn(NamedTuple):
     """A column that is taken out of its frame only when it is used, since that takes time."""
 
     frame: Frame
     name: str
 
 
-class Ranks:
+class CategoryRanks:
     """Numbers the categories of an ordered categorical, consistently across chunks and batches."""
 
     def __init__(self) -> None:
         self._ranks: dict[object, int] = {}
-        self._last: tuple[Foreign, Array] | None = None
+        self._last: tuple[Foreign, Array] | None = None  # The latest categories, and their ranks.
 
     @property
     def categories(self) -> list[object]:
         return list(self._ranks)
 
     def read(self, categories: Foreign, codes: Array, label: str) -> Array:
+        """Returns the rank of each row's category."""
         last = self._last
         if not (last and type(last[0]) is type(categories) and last[0].equals(categories)):
-            last = self._last = categories, self._of(categories, label)
+            last = self._last = categories, self._ranks_of(categories, label)
         return last[1].take(np.asarray(codes.values), codes.missing)
 
-    def _of(self, categories: Foreign, label: str) -> Array:
+    def _ranks_of(self, categories: Foreign, label: str) -> Array:
         """Returns the rank of each category. New ones must follow the last of the known ones."""
         listed = getattr(categories, "to_pylist", None) or categories.to_list
         values, known = listed(), len(self._ranks)
@@ -101,11 +102,11 @@ class Column:
 
     Attributes:
       is_chunk: Whether it is one batch of several. Then all-null text can be read as numbers.
-      ranks: The order of its categories, which it shares with the other batches.
+      ranks: The ranks of an ordered categorical's categories, shared with the other batches.
     """
 
     is_chunk = False
-    ranks: Ranks | None = None
+    ranks: CategoryRanks | None = None
     _first_row = 0  # Its offset in `_whole`.
 
     def __init__(self, data: object, label: str, *, ragged: bool | None = None) -> None:
@@ -114,7 +115,7 @@ class Column:
         self._ragged = ragged
         self._whole = self  # The column that this one is a slice of. It decides dtype and shape.
 
-    # What it holds.
+    # Type and shape.
 
     @functools.cached_property
     def holds_numbers(self) -> bool:
@@ -149,7 +150,7 @@ class Column:
         """Whether it is empty or all null, so that its dtype and shape may be arbitrary."""
         if self.num_rows is None or self.tensor is not None:
             return self.num_rows == 0
-        return _is_blank(self.head(1).chunks[0]) and all(map(_is_blank, self.chunks))
+        return _is_all_null(self.head(1).chunks[0]) and all(map(_is_all_null, self.chunks))
 
     @property
     def row_shape(self) -> tuple[int, ...] | None:
@@ -219,7 +220,7 @@ class Column:
             return [self.num_rows or 0]
         return list(itertools.accumulate(map(len, self.chunks)))
 
-    # Other columns of the same data.
+    # Slices, copies and reshaped forms.
 
     def __getitem__(self, rows: slice) -> Column:
         if isinstance(self._data, tf.Tensor | tf.RaggedTensor):
@@ -288,7 +289,7 @@ class Column:
         is_dense = isinstance(row, tf.Tensor)
         return Column(tf.RaggedTensor.from_tensor(row) if ragged and is_dense else row, self.label)
 
-    # Reading it.
+    # Values.
 
     @functools.cached_property
     def array(self) -> Array:
@@ -331,7 +332,7 @@ class Column:
         return tf.cast(data, tf.float32) if data.dtype in HALVES else data
 
     def keys(self) -> Keys:
-        """Returns integers, bools or strings."""
+        """Returns the column as a tensor of integers, bools or strings, with its mask of nulls."""
         data = self.tensor
         if data is None or (data.dtype.is_floating and tf.executing_eagerly()):
             array = self.read(conversions.as_keys)
@@ -368,7 +369,7 @@ class Column:
     @functools.cached_property
     def _data(self) -> Foreign:
         data = self._given
-        if isinstance(data, InFrame):
+        if isinstance(data, _FrameColumn):
             return frame_column(*data)
         is_variable = is_tensor(data) and not isinstance(data, AnyTensor)
         if is_variable or (isinstance(data, list | tuple) and holds_symbolic_tensors(data)):
@@ -393,12 +394,12 @@ class Column:
         """The ranks of an ordered categorical."""
         if self._categories is None:
             return None
-        ranks = self.ranks = self.ranks or Ranks()
+        ranks = self.ranks = self.ranks or CategoryRanks()
         return Array.concatenate([ranks.read(*chunk, self.label) for chunk in self._categories])
 
     @functools.cached_property
     def _has_fractional_categories(self) -> bool:
-        """Whether it is a categorical of floats that are no valid keys, so their text is used."""
+        """Whether it is a categorical of floats that cannot be int64 keys, and so become text."""
         if self.chunks[0].values.dtype.kind != "f" or not self.is_categorical:
             return False
         floats = np.asarray(conversions.as_numbers(self.array, self.label, True).values)
@@ -406,7 +407,7 @@ class Column:
             return bool(np.any(floats % 1 > 0) or np.any(np.abs(floats) > 2**53))
 
 
-def _is_blank(array: Array) -> bool:
+def _is_all_null(array: Array) -> bool:
     if not len(array) or array.values.shape[1:]:
         return not len(array)
     nulls = array.null_mask() if array.row_splits is None else array.missing_rows
@@ -414,6 +415,7 @@ def _is_blank(array: Array) -> bool:
 
 
 def _as_labels(floats: Array) -> Array:
+    """Returns the floats as text."""
     distinct, codes = np.unique(np.asarray(floats.values), return_inverse=True)
     labels = np.array(list(map(label_of, distinct.tolist())), object)
     return floats.with_values(Text.of(labels)[codes.ravel()], floats.null_mask())
@@ -434,7 +436,7 @@ class _Unnamed(enum.Enum):
     WHOLE = "whole"
 
 
-WHOLE = _Unnamed.WHOLE  # The name of the one column of data that is no table.
+WHOLE = _Unnamed.WHOLE  # The name of the one column of data that is not a table.
 
 
 class _Path(tuple[Name, ...]):
@@ -442,6 +444,7 @@ class _Path(tuple[Name, ...]):
 
 
 def is_table(data: object) -> bool:
+    """Whether `data` is in memory and has named columns."""
     is_plain = isinstance(data, Mapping) or _is_structured(data) or is_arrow_table(data)
     return is_plain or as_frame(data, "data") is not None
 
@@ -459,7 +462,7 @@ def split_columns(data: object, label: str) -> dict[Name, object]:
     if is_arrow_table(data):
         return arrow_columns(data, label)
     if (frame := as_frame(data, label)) is not None:
-        return {name: InFrame(frame, name) for name in frame.columns}
+        return {name: _FrameColumn(frame, name) for name in frame.columns}
     if _is_structured(data):
         return {name: data[name] for name in data.dtype.names or ()}
     if not isinstance(data, Mapping):
@@ -476,7 +479,7 @@ def split_columns(data: object, label: str) -> dict[Name, object]:
 
 
 def nest(results: Mapping[Name, object]) -> Any:
-    """Undoes `split_columns`: gives nested dicts, or the one result of data that is no table."""
+    """Undoes `split_columns`: gives nested dicts, or the one result for the column `WHOLE`."""
     if WHOLE in results:
         return results[WHOLE]
     nested: dict[Name, Any] = {}
@@ -487,7 +490,7 @@ def nest(results: Mapping[Name, object]) -> Any:
 
 
 def describe(label: str, name: Name) -> str:
-    """Names a column as the caller would write it."""
+    """Returns a column's label for messages, as the caller would write it: `data['x']`."""
     path = () if name is WHOLE else name if isinstance(name, _Path) else [name]
     return label + "".join(f"[{key!r}]" for key in path)
 
@@ -536,8 +539,8 @@ def as_numbers(data: object, label: str) -> tf.Tensor:
         return data  # Even a cast that does nothing costs as much as a small batch.
     if isinstance(data, tf.RaggedTensor | tf.SparseTensor | tf.data.Dataset):
         raise TypeError(f"{label} must be dense numbers, got a {type(data).__name__}")
-    is_readable = tf.executing_eagerly() and getattr(data, "dtype", None) is tf.uint64
-    if is_readable or not (is_tensor(data) or holds_symbolic_tensors(data)):
+    is_eager_uint64 = tf.executing_eagerly() and getattr(data, "dtype", None) is tf.uint64
+    if is_eager_uint64 or not (is_tensor(data) or holds_symbolic_tensors(data)):
         data = _signed(to_array(data, label), label)
     tensor = tf.convert_to_tensor(data)
     dtype = exact_dtype(tensor.dtype, label)
@@ -552,7 +555,7 @@ def to_array(data: object, label: str) -> np.ndarray:
         return np.asarray(Column(data, label, ragged=False).read(conversions.as_numbers).values)
     if (matrix := as_float_matrix(frame, frame.columns)) is not None:
         return matrix
-    columns = [to_array(InFrame(frame, name), f"{label}[{name!r}]") for name in frame.columns]
+    columns = [to_array(_FrameColumn(frame, name), f"{label}[{name!r}]") for name in frame.columns]
     if not columns:
         return np.empty(frame.shape)
     matrix = np.stack(columns, axis=1)

@@ -27,7 +27,7 @@ _INTEGERS = {f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64
 
 
 def as_frame(data: object, label: str) -> Frame | None:
-    """Returns `data` if it is a frame in memory."""
+    """Returns a frame in memory as a narwhals frame, and None for any other data."""
     if isinstance(data, nw.DataFrame):
         return data
     if not hasattr(type(data), "columns"):
@@ -51,6 +51,7 @@ def to_native(data: object) -> object:
 
 @functools.cache
 def require_version(name: str, found: str) -> None:
+    """Raises ImportError if this version of Polars or pyarrow is too old."""
     if tuple(map(int, re.findall(r"\d+", found)[:2])) < _OLDEST[name]:
         oldest = ".".join(map(str, _OLDEST[name]))
         raise ImportError(
@@ -105,10 +106,10 @@ def _extension_class(name: bytes, metadata: bytes) -> type:
     return Extension
 
 
-def can_take_rows(frame: Frame | None, names: list[str]) -> bool:
+def can_take_rows(frame: Frame, names: list[str]) -> bool:
     """Whether rows of these columns can be picked by index. Arrow cannot for every layout."""
-    if frame is None or frame.implementation.is_polars():
-        return frame is not None
+    if frame.implementation.is_polars():
+        return True
     for column in (as_arrow(frame.to_native()[name]) for name in names):
         try:
             if column is not None:
@@ -173,6 +174,7 @@ def as_arrow(data: object) -> Foreign | None:
 
 
 def as_pandas_array(data: object) -> Foreign | None:
+    """Returns the array of a pandas column, and None for any other data."""
     pandas = get_pandas()
     if is_instance(data, pandas, "Series", "Index"):
         return data.array
@@ -188,7 +190,7 @@ def is_instance(data: object, module: ModuleType | None, *classes: str) -> TypeG
 
 
 def to_numpy(column: Array) -> np.ndarray:
-    """Lists become an array of arrays.
+    """Returns a NumPy array, in which lists are an array of arrays.
 
     A null is NaT among times, NaN among integers that floats hold, and else None.
     """

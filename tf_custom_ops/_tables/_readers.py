@@ -30,7 +30,7 @@ from tf_custom_ops._tables._frames import (
     require_version,
     to_native,
 )
-from tf_custom_ops._tables._tensors import AnyTensor, is_tensor, to_plain, value_shape
+from tf_custom_ops._tables._tensors import AnyTensor, is_tensor, value_shape, values_and_splits
 
 _NUMBER_TYPES = (numbers.Real, decimal.Decimal, np.bool_)
 _TIME_TYPES = (datetime.date, datetime.timedelta, np.datetime64, np.timedelta64)
@@ -42,7 +42,7 @@ _NUMBER_PATTERN = r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?"
 
 def read_chunks(data: Foreign, label: str) -> list[Array]:
     """Returns the column's chunks. Only Arrow's layout has more than one."""
-    data = _simplified(data)
+    data = _unwrap_column(data)
     if isinstance(data, Array):
         return [data]
     if isinstance(data, tf.TypeSpec):
@@ -73,7 +73,7 @@ def ordered_categories(data: Foreign) -> list[tuple[Foreign, Array]] | None:
     """Returns the categories and the codes of each chunk, if it is an ordered categorical."""
     if not is_categorical(data):
         return None
-    data = _simplified(data)
+    data = _unwrap_column(data)
     if is_instance(data, get_pandas(), "Categorical"):
         codes = Array(data.codes, if_any(data.codes < 0))
         return [(data.categories, codes)] if data.ordered else None
@@ -88,7 +88,7 @@ def ordered_categories(data: Foreign) -> list[tuple[Foreign, Array]] | None:
 
 def holds_numbers(data: Foreign) -> bool:
     """Whether it is of numbers or times, judging by its dtype or else by its first value."""
-    data = _simplified(data)
+    data = _unwrap_column(data)
     if is_tensor(data) or isinstance(data, tf.TypeSpec):
         dtype = getattr(data, "dtype", tf.variant)
         return dtype.is_floating or dtype.is_integer or dtype.is_bool
@@ -104,11 +104,11 @@ def holds_numbers(data: Foreign) -> bool:
 
 
 def first_rows(data: Foreign, count: int) -> Foreign:
-    data = _simplified(data)
+    data = _unwrap_column(data)
     return data if getattr(data, "shape", None) == () else data[:count]
 
 
-def _simplified(data: Foreign) -> Foreign:
+def _unwrap_column(data: Foreign) -> Foreign:
     """Unwraps any kind of column to one of the few that `read_chunks` tells apart."""
     is_plain = isinstance(data, np.ndarray | list | tuple | Array | tf.TypeSpec)
     if is_plain or is_tensor(data):
@@ -121,7 +121,7 @@ def _simplified(data: Foreign) -> Foreign:
     if is_instance(data, get_polars(), "Series"):
         return data.to_list()
     if nw.dependencies.is_into_series(data):
-        return _simplified(nw.from_native(data, series_only=True).to_pandas())
+        return _unwrap_column(nw.from_native(data, series_only=True).to_pandas())
     if isinstance(data, collections.deque):
         return list(data)
     return np.asarray(data, object if isinstance(data, str | bytes) else None)
@@ -151,14 +151,14 @@ def _read_categorical(categorical: Foreign, label: str) -> Array:
 
 
 def label_of(category: object) -> str | bytes:
-    """Spells a category as text. A whole float is spelled as an integer, so nulls rename none."""
+    """Returns a category as text. 1.0 gives "1", since a null turns integers into floats."""
     if isinstance(category, float) and category.is_integer():
         category = int(category)
     return category if isinstance(category, str | bytes) else str(category)
 
 
 def _read_tensor(column: AnyTensor, label: str) -> Array:
-    values, *splits = to_plain(column)
+    values, *splits = values_and_splits(column)
     if values.dtype == tf.string:
         array = Array(Text.of(values))
     else:
@@ -174,7 +174,7 @@ def _read_no_rows(spec: tf.TypeSpec, label: str) -> Array:
 
 
 def first_non_number(chunks: Sequence[Array]) -> str | None:
-    """Returns the first string that is no plain number, or else the first of all."""
+    """Returns the first string that does not parse as a number, or else the first of all."""
     first = None
     for strings in present_strings(chunks):
         others = tf.boolean_mask(strings, ~tf.strings.regex_full_match(strings, _NUMBER_PATTERN))
@@ -238,7 +238,7 @@ def _read_objects(items: Sequence[object] | np.ndarray, label: str) -> Array:
     present = (objects if nulls is None else objects[~nulls]).tolist()
     if _is_sequence(first):
         return _read_lists(present, nulls, label)
-    present = [_unwrapped(item) for item in present]
+    present = [_unwrap_scalar(item) for item in present]
     if isinstance(present[0], str | bytes):  # They were tensors or arrays without an axis.
         found = _read_objects(present, label)
     else:
@@ -264,7 +264,7 @@ def _is_sequence(data: object) -> TypeGuard[Sequence[object] | np.ndarray]:
 def _first_value(data: object) -> object:
     """Returns the first value that is not null, at any depth, or None."""
     if not _is_sequence(data):
-        return None if is_null(value := _unwrapped(data)) else value
+        return None if is_null(value := _unwrap_scalar(data)) else value
     return next((value for value in map(_first_value, data) if value is not None), None)
 
 
@@ -272,12 +272,12 @@ def _is_number_or_time(value: object) -> bool:
     return isinstance(value, _NUMBER_TYPES + _TIME_TYPES)
 
 
-def _unwrapped(item: object) -> object:
+def _unwrap_scalar(item: object) -> object:
     return np.asarray(item)[()] if isinstance(item, np.ndarray) or is_tensor(item) else item
 
 
 def _plain_numbers(items: Sequence[object] | np.ndarray, first: object) -> np.ndarray | None:
-    """NumPy's own conversion, wherever that is exact. It is far quicker than a loop."""
+    """Converts with `np.asarray`, which is far quicker than a loop. None if that is not exact."""
     if isinstance(first, np.ma.MaskedArray) or not isinstance(_first_value(first), numbers.Real):
         return None
     listed = items.tolist() if isinstance(items, np.ndarray) else items

@@ -26,19 +26,20 @@ class SkippedColumns:
     """Checks each unused column once, by its first values that are not null."""
 
     def __init__(self, columns: Mapping[Name, Column], used: Iterable[Name]) -> None:
-        self._cleared = set(used)
-        self._cleared |= {name for name, column in columns.items() if column.holds_numbers}
+        self._checked = set(used)
+        self._checked |= {name for name, column in columns.items() if column.holds_numbers}
         self._schema = columns
 
     @property
     def unchecked(self) -> list[Name]:
         """The text columns of which no value has been seen yet."""
-        return [n for n, c in self._schema.items() if n not in self._cleared and _is_plain_text(c)]
+        return [n for n, c in self._schema.items() if n not in self._checked and _is_plain_text(c)]
 
-    def look_at(self, columns: Mapping[Name, Column]) -> None:
+    def check(self, columns: Mapping[Name, Column]) -> None:
+        """Raises TypeError if this batch shows that an unused text column is really numbers."""
         for name, column in columns.items():
-            if name not in self._cleared and _can_be_skipped(column):
-                self._cleared.add(name)
+            if name not in self._checked and _can_be_skipped(column):
+                self._checked.add(name)
 
 
 def _is_plain_text(column: Column) -> bool:
@@ -52,7 +53,7 @@ def _is_plain_text(column: Column) -> bool:
 
 
 def _can_be_skipped(column: Column) -> bool:
-    """Returns False if it has no value to tell by, and raises if it holds numbers."""
+    """Returns False if it is all null so far, and raises if it holds numbers."""
     problem = None
     try:
         if column.is_categorical or column.num_rows is None:
@@ -75,6 +76,7 @@ def _can_be_skipped(column: Column) -> bool:
 
 
 def _looks_like_numbers(column: Column) -> bool | None:
+    """Judges by the first rows that have values. Returns None if there are none."""
     sample, end = column.head(_SAMPLE_ROWS).array, _SAMPLE_ROWS
     while len(sample):
         if sample.row_splits is not None:

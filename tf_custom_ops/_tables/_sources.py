@@ -21,7 +21,7 @@ _FORMATS = {"csv": "csv", "tsv": "csv", "json": "json", "jsonl": "json", "orc": 
 _FORMATS |= {"parquet": "parquet", "pq": "parquet", "arrow": "arrow", "feather": "arrow"}
 _SUFFIX = re.compile(rf"\.({'|'.join(_FORMATS)})(\.(gz|bz2|zip|zst))?$", re.IGNORECASE)
 
-# These end only when their inputs do, though TensorFlow may not know their length.
+# These datasets end only when their inputs do, though TensorFlow may not know their length.
 _READ_ALL_INPUT = frozenset(
     f"{name}Dataset"
     for name in (
@@ -41,7 +41,7 @@ _FLATTEN = frozenset(
 
 
 def is_batches(data: object) -> bool:
-    """Whether `data` is an iterable of batches. A sequence is one only of tables or of (x, y)."""
+    """Whether `data` is an iterable of batches. A sequence must hold tables or (x, y) tuples."""
     if isinstance(data, Iterator | keras.utils.PyDataset):
         return True
     if isinstance(data, tuple):  # Otherwise its parts are features, labels and weights.
@@ -80,6 +80,7 @@ def _count_batches(batches: keras.utils.PyDataset) -> int | None:
 
 
 def iterate(batches: Foreign) -> Iterator[object]:
+    """Like `iter`, but also reads Keras's `PyDataset` and PyTorch's `DataLoader` as `fit` does."""
     if isinstance(batches, keras.utils.PyDataset):
         indices = itertools.islice(itertools.count(), _count_batches(batches))
         return map(batches.__getitem__, indices)
@@ -89,6 +90,7 @@ def iterate(batches: Foreign) -> Iterator[object]:
 
 
 def refuse_paths(data: object, label: str) -> None:
+    """Raises TypeError for a path or a list of paths, with the call that would open them."""
     if isinstance(data, str | os.PathLike):
         _refuse_path(os.fspath(data), label, is_one_of_several=False)
     if isinstance(data, list | tuple) and len(data) > 0 and all(map(_is_path, data)):

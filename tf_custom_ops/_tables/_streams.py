@@ -71,7 +71,7 @@ class _ArrowDataset(Stream):
         return None if is_text else self._source.count_rows(**_ONE_AT_A_TIME)
 
     def parts(self) -> Sequence[Stream]:
-        """Gives Parquet's row groups, and other files whole."""
+        """Returns a part for each row group of Parquet, and for each file of other formats."""
         # The public `get_fragments` refuses a dataset that has a filter.
         schema, condition = self._source.schema, self._source._scan_options.get("filter")
         return [
@@ -186,7 +186,10 @@ class _ArrowStream(Stream):
 
 
 def stream_kind(data: object) -> type[Stream] | None:
-    """Reads nothing. A `RecordBatchReader` counts as an iterator of batches, not as a stream."""
+    """Returns the class that reads `data`, or None if it is not a stream. Reads no rows.
+
+    A `RecordBatchReader` counts as an iterator of batches, not as a stream.
+    """
     data = to_native(data)
     if is_instance(data, sys.modules.get("pyarrow.dataset"), "Dataset"):
         return _ArrowDataset

@@ -22,9 +22,9 @@ from tf_custom_ops._tables._batch import (
 )
 from tf_custom_ops._tables._column import (
     WHOLE,
+    CategoryRanks,
     Column,
     Name,
-    Ranks,
     describe,
     is_one_row,
     pick_numbers,
@@ -182,7 +182,7 @@ class Table:
         self.require(names, "the call")
         names = list(dict.fromkeys(names))
         progress, done, first_row = self.progress(verbose), 0, 0
-        ranks = {name: Ranks() for name in names} if self.types_may_differ else {}
+        ranks = {name: CategoryRanks() for name in names} if self.types_may_differ else {}
         for read in self._read(names, order):
             self._mark_chunks(read.columns)
             for name, shared in ranks.items():
@@ -247,7 +247,7 @@ class Table:
         return [n for n in names if self.columns[n].num_rows == 0 and self.columns[n].holds_lists]
 
     def _read(self, names: list[Name], order: PartOrder | None) -> Iterator[Batch]:
-        """Yields the named columns with an axis of rows. With no names, one to count rows by."""
+        """Yields the named columns with an axis of rows. Without names, one column to count by."""
         needs_shapes = self.types_may_differ and bool(names)
         if not names:
             are_rows = self.dataset is not None and not is_batched(self.dataset)
@@ -264,7 +264,7 @@ class Table:
                 continue
             require(batch.columns, names, "the call")
             if skipped is not None:
-                skipped.look_at(batch.columns)
+                skipped.check(batch.columns)
             has_rows, columns, weights = True, {n: batch.columns[n] for n in names}, batch.weights
             if self._is_one_row(columns.values()):
                 columns = {n: c.as_one_row(ragged=self._is_ragged(n)) for n, c in columns.items()}
@@ -300,7 +300,7 @@ class Table:
             return self._from_dataset(names + joinable)
         if skipped and unchecked and self.stream.can_peek:  # Saves reading text for the whole pass.
             with contextlib.suppress(TypeError):  # The pass raises it too, with a better example.
-                skipped.look_at(read_columns(self.stream.head(unchecked), self.label))
+                skipped.check(read_columns(self.stream.head(unchecked), self.label))
             unchecked = skipped.unchecked
         batches = begun or self._from_stream(names + unchecked, order)
         self.columns, batches = look_ahead(batches, self._lists_without_rows(names), self.columns)
@@ -345,7 +345,7 @@ class Table:
         return indices
 
     def _is_one_row(self, columns: Collection[Column]) -> bool:
-        """Columns in memory may be unrelated to each other, so there all must be scalars."""
+        """Like `is_one_row`, but columns in memory may be unrelated, so all must be scalars."""
         return is_one_row(columns) and (not self.is_in_memory or all(c.is_scalar for c in columns))
 
     def _is_ragged(self, name: Name) -> bool:

@@ -18,7 +18,7 @@ _IS_TENSOR: dict[type, bool] = {}
 
 
 class Keys(NamedTuple):
-    """A column of keys. Where `missing` is true, the entry of `values` is unspecified."""
+    """A column of keys or times. Where `missing` is true, the entry of `values` is unspecified."""
 
     values: tf.Tensor
     missing: tf.Tensor | None = None
@@ -62,27 +62,27 @@ def with_stored_values(column: AnyTensor, values: tf.Tensor) -> AnyTensor:
 
 
 def sparse_rows(column: tf.SparseTensor, rows: slice) -> tf.SparseTensor:
-    """Eager only."""
+    """Returns a slice of the rows. Eager only."""
     count, *inner = column.shape
     start, stop, _ = rows.indices(count)
     return tf.sparse.slice(column, [start] + [0] * len(inner), [stop - start, *inner])
 
 
 def dense_shape(column: AnyTensor | tf.TypeSpec) -> Shape:
-    """Returns (None,) for a column that is ragged, sparse or of unknown rank."""
+    """Returns the static shape, or (None,) if the column is ragged, sparse or of unknown rank."""
     is_dense = isinstance(column, (tf.Tensor, tf.TensorSpec)) and column.shape.rank is not None
     return tuple(column.shape.as_list()) if is_dense else (None,)
 
 
 def value_shape(spec: tf.TypeSpec) -> Shape:
-    """The shape of one stored value."""
+    """Returns the shape of one stored value: what follows the row axis and any ragged axes."""
     if isinstance(spec, tf.SparseTensorSpec) or spec.shape.rank is None:
         return ()
     return tuple(spec.shape.as_list()[1 + getattr(spec, "ragged_rank", 0) :])
 
 
-def to_plain(column: AnyTensor) -> tuple[tf.Tensor, ...]:
-    """Returns a column's stored values and, unless it is dense, their row splits."""
+def values_and_splits(column: AnyTensor) -> tuple[tf.Tensor, ...]:
+    """Returns the stored values, with halves as float32, and their row splits unless dense."""
     if isinstance(column, tf.SparseTensor):
         column = tf.sparse.reorder(column)
         values, rows = stored_values(column)
@@ -103,12 +103,12 @@ def keys_of_floats(floats: tf.Tensor, label: str) -> Keys:
     nulls = tf.math.is_nan(floats)
     values = tf.where(nulls, tf.zeros_like(floats), floats)
     unfit = tf.boolean_mask(values, (values != tf.floor(values)) | (tf.abs(values) > limit))
-    message = not_whole(label, floats.dtype.name, limit)
+    message = not_whole_message(label, floats.dtype.name, limit)
     with tf.control_dependencies([tf.debugging.Assert(tf.size(unfit) == 0, [message, unfit])]):
         return Keys(tf.cast(values, tf.int64), nulls)
 
 
-def not_whole(label: str, dtype: str, limit: float) -> str:
+def not_whole_message(label: str, dtype: str, limit: float) -> str:
     return f"{label} is a key, so as {dtype} it must hold whole numbers up to {limit:.0f}, got"
 
 

@@ -1,6 +1,6 @@
 """The type of a column, which may differ from batch to batch.
 
-The chunks of one file do that: integers turn into floats at the first null, and an all-null chunk
+In the chunks of one file, integers turn into floats at the first null, and an all-null chunk
 has an arbitrary dtype. A state over such batches is converted to the type that holds them all.
 Stored pickles name this module.
 """
@@ -25,7 +25,7 @@ _UNMIXABLE = {tf.string, tf.uint64}
 
 @dataclasses.dataclass(frozen=True)
 class ColumnType:
-    """What a column has held so far. Equality compares only what matters to a kernel."""
+    """The type of a column's batches so far. Equality compares only the dtype and the shape."""
 
     dtype: tf.DType
     shape: tuple[int, ...] = ()  # Of one value.

@@ -44,7 +44,10 @@ class _Target(NamedTuple):
 def convert(
     column: Column, spec: tf.TypeSpec, *, may_merge: bool = False, round_integers: bool = False
 ) -> AnyTensor:
-    """Eager only, unless the column is a tensor. Raises TypeError or ValueError, naming it."""
+    """Returns `column` as a tensor of `spec`, or raises a TypeError or ValueError that names it.
+
+    Eager only, unless the column is a tensor.
+    """
     values = convert_lazily(column, spec, may_merge=may_merge, round_integers=round_integers)
     return as_tensor(values)
 
@@ -134,7 +137,7 @@ def conform(
 
 
 def type_of(tensor: AnyTensor) -> tf.TypeSpec:
-    """For a sparse tensor in a graph, `tf.type_spec_from_value` may forget known sizes."""
+    """Like `tf.type_spec_from_value`, but keeps the known sizes of a sparse tensor in a graph."""
     if isinstance(tensor, tf.SparseTensor):
         return tf.SparseTensorSpec(tensor.shape, tensor.dtype)
     return tf.type_spec_from_value(tensor)
@@ -159,7 +162,7 @@ def merges(values: np.ndarray, dtype: tf.DType) -> bool:
 
 
 def _cast(array: Array, target: _Target) -> np.ndarray | Text:
-    """A missing float becomes NaN. Any other missing value may become anything."""
+    """Casts the values. A missing one becomes NaN among floats, and is otherwise unspecified."""
     values, dtype, label = array.values, target.dtype, target.label
     if array.missing is None and values.dtype.kind != "O" and values.dtype == dtype.as_numpy_dtype:
         return values
@@ -320,11 +323,11 @@ def _reshaped(array: Array, shape: tf.TensorShape, label: str) -> Array:
             missing = np.ones((len(array), *row), bool)
             array = Array(np.full(missing.shape, np.nan), if_any(missing))
         array = array.stacked(label)
-    fitted = _fitted(array.values.shape, shape, label)
+    fitted = _fitting_shape(array.values.shape, shape, label)
     return array if fitted == array.values.shape else array.reshape(fitted)
 
 
-def _fitted(found: tuple[int, ...], shape: tf.TensorShape, label: str) -> tuple[int, ...]:
+def _fitting_shape(found: tuple[int, ...], shape: tf.TensorShape, label: str) -> tuple[int, ...]:
     """Returns the shape in which an array fits `shape`."""
     if shape.rank is None:
         return found
@@ -365,13 +368,13 @@ def _conform_dense(tensor: tf.Tensor, spec: tf.TypeSpec, label: str) -> AnyTenso
     elif shape.is_compatible_with(tensor.shape):
         pass
     elif tensor.shape.is_fully_defined():
-        tensor = tf.reshape(tensor, _fitted(tuple(tensor.shape), shape, label))
+        tensor = tf.reshape(tensor, _fitting_shape(tuple(tensor.shape), shape, label))
     elif rank + 1 == shape.rank and shape[-1] in (1, None):
         tensor = tensor[..., None]
     elif rank - 1 == shape.rank and tensor.shape[-1] in (1, None):
         tensor = tf.squeeze(tensor, -1)
     elif tensor.shape[1:].is_fully_defined():
-        tensor = tf.reshape(tensor, [-1, *_fitted((1, *tensor.shape[1:]), shape, label)[1:]])
+        tensor = tf.reshape(tensor, [-1, *_fitting_shape((1, *tensor.shape[1:]), shape, label)[1:]])
     if isinstance(spec, tf.TensorSpec) or (tensor.shape.rank or 0) < 2:
         return tensor
     if isinstance(spec, tf.RaggedTensorSpec) and tensor.shape.rank > 2:

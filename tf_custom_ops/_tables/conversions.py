@@ -9,7 +9,7 @@ from collections.abc import Callable
 import numpy as np
 
 from tf_custom_ops._tables._array import Array, Text
-from tf_custom_ops._tables._tensors import not_whole
+from tf_custom_ops._tables._tensors import not_whole_message
 
 # Takes an array, its label, and whether its column has a null anywhere, even in other rows.
 Conversion = Callable[[Array, str, bool], Array]
@@ -110,7 +110,7 @@ def as_keys(array: Array, label: str, has_nulls: bool) -> Array:
     limit = 2.0 ** (np.finfo(values.dtype).nmant + 1)
     invalid = values[(values != np.trunc(values)) | (np.abs(values) > limit)]
     if invalid.size:
-        raise TypeError(f"{not_whole(label, values.dtype.name, limit)} {invalid[0]}")
+        raise TypeError(f"{not_whole_message(label, values.dtype.name, limit)} {invalid[0]}")
     return array.with_values(values.astype(np.int64), nulls)
 
 

@@ -19,7 +19,7 @@ def declared_inputs(model: keras.Model) -> Nested[keras.KerasTensor] | None:
 
 
 def of_inputs(declared: Nested[keras.KerasTensor]) -> dict[Name, tf.TypeSpec]:
-    """An input is named by its key in a dict, or else by its own name."""
+    """Returns the spec of each input, under its key in a dict or else under its own name."""
     if isinstance(declared, Mapping):
         inputs = split_columns(declared, "inputs")
     else:
@@ -61,8 +61,8 @@ def infer(table: Table, names: Sequence[Name], used: Sequence[Name]) -> dict[Nam
     """
     table.refuse_unbatched(used)
     scalars = [name for name in used if table.columns[name].is_scalar]
-    settled = {name: _settled_by_schema(table, table.columns[name]) for name in names}
-    found = {name: _Contents() for name in names if settled[name] is None}
+    settled = {name: _spec_from_schema(table, table.columns[name]) for name in names}
+    found = {name: _SpecAccumulator() for name in names if settled[name] is None}
     for batch in table.batches([*scalars[:1], *found]) if found else ():
         for name, contents in found.items():
             contents.update(batch.columns[name])
@@ -71,8 +71,8 @@ def infer(table: Table, names: Sequence[Name], used: Sequence[Name]) -> dict[Nam
     return {name: settled[name] or found[name].spec() for name in names}
 
 
-def _settled_by_schema(table: Table, column: Column) -> tf.TypeSpec | None:
-    """A schema does not say whether a value is missing, or whether lists have one length."""
+def _spec_from_schema(table: Table, column: Column) -> tf.TypeSpec | None:
+    """Returns the spec of a stream's floats or text. Any other depends on nulls or list lengths."""
     if table.stream is None or column.holds_lists:
         return None
     dtype = _own_dtype(column)
@@ -94,8 +94,8 @@ def _own_dtype(column: Column) -> tf.DType:
     return tf.float64 if array.values.dtype == object else tf.as_dtype(array.values.dtype)
 
 
-class _Contents:
-    """What the batches of a column have held so far."""
+class _SpecAccumulator:
+    """Finds the spec that holds all the batches of a column that it is updated with."""
 
     def __init__(self) -> None:
         self._type: ColumnType | None = None
@@ -114,7 +114,7 @@ class _Contents:
         if not self._is_shape_known:
             self._spec, self._is_shape_known = spec, not column.is_all_null
         elif not column.is_all_null:
-            self._spec = _holding_both(self._spec, spec, column.label)
+            self._spec = _common_spec(self._spec, spec, column.label)
 
     def spec(self) -> tf.TypeSpec:
         assert self._type is not None and self._spec is not None
@@ -124,8 +124,8 @@ class _Contents:
         return for_any_rows(self._spec, tf.float64 if needs_nan and is_whole else dtype)
 
 
-def _holding_both(first: tf.TypeSpec, second: tf.TypeSpec, label: str) -> tf.TypeSpec:
-    """Dense rows that differ in length are ragged."""
+def _common_spec(first: tf.TypeSpec, second: tf.TypeSpec, label: str) -> tf.TypeSpec:
+    """Returns a spec that holds both. Dense rows that differ in length become ragged."""
     if first == second:
         return first
     if first.shape.rank != second.shape.rank or first.shape[2:] != second.shape[2:]:

@@ -13,7 +13,7 @@ PARTS = ("texts", "hashes", "groups")  # The tensors that `find` needs.
 
 
 def make(texts: tf.Tensor) -> dict[str, np.ndarray | tf.Tensor]:
-    """Returns the tensors that `find` searches these keys in."""
+    """Returns the index of these strings, as the tensors that `find` takes."""
     hashes = _hash(texts).numpy()
     order = np.argsort(hashes)
     if (same := np.flatnonzero(np.diff(hashes[order]) == 0)).size:
@@ -28,7 +28,7 @@ def make(texts: tf.Tensor) -> dict[str, np.ndarray | tf.Tensor]:
 
 
 def find(tensors: Mapping[str, tf.Tensor], texts: tf.Tensor) -> tf.Tensor:
-    """Returns the int64 number of each key."""
+    """Returns the int64 number of each string."""
     known, hashes, groups = (tensors[name] for name in PARTS)
     places = tf.searchsorted(hashes, _hash(texts))
     found = tf.gather(groups, tf.minimum(places, tf.size(groups) - 1))

@@ -56,8 +56,10 @@ class _AggregateDataset(UnaryDataset):
             arguments["value_columns"] = [max(place, 0) for place in arguments["value_columns"]]
 
         names = [column.name for column in types]
-        if not all(_groups.is_plain(specs[name]) for name in names):
-            dataset = dataset.map(lambda row: {name: _tables.to_plain(row[name]) for name in names})
+        if not all(_groups.is_kernel_input(specs[name]) for name in names):
+            dataset = dataset.map(
+                lambda row: {name: _tables.values_and_splits(row[name]) for name in names}
+            )
         parts = _tables.first_components(dataset)
         assert isinstance(parts, Mapping)
         starts = {name: tf.nest.flatten(parts[name])[0] for name in names}
@@ -79,7 +81,7 @@ class _AggregateDataset(UnaryDataset):
 
 def _inputs(specs: Mapping[Hashable, tf.TypeSpec], plan: Plan) -> list[Input]:
     """Checks every use of a column, and returns their inputs."""
-    listing = ", ".join(f"{name!r} ({_groups.describe(spec)})" for name, spec in specs.items())
+    listing = ", ".join(f"{name!r} ({_groups.describe_spec(spec)})" for name, spec in specs.items())
     uses = plan.uses or [_any_use(specs)]
     for use in uses:
         use.check(specs.get(use.input.name), f". The columns are: {listing}")

@@ -44,7 +44,7 @@ class Layout(Protocol):
 def from_memory(
     chunks: Sequence[Chunk], layout: Layout, batch_size: int, seeds: Seeds | None
 ) -> tf.data.Dataset:
-    """With `seeds`, each epoch is a new permutation of all rows."""
+    """Returns a dataset that holds the chunks. With `seeds`, each epoch permutes all rows anew."""
     make = _traced(_in_order if seeds is None else _shuffled, layout)
     arguments = (_concatenate(chunks), tf.constant(batch_size, tf.int64))
     return make(*arguments) if seeds is None else make(*arguments, tf.constant(seeds, tf.int64))
@@ -53,7 +53,7 @@ def from_memory(
 def from_stream(
     read: Read, num_rows: int | None, layout: Layout, batch_size: int, seeds: Seeds | None
 ) -> tf.data.Dataset:
-    """Calls `read` in each epoch, with the order of the parts."""
+    """Returns a dataset that calls `read` in each epoch, with the order to read the parts in."""
     stream, make = _Stream(read, batch_size, seeds), _traced(_streamed, layout)
     dataset = make(tf.constant(stream.key, tf.int64), tf.constant(batch_size, tf.int64))
     if num_rows is not None:
@@ -78,7 +78,7 @@ def _traced(make: Callable[..., tf.data.Dataset], layout: Layout) -> Callable[..
 def _in_order(
     layout: Layout, chunk: Chunk, batch_size: tf.Tensor, order: tf.Tensor | None = None
 ) -> tf.data.Dataset:
-    """`order` is a permutation of the rows. By default they stay as they are."""
+    """Returns the batches of a chunk, with the rows permuted by `order` if that is given."""
     gathers, num_rows = list(map(_gatherer, chunk)), _num_rows(chunk)
 
     @tf.autograph.experimental.do_not_convert
@@ -163,7 +163,7 @@ def _in_whole_batches(
     held: list[Chunk] = []
     num_rows = num_bytes = 0
     for chunk in chunks:
-        # Rows leave only once more have come, so the source is closed before the last batch.
+        # Yield only after reading a later chunk, so the source is closed before the last batch.
         if num_rows >= 2 * batch_size and (num_rows >= most_rows or num_bytes >= _BUFFER_BYTES):
             num_kept = 0 if random is None else min(num_rows, most_rows) // 2
             count = (num_rows - num_kept) // batch_size * batch_size

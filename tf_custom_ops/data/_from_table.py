@@ -97,7 +97,10 @@ def _open(data: Data, weights: Weights | None) -> _tables.Table:
 
 
 def _seeds(seed: int | None) -> tuple[int, int]:
-    """TensorFlow would mix its global seed into `seed`, and takes two zeros for no seed."""
+    """Returns two seeds for the shuffle. Only without `seed` do they follow the global one.
+
+    The constant is 1 because TensorFlow takes two zeros for no seed.
+    """
     if seed is not None:
         return seed, 1
     first, second = tf.compat.v1.random.get_seed(None)
@@ -105,7 +108,7 @@ def _seeds(seed: int | None) -> tuple[int, int]:
 
 
 class _Field(NamedTuple):
-    """One tensor of an element. Weights have no name here, since a batch holds them apart."""
+    """One tensor of an element. The weights have the name `WHOLE`, since they need no column."""
 
     name: Name
     spec: tf.TypeSpec

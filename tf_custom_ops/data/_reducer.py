@@ -7,7 +7,7 @@ from typing import Literal, TypeAlias, get_args
 import tensorflow as tf
 
 from tf_custom_ops import _tables
-from tf_custom_ops._base import Nested, ops
+from tf_custom_ops._base import Nested, check_bool, ops
 from tf_custom_ops._base.tf_private import StructuredFunctionWrapper, UnaryDataset, data_nest
 from tf_custom_ops._groups import is_key_dtype
 
@@ -43,9 +43,8 @@ def group_by_reducer(
     """
     if order not in get_args(Order):
         raise ValueError(f"order must be one of {get_args(Order)}, got {order!r}")
-    if with_keys not in (False, True):
-        raise TypeError(f"with_keys must be a bool, got {with_keys!r}")
-    return lambda dataset: _ReducerDataset(dataset, key_func, reducer, order, bool(with_keys))
+    with_keys = check_bool(with_keys, "with_keys")
+    return lambda dataset: _ReducerDataset(dataset, key_func, reducer, order, with_keys)
 
 
 class _ReducerDataset(UnaryDataset):
@@ -96,7 +95,7 @@ class _ReducerDataset(UnaryDataset):
 
 
 def _key_spec(returned: Specs) -> Specs:
-    """Checks what key_func returns, and gives the same with every shape known."""
+    """Checks the specs of what key_func returns, and returns them with scalar shapes."""
     parts = data_nest.flatten(returned)
     if not parts or not all(
         isinstance(part, tf.TensorSpec)

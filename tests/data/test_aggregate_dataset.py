@@ -14,6 +14,7 @@ from support.groups import elements, steps
 
 import tf_custom_ops as tfco
 from tf_custom_ops.data import (
+    Correlation,
     Count,
     CountDistinct,
     List,
@@ -126,6 +127,15 @@ def test_quantiles_keep_their_rank_error_in_groups_of_any_size(dtype):
         group = np.sort(values[keys == key])
         assert np.all(np.searchsorted(group, quantiles, "left") / len(group) <= fractions + 0.01)
         assert np.all(np.searchsorted(group, quantiles, "right") / len(group) >= fractions - 0.01)
+
+
+def test_weighted_correlation_and_interpolated_median():
+    x, w = [1, 2, 3, 4], [1, 1, 3, 2]
+    covariance = np.cov(x, w, fweights=w)
+    expected = covariance[0, 1] / np.sqrt(covariance.diagonal().prod())
+    assert one_group(Correlation("x", "w", "w"), x, w) == pytest.approx(expected)
+    median = one_group(Quantiles("x", 0.5, interpolate=True), x)
+    assert (median, median.dtype) == (2.5, np.float64)
 
 
 def test_results_do_not_depend_on_batching():

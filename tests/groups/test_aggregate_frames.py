@@ -30,7 +30,9 @@ FRAMES = pytest.mark.parametrize("kind", [pd.DataFrame, pl.DataFrame, pa.table])
 INVALID = tf.errors.InvalidArgumentError
 
 
-def lists(columns):
+def lists(table):
+    """A dict or a frame as a dict of Python lists."""
+    columns = table if isinstance(table, dict) else nw.from_native(table).to_dict(as_series=False)
     return {name: [np.asarray(row).tolist() for row in rows] for name, rows in columns.items()}
 
 
@@ -142,8 +144,7 @@ def test_vectors_and_lists_in_frames(kind):
         "items": List("item"),
         "xs": List("x"),
     }
-    found = nw.from_native(tfco.aggregate(frame, "k", **results)).to_dict(as_series=False)
-    assert lists(found) == {
+    assert lists(tfco.aggregate(frame, "k", **results)) == {
         "k": [1, 2],
         "pair": [[2, 20], [5, 50]],
         "ends": [[0.5, 0.5], [2, 2]],
@@ -158,7 +159,7 @@ def test_no_keys_and_no_rows(kind):
     frame = nw.from_native(kind({"k": ["a", "b"], "x": [1.0, 2.0]}))
 
     def run(rows, by, **results):
-        return lists(nw.from_native(tfco.aggregate(rows.to_native(), by, **results)).to_dict())
+        return lists(tfco.aggregate(rows.to_native(), by, **results))
 
     assert run(frame, [], n=Count()) == {"n": [2]}
     assert run(frame[:0], [], n=Count(), x=Sum("x")) == {"n": [0], "x": [0]}
@@ -247,10 +248,7 @@ def test_an_ordered_categorical_orders_by_its_categories(kind):
     found = tfco.aggregate(
         table, [], x=List("x", order_by="level"), top=List("level", order_by="level", last=2)
     )
-    assert lists(nw.from_native(found).to_dict(as_series=False)) == {
-        "x": [[1, 2, 3, 4]],
-        "top": [["mid", "high"]],
-    }
+    assert lists(found) == {"x": [[1, 2, 3, 4]], "top": [["mid", "high"]]}
 
 
 @pytest.mark.parametrize("kind", [dict, pl.DataFrame, pa.table])
@@ -258,8 +256,7 @@ def test_integers_with_nulls_stay_exact(kind):
     table = kind({"k": [1, 1, 1, 2, 2], "x": [2**53 - 1, 2, None, 2**60 + 1, None]})
     results = {"sum": Sum("x"), "max": Max("x"), "median": Quantiles("x", 0.5), "all": List("x")}
     results |= {"n": Count("x"), "mean": Mean("x")}
-    found = tfco.aggregate(table, "k", **results)
-    assert lists(found if kind is dict else nw.from_native(found).to_dict(as_series=False)) == {
+    assert lists(tfco.aggregate(table, "k", **results)) == {
         "k": [1, 2],
         "sum": [2**53 + 1, 2**60 + 1],
         "max": [2**53 - 1, 2**60 + 1],
@@ -280,11 +277,9 @@ def test_a_batch_of_nulls_leaves_a_sum_of_integers_exact(step):
 def test_a_group_without_integers_has_missing_results(kind):
     table = kind({"k": [1, 1, 2], "x": [[5, 3], [7], []], "b": [[True], [], []]})
     results = {"min": Min("x"), "max": Max("b"), "ends": Quantiles("x", [0, 1]), "sum": Sum("x")}
-    found = tfco.aggregate(table, "k", **results)
-    found = lists(found if kind is dict else nw.from_native(found).to_dict(as_series=False))
     null = None if kind in (pl.DataFrame, pa.table) else np.nan
     expected = {"min": [3, null], "max": [True, None], "ends": [[3, 7], [null] * 2], "sum": [15, 0]}
-    np.testing.assert_equal(found, {"k": [1, 2], **expected})
+    assert_same(tfco.aggregate(table, "k", **results), {"k": [1, 2], **expected})
 
 
 def test_chunks_whose_rows_share_long_strings():
@@ -426,13 +421,3 @@ def test_correlations_and_interpolated_quantiles_agree_with_pandas(flights, by):
     np.testing.assert_allclose(ours["r"], expected, atol=1e-12)
     expected = groups["arr_delay"].quantile([0.25, 0.5]).to_numpy().reshape(-1, 2)
     np.testing.assert_allclose(np.stack(ours["q"]), expected, atol=1e-12)
-
-
-def test_the_new_statistics_in_a_dataset():
-    results = {"r": Correlation("x", "w", "w"), "q": Quantiles("x", 0.5, interpolate=True)}
-    [group] = ROWS.batch(2).apply(tfco.data.aggregate([], **results))
-    covariance = np.cov(COLUMNS["x"], COLUMNS["w"], fweights=COLUMNS["w"])
-    assert float(group["r"]) == pytest.approx(
-        covariance[0, 1] / np.sqrt(covariance.diagonal().prod())
-    )
-    assert (group["q"], group["q"].dtype) == (2, tf.float64)

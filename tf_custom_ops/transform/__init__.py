@@ -112,7 +112,7 @@ __all__ = [
 # Pickles and Keras's configs name a class by its public path.
 TFTransformOutput.__module__ = TransformFeaturesLayer.__module__ = __name__
 
-# What needs an extra is imported on first use, and left out of `__all__`.
+# These names need optional packages, so they are imported on first use and not in `__all__`.
 if typing.TYPE_CHECKING:
     from tf_custom_ops.transform import beam as beam
     from tf_custom_ops.transform import coders as coders

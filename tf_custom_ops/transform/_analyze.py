@@ -7,6 +7,7 @@ import copy
 import dataclasses
 import functools
 from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
 
 import numpy as np
 import tensorflow as tf
@@ -17,19 +18,18 @@ from tf_custom_ops._base import Data, tf_private
 from tf_custom_ops._tables import AnyTensor, Name, casting
 from tf_custom_ops.transform import _batches, _left_out, _tracing, _transform_fn, _values
 from tf_custom_ops.transform._assets import FUNCTION
-from tf_custom_ops.transform._feature import Feature, Features, Inputs, Parser, Values, features_of
+from tf_custom_ops.transform._feature import Feature, Features, Inputs, Specs, Values, features_of
 from tf_custom_ops.transform._output import TransformFeaturesLayer
 from tf_custom_ops.transform._tracing import Resources, Result, Tracing
 from tf_custom_ops.transform._transform_fn import Manifest, TransformFn
 
 PreprocessingFn = Callable[[dict[str, AnyTensor]], Mapping[str, AnyTensor]]
-Specs = Mapping[str, Parser | tf.TypeSpec]
 Analyzers = dict[str, Analyzer[object]]
 
 _PYTHON_OPS = {"PyFunc", "PyFuncStateless", "EagerPyFunc"}
-# Where Transform's own analyzers and annotations leave work for its Beam pipeline.
-_TRANSFORMS_COLLECTIONS = {"tft_tensor_replacements", "tft_asset_key_collection"}
-_TRANSFORMS_COLLECTIONS |= {"annotated_sparse_shape_tensors", "annotated_truely_sparse_tensors"}
+# The graph collections that tensorflow_transform's analyzers and annotations add to.
+_TFT_COLLECTIONS = {"tft_tensor_replacements", "tft_asset_key_collection"}
+_TFT_COLLECTIONS |= {"annotated_sparse_shape_tensors", "annotated_truely_sparse_tensors"}
 
 
 class UnknownColumnError(KeyError):
@@ -38,11 +38,11 @@ class UnknownColumnError(KeyError):
 
 
 class _InputDict(dict[str, AnyTensor]):
-    """The function's argument. It appends to `wanted` the unlisted columns that are used."""
+    """The function's argument. Indexing it by an unlisted column appends the name to `used`."""
 
-    def __init__(self, inputs: Inputs, tensors: dict[Name, AnyTensor], wanted: list[str]) -> None:
+    def __init__(self, inputs: Inputs, tensors: dict[Name, AnyTensor], used: list[str]) -> None:
         super().__init__({name: tensors[name] for name in sorted(inputs.listed)})
-        self._inputs, self._tensors, self._wanted = inputs, tensors, wanted
+        self._inputs, self._tensors, self._used = inputs, tensors, used
 
     def __missing__(self, name: str) -> AnyTensor:
         if name in self._inputs.unreadable:
@@ -51,7 +51,7 @@ class _InputDict(dict[str, AnyTensor]):
             raise UnknownColumnError(
                 f"preprocessing_fn uses the column {name!r}, but its inputs are {list(self)}"
             )
-        self._wanted.append(name)
+        self._used.append(name)
         return self._tensors[name]
 
 
@@ -75,19 +75,24 @@ class Phase(_analysis.Phase[str]):
         self._function = getattr(function, "python_function", function)
         self._inputs, self.results = inputs, dict(results or {})
         self._resources, self._tracker = resources or Resources(), tf_private.ResourceTracker()
-        self._wanted: list[str] = []
+        self._used_unlisted: list[str] = []
         offered = {**inputs.listed, **inputs.unlisted}
         with tf_private.resource_tracker_scope(self._tracker):
             specs = {name: feature.spec for name, feature in offered.items()}
             self.trace = Trace(self._call, specs, autograph=False)
-        self.features = {
-            n: f for n, f in offered.items() if n in inputs.listed or n in self._wanted
-        }
-        self._check()
+        used = {*inputs.listed, *self._used_unlisted}
+        self.features = {name: each for name, each in offered.items() if name in used}
+        if _PYTHON_OPS & self.trace.op_types():
+            raise NotImplementedError(
+                "preprocessing_fn calls Python with tf.py_function or tf.numpy_function, which "
+                "cannot be saved: use TensorFlow's ops, or change the data beforehand"
+            )
+        for name, result in self.results.items():
+            self.require_same(name, result.fingerprint)
         self.passes = self.trace.passes()
 
     def _retraced(self, results: dict[str, Result]) -> Phase:
-        unlisted = {name: self.features[name] for name in self._wanted}
+        unlisted = {name: self.features[name] for name in self._used_unlisted}
         inputs = dataclasses.replace(self._inputs, unlisted=unlisted, unreadable={})
         return Phase(self._function, inputs, self.results | results, self._resources)
 
@@ -99,11 +104,9 @@ class Phase(_analysis.Phase[str]):
             if output.shape.rank is not None:  # Else a later tracing may know it.
                 Feature.of_output(name, output)
 
-    # The next pass.
-
     @functools.cached_property
     def columns(self) -> Features:
-        """The inputs that the pass reads."""
+        """The inputs that the next pass reads."""
         used = self.trace.columns_for([call.inputs for call in self._ready.values()])
         names = used or list(self.features)[:1]  # Constant inputs are still fed once per batch.
         return {str(name): self.features[str(name)] for name in names}
@@ -119,7 +122,7 @@ class Phase(_analysis.Phase[str]):
         return analyzers
 
     def evaluate(self, batch: Mapping[str, Values]) -> Iterator[tuple[str, _tables.Batch]]:
-        raw, evaluator = self._sources
+        raw, evaluator = self._analyzer_inputs
         tensors = {name: casting.as_tensor(batch[str(name)]) for name in evaluator.columns}
         for name, computed in evaluator.run(tensors).items():
             yield name, _as_batch(computed | {key: batch[n] for key, n in raw[name].items()})
@@ -140,8 +143,8 @@ class Phase(_analysis.Phase[str]):
         return {name: self._tracing.analyzer_calls[name] for name in self.passes[0]}
 
     @functools.cached_property
-    def _sources(self) -> tuple[dict[str, dict[str, str]], Evaluator]:
-        """The analyzers' inputs that are raw columns and bypass the graph, and the others."""
+    def _analyzer_inputs(self) -> tuple[dict[str, dict[str, str]], Evaluator]:
+        """Each analyzer's inputs that are unchanged columns, and an evaluator of all others."""
         raw, computed = {}, {}
         for name, call in self._ready.items():
             columns = {key: self.trace.column_of(x) for key, x in call.inputs.items()}
@@ -158,8 +161,6 @@ class Phase(_analysis.Phase[str]):
             kind = TypeError if isinstance(error, TypeError) else ValueError
             raise kind(f"{self._tracing.describe_analyzer(name)}: {message}") from error
 
-    # The result.
-
     @property
     def analyzed_columns(self) -> list[str]:
         inputs = [call.inputs for call in self._tracing.analyzer_calls.values()]
@@ -170,7 +171,7 @@ class Phase(_analysis.Phase[str]):
         return list(map(str, self.trace.columns_for(self.trace.outputs)))
 
     def manifest(self) -> Manifest:
-        """Leaves out the shapes and ranges that depend on a later pass."""
+        """Describes the inputs and outputs, without shapes and ranges that need a later pass."""
         outputs, ranges = {}, {}
         for name, tensor in self.trace.outputs.items():
             if tensor.shape.rank is None and self.passes:
@@ -184,23 +185,25 @@ class Phase(_analysis.Phase[str]):
             if least is not None and greatest is not None:
                 ranges[name] = [int(least), int(greatest)]
             outputs[name] = feature
-        return Manifest(self.features, outputs, ranges, self._tracing.asset_names, raw=self._raw())
+        raw = self._raw_features()
+        return Manifest(self.features, outputs, ranges, self._tracing.asset_names, raw=raw)
 
-    def _raw(self) -> Features:
+    def _raw_features(self) -> Features:
         """The declared inputs, and those of the inferred ones that an output needs."""
         declared = self._inputs.listed if self._inputs.is_declared else {}
         used = {name: self.features[name].with_table_default() for name in self.transformed_columns}
         return {**used, **declared}
 
-    def save(self, folder: str) -> None:
-        """Writes the SavedModel, once no pass is left."""
+    def save(self, folder: Path) -> None:
+        """Writes the SavedModel into `folder / FUNCTION`. No pass may be left."""
         if len(self.features) < len(self._inputs.listed) + len(self._inputs.unlisted):
-            self._retraced({}).save(folder)
+            self._retraced({}).save(folder)  # Drops the unused inputs from its signature.
         else:
             kept = [*self._tracing.assets, *self._tracing.tracked, *self._tracker.resources]
-            _transform_fn.save(self.trace.function, kept, self.manifest(), folder)
+            _transform_fn.save(self.trace.function, kept, self.manifest(), folder / FUNCTION)
 
     def _constant(self, tensor: tf.Tensor | int | None) -> np.ndarray | None:
+        """Returns the value, or None if it depends on the inputs or on a later pass."""
         if not tf.is_symbolic_tensor(tensor):
             return None if tensor is None else np.asarray(tensor)
         if self.trace.needs(tensor) or self.trace.columns_for(tensor):
@@ -208,14 +211,12 @@ class Phase(_analysis.Phase[str]):
         known = tf.get_static_value(tensor)
         return self.trace.evaluator(tensor).run({}).numpy() if known is None else known
 
-    # Tracing.
-
     def _call(self, trace: Trace[str], columns: dict[Name, AnyTensor]) -> dict[str, AnyTensor]:
         self._tracing = Tracing(trace, self.results, self._resources)
         # Annotations change a sparse tensor in place.
         copies = {n: x if isinstance(x, tf.Tensor) else copy.copy(x) for n, x in columns.items()}
-        with self._tracing.as_current(), _refusing_transforms_own(trace.graph):
-            outputs = self._function(_InputDict(self._inputs, copies, self._wanted))
+        with self._tracing.as_current(), _refusing_tensorflow_transform(trace.graph):
+            outputs = self._function(_InputDict(self._inputs, copies, self._used_unlisted))
         if not isinstance(outputs, Mapping):  # Transform raises ValueError here too.
             raise ValueError(f"preprocessing_fn must return a dict of tensors, got {outputs!r:.80}")
         for name, output in outputs.items():
@@ -225,21 +226,13 @@ class Phase(_analysis.Phase[str]):
                 )
         return dict(outputs)
 
-    def _check(self) -> None:
-        if _PYTHON_OPS & self.trace.op_types():
-            raise NotImplementedError(
-                "preprocessing_fn calls Python with tf.py_function or tf.numpy_function, which "
-                "cannot be saved: use TensorFlow's ops, or change the data beforehand"
-            )
-        for name, result in self.results.items():
-            self.require_same(name, result.fingerprint)
-
     def fingerprint(self, name: str) -> bytes:
+        """Identifies an analyzer's inputs and arguments, across tracings and processes."""
         call, scratch = self._tracing.analyzer_calls[name], bytes(self._resources.scratch.path)
         return self.trace.fingerprint(call.inputs, scratch) + repr(call.arguments).encode()
 
     def require_same(self, name: str, fingerprint: bytes | None) -> None:
-        """Raises unless an analyzer has this fingerprint from another tracing, if it had one."""
+        """Raises unless the analyzer has this fingerprint from another tracing. None never fits."""
         if name not in self._tracing.analyzer_calls or self.fingerprint(name) != fingerprint:
             raise RuntimeError(
                 f"preprocessing_fn must do the same in every call, but {name} differs between two "
@@ -252,12 +245,12 @@ def _as_batch(columns: Mapping[str, Values]) -> _tables.Batch:
 
 
 @contextlib.contextmanager
-def _refusing_transforms_own(graph: tf.Graph) -> Iterator[None]:
+def _refusing_tensorflow_transform(graph: tf.Graph) -> Iterator[None]:
     """Refuses tensorflow_transform's own analyzers, whose placeholders would pass for results."""
     try:
         yield
     finally:
-        if any(map(graph.get_collection, _TRANSFORMS_COLLECTIONS)):
+        if any(map(graph.get_collection, _TFT_COLLECTIONS)):
             counters = map(graph.get_collection, ["tft_analyzer_use", "tft_mapper_use"])
             names = sorted({name for each in counters for counter in each for name in counter})
             raise ValueError(
@@ -267,11 +260,11 @@ def _refusing_transforms_own(graph: tf.Graph) -> Iterator[None]:
             )
 
 
-def _place_in_schema(item: tuple[str, Feature]) -> tuple[int, str]:
-    """The order of `schema_as_feature_spec`, in which the signature's inputs are numbered."""
+def _schema_order(item: tuple[str, Feature]) -> tuple[int, str]:
+    """Sorts as `schema_as_feature_spec` does. The signature numbers its inputs in this order."""
     name, feature = item
-    is_stated = feature.kind == "ragged" or feature.default is not None
-    return (0 if is_stated else 1 if feature.parts else 2), name
+    has_representation = feature.kind == "ragged" or feature.default is not None
+    return (0 if has_representation else 1 if feature.parts else 2), name
 
 
 def analyze(
@@ -304,18 +297,18 @@ def analyze(
         with contextlib.suppress(UnknownColumnError):
             refuse_second_pass(len(Phase(preprocessing_fn, Inputs(declared)).passes), False, "data")
     source = _batches.Source(data, declared)
-    listed = dict(sorted(source.inputs.listed.items(), key=_place_in_schema))
+    listed = dict(sorted(source.inputs.listed.items(), key=_schema_order))
     first = Phase(preprocessing_fn, dataclasses.replace(source.inputs, listed=listed))
     first.check_outputs()
     source.check_inferred({name: first.features[name] for name in first.transformed_columns})
     last = _analysis.run_passes(first, lambda phase: source.batches(phase.columns), can_repeat)
-    return TransformFeaturesLayer(TransformFn(lambda folder: last.save(str(folder / FUNCTION))))
+    return TransformFeaturesLayer(TransformFn(last.save))
 
 
 def get_analyze_input_columns(
     preprocessing_fn: PreprocessingFn, specs: Specs, force_tf_compat_v1: bool = False
 ) -> list[str]:
-    """Returns the inputs that the function's analyzers need."""
+    """Returns the names of the inputs, among `specs`, that the function's analyzers need."""
     _left_out.refuse_v1(force_tf_compat_v1)
     return Phase(preprocessing_fn, Inputs(features_of(specs, "specs"))).analyzed_columns
 
@@ -323,6 +316,6 @@ def get_analyze_input_columns(
 def get_transform_input_columns(
     preprocessing_fn: PreprocessingFn, specs: Specs, force_tf_compat_v1: bool = False
 ) -> list[str]:
-    """Returns the inputs that the function's outputs need, once it has been analyzed."""
+    """Returns the names of the inputs, among `specs`, that the analyzed function's outputs need."""
     _left_out.refuse_v1(force_tf_compat_v1)
     return Phase(preprocessing_fn, Inputs(features_of(specs, "specs"))).transformed_columns

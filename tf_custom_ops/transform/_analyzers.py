@@ -15,17 +15,20 @@ from tf_custom_ops.transform._tracing import describe, scope
 from tf_custom_ops.transform._values import TensorLike
 
 _HISTOGRAM_SHIFT = 0.0001  # Transform lowers every boundary by this much.
-_WIDEST_COVARIANCE = 2**14
+_MAX_COLUMNS = 2**14  # For `covariance` and `pca`.
 
 
 def min(x: AnyTensor, reduce_instance_dims: bool = True, name: str | None = None) -> tf.Tensor:
-    """Returns the smallest value, or that of each element of a row. NaN is skipped."""
+    """Returns the smallest value in the whole data. NaN is skipped.
+
+    With `reduce_instance_dims=False`, it has the shape of a row, with a minimum for each element.
+    """
     with scope(name, "min"):
         return min_and_max(x, not reduce_instance_dims)[0]
 
 
 def max(x: AnyTensor, reduce_instance_dims: bool = True, name: str | None = None) -> tf.Tensor:
-    """Returns the largest value, or that of each element of a row. NaN is skipped."""
+    """Returns the largest value in the whole data, with the arguments of `min`. NaN is skipped."""
     with scope(name, "max"):
         return min_and_max(x, not reduce_instance_dims)[1]
 
@@ -33,7 +36,7 @@ def max(x: AnyTensor, reduce_instance_dims: bool = True, name: str | None = None
 def min_and_max(
     x: AnyTensor, elementwise: bool, for_scaling: bool = False
 ) -> tuple[tf.Tensor, tf.Tensor]:
-    x = _values.numbers(x)
+    x = _values.as_numbers(x)
     fill_value = np.nan if elementwise and isinstance(x, tf.SparseTensor) else np.inf
     outputs, shape = _reductions.reduce(
         x, _reductions.extremes(x.dtype, fill_value, for_scaling), elementwise
@@ -42,9 +45,9 @@ def min_and_max(
 
 
 def sum(x: AnyTensor, reduce_instance_dims: bool = True, name: str | None = None) -> tf.Tensor:
-    """Returns the total, as float32, float64, int64 or uint64. NaN is skipped."""
+    """Returns the total as a float or a 64-bit integer, skipping NaN. See `min` for arguments."""
     with scope(name, "sum"):
-        x = _values.numbers(x)
+        x = _values.as_numbers(x)
         if x.dtype.is_floating:
             dtype = tf.float64 if x.dtype == tf.float64 else tf.float32
         elif isinstance(x, tf.SparseTensor) and not reduce_instance_dims and x.dtype.size < 4:
@@ -57,7 +60,7 @@ def sum(x: AnyTensor, reduce_instance_dims: bool = True, name: str | None = None
 
 
 def size(x: AnyTensor, reduce_instance_dims: bool = True, name: str | None = None) -> tf.Tensor:
-    """Returns the number of stored values, NaN included, as int64."""
+    """Returns the int64 number of stored values, NaN included. See `min` for the arguments."""
     with scope(name, "size"):
         x = _values.as_tensor(x)
         if reduce_instance_dims:
@@ -71,9 +74,10 @@ def mean(
     name: str | None = None,
     output_dtype: tf.DType | None = None,
 ) -> tf.Tensor:
-    """Returns the mean of the finite values, or 0. By default it is float32 for integers.
+    """Returns the mean of the finite values, or 0 if there are none. See `min` for the arguments.
 
-    An element of a sparse tensor's rows that has no value gets NaN.
+    `output_dtype` is by default that of `x`, or float32 for integers. An element of a sparse
+    tensor's rows that never has a value gets NaN.
     """
     with scope(name, "mean"):
         return _moment("mean", x, not reduce_instance_dims, output_dtype)
@@ -85,7 +89,7 @@ def var(
     name: str | None = None,
     output_dtype: tf.DType | None = None,
 ) -> tf.Tensor:
-    """Returns the population variance of the finite values, or 0, in the dtype of `mean`."""
+    """Returns the population variance of the finite values, with the rules of `mean`."""
     with scope(name, "var"):
         return _moment("variance", x, not reduce_instance_dims, output_dtype)
 
@@ -105,8 +109,9 @@ def widened(x: AnyTensor) -> AnyTensor:
 
 
 def float_dtype(x: AnyTensor, output_dtype: tf.DType | None) -> tf.DType:
+    """Returns the dtype of a mean of `x`. Bools are accepted only with an `output_dtype`."""
     if output_dtype is None or not x.dtype.is_bool:
-        _values.numbers(x)
+        _values.as_numbers(x)
     if output_dtype is None:
         return x.dtype if x.dtype.is_floating else tf.float32
     if not tf.as_dtype(output_dtype).is_floating:
@@ -119,13 +124,13 @@ def count_per_key(
 ) -> tuple[tf.Tensor, tf.Tensor] | tf.Tensor:
     """Returns the distinct keys, sorted as text, and their counts.
 
-    Given a file's name, it returns the path of a file with the line "count key" for each instead.
+    With `key_vocabulary_filename`, it returns the path of a file of "count key" lines instead.
     """
     with scope(name, "count_per_key"):
         keys = _values.flat(_values.as_tensor(key))
         outputs = _reductions.count_keys(keys, with_file=key_vocabulary_filename is not None)
         if key_vocabulary_filename is not None:
-            return outputs.file(_reductions.name_file_by_key(key_vocabulary_filename))
+            return outputs.file(_reductions.per_key_filename(key_vocabulary_filename))
         return _from_text(outputs.keys(), keys.dtype), outputs.tensor("counts", tf.int64, [None])
 
 
@@ -144,17 +149,17 @@ def histogram(
 ) -> tuple[tf.Tensor, tf.Tensor]:
     """Returns the counts of the bins, and their boundaries as a matrix of one row.
 
-    `boundaries` is a vector, or the number of even ones from the minimum to the maximum. By
-    default they are 0, 0.1, ... 1. The outer bins take what lies beyond them. With `categorical`
-    the bins are the distinct values, which are returned as a vector. NaN is in no bin.
+    `boundaries` is a vector, or how many to space evenly from the minimum to the maximum. By
+    default they are 0, 0.1, ... 1. Values outside them count in the outer bins, and NaN in none.
+    With `categorical` the bins are the distinct values, which are returned as a vector.
 
     The boundaries are float32, or float64 if they lie too close together for that.
     """
     with scope(name, "histogram"):
         if categorical:
-            values, counts = count_per_key(_values.tokens(x))
+            values, counts = count_per_key(_values.as_tokens(x))
             return counts, values if values.dtype == tf.string else tf.cast(values, tf.int64)
-        x = _values.flat(_values.numbers(x))
+        x = _values.flat(_values.as_numbers(x))
         edges = _histogram_edges(x, boundaries)
         bins, counts = count_per_key(histogram_bins(x, edges))
         return tf.math.unsorted_segment_sum(counts, bins, tf.size(edges) - 1), edges
@@ -232,9 +237,10 @@ class _Covariance:
     @np.errstate(invalid="ignore")
     def _add(self, count: int, mean: np.ndarray, products: np.ndarray) -> None:
         if count:
-            share, step = count / (self._count + count), mean - self._mean
-            self._products = self._products + products + np.outer(step, step) * self._count * share
-            self._mean = self._mean + step * share
+            fraction, delta = count / (self._count + count), mean - self._mean
+            between = np.outer(delta, delta) * self._count * fraction
+            self._products = self._products + products + between
+            self._mean = self._mean + delta * fraction
             self._count += count
 
 
@@ -250,8 +256,10 @@ def covariance(x: tf.Tensor, dtype: tf.DType, name: str | None = None) -> tf.Ten
         return outputs.tensor("matrix", tf.as_dtype(dtype), [width, width])
 
 
-def pca(x: tf.Tensor, output_dim: int, dtype: tf.DType, name: str | None = None) -> tf.Tensor:
-    """Returns the first principal axes of the rows without NaN, as the columns of a matrix."""
+def pca(
+    x: tf.Tensor, output_dim: int | None, dtype: tf.DType, name: str | None = None
+) -> tf.Tensor:
+    """Returns the first `output_dim` principal axes of the rows without NaN, one in each column."""
     with scope(name, "pca"):
         width, dtype = _width_of_matrix(x), tf.as_dtype(dtype)
         if output_dim is not None and not output_dim >= 1:
@@ -270,10 +278,10 @@ def pca(x: tf.Tensor, output_dim: int, dtype: tf.DType, name: str | None = None)
 
 def _width_of_matrix(x: tf.Tensor) -> int:
     if not isinstance(x, tf.Tensor):
-        raise TypeError(f"{describe('x', x)} must be a dense tensor, got {_values.kind(x)}")
-    if _values.numbers(x).shape.rank != 2 or not 0 < (x.shape[1] or 0) <= _WIDEST_COVARIANCE:
+        raise TypeError(f"{describe('x', x)} must be a dense tensor, got {_values.type_name(x)}")
+    if _values.as_numbers(x).shape.rank != 2 or not 0 < (x.shape[1] or 0) <= _MAX_COLUMNS:
         raise ValueError(
             f"{describe('x', x)} must be a matrix with a known number of columns, at most "
-            f"{_WIDEST_COVARIANCE}, got the shape {x.shape}"
+            f"{_MAX_COLUMNS}, got the shape {x.shape}"
         )
     return x.shape[1]

@@ -1,8 +1,8 @@
-"""Annotates the outputs, files and objects of a `preprocessing_fn`, and reads that back."""
+"""Sets and reads annotations on the outputs, files and objects of a `preprocessing_fn`."""
 
 import os
-import typing
 from collections.abc import Callable, Sequence
+from typing import TypeVar, cast
 
 import tensorflow as tf
 
@@ -10,37 +10,35 @@ from tf_custom_ops._tables import AnyTensor
 from tf_custom_ops.transform import _tracing, _values
 from tf_custom_ops.transform._tracing import describe
 
-Object = typing.TypeVar("Object")
+Trackable = TypeVar("Trackable")
 
 
 def annotate_asset(asset_key: str, asset_filename: str) -> None:
     """Lets `TFTransformOutput.vocabulary_file_by_name` find a file of the function by this key."""
     if (tracing := _tracing.current()) is not None:
-        key, filename = (
-            os.path.basename(os.fsdecode(each)) for each in (asset_key, asset_filename)
-        )
-        tracing.asset_names[key] = filename
+        key = os.path.basename(os.fsdecode(asset_key))
+        tracing.asset_names[key] = os.path.basename(os.fsdecode(asset_filename))
 
 
 def make_and_track_object(
-    trackable_factory_callable: Callable[[], Object], name: str | None = None
-) -> Object:
+    trackable_factory_callable: Callable[[], Trackable], name: str | None = None
+) -> Trackable:
     """Makes a model, a table or the like outside the graph, and saves it with the function.
 
     It is made once, however often the function is traced. Calls with one name share one object.
     """
-    tracing = _tracing.required("make_and_track_object")
+    tracing = _tracing.require_current("make_and_track_object")
     key = len(tracing.tracked) if name is None else name
     if key not in tracing.objects:
         with tf.init_scope():
             tracing.objects[key] = trackable_factory_callable()
     tracing.tracked.append(tracing.objects[key])
-    return typing.cast(Object, tracing.objects[key])
+    return cast(Trackable, tracing.objects[key])
 
 
 def get_num_buckets_for_transformed_feature(transformed_feature: AnyTensor) -> tf.Tensor:
-    """Returns 1 + the greatest id that a function of buckets or of a vocabulary can give."""
-    ranges = _tracing.required("get_num_buckets_for_transformed_feature").ranges
+    """Returns 1 + the greatest possible id in a result of bucketizing or applying a vocabulary."""
+    ranges = _tracing.require_current("get_num_buckets_for_transformed_feature").ranges
     if (ends := ranges.get(_values.stored(transformed_feature).ref())) is None:
         raise ValueError(
             f"{describe('transformed_feature', transformed_feature)} must come straight from "
@@ -51,7 +49,7 @@ def get_num_buckets_for_transformed_feature(transformed_feature: AnyTensor) -> t
 
 def get_vocabulary_size_by_name(vocab_filename: str) -> tf.Tensor:
     """Returns the int64 size of a vocabulary that the function has computed before."""
-    sizes = _tracing.required("get_vocabulary_size_by_name").vocabulary_sizes
+    sizes = _tracing.require_current("get_vocabulary_size_by_name").vocabulary_sizes
     if vocab_filename not in sizes:
         raise ValueError(
             f"vocab_filename must be one of {list(sizes)}, the vocabularies so far, "

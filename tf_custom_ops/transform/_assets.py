@@ -16,13 +16,17 @@ from tf_custom_ops._analysis import Arrays
 from tf_custom_ops._base import files, tf_private
 from tf_custom_ops._tables import splits_of
 
-FUNCTION, METADATA = "transform_fn", "transformed_metadata"
+FUNCTION, METADATA = "transform_fn", "transformed_metadata"  # The subfolders of an output folder.
 PARTS = (METADATA, FUNCTION)  # In the order of writing, so a function always has its metadata.
 ASSET_MAP = "asset_map"  # A file in METADATA.
 FORMATS = ("text", "tfrecord_gzip")
 RECORDS_SUFFIX = ".tfrecord.gz"
-_LONGEST_NAME = 240  # In bytes. File systems allow 255.
-_EMPTY_GZIP = 20  # In bytes.
+_MAX_NAME_BYTES = 240  # File systems allow 255.
+_EMPTY_GZIP_BYTES = 20
+ABSENT = -1  # The index of a key that a table lacks.
+
+Table: TypeAlias = tf.lookup.StaticHashTable
+_Fill: TypeAlias = Callable[[tf.Tensor], tf.Operation | None]  # Takes a table's handle.
 
 
 class Scratch:
@@ -47,22 +51,22 @@ def check_format(file_format: str) -> None:
         raise ValueError(f"file_format must be one of {FORMATS}, got {file_format!r}")
 
 
-def safe_name(name: str) -> str:
+def sanitized_name(name: str) -> str:
     """Returns the name that Transform gives the file. It has no slash and no dot."""
     if not isinstance(name, str):
         raise TypeError(f"the name of a vocabulary's file must be a str, got {name!r}")
     safe = re.sub(r"[\s-]+", "-", re.sub(r"[^\w\s-]", "_", name).strip())
-    if not 0 < len(safe.encode()) <= _LONGEST_NAME:
+    if not 0 < len(safe.encode()) <= _MAX_NAME_BYTES:
         raise ValueError(
-            f"the name of a vocabulary's file must have 1 to {_LONGEST_NAME} bytes, got {name!r}"
+            f"the name of a vocabulary's file must have 1 to {_MAX_NAME_BYTES} bytes, got {name!r}"
         )
     return safe
 
 
-def plain_name(name: str) -> str:
+def per_key_name(name: str) -> str:
     """Returns the name of a file of per-key statistics: `name`, unless it is a path or too long."""
-    safe = safe_name(name)
-    return safe if re.search(r"[/\0]|^\.+$", name) or len(name.encode()) > _LONGEST_NAME else name
+    safe = sanitized_name(name)
+    return safe if re.search(r"[/\0]|^\.+$", name) or len(name.encode()) > _MAX_NAME_BYTES else name
 
 
 def encode(entries: tf.Tensor, file_format: str) -> np.ndarray:
@@ -82,7 +86,7 @@ def encode(entries: tf.Tensor, file_format: str) -> np.ndarray:
         # content, and a record has 16 bytes of framing.
         size = int(tf.strings.length(entries).numpy().sum(dtype=np.int64)) + 16 * len(entries)
         content = files.read(path)
-        if len(content) < _EMPTY_GZIP or content[-4:] != (size % 2**32).to_bytes(4, "little"):
+        if len(content) < _EMPTY_GZIP_BYTES or content[-4:] != (size % 2**32).to_bytes(4, "little"):
             raise OSError(f"only a part of {path} was written: is the disk full?")
         return content
 
@@ -93,15 +97,12 @@ def read_records(path: str | tf.Tensor) -> tf.Tensor:
     """Returns all records of a gzipped TFRecord file, eagerly or in a graph."""
     # An older server refuses the buffer size that a new TensorFlow writes by default.
     batches = tf.data.TFRecordDataset(path, "GZIP", buffer_size=2**18).batch(2**16)
+    # The empty row at the end is the result for a file without records.
     none = tf.constant([], tf.string)
     rows = batches.ragged_batch(2**16).concatenate(
         tf.data.Dataset.from_tensors(tf.RaggedTensor.from_row_lengths(none, [0]))
     )
     return rows.take(1).get_single_element().flat_values
-
-
-Table: TypeAlias = tf.lookup.StaticHashTable
-ABSENT = -1
 
 
 def table_of_file(
@@ -111,10 +112,10 @@ def table_of_file(
     with tf.init_scope():
         asset = tf.saved_model.Asset(path)
 
-        def fill(handle: tf.Tensor) -> tf.Operation | None:
-            return _fill(handle, asset.asset_path, dtype, file_format, has_counts)
+    def fill(handle: tf.Tensor) -> tf.Operation | None:
+        return _fill_from_file(handle, asset.asset_path, dtype, file_format, has_counts)
 
-        return _new_table(_Initializer(dtype, fill, asset))
+    return _new_table(dtype, fill, asset)
 
 
 def look_up_in_file(
@@ -122,13 +123,14 @@ def look_up_in_file(
 ) -> tuple[tf.Tensor, tf.Tensor]:
     """Returns the ids and the vocabulary's size. Each run reads the file, whose path may vary."""
     handle = tf.raw_ops.AnonymousHashTable(key_dtype=tokens.dtype, value_dtype=tf.int64)
-    with tf.control_dependencies([_fill(handle, path, tokens.dtype, file_format, has_counts)]):
+    filled = _fill_from_file(handle, path, tokens.dtype, file_format, has_counts)
+    with tf.control_dependencies([filled]):
         absent = tf.constant(ABSENT, tf.int64)
         ids = tf.raw_ops.LookupTableFindV2(table_handle=handle, keys=tokens, default_value=absent)
         return ids, tf.raw_ops.LookupTableSizeV2(table_handle=handle)
 
 
-def _fill(
+def _fill_from_file(
     handle: tf.Tensor, path: tf.Tensor, dtype: tf.DType, file_format: str, has_counts: bool
 ) -> tf.Operation | None:
     if file_format == "text":
@@ -142,19 +144,13 @@ def _fill(
     keys = read_records(path)
     if has_counts:
         keys = tf.strings.split(keys, " ", maxsplit=1).to_tensor(shape=[None, 2])[:, 1]
-    return _insert_indices(
-        handle, keys if dtype == tf.string else tf.strings.to_number(keys, dtype)
-    )
+    keys = keys if dtype == tf.string else tf.strings.to_number(keys, dtype)
+    return _insert_indices(handle, keys)
 
 
 def table_of_keys(keys: Arrays) -> Table:
     """Returns a table from each string that `pack_strings` has packed to its index."""
-    with tf.init_scope():
-        return _new_table(
-            _Initializer(
-                tf.string, lambda table: _insert_indices(table, unpack_strings(keys)), None
-            )
-        )
+    return _new_table(tf.string, lambda handle: _insert_indices(handle, unpack_strings(keys)))
 
 
 def unpack_strings(keys: Arrays) -> tf.Tensor:
@@ -171,14 +167,9 @@ class _Initializer(tf.Module):
     _shared_name = ""
     value_dtype = tf.int64
 
-    def __init__(
-        self,
-        key_dtype: tf.DType,
-        fill: Callable[[tf.Tensor], tf.Operation | None],
-        asset: tf.saved_model.Asset | None,
-    ) -> None:
+    def __init__(self, dtype: tf.DType, fill: _Fill, asset: tf.saved_model.Asset | None) -> None:
         super().__init__()
-        self.key_dtype, self._fill, self.asset = key_dtype, fill, asset
+        self.key_dtype, self._fill, self.asset = dtype, fill, asset
 
     def initialize(self, table: Table) -> tf.Operation | None:
         op = self._fill(table.resource_handle)
@@ -188,17 +179,18 @@ class _Initializer(tf.Module):
 
 
 def _insert_indices(handle: tf.Tensor, keys: tf.Tensor) -> tf.Operation | None:
-    numbers = tf.range(tf.size(keys, tf.int64))
-    return tf.raw_ops.LookupTableImportV2(table_handle=handle, keys=keys, values=numbers)
+    indices = tf.range(tf.size(keys, tf.int64))
+    return tf.raw_ops.LookupTableImportV2(table_handle=handle, keys=keys, values=indices)
 
 
-def _new_table(initializer: _Initializer) -> Table:
-    table = Table(initializer, ABSENT)
-    free_with(table.resource_handle)
+def _new_table(dtype: tf.DType, fill: _Fill, asset: tf.saved_model.Asset | None = None) -> Table:
+    with tf.init_scope():
+        table = Table(_Initializer(dtype, fill, asset), ABSENT)
+        free_when_unused(table.resource_handle)
     return table
 
 
-def free_with(handle: tf.Tensor) -> None:
+def free_when_unused(handle: tf.Tensor) -> None:
     """Frees a table when the last function that uses it is gone. TensorFlow never would."""
     if not tf.is_symbolic_tensor(handle):
         with tf_private.eager_mode():

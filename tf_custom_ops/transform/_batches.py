@@ -5,7 +5,7 @@ import itertools
 import math
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import TypeGuard, TypeVar, cast
+from typing import TypeGuard, TypeVar
 
 import numpy as np
 import tensorflow as tf
@@ -33,13 +33,13 @@ Batch = dict[str, Values]
 Element = TypeVar("Element")
 
 _PANDAS_INDEX = re.compile(r"__index_level_\d+__")  # As pandas writes it to Arrow and Parquet.
-_ROWS_IN_A_BATCH = 2**12  # For data that comes row by row.
+_BATCH_SIZE = 2**12  # For data that comes row by row.
 # Caps on joined batches, since outputs can be far larger than inputs, as those of `one_hot` are.
 _MAX_ROWS, _MAX_BATCHES, _MAX_BYTES = 2**16, 32, 8 << 20
 
 
 def is_instance(element: object, features: Features) -> TypeGuard[Instance]:
-    """Whether a dict is one row, and not a batch. Flat lists are a row if they are declared."""
+    """Whether it is a dict of one row. Without `features`, a dict of lists counts as a batch."""
     if not isinstance(element, Mapping) or any(map(_tables.is_tensor, element.values())):
         return False
     for name, feature in features.items():
@@ -107,7 +107,7 @@ def _read_lists(rows: list[object], name: str, is_float: bool) -> tuple[Array, n
 
 
 def encode_instances(instances: Sequence[Instance], features: Features) -> list[bytes]:
-    """Returns the messages that `ExampleProtoCoder.encode` gives for each."""
+    """`ExampleProtoCoder.encode` for many instances, in one call of the kernel."""
     columns: dict[str, examples.FlatColumn] = {}
     for feature in features.values():
         for name in feature.columns:
@@ -134,8 +134,8 @@ def read_instances(instances: Sequence[Instance], features: Features) -> dict[st
             items, lengths = _read_lists([each.get(name) for each in instances], name, is_float)
             is_required = feature.kind == "dense" and feature.default is None
             if is_required and 0 not in feature.shape and not lengths.all():
-                at_fault = instances[int(lengths.argmin())]
-                raise ValueError(f"an instance has no value for {name!r}: {at_fault!r:.200}")
+                instance = instances[int(lengths.argmin())]
+                raise ValueError(f"an instance has no value for {name!r}: {instance!r:.200}")
             lists = Array.of_lists(items, lengths, None)
             columns[name] = Column(lists, _tables.describe("data", name))
     return {
@@ -162,8 +162,8 @@ def to_flat_columns(name: str, feature: Feature, tensor: AnyTensor) -> FlatColum
         *parts, lists = examples.split_sparse(tensor)
     splits = np.asarray(lists.row_splits) * math.prod(lists.values.shape[1:])
     if parts and not feature.parts:
-        places = np.arange(splits[-1]) - np.repeat(splits[:-1], np.diff(splits))
-        if np.any(view_of(parts.pop().values) != places):
+        positions = np.arange(splits[-1]) - np.repeat(splits[:-1], np.diff(splits))
+        if np.any(view_of(parts.pop().values) != positions):
             raise ValueError(
                 f"the output {name!r} has holes in its rows, which a list would lose: use "
                 "sparse_tensor_left_align, or experimental.annotate_true_sparse_output"
@@ -202,12 +202,12 @@ def require_equal_lengths(lengths: Mapping[str, int]) -> None:
         raise ValueError(f"the outputs must have equal numbers of rows, got {lengths}")
 
 
-def _joined(batches: Iterable[tuple[int, Batch]], *, copy: bool) -> Iterator[Batch]:
+def _join_small(batches: Iterable[tuple[int, Batch]], *, may_refill: bool) -> Iterator[Batch]:
     """Joins small batches in order, since each costs some Python for every column and analyzer.
 
     Args:
       batches: Each with its number of rows.
-      copy: Whether a batch's memory may be refilled for the next, as by a generator.
+      may_refill: Whether the source may reuse a batch's memory for the next, as a generator may.
     """
     waiting: list[Batch] = []
     rows = size = 0
@@ -215,13 +215,13 @@ def _joined(batches: Iterable[tuple[int, Batch]], *, copy: bool) -> Iterator[Bat
         num_bytes = sum(map(_num_bytes, batch.values()))
         is_large = count > _MAX_ROWS // 2 or num_bytes >= _MAX_BYTES
         is_full = rows + count > _MAX_ROWS or size >= _MAX_BYTES or len(waiting) == _MAX_BATCHES
-        if waiting and (is_large or is_full or not _are_alike(waiting[0], batch)):
+        if waiting and (is_large or is_full or not _can_join(waiting[0], batch)):
             yield _join(waiting)
             waiting, rows, size = [], 0, 0
         if is_large:
             yield batch
         else:
-            if copy:
+            if may_refill:
                 batch = {n: x.copy() if isinstance(x, Array) else x for n, x in batch.items()}
             waiting.append(batch)
             rows, size = rows + count, size + num_bytes
@@ -229,7 +229,7 @@ def _joined(batches: Iterable[tuple[int, Batch]], *, copy: bool) -> Iterator[Bat
         yield _join(waiting)
 
 
-def _are_alike(first: Batch, second: Batch) -> bool:
+def _can_join(first: Batch, second: Batch) -> bool:
     """Whether they can be concatenated, which batches that are padded to two widths cannot."""
     return all(_value_shape(first[name]) == _value_shape(second[name]) for name in first)
 
@@ -266,7 +266,7 @@ def _concatenate(parts: Sequence[Values]) -> Values:
 
 
 def _concatenate_ragged(parts: Sequence[tf.RaggedTensor]) -> tf.RaggedTensor:
-    """`tf.concat` would run several ops for each part."""
+    """Faster than `tf.concat`, which runs several ops for each part."""
     lengths = np.concatenate([np.diff(view_of(part.row_splits)) for part in parts])
     values = _concatenate([part.values for part in parts])
     splits = splits_of(lengths).astype(lengths.dtype)
@@ -274,7 +274,7 @@ def _concatenate_ragged(parts: Sequence[tf.RaggedTensor]) -> tf.RaggedTensor:
 
 
 def _concatenate_sparse(parts: Sequence[tf.SparseTensor]) -> tf.SparseTensor:
-    """`tf.sparse.concat` would run several ops for each part, and sort the values."""
+    """Faster than `tf.sparse.concat`, which runs several ops for each part and sorts the values."""
     shapes = np.stack([view_of(part.dense_shape) for part in parts])
     indices, starts = [part.indices.numpy() for part in parts], splits_of(shapes[:, 0])
     for each, start in zip(indices, starts, strict=False):
@@ -284,21 +284,19 @@ def _concatenate_sparse(parts: Sequence[tf.SparseTensor]) -> tf.SparseTensor:
 
 
 class Source:
-    """Reads any data as batches of tensors. `inputs` are the columns that it offers."""
+    """Reads any data as batches of tensors. `inputs` describes its columns."""
 
     def __init__(self, data: Data, declared: Features) -> None:
         self._instances: Iterable[Instance] | None = None
         if isinstance(data, tf.data.Dataset):
             data = _batched(data, declared)
-        elif isinstance(data, list | tuple | Iterator) and not _tables.open_stream(data):
-            first, data = _peek(data)
-            instances = cast(Iterable[Instance], data)
+        elif _may_hold_instances(data):
+            first, instances = _peek(data)
             if declared and (first is None or is_instance(first, declared)):
                 _refuse_ambiguous(first, declared)
                 self._instances, self.inputs = instances, Inputs(declared)
                 return
-            if is_instance(first, {}):
-                data = _in_tables(instances)
+            data = _in_tables(instances) if is_instance(first, {}) else instances
         self._table = _tables.Table(data)
         if _tables.WHOLE in self._table.columns:
             raise TypeError(f"data must be a table, with a name for each column, got {data!r:.80}")
@@ -325,11 +323,11 @@ class Source:
     def batches(self, features: Features) -> Iterator[Batch]:
         if self._instances is not None:
             return (read_instances(chunk, features) for chunk in _chunks(self._instances))
-        return _joined(self._pieces(features), copy=self._may_refill)
+        return _join_small(self._slices(features), may_refill=self._may_refill)
 
-    def _pieces(self, features: Features) -> Iterator[tuple[int, Batch]]:
-        known = self._table.columns
-        names = [each for pair in features.items() for each in _feature.sources(*pair, known)]
+    def _slices(self, features: Features) -> Iterator[tuple[int, Batch]]:
+        """Yields the table's batches, cut to `_MAX_ROWS`, each with its number of rows."""
+        names = _feature.columns_to_read(features, self._table.columns)
         self._table.require(names, "preprocessing_fn")
         if self._declared.keys().isdisjoint(features):
             self._table.refuse_unbatched(names)
@@ -340,7 +338,7 @@ class Source:
                 columns, end = batch.columns, min(start + _MAX_ROWS, num_rows)
                 if end - start < num_rows:
                     columns = {name: column[start:end] for name, column in columns.items()}
-                read = {n: _feature.read_in_place(n, each, columns) for n, each in features.items()}
+                read = {n: _feature.read_lazily(n, each, columns) for n, each in features.items()}
                 yield end - start, read
 
 
@@ -353,18 +351,19 @@ def read_whole(
       inputs: All features that the data may have.
       choose: Returns those to read, given the names of the data's columns.
     """
-    if isinstance(data, list | tuple | Iterator) and not _tables.open_stream(data):
-        first, data = _peek(data)
+    if _may_hold_instances(data):
+        first, elements = _peek(data)
         if is_instance(first, inputs):
             _refuse_ambiguous(first, inputs)
-            instances = list(itertools.chain.from_iterable(_chunks(cast(Iterable[Instance], data))))
+            instances = list(itertools.chain.from_iterable(_chunks(elements)))
             keys = dict.fromkeys(itertools.chain.from_iterable(instances))
             return read_instances(instances, choose(tuple(keys)))
+        data = elements
     table = _tables.Table(data, "inputs") if _tables.is_read_in_batches(data) else None
     if table is None or _tables.WHOLE in table.columns:
         raise TypeError(f"inputs must be a table or instance dicts, got {data!r:.80}")
     features = choose(tuple(table.columns))
-    names = [each for pair in features.items() for each in _feature.sources(*pair, table.columns)]
+    names = _feature.columns_to_read(features, table.columns)
     parts = [
         {name: _feature.read(name, each, batch.columns) for name, each in features.items()}
         for batch in table.batches(names)
@@ -378,14 +377,19 @@ def _batched(dataset: tf.data.Dataset, declared: Features) -> tf.data.Dataset:
     spec = dataset.element_spec
     features = spec[0] if isinstance(spec, tuple) and spec else spec
     if any(getattr(each, "shape", None) == () for each in tf.nest.flatten(features)):
-        dataset = dataset.ragged_batch(_ROWS_IN_A_BATCH)
+        dataset = dataset.ragged_batch(_BATCH_SIZE)
     if declared and isinstance(spec, tf.TensorSpec) and spec.dtype == tf.string:
-        parsers = {name: feature.parser for name, feature in declared.items()}
-        return dataset.map(lambda examples: tf.io.parse_example(examples, parsers))
+        feature_spec = {name: feature.io_feature for name, feature in declared.items()}
+        return dataset.map(lambda examples: tf.io.parse_example(examples, feature_spec))
     return dataset
 
 
+def _may_hold_instances(data: Data) -> TypeGuard[Iterable[Instance]]:
+    return isinstance(data, list | tuple | Iterator) and not _tables.open_stream(data)
+
+
 def _peek(elements: Iterable[Element]) -> tuple[Element | None, Iterable[Element]]:
+    """Returns the first element, and an iterable that still has all of them."""
     first = next(iter(elements), None)
     if isinstance(elements, Iterator) and first is not None:
         return first, itertools.chain([first], elements)
@@ -396,7 +400,7 @@ def _chunks(instances: Iterable[Instance]) -> Iterator[list[Instance]]:
     remaining = iter(instances)
     if isinstance(instances, Iterator):
         remaining = map(_snapshot, remaining)
-    return iter(lambda: list(itertools.islice(remaining, _ROWS_IN_A_BATCH)), [])
+    return iter(lambda: list(itertools.islice(remaining, _BATCH_SIZE)), [])
 
 
 def _in_tables(instances: Iterable[Instance]) -> Data:

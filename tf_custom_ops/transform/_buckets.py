@@ -1,7 +1,6 @@
 """Transform's quantiles and buckets.
 
-A quantile is the smallest value whose cumulative weight exceeds a fraction of the total. A value
-that equals a boundary goes to the bucket on its right, and NaN to the last bucket.
+A quantile is the smallest value whose cumulative weight exceeds a fraction of the total.
 """
 
 import functools
@@ -22,10 +21,10 @@ from tf_custom_ops.transform._values import TensorLike
 _FEW_BOUNDARIES = 16  # Up to this many, comparing with each is faster than bisecting.
 
 # Transform's summary is exact for fewer than 96 / epsilon values, and ours for 4 / epsilon.
-_FINER = 24
+_EPSILON_RATIO = 24
 # `_ties_go_right` gives key k the interval [k, k + 1], with k modulo this.
-_KEYS_ON_A_LINE = 1024
-MAX_BOUNDARIES = 2**26  # Of all keys or elements together.
+_KEY_PERIOD = 1024
+_MAX_BOUNDARIES = 2**26  # Of all keys or elements together.
 
 
 class _Sketches:
@@ -54,38 +53,39 @@ def quantiles(
 ) -> tf.Tensor:
     """Returns `num_buckets - 1` float32 boundaries, within a rank error of `epsilon`.
 
-    They are a matrix of one row, or have a vector for each element of a row of `x`. NaN is
-    skipped, and no values give zeros. `weights` has one for each value, or for each row if the
-    elements are apart.
+    They are a matrix of one row, and `weights` has a weight for each value. With
+    `reduce_instance_dims=False`, each element of a row has its own boundaries, and each row one
+    weight. NaN is skipped. Without any values, the boundaries are zeros.
 
-    Wider numbers are rounded down, so a value stays in the bucket that it begins. If even that
-    would exceed `epsilon`, as for times that are seconds apart, they are int64 or float64 instead.
+    A boundary is rounded down to float32, so the value that it came from stays on its right. If
+    that would exceed `epsilon`, as for times that are seconds apart, they are int64 or float64.
     """
     with scope(name, "quantiles"):
-        x = _values.numbers(x)
-        outputs, shape = _add_sketch(x, num_buckets, epsilon, weights, not reduce_instance_dims)
+        x = _values.as_numbers(x)
+        outputs, shape = _add_quantiles(x, num_buckets, epsilon, weights, not reduce_instance_dims)
         if outputs.arrays and outputs.arrays["needs exact"]:
             return outputs.tensor("exact", _kernel_dtype(x), shape)
         return outputs.tensor("rounded", tf.float32, shape)
 
 
-def _add_sketch(
+def _add_quantiles(
     x: AnyTensor, num_buckets: int, epsilon: float, weights: tf.Tensor | None, elementwise: bool
 ) -> tuple[Outputs, list[int]]:
     """Returns the analyzer's outputs, and the shape of its boundaries.
 
-    They are "exact" in a dtype that holds `x`, and "rounded" down to float32.
+    The outputs are the boundaries, "exact" in a dtype that holds `x` and "rounded" down to float32,
+    and "needs exact", which says that the rounded ones are too coarse.
     """
     sketch_epsilon = _sketch_epsilon(x, num_buckets, epsilon)
     row_shape = x.shape[1:] if elementwise else tf.TensorShape([])
     if elementwise and not (isinstance(x, tf.Tensor) and row_shape.num_elements()):
         raise ValueError(
-            f"{describe('x', x)} is {_values.kind(x)}, but quantiles by element need a dense "
+            f"{describe('x', x)} is {_values.type_name(x)}, but quantiles by element need a dense "
             "tensor with rows of a known shape"
         )
     width, dtype = row_shape.num_elements() if elementwise else None, _kernel_dtype(x)
-    if elementwise:
-        _check_size(row_shape.num_elements(), "elements", num_buckets, describe("num_buckets", x))
+    if width:
+        _check_num_boundaries(width, "elements", num_buckets, describe("num_buckets", x))
     shape = [*(list(row_shape) or [1]), num_buckets - 1]
     values = tf.reshape(x, [-1, width]) if elementwise else _values.flat(x)
     inputs = {"x": tf.cast(values, dtype), **_weights_input(weights)}
@@ -93,23 +93,23 @@ def _add_sketch(
     def extract(summaries: Summaries) -> Arrays:
         rows = summaries.boundary_rows(num_buckets).reshape(shape)
         rounded = _rounded_down(summaries.values)
-        passed = _at(_shares_passed(summaries, rounded), rows)
+        errors = _take_or_zero(_rank_errors(summaries, rounded), rows)
         return {
-            "exact": _at(summaries.values, rows),
-            "rounded": _at(rounded, rows),
-            "needs exact": np.array(passed.max() > epsilon / 2),
+            "exact": _take_or_zero(summaries.values, rows),
+            "rounded": _take_or_zero(rounded, rows),
+            "needs exact": np.array(errors.max() > epsilon / 2),
         }
 
     create = functools.partial(_Sketches, dtype, sketch_epsilon, width)
     return _tracing.add_analyzer(inputs, create, extract, (num_buckets, epsilon)), shape
 
 
-def _quantiles_by_key(
+def _add_quantiles_by_key(
     x: AnyTensor, keys: tf.Tensor, num_buckets: int, epsilon: float, weights: AnyTensor | None
 ) -> tuple[Outputs, tf.Tensor]:
     """Returns the analyzer's outputs, and the boundaries. Row 0 is for unseen keys."""
     epsilon, dtype = _sketch_epsilon(x, num_buckets, epsilon), _kernel_dtype(x)
-    inputs = {"x": tf.cast(_values.flat(x), dtype), "key": _values.spread(x, keys)}
+    inputs = {"x": tf.cast(_values.flat(x), dtype), "key": _values.broadcast_flat(x, keys)}
     inputs |= _weights_input(weights)
     plan = Plan("key", {"summary": SummaryOf("x", epsilon)})
     plans = {"keys": plan if weights is None else plan.weighted_by("weights")}
@@ -117,8 +117,8 @@ def _quantiles_by_key(
     def extract(results: dict[str, Results]) -> Arrays:
         key_arrays, statistics = results["keys"]
         texts, summaries = key_arrays["key"].strings(), statistics["summary"]
-        _check_size(len(texts), "keys", num_buckets, "num_buckets")
-        boundaries = _at(summaries.values, summaries.boundary_rows(num_buckets))
+        _check_num_boundaries(len(texts), "keys", num_buckets, "num_buckets")
+        boundaries = _take_or_zero(summaries.values, summaries.boundary_rows(num_buckets))
         boundaries = np.where(_ties_go_right(boundaries), boundaries, _next_above(boundaries))
         return {"boundaries": np.insert(boundaries, 0, 0, axis=0)} | pack_strings(texts)
 
@@ -126,11 +126,11 @@ def _quantiles_by_key(
     return outputs, outputs.tensor("boundaries", dtype, [None, int(num_buckets) - 1])
 
 
-def _check_size(count: int, noun: str, num_buckets: int, label: str) -> None:
-    if count * (int(num_buckets) - 1) > MAX_BOUNDARIES:
+def _check_num_boundaries(count: int, noun: str, num_buckets: int, label: str) -> None:
+    if count * (int(num_buckets) - 1) > _MAX_BOUNDARIES:
         raise ValueError(
-            f"{label} must be at most {MAX_BOUNDARIES // count + 1} for {count} {noun}, which may "
-            f"have {MAX_BOUNDARIES} boundaries together, got {num_buckets}"
+            f"{label} must be at most {_MAX_BOUNDARIES // count + 1} for {count} {noun}, which may "
+            f"have {_MAX_BOUNDARIES} boundaries together, got {num_buckets}"
         )
 
 
@@ -139,7 +139,7 @@ def _sketch_epsilon(x: AnyTensor, num_buckets: int, epsilon: float | None) -> fl
     _check_num_buckets(x, num_buckets)
     if not (isinstance(epsilon, numbers.Real) and float(epsilon) > 0):
         raise ValueError(f"{describe('epsilon', x)} must be a number above 0, got {epsilon!r}")
-    return min(float(epsilon), 1) / _FINER
+    return min(float(epsilon), 1) / _EPSILON_RATIO
 
 
 def _check_num_buckets(x: AnyTensor, num_buckets: int) -> None:
@@ -159,11 +159,11 @@ def _weights_input(weights: AnyTensor | None) -> dict[str, tf.Tensor]:
     """Returns the analyzer's input of weights, if any. NaN counts as 0, as in Transform."""
     if weights is None:
         return {}
-    flat = tf.cast(_values.flat(_values.numbers(weights, "weights")), tf.float64)
-    return {"weights": tf.where(tf.math.is_nan(flat), tf.zeros_like(flat), flat)}
+    flat = tf.cast(_values.flat(_values.as_numbers(weights, "weights")), tf.float64)
+    return {"weights": _values.nan_to_zero(flat)}
 
 
-def _at(values: np.ndarray, rows: np.ndarray) -> np.ndarray:
+def _take_or_zero(values: np.ndarray, rows: np.ndarray) -> np.ndarray:
     """Returns `values[rows]`, with 0 for the row -1 of an empty summary."""
     return np.append(values, np.zeros(1, values.dtype))[rows]
 
@@ -174,7 +174,7 @@ def _rounded_down(values: np.ndarray) -> np.ndarray:
     return np.where(nearest > values, np.nextafter(nearest, np.float32(-np.inf)), nearest)
 
 
-def _shares_passed(summaries: Summaries, rounded: np.ndarray) -> np.ndarray:
+def _rank_errors(summaries: Summaries, rounded: np.ndarray) -> np.ndarray:
     """Returns for each entry the fraction of its summary's weight that rounding down skips over."""
     owners = Lists(rounded, summaries.row_splits).owners
     is_first = np.ones(len(rounded), bool)
@@ -209,10 +209,10 @@ def _ties_go_right(exact: np.ndarray) -> np.ndarray:
     line = np.hstack([first, first + np.cumsum(steps, axis=1)])
     span = line[:, -1:] - first
     scale = np.float32(1) / np.where(span == 0, np.float32(1), span)
-    places = np.arange(len(line)) % _KEYS_ON_A_LINE
-    shift = places[:, None].astype(np.float32) - first * scale
+    key_offsets = np.arange(len(line)) % _KEY_PERIOD
+    shift = key_offsets[:, None].astype(np.float32) - first * scale
     line = line * scale + shift
-    follows = (places > 0) & (span[:, 0] > 0) & (np.roll(span[:, 0], 1) > 0)
+    follows = (key_offsets > 0) & (span[:, 0] > 0) & (np.roll(span[:, 0], 1) > 0)
     line[follows, 0] = np.roll(line[:, -1], 1)[follows]
     passes = boundaries * scale + shift >= line
     is_new = np.ones(exact.shape, bool)
@@ -233,11 +233,16 @@ def bucketize(
     elementwise: bool = False,
     name: str | None = None,
 ) -> AnyTensor:
-    """Returns each value's int64 bucket between the `quantiles` of `x`."""
+    """Returns each value's int64 bucket, from 0 to `num_buckets - 1`, among the `quantiles` of `x`.
+
+    `epsilon` is by default the smaller of 0.01 and `1 / num_buckets`. With `elementwise`, each
+    element of a row has its own quantiles. A value that equals a boundary goes to the bucket on
+    its right, and NaN to the last bucket.
+    """
     with scope(name, "bucketize"):
-        x = _values.numbers(x)
-        epsilon = _epsilon(x, num_buckets, epsilon)
-        outputs, shape = _add_sketch(x, num_buckets, epsilon, weights, elementwise)
+        x = _values.as_numbers(x)
+        epsilon = _epsilon_or_default(x, num_buckets, epsilon)
+        outputs, shape = _add_quantiles(x, num_buckets, epsilon, weights, elementwise)
         boundaries = outputs.tensor("exact", _kernel_dtype(x), shape)
         if not elementwise:
             return apply_buckets(x, boundaries)
@@ -257,9 +262,9 @@ def bucketize_per_key(
 ) -> AnyTensor:
     """`bucketize` with the quantiles of each key. An unseen key gets -1."""
     with scope(name, "bucketize_per_key"):
-        x = _values.numbers(x)
-        epsilon, keys = _epsilon(x, num_buckets, epsilon), _values.keys_for(x, key)
-        outputs, boundaries = _quantiles_by_key(x, keys, num_buckets, epsilon, weights)
+        x = _values.as_numbers(x)
+        epsilon, keys = _epsilon_or_default(x, num_buckets, epsilon), _values.keys_for(x, key)
+        outputs, boundaries = _add_quantiles_by_key(x, keys, num_buckets, epsilon, weights)
         rows, last = outputs.find(keys) + 1, int(num_buckets) - 1
         values, table = tf.cast(_values.stored(x), boundaries.dtype), tf.reshape(boundaries, [-1])
         length = tf.constant(last, tf.int64)
@@ -277,8 +282,8 @@ def apply_buckets(
 ) -> AnyTensor:
     """Returns each value's int64 bucket. The ascending boundaries are a matrix of one row."""
     with scope(name, "apply_buckets"):
-        x = _values.numbers(x)
-        boundaries = _one_row(x, bucket_boundaries)
+        x = _values.as_numbers(x)
+        boundaries = _checked_boundaries(x, bucket_boundaries)
         buckets = _search_row(boundaries, _values.stored(x))
         _tracing.record_range(buckets, 0, boundaries.shape[1] or tf.size(boundaries, tf.int64))
         return _tables.with_stored_values(x, buckets)
@@ -292,7 +297,7 @@ def apply_buckets_with_interpolation(
         x = _values.as_tensor(x)
         if not (x.dtype.is_floating or x.dtype.is_integer):
             raise ValueError(f"{describe('x', x)} must hold numbers, got {x.dtype.name}")
-        boundaries = tf.reshape(_one_row(x, bucket_boundaries), [-1])
+        boundaries = tf.reshape(_checked_boundaries(x, bucket_boundaries), [-1])
         if boundaries.dtype.is_floating:
             boundaries = tf.boolean_mask(boundaries, tf.math.is_finite(boundaries))
         last = tf.size(boundaries, tf.int64) - 1
@@ -307,11 +312,11 @@ def apply_buckets_with_interpolation(
         half = tf.constant(0.5, dtype)
         inside = tf.cast(_values.difference(values, start) / width, dtype)
         inside = tf.where(tf.equal(width, 0), half, inside)
-        place = tf.cast(below, dtype) + tf.where(below < above, inside, tf.zeros_like(half))
-        shares = place / tf.cast(tf.maximum(last, 1), dtype)
+        position = tf.cast(below, dtype) + tf.where(below < above, inside, tf.zeros_like(half))
+        fractions = position / tf.cast(tf.maximum(last, 1), dtype)
         if values.dtype.is_floating:
-            shares = tf.where(tf.math.is_nan(values), half, shares)
-        return _tables.with_stored_values(x, tf.where(last > 0, shares, tf.cast(buckets, dtype)))
+            fractions = tf.where(tf.math.is_nan(values), half, fractions)
+        return _tables.with_stored_values(x, tf.where(last > 0, fractions, tf.cast(buckets, dtype)))
 
 
 def estimated_probability_density(
@@ -320,7 +325,7 @@ def estimated_probability_density(
     categorical: bool = False,
     name: str | None = None,
 ) -> tf.Tensor:
-    """Returns the float32 density of each value's bin in a `histogram`, or its category's share.
+    """Returns the float32 density of each value's bin in a `histogram`, or its category's fraction.
 
     NaN stays NaN.
     """
@@ -328,31 +333,32 @@ def estimated_probability_density(
         x = _values.as_tensor(x)
         if not isinstance(x, tf.Tensor) or x.shape[1:].num_elements() != 1:
             raise NotImplementedError(
-                f"{describe('x', x)} must be dense with one value in a row, got {_values.kind(x)}"
+                f"{describe('x', x)} must be dense with one value in a row, got "
+                f"{_values.type_name(x)}"
             )
         if categorical:
-            outputs = _reductions.count_keys(_values.flat(_values.tokens(x)))
-            shares = _shares(outputs.tensor("counts", tf.int64, [None]))
-            return tf.gather(tf.pad(shares, [[1, 0]]), outputs.find(_values.as_text(x)) + 1)
+            outputs = _reductions.count_keys(_values.flat(_values.as_tokens(x)))
+            fractions = _normalized(outputs.tensor("counts", tf.int64, [None]))
+            return tf.gather(tf.pad(fractions, [[1, 0]]), outputs.find(_values.as_text(x)) + 1)
         counts, edges = _analyzers.histogram(x, boundaries)
         widths = tf.cast(edges[0, 1:] - edges[0, :-1], tf.float32)
         densities = tf.gather(
-            tf.pad(_shares(counts) / widths, [[1, 0]], constant_values=np.nan),
+            tf.pad(_normalized(counts) / widths, [[1, 0]], constant_values=np.nan),
             _analyzers.histogram_bins(_values.flat(x), edges) + 1,
         )
         return tf.reshape(densities, tf.shape(x))
 
 
-def _shares(counts: tf.Tensor) -> tf.Tensor:
+def _normalized(counts: tf.Tensor) -> tf.Tensor:
     return tf.cast(counts, tf.float32) / tf.cast(tf.reduce_sum(counts), tf.float32)
 
 
-def _epsilon(x: AnyTensor, num_buckets: int, epsilon: float | None) -> float:
+def _epsilon_or_default(x: AnyTensor, num_buckets: int, epsilon: float | None) -> float:
     _check_num_buckets(x, num_buckets)
     return min(1 / num_buckets, 0.01) if epsilon is None else epsilon
 
 
-def _one_row(x: AnyTensor, boundaries: TensorLike) -> tf.Tensor:
+def _checked_boundaries(x: AnyTensor, boundaries: TensorLike) -> tf.Tensor:
     matrix = _values.boundaries_for(x, boundaries, "bucket_boundaries")
     if not matrix.shape.is_compatible_with([1, None]):
         raise ValueError(
@@ -367,7 +373,7 @@ def _one_row(x: AnyTensor, boundaries: TensorLike) -> tf.Tensor:
 
 
 def _search_row(boundaries: tf.Tensor, values: tf.Tensor) -> tf.Tensor:
-    """Counts the boundaries that each value is not below. That is all of them for NaN."""
+    """Counts the boundaries that are at most each value. For NaN it counts all of them."""
     row, width = tf.reshape(values, [1, -1]), boundaries.shape[1]
     is_column = bool(values.shape.rank) and values.shape[1:].num_elements() == 1
     if width and width <= _FEW_BOUNDARIES and is_column:

@@ -6,25 +6,26 @@ import dataclasses
 import functools
 import math
 from collections.abc import Container, Mapping
-from typing import Literal, TypeAlias
+from typing import Any, Literal, TypeAlias, TypeGuard
 
 import numpy as np
 import tensorflow as tf
 
-from tf_custom_ops._base import Untyped
 from tf_custom_ops._base.tf_private import EagerTensor
 from tf_custom_ops._tables import AnyTensor, Array, Column, Name, casting
 
-Parser: TypeAlias = (
+IoFeature: TypeAlias = (
     tf.io.FixedLenFeature | tf.io.VarLenFeature | tf.io.SparseFeature | tf.io.RaggedFeature
 )
+Specs: TypeAlias = Mapping[str, IoFeature | tf.TypeSpec]
 Columns: TypeAlias = Mapping[Name, Column]
 Values: TypeAlias = casting.Values
+Scalar: TypeAlias = Any  # A Python number, str or bytes, whose type is checked for a whole list.
 
 _SAMPLE_ROWS = 100
 _FEW_VALUES = 256  # Up to this many, `read_small` is faster than `read`.
-# Python's numbers up to this size become the dtype with no check to make.
-_SAFE_NUMBERS = {"float32": 2**24, "float64": 2**53, "int32": 2**31 - 1, "int64": 2**63 - 1}
+# Each dtype holds every Python integer up to this magnitude.
+_EXACT_UP_TO = {"float32": 2**24, "float64": 2**53, "int32": 2**31 - 1, "int64": 2**63 - 1}
 _RowLengths = tf.io.RaggedFeature.RowLengths
 _UniformRowLength = tf.io.RaggedFeature.UniformRowLength
 
@@ -42,7 +43,7 @@ class Feature:
         For a ragged one, the columns of the lengths of its inner lists.
       default: The values of a dense row that is missing. Bytes are decoded as Latin-1.
       is_inferred: Whether the dtype is a guess from a table, which later values may prove wrong.
-        Otherwise a float dtype is taken as chosen, and any number is rounded to it.
+        Otherwise a float dtype is taken as declared, and any number is rounded to it.
     """
 
     kind: Literal["dense", "sparse", "ragged"]
@@ -56,10 +57,10 @@ class Feature:
     is_inferred: bool = False
 
     @classmethod
-    def of(cls, name: str, spec: Parser | tf.TypeSpec) -> Feature:
+    def of(cls, name: str, spec: IoFeature | tf.TypeSpec) -> Feature:
         if isinstance(spec, tf.TensorSpec | tf.SparseTensorSpec | tf.RaggedTensorSpec):
             return cls._of_type(name, spec)
-        if not isinstance(spec, Parser):
+        if not isinstance(spec, IoFeature):
             raise TypeError(
                 f"the feature {name!r} must be a FixedLenFeature, VarLenFeature, SparseFeature or "
                 f"RaggedFeature, got {spec!r:.80}"
@@ -71,10 +72,10 @@ class Feature:
         if isinstance(spec, tf.io.VarLenFeature):
             return cls("sparse", dtype, [None], name)
         if isinstance(spec, tf.io.SparseFeature):
-            is_one = isinstance(spec.index_key, str)
-            sizes = np.ravel(np.array(spec.size if is_one else list(spec.size), object))
+            has_one_axis = isinstance(spec.index_key, str)
+            sizes = np.ravel(np.array(spec.size if has_one_axis else list(spec.size), object))
             shape = [None if size in (None, -1) else int(size) for size in sizes]
-            keys = [spec.index_key] if is_one else list(spec.index_key)
+            keys = [spec.index_key] if has_one_axis else list(spec.index_key)
             return cls("sparse", dtype, shape, spec.value_key, keys)
         keys = [each.key for each in spec.partitions if isinstance(each, _RowLengths)]
         uniform = spec.partitions[len(keys) :]
@@ -85,9 +86,8 @@ class Feature:
             )
         shape = [None] * (1 + len(keys)) + [each.length for each in uniform]
         splits = tf.as_dtype(spec.row_splits_dtype).name
-        return cls(
-            "ragged", dtype, shape, spec.value_key or name, keys, None, 1 + len(keys), splits
-        )
+        values, rank = spec.value_key or name, 1 + len(keys)
+        return cls("ragged", dtype, shape, values, keys, ragged_rank=rank, splits_dtype_name=splits)
 
     @classmethod
     def _of_type(cls, name: str, spec: tf.TypeSpec) -> Feature:
@@ -122,7 +122,7 @@ class Feature:
         return dataclasses.replace(self, values=f"{self.values}$sparse_values", parts=parts)
 
     def with_table_default(self) -> Feature:
-        """Gives it the default that a table's missing value is read as, if there is one."""
+        """Sets the default to NaN or "", as a table's missing value is read. Integers get none."""
         if not self.is_fixed or not (self.dtype.is_floating or self.dtype == tf.string):
             return self
         missing: float | str = "" if self.dtype == tf.string else math.nan
@@ -164,7 +164,8 @@ class Feature:
         return tf.float32 if self.dtype.is_floating else tf.int64
 
     @property
-    def parser(self) -> Parser:
+    def io_feature(self) -> IoFeature:
+        """The argument of `tf.io.parse_example` that reads this feature."""
         dtype = self.example_dtype
         if self.is_fixed:
             default = None if self.default is None else self.default_values.tolist()
@@ -202,7 +203,7 @@ class Inputs:
     is_declared: bool = True
 
 
-def features_of(specs: Mapping[str, Parser | tf.TypeSpec], argument: str) -> dict[str, Feature]:
+def features_of(specs: Specs, argument: str) -> dict[str, Feature]:
     if not isinstance(specs, Mapping) or not all(isinstance(name, str) for name in specs):
         raise TypeError(f"{argument} must be a dict from names to features, got {specs!r:.80}")
     return {name: Feature.of(name, spec) for name, spec in specs.items()}
@@ -232,22 +233,22 @@ def _default(
 
 
 def infer(name: str, column: Column) -> Feature:
-    """Tensors keep their type. Other columns become floats, int64 or strings."""
+    """Describes an undeclared column. Tensors keep their type. Others get floats, int64 or text."""
     if column.tensor is not None or column.declared_spec is not None:
         return Feature.of(name, column.declared_spec or casting.type_of(column.tensor))
     array = column.head(_SAMPLE_ROWS).array
     if array.row_splits is not None or not array.is_text:  # Later rows may change the type.
         array = column.array
-    dtype, is_guess = "int64", True
+    dtype, is_inferred = "int64", True
     if array.is_text or (column.holds_objects and not len(array)):
         dtype = "string"
     elif array.values.dtype.kind in "fO":
-        dtype, is_guess = _infer_floats(array)
+        dtype, is_inferred = _infer_floats(array)
     if column.is_ragged:
         shape = [None, *array.values.shape[1:]]
-        return Feature("ragged", dtype, shape, name, ragged_rank=1, is_inferred=is_guess)
+        return Feature("ragged", dtype, shape, name, ragged_rank=1, is_inferred=is_inferred)
     shape = list(array.stacked(column.label).values.shape[1:])
-    return Feature("dense", dtype, shape, name, is_inferred=is_guess)
+    return Feature("dense", dtype, shape, name, is_inferred=is_inferred)
 
 
 def _infer_floats(array: Array) -> tuple[str, bool]:
@@ -257,7 +258,7 @@ def _infer_floats(array: Array) -> tuple[str, bool]:
     what those are, so they stay float32, and reading refuses any that it would change.
     """
     large = _large_floats(array)
-    if large is not None and _lost_in_float32(large):
+    if large is not None and _float32_damage(large):
         is_integers = array.values.dtype == object or (_are_whole(large) and np.isnan(large).any())
         return ("float32" if is_integers else "float64"), True
     return "float32", _are_whole(_floats(array[:_SAMPLE_ROWS]))
@@ -282,8 +283,8 @@ def _are_whole(floats: np.ndarray) -> bool:
     return not np.any(floats > np.floor(floats))
 
 
-def _lost_in_float32(floats: np.ndarray) -> str | None:
-    """Says what float32 would do to these values, if that is more than rounding measurements."""
+def _float32_damage(floats: np.ndarray) -> str | None:
+    """Says how float32 would damage these values, or returns None if it only rounds them."""
     finite = floats[np.isfinite(floats)]
     with np.errstate(over="ignore"):
         rounded = finite.astype(np.float32)
@@ -299,31 +300,33 @@ def check_inferred(column: Column, feature: Feature) -> None:
     """Raises if float32 was inferred for a column, and would damage its values."""
     if feature.is_inferred and feature.dtype_name == "float32" and column.tensor is None:
         large = _large_floats(column.array)
-        if large is not None and (loss := _lost_in_float32(large)):
+        if large is not None and (damage := _float32_damage(large)):
             raise TypeError(
-                f"{column.label} is read as float32, which would {loss}: give analyze a "
+                f"{column.label} is read as float32, which would {damage}: give analyze a "
                 "feature_spec that says how to read it, such as VarLenFeature(tf.int64) for ids "
                 "with missing values, or FixedLenFeature([], tf.float64)"
             )
 
 
-def sources(name: str, feature: Feature, columns: Container[Name]) -> list[str]:
+def source_columns(name: str, feature: Feature, columns: Container[Name]) -> list[str]:
     """Returns the columns to read a feature from: the one with its name, or its flat columns."""
-    is_whole = name in columns and not (
-        feature.parts and all(n in columns for n in feature.columns)
-    )
-    return [name] if is_whole else feature.columns
+    has_flat_columns = feature.parts and all(key in columns for key in feature.columns)
+    return [name] if name in columns and not has_flat_columns else feature.columns
+
+
+def columns_to_read(features: Features, columns: Container[Name]) -> list[str]:
+    return [key for name, each in features.items() for key in source_columns(name, each, columns)]
 
 
 def read(name: str, feature: Feature, columns: Columns, nan_is_missing: bool = True) -> AnyTensor:
-    return casting.as_tensor(read_in_place(name, feature, columns, nan_is_missing))
+    return casting.as_tensor(read_lazily(name, feature, columns, nan_is_missing))
 
 
-def read_in_place(
+def read_lazily(
     name: str, feature: Feature, columns: Columns, nan_is_missing: bool = True
 ) -> Values:
-    """Like `read`, but may return an `Array`. Copying text costs more than counting it."""
-    *parts, values = (columns[each] for each in sources(name, feature, columns))
+    """Like `read`, but may return an `Array`, which saves copying text into a tensor."""
+    *parts, values = (columns[each] for each in source_columns(name, feature, columns))
     check_inferred(values, feature)
 
     def convert(column: Column, spec: tf.TypeSpec) -> Values:
@@ -346,54 +349,52 @@ def read_in_place(
     indices = [casting.convert(part, _lists_of(tf.int64)) for part in parts]
     if feature.kind == "ragged":
         return join_ragged(lists, indices, feature, values.label)
-    return _indexed(lists, dict(zip(parts, indices, strict=True)), feature)
+    return _join_sparse(lists, dict(zip(parts, indices, strict=True)), feature)
 
 
-def is_ready(column: Untyped, feature: Feature) -> bool:
-    """Whether it is an eager dense tensor of the feature's dtype and shape."""
+def _conforms(column: Any, feature: Feature) -> TypeGuard[tf.Tensor]:
+    """Whether an object is an eager dense tensor of the feature's dtype and shape."""
     if type(column) is not EagerTensor or feature.kind != "dense":
         return False
     shape = column.shape.as_list()
     return bool(shape) and shape[1:] == feature.shape and column.dtype == feature.dtype
 
 
-def read_small(column: Untyped, feature: Feature) -> tf.Tensor | list[Untyped] | None:
-    """A shortcut of `read` for eager requests. Returns None unless no check could apply.
+def read_small(column: object, feature: Feature) -> tf.Tensor | list[Scalar] | None:
+    """A fast path of `read` for eager requests. Returns None if the column needs any check.
 
-    That holds for a dense column of the right shape that is a tensor of the right dtype, or a short
-    list or array of plain text or small numbers. If that is flat, it is returned as a list.
+    It takes a dense column of the right shape: a tensor of the right dtype, or a short list or
+    array of plain text or small numbers. A flat list or array is returned as a list.
     """
     if type(column) is list and len(column) <= _FEW_VALUES:
         items, shape = column, [len(column)]
     elif type(column) is np.ndarray and column.size <= _FEW_VALUES and column.dtype.kind in "fiOSU":
         items, shape = column.ravel().tolist(), list(column.shape)
     else:
-        return column if is_ready(column, feature) else None
+        return column if _conforms(column, feature) else None
     fits = feature.kind == "dense" and shape and shape[1:] == feature.shape
     if not (fits and items and _need_no_check(items, feature)):
         return None
     return tf.constant(items, feature.dtype, shape) if feature.shape else items
 
 
-def _need_no_check(items: list[Untyped], feature: Feature) -> bool:
+def _need_no_check(items: list[Scalar], feature: Feature) -> bool:
     """Whether they are plain text, or Python's numbers that the dtype takes as they are."""
     types, dtype = set(map(type, items)), feature.dtype_name
     if dtype == "string":
         return types == {bytes} or (types == {str} and "".join(items).isprintable())
-    if dtype not in _SAFE_NUMBERS or not types <= ({int, float} if "float" in dtype else {int}):
+    if dtype not in _EXACT_UP_TO or not types <= ({int, float} if "float" in dtype else {int}):
         return False
-    limit = _SAFE_NUMBERS[dtype]
+    limit = _EXACT_UP_TO[dtype]
     return all(-limit <= x <= limit or (x != x and feature.default is None) for x in items)
 
 
 def conform(tensor: AnyTensor, feature: Feature, label: str) -> AnyTensor:
     """Casts and reshapes a tensor. Also works in a graph."""
-    if is_ready(tensor, feature):
+    if _conforms(tensor, feature):
         return tensor
-    is_chosen = not feature.is_inferred
-    return casting.conform(
-        tensor, feature.spec, label, may_merge=is_chosen, round_integers=is_chosen
-    )
+    rounds = not feature.is_inferred
+    return casting.conform(tensor, feature.spec, label, may_merge=rounds, round_integers=rounds)
 
 
 def _lists_of(dtype: tf.DType) -> tf.RaggedTensorSpec:
@@ -419,16 +420,17 @@ def join_ragged(
     )
 
 
-def _indexed(
+def _join_sparse(
     lists: tf.RaggedTensor, indices: Mapping[Column, tf.RaggedTensor], feature: Feature
 ) -> tf.SparseTensor:
+    """Puts each row's flat values at its indices along each axis."""
     shape = [lists.nrows()]
     for (column, index), size in zip(indices.items(), feature.shape, strict=True):
         if not np.array_equal(index.row_splits, lists.row_splits):
             raise ValueError(f"{column.label} must have an index for each of {feature.values!r}")
-        places = index.values.numpy()
-        shape.append(places.max(initial=-1) + 1 if size is None else size)
-        if (outside := places[(places < 0) | (places >= shape[-1])]).size:
+        positions = index.values.numpy()
+        shape.append(positions.max(initial=-1) + 1 if size is None else size)
+        if (outside := positions[(positions < 0) | (positions >= shape[-1])]).size:
             raise ValueError(f"{column.label} must be in [0, {shape[-1]}), got {outside[0]}")
-    places = tf.stack([lists.value_rowids(), *(each.values for each in indices.values())], 1)
-    return tf.sparse.reorder(tf.SparseTensor(places, lists.values, tf.stack(shape)))
+    stacked = tf.stack([lists.value_rowids(), *(each.values for each in indices.values())], 1)
+    return tf.sparse.reorder(tf.SparseTensor(stacked, lists.values, tf.stack(shape)))

@@ -6,10 +6,10 @@ import numpy as np
 
 from tf_custom_ops import _tables
 
-_LEAST_SHARE = float(np.float32(1e-6))  # Of a token's weight, which each label is taken to have.
-_REACH = 12  # Counts that are more standard deviations from their mean have no weight in a double.
+_MIN_FRACTION = float(np.float32(1e-6))  # The least fraction of a token's weight for any label.
+_MAX_DEVIATIONS = 12  # A count that is further from its mean has a negligible probability.
 _LARGE_MEAN = 1000  # From here on, a series gives an expected term to six decimals.
-MAX_EXPECTED_TERMS = 2**24
+_MAX_TABLE_SIZE = 2**24  # For `_expected_table`.
 
 
 class Pairs(NamedTuple):
@@ -47,42 +47,41 @@ def mutual_information(
     # Tokens of one weight share a row of the tables below, and labels of one weight a column.
     weights, rows = np.unique(token_weights[is_informative], return_inverse=True)
     sizes, repeats = np.unique(label_weights[label_weights > 0], return_counts=True)
-    chances = (sizes / total).astype(np.float32).astype(np.float64)
-    # The columns that lie furthest from chance come first, so an absent pair counts in the first
-    # `reach` columns of its row.
-    order = np.argsort(-np.abs(chances - _LEAST_SHARE), kind="stable")
-    reach = np.searchsorted(
-        -np.abs(chances - _LEAST_SHARE)[order], -min_diff_from_avg / weights, "right"
-    )
+    priors = (sizes / total).astype(np.float32).astype(np.float64)
+    # The columns are sorted by an absent pair's distance from chance, largest first, so such a
+    # pair passes `min_diff_from_avg` in the first `cutoffs[row]` columns.
+    distances = np.abs(priors - _MIN_FRACTION)
+    order = np.argsort(-distances, kind="stable")
+    cutoffs = np.searchsorted(-distances[order], -min_diff_from_avg / weights, "right")
     is_kept = is_informative[pairs.tokens] & (label_weights[pairs.labels] > 0)
     tokens = (np.cumsum(is_informative) - 1)[pairs.tokens[is_kept]]
     row = rows[tokens]
     column = np.argsort(order)[np.searchsorted(sizes, label_weights[pairs.labels[is_kept]])]
-    sizes, repeats, chances = sizes[order], repeats[order], chances[order]
+    sizes, repeats, priors = sizes[order], repeats[order], priors[order]
 
-    absent_rates = _LEAST_SHARE * np.log2(_LEAST_SHARE / chances)
-    absent_totals = weights * np.append(0, np.cumsum(repeats * absent_rates))[reach]
+    absent_rates = _MIN_FRACTION * np.log2(_MIN_FRACTION / priors)
+    absent_totals = weights * np.append(0, np.cumsum(repeats * absent_rates))[cutoffs]
     absent_terms = weights[row] * absent_rates[column]
-    # Transform keeps shares as float32, which decides the cases at the very threshold.
-    shares = (pairs.weights[is_kept] / weights[row]).astype(np.float32)
-    together = weights[row] * shares.clip(np.float32(_LEAST_SHARE), np.float32(1 - _LEAST_SHARE))
-    by_chance = weights[row] * chances[column]
-    terms = together * np.log2(together / by_chance)
+    # Transform keeps fractions as float32, which decides the cases at the very threshold.
+    fractions = (pairs.weights[is_kept] / weights[row]).astype(np.float32)
+    joint = weights[row] * fractions.clip(np.float32(_MIN_FRACTION), np.float32(1 - _MIN_FRACTION))
+    by_chance = weights[row] * priors[column]
+    terms = joint * np.log2(joint / by_chance)
     if is_adjusted:
         expected = _expected_table(weights, sizes, total)
-        is_reached = np.arange(len(sizes)) < reach[:, None]
-        absent_totals -= np.sum(expected * repeats, axis=1, where=is_reached)
+        is_counted = np.arange(len(sizes)) < cutoffs[:, None]
+        absent_totals -= np.sum(expected * repeats, axis=1, where=is_counted)
         absent_terms -= expected[row, column]
         terms -= expected[row, column]
-    terms[np.abs(together - by_chance) < min_diff_from_avg] = 0
+    terms[np.abs(joint - by_chance) < min_diff_from_avg] = 0
 
     def by_token(of_pairs: np.ndarray) -> np.ndarray:
         return np.bincount(tokens, of_pairs, len(rows))
 
-    is_replaced = column < reach[row]
+    is_replaced = column < cutoffs[row]
     rest = absent_totals[rows] - by_token(absent_terms * is_replaced)
     # Without absent pairs, `rest` is only a rounding error, which would break ties.
-    has_rest = by_token(is_replaced) < np.append(0, np.cumsum(repeats))[reach][rows]
+    has_rest = by_token(is_replaced) < np.append(0, np.cumsum(repeats))[cutoffs][rows]
     scores[is_informative] = by_token(terms) + np.where(has_rest, rest, 0)
     return scores
 
@@ -92,9 +91,9 @@ def _expected_table(
 ) -> np.ndarray:
     """Returns the mean of each pair's term over the hypergeometric distribution of n(t, l)."""
     shape = len(token_weights), len(label_weights)
-    if shape[0] * shape[1] > MAX_EXPECTED_TERMS:
+    if shape[0] * shape[1] > _MAX_TABLE_SIZE:
         raise ValueError(
-            f"use_adjusted_mutual_info takes {MAX_EXPECTED_TERMS} pairs of a token's and a label's "
+            f"use_adjusted_mutual_info takes {_MAX_TABLE_SIZE} pairs of a token's and a label's "
             f"distinct total weights, got {shape[0]} times {shape[1]}: round the weights, or turn "
             "it off"
         )
@@ -120,18 +119,18 @@ def _by_series(tokens: np.ndarray, labels: np.ndarray, total: float) -> np.ndarr
 
 def _by_summing(tokens: np.ndarray, labels: np.ndarray, total: float) -> np.ndarray:
     mean = tokens * labels / total
-    reach = _REACH * (np.sqrt(mean) + _REACH)
-    first = np.round(np.maximum(tokens + labels - total, np.maximum(mean - reach, 0)))
-    last = np.round(np.minimum(np.minimum(tokens, labels), mean + reach))
+    radius = _MAX_DEVIATIONS * (np.sqrt(mean) + _MAX_DEVIATIONS)
+    first = np.round(np.maximum(tokens + labels - total, np.maximum(mean - radius, 0)))
+    last = np.round(np.minimum(np.minimum(tokens, labels), mean + radius))
     lengths = np.maximum(last - first, 0).astype(np.int64) + 1
     starts = _tables.splits_of(lengths)[:-1]
     counts = _tables.concat_ranges(first, lengths)
     tokens, labels = np.repeat(tokens, lengths), np.repeat(labels, lengths)
     # How much more likely each count is than the one before it.
-    gains = (tokens - counts + 1) * (labels - counts + 1)
-    losses = counts * (total - tokens - labels + counts)
-    gains[starts] = losses[starts] = 1
-    log_odds = np.cumsum(np.log(gains / losses))
+    numerators = (tokens - counts + 1) * (labels - counts + 1)
+    denominators = counts * (total - tokens - labels + counts)
+    numerators[starts] = denominators[starts] = 1
+    log_odds = np.cumsum(np.log(numerators / denominators))
     odds = np.exp(log_odds - np.repeat(np.maximum.reduceat(log_odds, starts), lengths))
     terms = counts * np.log2(np.maximum(counts, 1) / np.repeat(mean, lengths))
     return np.add.reduceat(terms * odds, starts) / np.add.reduceat(odds, starts)

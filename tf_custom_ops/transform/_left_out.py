@@ -7,6 +7,7 @@ _NORMAL = "use tfco.layers.QuantileNormalization(output_distribution='normal'), 
 _CACHE = "use AnalyzeDataset, which is fast enough to run again"
 _PTRANSFORM = "compute the value beforehand, and use it in the function as a constant"
 
+# For each module, its missing names and the advice for each.
 TOP = {
     **dict.fromkeys(
         ["scale_to_gaussian", "tukey_h_params", "tukey_location", "tukey_scale"], _NORMAL
@@ -31,7 +32,7 @@ BEAM = {"AnalyzeDatasetWithCache": _CACHE, "analyzer_cache": _CACHE, "experiment
 
 
 class LeftOut:
-    """Stands for a function, a class or a module. It can be imported, but not used."""
+    """A stub of a function, class or module. Importing it works, and calling it raises."""
 
     def __init__(self, name: str, advice: str) -> None:
         self._name, self._advice = name, advice

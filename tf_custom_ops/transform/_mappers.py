@@ -24,15 +24,19 @@ def scale_by_min_max(
     elementwise: bool = False,
     name: str | None = None,
 ) -> AnyTensor:
-    """Maps the range of `x` to the output range, as float32. A constant `x` takes a sigmoid."""
+    """Maps the minimum and maximum of `x` linearly to `output_min` and `output_max`, as float32.
+
+    If the two are equal, it maps `sigmoid(x)` from [0, 1] instead. With `elementwise`, each element
+    of a row has its own range.
+    """
     with scope(name, "scale_by_min_max"):
-        return _by_range(x, output_min, output_max, elementwise)
+        return _min_max(x, output_min, output_max, elementwise)
 
 
 def scale_to_0_1(x: AnyTensor, elementwise: bool = False, name: str | None = None) -> AnyTensor:
-    """`scale_by_min_max` with its default range."""
+    """`scale_by_min_max` to the range [0, 1]."""
     with scope(name, "scale_to_0_1"):
-        return _by_range(x, 0, 1, elementwise)
+        return _min_max(x, 0, 1, elementwise)
 
 
 def scale_by_min_max_per_key(
@@ -44,9 +48,13 @@ def scale_by_min_max_per_key(
     key_vocabulary_filename: str | None = None,
     name: str | None = None,
 ) -> AnyTensor:
-    """`scale_by_min_max` with the range of each key. An unseen key takes the sigmoid."""
+    """`scale_by_min_max` with the range of each key. For an unseen key it maps `sigmoid(x)`.
+
+    `key` has a string or an integer for each row or for each value. With `key_vocabulary_filename`,
+    the statistics of the keys are also written to that file.
+    """
     with scope(name, "scale_by_min_max_per_key"):
-        return _by_range_of_key(
+        return _min_max_per_key(
             x, key, output_min, output_max, elementwise, key_vocabulary_filename
         )
 
@@ -58,9 +66,9 @@ def scale_to_0_1_per_key(
     key_vocabulary_filename: str | None = None,
     name: str | None = None,
 ) -> AnyTensor:
-    """`scale_by_min_max_per_key` with its default range."""
+    """`scale_by_min_max_per_key` to the range [0, 1]."""
     with scope(name, "scale_to_0_1_per_key"):
-        return _by_range_of_key(x, key, 0, 1, elementwise, key_vocabulary_filename)
+        return _min_max_per_key(x, key, 0, 1, elementwise, key_vocabulary_filename)
 
 
 def scale_to_z_score(
@@ -69,16 +77,19 @@ def scale_to_z_score(
     name: str | None = None,
     output_dtype: tf.DType | None = None,
 ) -> AnyTensor:
-    """Subtracts the mean, and divides by the standard deviation unless that is 0."""
+    """Subtracts the mean, and divides by the standard deviation unless that is 0.
+
+    With `elementwise`, each element of a row has its own. `output_dtype` is as for `mean`.
+    """
     with scope(name, "scale_to_z_score"):
         dtype = _analyzers.float_dtype(x := _values.as_tensor(x), output_dtype)
         x = _analyzers.widened(x)
         outputs, shape = _reductions.reduce(x, _reductions.standardization(x.dtype), elementwise)
-        known, working = outputs.arrays, tf.float32
+        known, compute_dtype = outputs.arrays, tf.float32
         if known and (dtype == tf.float64 or not _is_float32_enough(known["mean"], known["scale"])):
-            working = tf.float64
-        mean = _reductions.at_values(x, outputs.tensor("mean", working, shape))
-        scale = _reductions.at_values(x, outputs.tensor("scale", working, shape))
+            compute_dtype = tf.float64
+        mean = _reductions.for_stored_values(x, outputs.tensor("mean", compute_dtype, shape))
+        scale = _reductions.for_stored_values(x, outputs.tensor("scale", compute_dtype, shape))
         return _standardized(x, mean, scale, dtype)
 
 
@@ -90,22 +101,23 @@ def scale_to_z_score_per_key(
     name: str | None = None,
     output_dtype: tf.DType | None = None,
 ) -> AnyTensor:
-    """`scale_to_z_score` with the moments of each key. An unseen key leaves its values as is.
+    """`scale_to_z_score` with the moments of each key. Values of unseen keys are unchanged.
 
-    A key whose values are all equal takes the standard deviation of all rows.
+    A key whose values are all equal takes the standard deviation of all rows. `key` and
+    `key_vocabulary_filename` are as for `scale_by_min_max_per_key`.
     """
     with scope(name, "scale_to_z_score_per_key"):
         dtype = _analyzers.float_dtype(x := _values.as_tensor(x), output_dtype)
         x = _analyzers.widened(x)
 
         @np.errstate(over="ignore")
-        def for_file(found: Arrays) -> list[np.ndarray]:
+        def file_columns(found: Arrays) -> list[np.ndarray]:
             narrow = dtype.as_numpy_dtype if _values.fits_float32(x.dtype) else np.float64
             return [found[name].astype(narrow) for name in ("mean", "variance")]
 
         reduction = _reductions.standardization(x.dtype, by_key=True)
         output = _reductions.reduce_by_key(
-            x, key, reduction, elementwise, key_vocabulary_filename, for_file
+            x, key, reduction, elementwise, key_vocabulary_filename, file_columns
         )
         return _standardized(x, output("mean", tf.float64), output("scale", tf.float64), dtype)
 
@@ -121,7 +133,7 @@ def _is_float32_enough(center: np.ndarray, spread: np.ndarray) -> bool:
     return not np.any(is_far | (spread < 1e-30) | (spread > 1e30))
 
 
-def _by_range(x: AnyTensor, low: float, high: float, elementwise: bool) -> AnyTensor:
+def _min_max(x: AnyTensor, low: float, high: float, elementwise: bool) -> AnyTensor:
     x = _checked_for_range(x, low, high)
     ends = _analyzers.min_and_max(x, elementwise, for_scaling=True)
     least, greatest = map(tf.get_static_value, ends)
@@ -130,11 +142,11 @@ def _by_range(x: AnyTensor, low: float, high: float, elementwise: bool) -> AnyTe
         ends, subtract = (tf.cast(ends[0], tf.float32), tf.cast(ends[1], tf.float32)), tf.subtract
     else:
         subtract = _values.difference
-    least, greatest = (_reductions.at_values(x, end) for end in ends)
+    least, greatest = (_reductions.for_stored_values(x, end) for end in ends)
     return _rescale(x, least, greatest, low, high, subtract)
 
 
-def _by_range_of_key(
+def _min_max_per_key(
     x: AnyTensor,
     key: AnyTensor,
     low: float,
@@ -144,15 +156,14 @@ def _by_range_of_key(
 ) -> AnyTensor:
     x = _checked_for_range(x, low, high)
 
-    def for_file(found: Arrays) -> list[np.ndarray]:
+    def file_columns(found: Arrays) -> list[np.ndarray]:
         dtype = np.float32 if x.dtype == tf.float32 else np.float64
         return [np.negative(found["min"].astype(dtype)), found["max"].astype(dtype)]
 
     reduction = _reductions.extremes(x.dtype, np.nan, for_scaling=True)
-    output = _reductions.reduce_by_key(x, key, reduction, elementwise, filename, for_file)
-    return _rescale(
-        x, output("min", x.dtype), output("max", x.dtype), low, high, _values.difference
-    )
+    output = _reductions.reduce_by_key(x, key, reduction, elementwise, filename, file_columns)
+    least, greatest = output("min", x.dtype), output("max", x.dtype)
+    return _rescale(x, least, greatest, low, high, _values.difference)
 
 
 def _checked_for_range(x: AnyTensor, low: float, high: float) -> AnyTensor:
@@ -162,7 +173,7 @@ def _checked_for_range(x: AnyTensor, low: float, high: float) -> AnyTensor:
             f"output_max={high}, which is empty or reversed"
         )
     x = _values.as_tensor(x)
-    return _analyzers.widened(x if x.dtype.is_bool else _values.numbers(x))
+    return _analyzers.widened(x if x.dtype.is_bool else _values.as_numbers(x))
 
 
 def _rescale(
@@ -175,9 +186,9 @@ def _rescale(
 ) -> AnyTensor:
     values = _values.stored(x)
     # Grappler would turn `/` into a product with the reciprocal, which rounds twice.
-    shares = tf.math.divide_no_nan(subtract(values, least), subtract(greatest, least))
-    shares = tf.cast(shares, tf.float32)
-    unit = tf.where(least < greatest, shares, tf.sigmoid(tf.cast(values, tf.float32)))
+    fractions = tf.math.divide_no_nan(subtract(values, least), subtract(greatest, least))
+    fractions = tf.cast(fractions, tf.float32)
+    unit = tf.where(least < greatest, fractions, tf.sigmoid(tf.cast(values, tf.float32)))
     return _tables.with_stored_values(x, unit * (high - low) + low)
 
 
@@ -186,16 +197,16 @@ def sparse_tensor_to_dense_with_shape(
 ) -> tf.Tensor:
     """Fills the absent values of `x`, and pads it to `shape`. None keeps an axis as it is."""
     if not isinstance(x, tf.SparseTensor):
-        raise ValueError(f"{describe('x', x)} must be a SparseTensor, got {_values.kind(x)}")
-    wanted = tf.stack([tf.cast(-1 if size is None else size, tf.int64) for size in shape])
+        raise ValueError(f"{describe('x', x)} must be a SparseTensor, got {_values.type_name(x)}")
+    sizes = tf.stack([tf.cast(-1 if size is None else size, tf.int64) for size in shape])
     is_kept = [size is None for size in shape]
-    padded = tf.SparseTensor(x.indices, x.values, tf.where(is_kept, x.dense_shape, wanted))
+    padded = tf.SparseTensor(x.indices, x.values, tf.where(is_kept, x.dense_shape, sizes))
     return tf.ensure_shape(tf.sparse.to_dense(padded, default_value), shape)
 
 
 def sparse_tensor_left_align(sparse_tensor: tf.SparseTensor) -> tf.SparseTensor:
     """Moves the values of each row of a matrix to its first columns, in their order."""
-    ordered = tf.sparse.reorder(_values.sparse_matrix(sparse_tensor, "sparse_tensor"))
+    ordered = tf.sparse.reorder(_values.checked_sparse_matrix(sparse_tensor, "sparse_tensor"))
     rows = ordered.indices[:, 0]
     indices = tf.stack([rows, segment_indices(rows)], 1)
     return tf.SparseTensor(indices, ordered.values, ordered.dense_shape)
@@ -207,8 +218,8 @@ def segment_indices(segment_ids: tf.Tensor, name: str | None = None) -> tf.Tenso
         ids = _values.as_tensor(segment_ids)
         if ids.shape.rank not in (None, 1):
             raise ValueError(f"{describe('segment_ids', ids)} must be a vector, got {ids.shape}")
-        places = tf.range(tf.size(ids, ids.dtype))
-        return places - tf.gather(tf.math.segment_min(places, ids), ids)
+        positions = tf.range(tf.size(ids, ids.dtype))
+        return positions - tf.gather(tf.math.segment_min(positions, ids), ids)
 
 
 def deduplicate_tensor_per_row(input_tensor: AnyTensor, name: str | None = None) -> tf.SparseTensor:
@@ -222,10 +233,10 @@ def deduplicate_tensor_per_row(input_tensor: AnyTensor, name: str | None = None)
                 return x
             x = tf.sparse.reorder(x)
         num_rows = _values.num_rows(x)
-        rows = _values.spread(x, _values.by_row(x, tf.range(num_rows)))
-        distinct, numbers = tf.unique(_values.flat(x), tf.int64)
+        rows = _values.broadcast_flat(x, _values.by_row(x, tf.range(num_rows)))
+        distinct, ids = tf.unique(_values.flat(x), tf.int64)
         count = tf.maximum(tf.size(distinct, tf.int64), 1)
-        pairs, _ = tf.unique(rows * count + numbers)
+        pairs, _ = tf.unique(rows * count + ids)
         return _from_rows(pairs // count, tf.gather(distinct, pairs % count), num_rows)
 
 
@@ -257,7 +268,7 @@ def ngrams(
 ) -> tf.SparseTensor:
     """Returns each row's n-grams for n in the inclusive range, ordered by start and length."""
     with scope(name, "ngrams"):
-        tokens, (shortest, longest) = _values.sparse_matrix(tokens, "tokens"), ngram_range
+        tokens, (shortest, longest) = _values.checked_sparse_matrix(tokens, "tokens"), ngram_range
         if not 1 <= shortest <= longest:
             raise ValueError(
                 f"{describe('ngram_range', tokens)} must ascend from at least 1, got {ngram_range}"
@@ -289,9 +300,8 @@ def word_count(tokens: tf.SparseTensor | tf.RaggedTensor, name: str | None = Non
         if isinstance(tokens, tf.RaggedTensor):
             return tokens.row_lengths()
         if not isinstance(tokens, tf.SparseTensor):
-            raise ValueError(
-                f"{describe('tokens', tokens)} must be sparse or ragged, got {_values.kind(tokens)}"
-            )
+            found = _values.type_name(tokens)
+            raise ValueError(f"{describe('tokens', tokens)} must be sparse or ragged, got {found}")
         rows = tokens.indices[:, 0]
         return tf.math.unsorted_segment_sum(tf.ones_like(rows), rows, tokens.dense_shape[0])
 
@@ -301,14 +311,14 @@ def tfidf(
 ) -> tuple[tf.SparseTensor, tf.SparseTensor]:
     """Returns each row's distinct ids, modulo `vocab_size` and ascending, and their weights.
 
-    A weight is the id's share of the row, times 1 + log(rows / rows with the id). `smooth` adds 1
-    to both counts of rows.
+    A weight is the id's fraction of the row, times 1 + log(rows / rows with the id). `smooth` adds
+    1 to both counts of rows.
     """
     with scope(name, "tfidf"):
         rows, ids, counts = _distinct_ids(x, vocab_size)
-        shares = tf.cast(counts / tf.gather(word_count(x), rows), tf.float32)
-        frequencies, places = _document_frequencies(ids, ids)
-        weights = shares * tf.gather(_inverse_frequency(x, frequencies, smooth, True), places)
+        fractions = tf.cast(counts / tf.gather(word_count(x), rows), tf.float32)
+        frequencies, indices = _document_frequencies(ids, ids)
+        weights = fractions * tf.gather(_inverse_frequency(x, frequencies, smooth, True), indices)
         result = _from_rows(rows, ids, x.dense_shape[0])
         return result, result.with_values(weights)
 
@@ -319,7 +329,7 @@ def document_frequency(
     """Returns, for each id modulo `vocab_size`, the number of rows that hold it."""
     with scope(name, "df"):
         _, ids, _ = _distinct_ids(x, vocab_size)
-        return x.with_values(tf.gather(*_document_frequencies(_wrapped(x, vocab_size), ids)))
+        return x.with_values(tf.gather(*_document_frequencies(_ids_modulo(x, vocab_size), ids)))
 
 
 def idf(
@@ -332,13 +342,13 @@ def idf(
     """Returns log(rows / rows with the id) for each id, plus 1 with `add_baseline`."""
     with scope(name, "idf"):
         _, ids, _ = _distinct_ids(x, vocab_size)
-        frequencies, places = _document_frequencies(_wrapped(x, vocab_size), ids)
+        frequencies, indices = _document_frequencies(_ids_modulo(x, vocab_size), ids)
         weights = _inverse_frequency(x, frequencies, smooth, add_baseline)
-        return x.with_values(tf.gather(weights, places))
+        return x.with_values(tf.gather(weights, indices))
 
 
-def _wrapped(x: tf.SparseTensor, vocab_size: int) -> tf.Tensor:
-    if not _values.sparse_matrix(x).dtype.is_integer:
+def _ids_modulo(x: tf.SparseTensor, vocab_size: int) -> tf.Tensor:
+    if not _values.checked_sparse_matrix(x).dtype.is_integer:
         raise TypeError(f"{describe('x', x)} must hold integer ids, got {x.dtype.name}")
     if not tf.is_tensor(vocab_size) and vocab_size < 1:
         raise ValueError(f"{describe('vocab_size', x)} must be at least 1, got {vocab_size}")
@@ -347,7 +357,7 @@ def _wrapped(x: tf.SparseTensor, vocab_size: int) -> tf.Tensor:
 
 def _distinct_ids(x: tf.SparseTensor, vocab_size: int) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
     """Returns the rows, the ids and the counts of the distinct pairs, in ascending order."""
-    ids, size = _wrapped(x, vocab_size), tf.cast(vocab_size, tf.int64)
+    ids, size = _ids_modulo(x, vocab_size), tf.cast(vocab_size, tf.int64)
     pairs, _, counts = tf.unique_with_counts(x.indices[:, 0] * size + ids, tf.int64)
     rows, ids = pairs // size, pairs % size
     shape = tf.stack([x.dense_shape[0], size])
@@ -355,8 +365,10 @@ def _distinct_ids(x: tf.SparseTensor, vocab_size: int) -> tuple[tf.Tensor, tf.Te
     return ordered.indices[:, 0], ordered.indices[:, 1], ordered.values
 
 
-def _document_frequencies(ids: tf.Tensor, distinct_in_rows: tf.Tensor) -> list[tf.Tensor]:
-    """Returns a table of document frequencies, and the place of each of `ids` in it.
+def _document_frequencies(
+    ids: tf.Tensor, distinct_in_rows: tf.Tensor
+) -> tuple[tf.Tensor, tf.Tensor]:
+    """Returns a table of document frequencies, and the index of each of `ids` in it.
 
     The table ends in zeros, for unseen ids. They fill it up to whole vector registers, since
     TensorFlow rounds the logarithms of a remainder in another way.
@@ -373,8 +385,8 @@ def _document_frequencies(ids: tf.Tensor, distinct_in_rows: tf.Tensor) -> list[t
     plans = {"ids": Plan("x", {"count": Count()})}
     outputs = _reductions.group_by({"x": distinct_in_rows}, plans, extract)
     known, counts = (outputs.tensor(output, tf.int64, [None]) for output in ("ids", "counts"))
-    places = tf.searchsorted(known, ids)
-    return [counts, tf.where(tf.gather(known, places) == ids, places, tf.size(known) - 1)]
+    indices = tf.searchsorted(known, ids)
+    return counts, tf.where(tf.gather(known, indices) == ids, indices, tf.size(known) - 1)
 
 
 def _inverse_frequency(

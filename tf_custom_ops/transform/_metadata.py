@@ -8,14 +8,14 @@ from google.protobuf import text_format
 
 from tf_custom_ops._base import files
 from tf_custom_ops.transform import schema_utils
-from tf_custom_ops.transform._feature import Features, Parser
+from tf_custom_ops.transform._feature import Features, IoFeature
 from tf_custom_ops.transform.schema_utils import schema_pb2
 
 _FILE = "schema.pbtxt"
 
 
 class DatasetMetadata:
-    """Holds the schema of a dataset."""
+    """Holds the schema of a dataset, a `Schema` message of TensorFlow Metadata."""
 
     def __init__(self, schema: schema_pb2.Schema) -> None:
         if not isinstance(schema, schema_pb2.Schema):
@@ -25,9 +25,10 @@ class DatasetMetadata:
     @classmethod
     def from_feature_spec(
         cls,
-        feature_spec: Mapping[str, Parser],
+        feature_spec: Mapping[str, IoFeature],
         domains: Mapping[str, schema_utils.Domain] | None = None,
     ) -> DatasetMetadata:
+        """Takes the arguments of `schema_utils.schema_from_feature_spec`."""
         return cls(schema_utils.schema_from_feature_spec(feature_spec, domains))
 
     @property
@@ -53,7 +54,8 @@ def of_features(features: Features, ranges: Mapping[str, list[int]]) -> DatasetM
         name: schema_pb2.IntDomain(min=least, max=greatest, is_categorical=True)
         for name, (least, greatest) in ranges.items()
     }
-    return DatasetMetadata.from_feature_spec({n: f.parser for n, f in features.items()}, domains)
+    feature_spec = {name: each.io_feature for name, each in features.items()}
+    return DatasetMetadata.from_feature_spec(feature_spec, domains)
 
 
 def require_known_shapes(outputs: Features) -> None:

@@ -17,7 +17,7 @@ from tf_custom_ops._base import Data, Foreign, Json, files, tf_private
 from tf_custom_ops._tables import AnyTensor, Name
 from tf_custom_ops.transform import _assets, _batches, _feature
 from tf_custom_ops.transform._assets import ASSET_MAP, FUNCTION, METADATA
-from tf_custom_ops.transform._feature import Features, Parser
+from tf_custom_ops.transform._feature import Features, IoFeature
 from tf_custom_ops.transform._transform_fn import (
     ASSETS,
     Manifest,
@@ -26,6 +26,10 @@ from tf_custom_ops.transform._transform_fn import (
     read_asset_map,
     write,
 )
+
+if TYPE_CHECKING:  # These need the extra, so the methods that use them import them.
+    from tf_custom_ops.transform._metadata import DatasetMetadata
+    from tf_custom_ops.transform.schema_utils import Domain
 
 
 class _Anchor(tf.saved_model.experimental.TrackableResource, tf.Module):
@@ -48,10 +52,10 @@ class _Anchor(tf.saved_model.experimental.TrackableResource, tf.Module):
 
 @keras.saving.register_keras_serializable(package="tf_custom_ops")
 class TransformFeaturesLayer(keras.layers.Layer):
-    """Applies a `preprocessing_fn` with all that it has learned. `analyze` returns one.
+    """Applies an analyzed `preprocessing_fn`. `analyze` returns one.
 
-    It takes a dict of tensors, any table or instance dicts, and returns a dict of those outputs
-    that its columns are enough for, as one batch. Its config holds the function's graph and
+    It takes a dict of tensors, any table or instance dicts as one batch. It returns a dict of the
+    outputs that can be computed from the given columns. Its config holds the function's graph and
     vocabularies, and none of its Python.
 
     Args:
@@ -80,7 +84,7 @@ class TransformFeaturesLayer(keras.layers.Layer):
         self._transform_fn = transform_fn
         with tf.init_scope():
             self._anchor = _Anchor(transform_fn)
-        self.supports_jit = keras.backend.backend() == "jax"  # There, `call` explains why not.
+        self.supports_jit = keras.backend.backend() == "jax"  # So that `call` can raise its error.
         self._convert_input_args = False
         self._allow_non_tensor_positional_args = True
         self.built = True
@@ -94,9 +98,8 @@ class TransformFeaturesLayer(keras.layers.Layer):
         return TFTransformOutput(path)
 
     def get_config(self) -> dict[str, object]:
-        return super().get_config() | {
-            "folder": base64.b64encode(self._transform_fn.archive).decode()
-        }
+        folder = base64.b64encode(self._transform_fn.archive).decode()
+        return super().get_config() | {"folder": folder}
 
     @classmethod
     def from_config(cls, config: Json) -> TransformFeaturesLayer:
@@ -109,15 +112,15 @@ class TransformFeaturesLayer(keras.layers.Layer):
         if type(inputs) is not dict and not _tables.is_table(inputs):
             inputs = self._read_whole(inputs)
         given = inputs if isinstance(inputs, Mapping) else {}
-        # Keras's own `__call__` takes longer than a small request, and then has nothing to add.
-        is_direct = tf.executing_eagerly() and backends.is_tensorflow() and not kwargs
-        is_direct &= type(self) is TransformFeaturesLayer and not self.activity_regularizer
-        if is_direct and given and (outputs := self._call_small(given)) is not None:
+        # Keras's `__call__` takes longer than a small request, so it is skipped if not needed.
+        skips_keras = tf.executing_eagerly() and backends.is_tensorflow() and not kwargs
+        skips_keras &= type(self) is TransformFeaturesLayer and not self.activity_regularizer
+        if skips_keras and given and (outputs := self._call_small(given)) is not None:
             return outputs
         if any(isinstance(each, keras.KerasTensor) for each in given.values()):
             return super().__call__(dict(given), **kwargs)
         if any(type(each).__module__.startswith("tf_keras.") for each in given.values()):
-            return _in_keras_2(self)(dict(given))
+            return _wrap_for_keras_2(self)(dict(given))
         columns = _tables.read_columns(inputs, "inputs")
         if given and _tables.is_one_row(columns.values()):
             outputs = self(_as_batch(given), **kwargs)
@@ -128,7 +131,7 @@ class TransformFeaturesLayer(keras.layers.Layer):
             else _feature.read(name, self._transform_fn.manifest.inputs[name], columns)
             for name in self._transform_fn.signature(tuple(columns)).inputs
         }
-        return self.call(tensors) if is_direct else super().__call__(tensors, **kwargs)
+        return self.call(tensors) if skips_keras else super().__call__(tensors, **kwargs)
 
     @tf.autograph.experimental.do_not_convert
     def call(self, inputs: Mapping[str, AnyTensor]) -> dict[str, AnyTensor]:
@@ -149,10 +152,8 @@ class TransformFeaturesLayer(keras.layers.Layer):
         }
 
     def compute_output_spec(self, inputs: Mapping[str, object]) -> dict[str, keras.KerasTensor]:
-        outputs = {
-            name: self._transform_fn.manifest.outputs[name]
-            for name in self._signature(inputs).outputs
-        }
+        features = self._transform_fn.manifest.outputs
+        outputs = {name: features[name] for name in self._signature(inputs).outputs}
         return {
             name: keras.KerasTensor(
                 [None, *each.shape],
@@ -195,12 +196,12 @@ class TransformFeaturesLayer(keras.layers.Layer):
         return signature.run(tensors)
 
     def _signature(self, tensors: Collection[str]) -> Signature:
-        """Among tensors, only a feature's own name counts, and not its flat columns."""
+        """Returns the signature for tensors, whose names are features and never flat columns."""
         known = tuple(filter(self._transform_fn.manifest.inputs.__contains__, tensors))
         return self._transform_fn.signature(known or tuple(tensors))
 
 
-def _in_keras_2(layer: TransformFeaturesLayer) -> Foreign:
+def _wrap_for_keras_2(layer: TransformFeaturesLayer) -> Foreign:
     """Wraps the layer for the symbolic inputs of `keras_lib.tf_keras`, if that is Keras 2."""
     base: Foreign = importlib.import_module("tf_keras").layers.Layer
 
@@ -229,11 +230,6 @@ def _only_row(batch: AnyTensor) -> AnyTensor:
     return batch[0]
 
 
-if TYPE_CHECKING:  # These need the extra, so the methods that use them import them.
-    from tf_custom_ops.transform._metadata import DatasetMetadata
-    from tf_custom_ops.transform.schema_utils import Domain
-
-
 class _Outputs(dict[str, AnyTensor]):
     """A dict whose `pop` ignores a missing key, since serving code pops the label regardless."""
 
@@ -242,7 +238,9 @@ class _Outputs(dict[str, AnyTensor]):
 
 
 class TFTransformOutput:
-    """The function, the vocabularies and the schema in a folder. Nothing is read until it is used.
+    """Reads the function, vocabularies and schemas in a folder of ours or of Transform's.
+
+    `transform_output_dir` is a path or a URL. Nothing is read until it is used.
 
     >>> import tf_custom_ops.transform as tft
     >>> def preprocessing_fn(inputs):
@@ -265,23 +263,23 @@ class TFTransformOutput:
     def __reduce__(self) -> tuple[type[TFTransformOutput], tuple[str]]:
         return TFTransformOutput, (self._location,)
 
-    # The function.
-
     @property
     def transform_savedmodel_dir(self) -> str:
+        """The folder of the function's SavedModel."""
         return files.read_parts(self._location, lambda find: find(FUNCTION))
 
     def transform_features_layer(self) -> TransformFeaturesLayer:
-        """Returns the same layer each time."""
+        """Returns the layer that applies the function, the same one on each call."""
         return self._layer
 
     def transform_raw_features(
         self, raw_features: Data, drop_unused_features: bool = True
     ) -> dict[str, AnyTensor]:
-        """Calls the layer. Outputs whose inputs are missing are always dropped."""
+        """Applies the function. It drops outputs whose inputs are missing, whatever the flag."""
         return _Outputs(self._layer(raw_features))
 
     def load_transform_graph(self) -> None:
+        """Loads the function now, and not on first use."""
         self.transform_features_layer()
 
     @functools.cached_property
@@ -292,14 +290,15 @@ class TFTransformOutput:
     def _layer(self) -> TransformFeaturesLayer:
         return TransformFeaturesLayer(self)
 
-    # Vocabularies.
-
     def vocabulary_file_by_name(self, vocab_filename: str) -> str | None:
-        return files.read_parts(self._location, lambda find: _vocabulary(find, vocab_filename))
+        """Returns the path of a vocabulary's file, or None if there is no such vocabulary."""
+        return files.read_parts(self._location, lambda find: _vocabulary_path(find, vocab_filename))
 
     def vocabulary_by_name(self, vocab_filename: str) -> list[bytes]:
+        """Returns the lines or records of a vocabulary's file, in the order of their ids."""
+
         def read(find: Callable[[str], str]) -> list[bytes]:
-            if (path := _vocabulary(find, vocab_filename)) is None:
+            if (path := _vocabulary_path(find, vocab_filename)) is None:
                 raise ValueError(f"{self._location} has no vocabulary {vocab_filename!r}")
             if path.endswith(_assets.RECORDS_SUFFIX):
                 with tf.init_scope():
@@ -310,12 +309,12 @@ class TFTransformOutput:
         return files.read_parts(self._location, read)
 
     def vocabulary_size_by_name(self, vocab_filename: str) -> int:
+        """Returns the number of entries in a vocabulary's file."""
         return len(self.vocabulary_by_name(vocab_filename))
-
-    # Schemas.
 
     @functools.cached_property
     def transformed_metadata(self) -> DatasetMetadata:
+        """The schema of the function's outputs."""
         from tf_custom_ops.transform import _metadata
 
         return files.read_parts(
@@ -334,13 +333,16 @@ class TFTransformOutput:
             return _metadata.read_metadata(folder)
         return _metadata.of_features(self._transform_fn.manifest.raw, {})
 
-    def transformed_feature_spec(self) -> dict[str, Parser]:
+    def transformed_feature_spec(self) -> dict[str, IoFeature]:
+        """Returns the features with which `tf.io.parse_example` reads the outputs."""
         return self.transformed_metadata._as_feature_spec().feature_spec
 
     def transformed_domains(self) -> dict[str, Domain]:
+        """Returns the domain of each output that has one, such as the range of its ids."""
         return self.transformed_metadata._as_feature_spec().domains
 
-    def raw_feature_spec(self) -> dict[str, Parser]:
+    def raw_feature_spec(self) -> dict[str, IoFeature]:
+        """Returns the features with which `tf.io.parse_example` reads the inputs."""
         return self.raw_metadata._as_feature_spec().feature_spec
 
     def raw_domains(self) -> dict[str, Domain]:
@@ -363,12 +365,12 @@ class TFTransformOutput:
         return files.join(self._location, self.POST_TRANSFORM_FEATURE_STATS_PATH)
 
 
-def _vocabulary(find: Callable[[str], str], key: str) -> str | None:
+def _vocabulary_path(find: Callable[[str], str], key: str) -> str | None:
     """Returns the path of a vocabulary. Raises ValueError if the file is not as it was written."""
-    function, safe = find(FUNCTION), _assets.safe_name(key)
+    function, safe = find(FUNCTION), _assets.sanitized_name(key)
     mapped = read_asset_map(find(METADATA)).get(key, safe)
     manifest = Manifest.read(function)
-    for name in mapped, safe, safe + _assets.RECORDS_SUFFIX, _assets.plain_name(key):
+    for name in mapped, safe, safe + _assets.RECORDS_SUFFIX, _assets.per_key_name(key):
         if manifest:
             manifest.verify(function, [name])
         if files.exists(path := files.join(function, ASSETS, name)):

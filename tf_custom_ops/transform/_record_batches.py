@@ -15,18 +15,18 @@ from tf_custom_ops.transform import _batches, _feature, schema_utils
 from tf_custom_ops.transform._feature import Feature, Features
 
 # A column, and then the field to take of each struct in it.
-Path = tuple[str, ...]
+FieldPath = tuple[str, ...]
 
 _TEXT = {pa.binary(), pa.large_binary(), pa.string(), pa.large_string()}
 _NUMBERS = {pa.int64(): tf.int64, pa.float32(): tf.float32}
-_OF_EXAMPLES = {*_NUMBERS, *_TEXT}
+_EXAMPLE_DTYPES = _NUMBERS | dict.fromkeys(_TEXT, tf.string)
 
 
 def _is_list(kind: pa.DataType) -> bool:
     return pa.types.is_list(kind) or pa.types.is_large_list(kind)
 
 
-def _unnest(batch: pa.RecordBatch, path: Path) -> tuple[list[np.ndarray], pa.Array]:
+def _unnest(batch: pa.RecordBatch, path: FieldPath) -> tuple[list[np.ndarray], pa.Array]:
     """Returns the row splits of each level of lists, outermost first, and the values in them."""
     array, fields, levels = batch.column(path[0]), list(path[1:]), []
     while _is_list(array.type) or fields:
@@ -41,6 +41,10 @@ def _unnest(batch: pa.RecordBatch, path: Path) -> tuple[list[np.ndarray], pa.Arr
             levels.append(np.subtract(offsets, offsets[0], dtype=np.int64))
             array = array.values.slice(offsets[0], offsets[-1] - offsets[0])
     return levels, array
+
+
+def _has_one_per_row(splits: np.ndarray, items: pa.Array) -> bool:
+    return len(items) == len(splits) - 1 and not np.any(splits[1:] == splits[:-1])
 
 
 def _dtype_of(kind: pa.DataType, label: str) -> tf.DType:
@@ -61,19 +65,17 @@ def _to_lists(values: pa.Array, splits: np.ndarray, dtype: tf.DType, label: str)
     return tf.RaggedTensor.from_row_splits(_to_tensor(values, dtype, label), splits, validate=False)
 
 
-def read_full_lists(batch: object, name: str, feature: Feature) -> tf.Tensor | None:
-    """A shortcut of `_feature.read` for a column with one value in each list, and else None."""
+def read_scalar_lists(batch: object, name: str, feature: Feature) -> tf.Tensor | None:
+    """A fast path of `_feature.read`. Returns None unless each row is a list of one value."""
     if not isinstance(batch, pa.RecordBatch) or feature.shape or feature.kind != "dense":
         return None
     index = batch.schema.get_field_index(name)
     if index < 0 or feature.default is not None or not _is_list(kind := batch.field(index).type):
         return None
-    if (
-        tf.string if kind.value_type in _TEXT else _NUMBERS.get(kind.value_type)
-    ) is not feature.dtype:
+    if _EXAMPLE_DTYPES.get(kind.value_type) is not feature.dtype:
         return None
     [splits], items = _unnest(batch, (name,))
-    if len(items) != len(batch) or np.any(splits[1:] == splits[:-1]):
+    if not _has_one_per_row(splits, items):
         return None
     return _to_tensor(items, feature.dtype, _tables.describe("data", name))
 
@@ -82,14 +84,14 @@ class TensorAdapter:
     """Reads record batches as a `TensorAdapterConfig` of tfx-bsl says. NaN is a value.
 
     Attributes:
-      features: What it can read, in the order of the config.
+      features: The features in the config, in its order.
       original_features: Also those that the TFXIO had before it was projected.
     """
 
     def __init__(self, config: Foreign) -> None:
         self.features: dict[str, Feature] = {}
         # For a ragged feature, the paths of the lengths that divide its values, and of the values.
-        self._paths: dict[str, list[Path]] = {}
+        self._paths: dict[str, list[FieldPath]] = {}
         empty = pa.RecordBatch.from_pylist([], config.arrow_schema)
         for name, representation in config.tensor_representations.items():
             self._add(name, representation, empty)
@@ -102,14 +104,13 @@ class TensorAdapter:
         _tables.require(dict.fromkeys(empty.schema.names), path[:1], f"the feature {name!r}")
         levels, items = _unnest(empty, path)
         dtype = _dtype_of(items.type, _tables.describe("data", values))
-        is_ragged = representation.HasField("ragged_tensor")  # Its parser refuses most dtypes.
-        parser = schema_utils.parser_of(representation, tf.int64 if is_ragged else dtype)
-        feature = dataclasses.replace(
-            Feature.of(name, parser), values=values, dtype_name=dtype.name
-        )
+        is_ragged = representation.HasField("ragged_tensor")  # `RaggedFeature` refuses most dtypes.
+        io_feature = schema_utils.io_feature_of(representation, tf.int64 if is_ragged else dtype)
+        feature = Feature.of(name, io_feature)
+        feature = dataclasses.replace(feature, values=values, dtype_name=dtype.name)
         if is_ragged:
             self._paths[name] = [*((*path[:-1], part) for part in parts), path]
-            if outer := len(levels) - 1:  # An `Example` has no such lists, and so no parser.
+            if outer := len(levels) - 1:  # No `tf.io` feature describes such nested lists.
                 shape, rank = [None] * outer + feature.shape, outer + feature.ragged_rank
                 nested = dataclasses.replace(feature, shape=shape, ragged_rank=rank)
                 feature = Feature.of(name, nested.spec)
@@ -145,7 +146,7 @@ class TensorAdapter:
 
     @staticmethod
     def _read_ragged(
-        batch: pa.RecordBatch, paths: Sequence[Path], feature: Feature, label: str
+        batch: pa.RecordBatch, paths: Sequence[FieldPath], feature: Feature, label: str
     ) -> tf.RaggedTensor:
         *lengths, (levels, items) = (_unnest(batch, path) for path in paths)
         tensor = _feature.join_ragged(
@@ -192,11 +193,12 @@ def _lists(items: pa.Array, splits: np.ndarray) -> pa.Array:
 
 
 def to_examples(batch: pa.RecordBatch, features: Features) -> list[bytes]:
-    """Encodes what `from_tensors` gave. Other columns are kept if they are an `Example`'s lists."""
+    """Encodes a result of `from_tensors`. Columns beyond `features` are kept if they fit."""
     columns: dict[str, examples.FlatColumn] = {}
     own = {key for name, each in features.items() for key in (name, *each.columns)}
     for name, array in zip(batch.schema.names, batch.columns, strict=True):
-        if name not in own and not (_is_list(array.type) and array.type.value_type in _OF_EXAMPLES):
+        fits_example = _is_list(array.type) and array.type.value_type in _EXAMPLE_DTYPES
+        if name not in own and not fits_example:
             continue
         (splits, *inner), items = _unnest(batch, (name,))
         label = _tables.describe("data", name)
@@ -211,6 +213,6 @@ def to_examples(batch: pa.RecordBatch, features: Features) -> list[bytes]:
                 columns[key] = examples.Lists(tf.constant(np.diff(level) // width), splits, missing)
                 splits = level[splits]
             name = feature.values
-        is_dense = len(items) == len(batch) and not np.any(splits[1:] == splits[:-1])
+        is_dense = _has_one_per_row(splits, items)
         columns[name] = values if is_dense else examples.Lists(values, splits, missing)
     return examples.encode(columns).numpy().tolist()

@@ -33,10 +33,10 @@ from tf_custom_ops._tables import AnyTensor, Array, conversions
 from tf_custom_ops.transform import _assets, _tracing, _values
 from tf_custom_ops.transform._tracing import Outputs
 
-MAX_ELEMENTS = 2**28  # Of a result that has a number for each element of a row.
-_LARGEST_SCALED = 1e150  # Its square fits float64.
-# What Transform writes in place of an empty vocabulary, which TensorFlow could not load.
-NO_TOKEN = b"49d0cd50-04bb-48c0-bc6f-5b575dce351a"
+_MAX_ELEMENTS = 2**28  # Of a result that has a number for each element of a row.
+_MAX_SCALED = 1e150  # Its square fits float64.
+# Transform's only entry in an empty vocabulary, since TensorFlow cannot load an empty file.
+DUMMY_TOKEN = b"49d0cd50-04bb-48c0-bc6f-5b575dce351a"
 
 
 class _GroupBys:
@@ -72,8 +72,8 @@ class Reduction(NamedTuple):
     """Statistics of the column "x", which skip NaN, and how they become an analyzer's outputs.
 
     Attributes:
-      extract: For the elements of a sparse tensor it also gets "is_absent", which marks those that
-        no row has. Their statistics are 0.
+      extract: Turns the statistics into outputs. For the elements of a sparse tensor it also gets
+        "is_absent", which marks those that no row has. Their statistics are 0.
       unseen: The outputs for a key that the data lacks, where they are not 0.
     """
 
@@ -152,9 +152,9 @@ def extremes(dtype: tf.DType, fill_value: float = np.inf, for_scaling: bool = Fa
 
 
 def _refuse_huge(*statistics: np.ndarray) -> None:
-    if not all(np.all(np.abs(each.astype(np.float64)) <= _LARGEST_SCALED) for each in statistics):
+    if not all(np.all(np.abs(each.astype(np.float64)) <= _MAX_SCALED) for each in statistics):
         raise ValueError(
-            f"x holds infinity or values beyond {_LARGEST_SCALED:g}, which cannot be scaled: clip "
+            f"x holds infinity or values beyond {_MAX_SCALED:g}, which cannot be scaled: clip "
             "them, or replace them with NaN"
         )
 
@@ -164,7 +164,7 @@ def reduce(x: AnyTensor, reduction: Reduction, elementwise: bool) -> tuple[Outpu
     shape = x.shape[1:] if elementwise else tf.TensorShape([])
     if elementwise and (isinstance(x, tf.RaggedTensor) or not x.shape.rank):
         raise NotImplementedError(
-            f"{_tracing.describe('x', x)} is {_values.kind(x)}, which has no statistics by "
+            f"{_tracing.describe('x', x)} is {_values.type_name(x)}, which has no statistics by "
             "element: make it dense or sparse, or reduce all dimensions"
         )
     if shape.rank and not (isinstance(x, tf.Tensor) and shape.num_elements()):
@@ -180,7 +180,7 @@ def reduce(x: AnyTensor, reduction: Reduction, elementwise: bool) -> tuple[Outpu
     return outputs, shape
 
 
-def at_values(x: AnyTensor, statistic: tf.Tensor) -> tf.Tensor:
+def for_stored_values(x: AnyTensor, statistic: tf.Tensor) -> tf.Tensor:
     """Makes a result of `reduce` broadcast to the stored values of `x`."""
     if isinstance(x, tf.SparseTensor) and statistic.shape.rank:
         return tf.gather_nd(statistic, x.indices[:, 1:])
@@ -193,22 +193,22 @@ def reduce_by_key(
     reduction: Reduction,
     elementwise: bool,
     filename: str | None,
-    for_file: Callable[[Arrays], list[np.ndarray]],
+    file_columns: Callable[[Arrays], list[np.ndarray]],
 ) -> Callable[[str, tf.DType], tf.Tensor]:
     """Returns a function from an output's name and a dtype to its entry for each value of `x`.
 
-    With a `filename`, it also writes a file whose columns are those that `for_file` returns.
+    With a `filename`, it also writes a file whose columns are those that `file_columns` returns.
     """
     keys, shape = _values.keys_for(x, key), x.shape[1:] if elementwise else tf.TensorShape([])
     if not elementwise:
-        inputs = {"x": _values.flat(x), "key": _values.spread(x, keys)}
+        inputs = {"x": _values.flat(x), "key": _values.broadcast_flat(x, keys)}
     elif isinstance(x, tf.Tensor) and shape.num_elements() and filename is None:
         keys = _values.flat(keys)
         inputs = {"x": tf.reshape(x, [-1, shape.num_elements()]), "key": keys}
     else:
         raise NotImplementedError(
-            f"{_tracing.describe('x', x)} is {_values.kind(x)}, but elementwise=True by key needs "
-            "a dense tensor with rows of a known shape, and no key_vocabulary_filename"
+            f"{_tracing.describe('x', x)} is {_values.type_name(x)}, but elementwise=True by key "
+            "needs a dense tensor with rows of a known shape, and no key_vocabulary_filename"
         )
 
     def extract(results: dict[str, Results]) -> Arrays:
@@ -216,7 +216,7 @@ def reduce_by_key(
         texts = results["keys"].keys["key"].strings()
         result = pack_strings(texts)
         if filename is not None:
-            result["file"] = file_by_key(texts, for_file(stats))
+            result["file"] = _per_key_file(texts, file_columns(stats))
         for name, part in stats.items():
             unseen = np.full([1, *shape], reduction.unseen.get(name, 0), part.dtype)
             result[name] = np.concatenate([unseen, part.reshape([-1, *shape])])
@@ -224,7 +224,7 @@ def reduce_by_key(
 
     outputs = group_by(inputs, {"keys": Plan("key", reduction.statistics)}, extract)
     if filename is not None:
-        outputs.file(name_file_by_key(filename))
+        outputs.file(per_key_filename(filename))
     rows = outputs.find(keys) + 1
     return lambda name, dtype: tf.gather(outputs.tensor(name, dtype, [None, *shape]), rows)
 
@@ -233,10 +233,10 @@ def count_keys(keys: tf.Tensor, with_file: bool = False) -> Outputs:
     """Outputs the distinct keys as sorted text, and their "counts"."""
 
     def extract(results: dict[str, Results]) -> Arrays:
-        texts, order = in_text_order(results["keys"].keys["key"])
+        texts, order = sort_as_text(results["keys"].keys["key"])
         counts = np.asarray(results["keys"].statistics["count"].values)[order]
         result = pack_strings(texts) | {"counts": counts}
-        return result | {"file": file_by_key(texts, [counts])} if with_file else result
+        return result | {"file": _per_key_file(texts, [counts])} if with_file else result
 
     if keys.dtype.is_floating:  # Six decimals, as in Transform, unless they lose something.
         keys = tf.boolean_mask(keys, ~tf.math.is_nan(keys))
@@ -247,7 +247,7 @@ def count_keys(keys: tf.Tensor, with_file: bool = False) -> Outputs:
     return group_by({"key": keys}, {"keys": Plan("key", {"count": Count()})}, extract)
 
 
-def in_text_order(keys: Array) -> tuple[tf.Tensor, np.ndarray]:
+def sort_as_text(keys: Array) -> tuple[tf.Tensor, np.ndarray]:
     """Takes sorted strings or integers. Returns them sorted as text, and their old indices."""
     if keys.is_text:
         return keys.strings(), np.arange(len(keys))
@@ -256,7 +256,7 @@ def in_text_order(keys: Array) -> tuple[tf.Tensor, np.ndarray]:
     return tf.constant(digits[order], tf.string), order
 
 
-def in_fingerprint_order(texts: tf.Tensor) -> np.ndarray:
+def fingerprint_order(texts: tf.Tensor) -> np.ndarray:
     """Returns the order of the strings' SHA-1 digests."""
     digests = map(operator.methodcaller("digest"), map(hashlib.sha1, texts.numpy().tolist()))
     return np.argsort(np.frombuffer(b"".join(digests), "S20"))
@@ -270,21 +270,21 @@ def format_numbers(numbers: np.ndarray) -> tf.Tensor:
 def has_line_break(texts: tf.Tensor) -> np.ndarray:
     packed = pack_strings(texts)
     breaks = np.flatnonzero((packed["key_bytes"] == ord("\n")) | (packed["key_bytes"] == ord("\r")))
-    marks = np.zeros(len(texts), bool)
-    marks[np.searchsorted(_tables.splits_of(packed["key_lengths"]), breaks, "right") - 1] = True
-    return marks
+    result = np.zeros(len(texts), bool)
+    result[np.searchsorted(_tables.splits_of(packed["key_lengths"]), breaks, "right") - 1] = True
+    return result
 
 
-def name_file_by_key(filename: str) -> str:
-    return _assets.plain_name(filename or f"vocab_{tf.get_current_name_scope()}")
+def per_key_filename(filename: str) -> str:
+    return _assets.per_key_name(filename or f"vocab_{tf.get_current_name_scope()}")
 
 
-def file_by_key(keys: tf.Tensor, columns: list[np.ndarray]) -> np.ndarray:
+def _per_key_file(keys: tf.Tensor, columns: list[np.ndarray]) -> np.ndarray:
     """Returns a file with the line "number,number key" for each key without a line break."""
     lines = tf.strings.join([tf.strings.join(list(map(format_numbers, columns)), ","), keys], " ")
-    order = in_fingerprint_order(keys)
+    order = fingerprint_order(keys)
     lines = tf.gather(lines, order[~has_line_break(keys)[order]])
-    return _assets.encode(lines if len(lines) else tf.constant([b"1 " + NO_TOKEN]), "text")
+    return _assets.encode(lines if len(lines) else tf.constant([b"1 " + DUMMY_TOKEN]), "text")
 
 
 def _reduce_by_index(x: tf.Tensor | tf.SparseTensor, reduction: Reduction) -> Outputs:
@@ -298,8 +298,8 @@ def _reduce_by_index(x: tf.Tensor | tf.SparseTensor, reduction: Reduction) -> Ou
 
     def extract(results: dict[str, Results]) -> Arrays:
         shape = np.maximum(results["shape"].statistics["shape"].values[0], declared).tolist()
-        if math.prod(shape) > MAX_ELEMENTS:
-            raise ValueError(f"rows of shape {shape} have more than {MAX_ELEMENTS} elements")
+        if math.prod(shape) > _MAX_ELEMENTS:
+            raise ValueError(f"rows of shape {shape} have more than {_MAX_ELEMENTS} elements")
         positions = tuple(np.asarray(array.values) for array in results["elements"].keys.values())
         stats = {}
         for name, part in _arrays(results["elements"], 1).items():

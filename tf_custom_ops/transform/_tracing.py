@@ -9,8 +9,8 @@ from __future__ import annotations
 import collections
 import contextlib
 import contextvars
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 import tensorflow as tf
@@ -19,6 +19,9 @@ from tf_custom_ops._analysis import Analyzer, Arrays, Trace, flatten
 from tf_custom_ops._base import files
 from tf_custom_ops._tables import AnyTensor
 from tf_custom_ops.transform import _assets
+
+TensorRef: TypeAlias = Hashable  # The result of `Tensor.ref()`.
+Finished = TypeVar("Finished")  # The result of `Analyzer.finish()`.
 
 _CURRENT = contextvars.ContextVar["Tracing | None"]("tracing", default=None)
 
@@ -44,7 +47,7 @@ class Resources:
 
     def __init__(self) -> None:
         self.scratch = _assets.Scratch()
-        self.tables: dict[object, _assets.Table] = {}
+        self.tables: dict[Hashable, _assets.Table] = {}
         self.objects: dict[str | int, object] = {}
         self._files: dict[str, tuple[np.ndarray, tf.saved_model.Asset]] = {}
 
@@ -63,18 +66,19 @@ class Resources:
 
 
 class Tracing:
-    """What Transform's functions record while `preprocessing_fn` is traced.
+    """The analyzers and annotations that are recorded while `preprocessing_fn` is traced.
 
     Attributes:
-      analyzer_calls: By a name that is the same in every tracing.
+      analyzer_calls: Each analyzer, under a name that is the same in every tracing.
       assets: The analyzers' files, which are saved even if the function does not read them.
-      tracked: What each call of `make_and_track_object` has returned.
+      tracked: The result of each call of `make_and_track_object`.
       objects: The cache of those calls, by name or else by the number of the call.
       ranges: The least and the greatest id of each tensor of ids.
-      sparse_shapes: By their values, the outputs annotated as sparse, with a row's shape if given.
+      sparse_shapes: For the values of each output annotated as sparse, the shape of a row or None.
       asset_names: The file name for each key that `TFTransformOutput` accepts.
       files_with_counts: The paths of the vocabularies whose entries are "count token".
-      calls: The open name scopes. The first is that of the function that the user called.
+      scopes: The open name scopes. The first is that of the function that the user called.
+      name_counts: How many analyzers were added in each outermost scope.
     """
 
     def __init__(
@@ -85,13 +89,13 @@ class Tracing:
         self.assets: list[tf.saved_model.Asset] = []
         self.tracked: list[object] = []
         self.objects = resources.objects
-        self.ranges: dict[object, tuple[tf.Tensor | int, tf.Tensor | int]] = {}
-        self.sparse_shapes: dict[object, tf.Tensor | None] = {}
+        self.ranges: dict[TensorRef, tuple[tf.Tensor | int, tf.Tensor | int]] = {}
+        self.sparse_shapes: dict[TensorRef, tf.Tensor | None] = {}
         self.asset_names: dict[str, str] = {}
         self.vocabulary_sizes: dict[str, tf.Tensor] = {}
-        self.files_with_counts: set[object] = set()
-        self.calls: list[str] = []
-        self.uses = collections.Counter[str]()
+        self.files_with_counts: set[TensorRef] = set()
+        self.scopes: list[str] = []
+        self.name_counts = collections.Counter[str]()
 
     @contextlib.contextmanager
     def as_current(self) -> Iterator[None]:
@@ -106,13 +110,14 @@ class Tracing:
 
 
 class Outputs:
-    """Gives the named outputs of one analyzer as tensors."""
+    """The named outputs of one analyzer, as tensors. `arrays` is None until it has run."""
 
     def __init__(self, tracing: Tracing, name: str) -> None:
         self._tracing, self._name = tracing, name
         self.arrays = tracing.results[name].arrays if name in tracing.results else None
 
     def tensor(self, output: str, dtype: tf.DType, shape: Sequence[int | None] = ()) -> tf.Tensor:
+        """Returns an output as a constant, or a placeholder if the analyzer has not run."""
         if self.arrays is None:
             return self._tracing.trace.placeholder(self._name, tf.TensorSpec(shape, dtype))
         exact = self.arrays[output]
@@ -153,16 +158,16 @@ def current() -> Tracing | None:
     return _CURRENT.get()
 
 
-def required(user: str) -> Tracing:
+def require_current(caller: str) -> Tracing:
     if (tracing := current()) is None:
-        raise ValueError(f"{user} works only inside a preprocessing_fn that is being analyzed")
+        raise ValueError(f"{caller} works only inside a preprocessing_fn that is being analyzed")
     return tracing
 
 
 def add_analyzer(
     inputs: dict[str, tf.Tensor],
-    create: Callable[[], Analyzer[Any]],
-    extract: Callable[[Any], Arrays],
+    create: Callable[[], Analyzer[Finished]],
+    extract: Callable[[Finished], Arrays],
     arguments: object = (),
 ) -> Outputs:
     """Adds an analyzer to the current tracing.
@@ -171,12 +176,12 @@ def add_analyzer(
       inputs: The columns of the analyzer's batches. They are dense, with rows of a known shape.
       create: Returns a new analyzer.
       extract: Turns the result of its `finish` into named outputs.
-      arguments: Whatever else those depend on. Its `repr` must be the same in every tracing.
+      arguments: All else that the outputs depend on. Its `repr` must be the same in every tracing.
     """
-    tracing = required("an analyzer")
-    tracing.uses[name := tracing.calls[0]] += 1
-    if tracing.uses[name] > 1:
-        name += f" (analyzer {tracing.uses[name]} of that name)"
+    tracing = require_current("an analyzer")
+    tracing.name_counts[name := tracing.scopes[0]] += 1
+    if tracing.name_counts[name] > 1:
+        name += f" (analyzer {tracing.name_counts[name]} of that name)"
     tracing.analyzer_calls[name] = AnalyzerCall(inputs, create, extract, arguments)
     if name not in tracing.results:
         tracing.trace.add_analyzer(name, inputs)
@@ -185,23 +190,23 @@ def add_analyzer(
 
 @contextlib.contextmanager
 def scope(name: str | None, function: str) -> Iterator[None]:
-    """Opens Transform's name scope, which a vocabulary's file is named after by default."""
-    calls = tracing.calls if (tracing := current()) else []
+    """Opens the name scope that Transform does, since default file names are made from it."""
+    scopes = tracing.scopes if (tracing := current()) else []
     outer = "" if tf.executing_eagerly() else tf.get_current_name_scope()
     label = "/".join(filter(None, [outer, name]))
-    calls.append(f"{function} {label!r}" if label else function)
+    scopes.append(f"{function} {label!r}" if label else function)
     try:
         with tf.compat.v1.name_scope(name, function):
             yield
     finally:
-        calls.pop()
+        scopes.pop()
 
 
 def describe(argument: str, value: object) -> str:
     """Returns an argument's name for a message, with its function and its input columns."""
     if (tracing := current()) is None:
         return argument
-    described = f"{argument} of {tracing.calls[0]}" if tracing.calls else argument
+    described = f"{argument} of {tracing.scopes[0]}" if tracing.scopes else argument
     parts = flatten(value) if isinstance(value, AnyTensor) else []
     parts = list(filter(tf.is_symbolic_tensor, parts))
     return described + _from_columns(tracing.trace.columns_for(parts))

@@ -14,6 +14,7 @@ import zipfile
 import zlib
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from pathlib import Path
+from typing import Any
 
 import tensorflow as tf
 from tensorflow.core.framework.attr_value_pb2 import AttrValue
@@ -21,19 +22,19 @@ from tensorflow.core.protobuf.meta_graph_pb2 import TensorInfo
 
 from tf_custom_ops import saved_model
 from tf_custom_ops._analysis import Dataflow, flatten
-from tf_custom_ops._base import Untyped, files, tf_private
+from tf_custom_ops._base import files, tf_private
 from tf_custom_ops._graphs import graph_defs, model_files, old_ops
 from tf_custom_ops._tables import AnyTensor, Name, casting
 from tf_custom_ops.transform import _assets
 from tf_custom_ops.transform._assets import ASSET_MAP, FUNCTION, METADATA, PARTS, Scratch
-from tf_custom_ops.transform._feature import Feature, Features, features_of, sources
+from tf_custom_ops.transform._feature import Feature, Features, Scalar, features_of, source_columns
 
 _FORMAT = 3
-_FILE = "assets.extra/tf_custom_ops.json"
+_MANIFEST = "assets.extra/tf_custom_ops.json"
 ASSETS = "assets"
 _V1_TAG, _V1_SIGNATURE = "transform", "transform_signature"
-_FILLERS = {"InitializeTableFromTextFileV2", "InitializeTableV2", "LookupTableImportV2"}
-_FILLERS |= {"InitializeTableFromDataset"}
+_FILL_OPS = {"InitializeTableFromTextFileV2", "InitializeTableV2", "LookupTableImportV2"}
+_FILL_OPS |= {"InitializeTableFromDataset"}
 _CACHED_SIGNATURES = 64
 
 Tensors = dict[str, AnyTensor]
@@ -42,7 +43,7 @@ FlatFunction = Callable[[list[tf.Tensor]], list[tf.Tensor]]
 
 @dataclasses.dataclass
 class Manifest:
-    """Our own file in Transform's SavedModel.
+    """A JSON file that we add to the SavedModel. Its methods take that model's folder.
 
     Attributes:
       ranges: The least and the greatest id of each output of ids.
@@ -58,20 +59,20 @@ class Manifest:
     checksums: dict[str, list[int]] = dataclasses.field(default_factory=dict)
     raw: Features = dataclasses.field(default_factory=dict)
 
-    def write(self, saved_model: Path) -> None:
+    def write(self, folder: Path) -> None:
         """Writes the file, with the checksums of the assets that the SavedModel has now."""
-        assets = sorted((saved_model / ASSETS).glob("*"))
+        assets = sorted((folder / ASSETS).glob("*"))
         checksums = {each.name: _checksum(each.read_bytes()) for each in assets}
         fields = {"format": _FORMAT} | dataclasses.asdict(self) | {"checksums": checksums}
-        (file := saved_model / _FILE).parent.mkdir()
+        (file := folder / _MANIFEST).parent.mkdir()
         files.write_in_place(file, json.dumps(fields).encode())
 
     @classmethod
-    def read(cls, saved_model: str) -> Manifest | None:
+    def read(cls, folder: str) -> Manifest | None:
         """Returns None for a SavedModel that Transform wrote."""
-        if not files.exists(file := files.join(saved_model, _FILE)):
+        if not files.exists(file := files.join(folder, _MANIFEST)):
             return None
-        fields = read_json(file)
+        fields = _read_json(file)
         if isinstance(version := fields.pop("format", None), int) and version > _FORMAT:
             raise ValueError(
                 f"{file} has format {version}, but this version reads only up to {_FORMAT}: "
@@ -96,16 +97,16 @@ class Manifest:
                 feature.is_inferred = False
         return cls(**fields)
 
-    def verify(self, saved_model: str, assets: Iterable[str] | None = None) -> None:
+    def verify(self, folder: str, assets: Iterable[str] | None = None) -> None:
         """Raises ValueError unless these assets, by default all, are as they were written."""
         for name in self.checksums if assets is None else filter(self.checksums.get, assets):
-            if not files.exists(file := files.join(saved_model, ASSETS, name)):
+            if not files.exists(file := files.join(folder, ASSETS, name)):
                 raise _damaged(file, "it is missing")
             if (found := _checksum(files.read(file))) != self.checksums[name]:
                 raise _damaged(file, f"its {found[0]:,} bytes are not those that were written")
 
 
-def read_json(file: str) -> dict[str, Untyped]:
+def _read_json(file: str) -> dict[str, Any]:
     """Returns the JSON object in a file."""
     try:
         fields = json.loads(files.read(file))
@@ -125,7 +126,7 @@ def _damaged(file: str, fault: str) -> ValueError:
 
 
 class Signature:
-    """The part of a transform_fn that some of its inputs are enough for.
+    """A transform_fn, pruned to some of its inputs and the outputs that need only those.
 
     Args:
       function: From the flat tensors of `inputs` to those of `outputs`.
@@ -143,18 +144,18 @@ class Signature:
             self._by_dtype[spec.dtype].append(name)
 
     def run(self, inputs: Mapping[str, AnyTensor]) -> Tensors:
-        return self._named(self._function(flatten([inputs[name] for name in self.inputs])))
+        return self._pack_outputs(self._function(flatten([inputs[name] for name in self.inputs])))
 
-    def run_lists(self, inputs: Mapping[str, list[Untyped]]) -> Tensors:
+    def run_lists(self, inputs: Mapping[str, list[Scalar]]) -> Tensors:
         """`run` for flat lists of one length, eagerly.
 
-        It makes a tensor for each dtype. One for each column takes as long as a small request.
+        It makes one tensor for each dtype, since one for each column is slow for small requests.
         """
         matrices = [
             tf_private.EagerTensor([inputs[name] for name in names], "", dtype.as_datatype_enum)
             for dtype, names in self._by_dtype.items()
         ]
-        return self._named(self._on_matrices(matrices))
+        return self._pack_outputs(self._on_matrices(matrices))
 
     @functools.cached_property
     def _on_matrices(self) -> FlatFunction:
@@ -168,9 +169,9 @@ class Signature:
         graph = tf.function(call, autograph=False).get_concrete_function(*specs).graph
         return tf_private.pruned(graph, graph.inputs[: len(specs)], list(graph.outputs))
 
-    def _named(self, flat: list[tf.Tensor]) -> Tensors:
+    def _pack_outputs(self, flat: list[tf.Tensor]) -> Tensors:
         tensors = iter(flat)
-        return {name: _take(tensors, spec) for name, spec in self.outputs.items()}
+        return {name: _pack_next(tensors, spec) for name, spec in self.outputs.items()}
 
 
 class SavedFunction:
@@ -191,11 +192,9 @@ class SavedFunction:
         else:
             signature, graph = v1.signature_def[_V1_SIGNATURE], self.loaded.graph
             self._inputs = inputs = _tensors_of(signature.inputs, graph)
+            self._outputs = outputs = _tensors_of(signature.outputs, graph)
             self.input_specs = {name: casting.type_of(each) for name, each in inputs.items()}
-            self._outputs = _tensors_of(signature.outputs, graph)
-            self.output_specs = {
-                name: casting.type_of(each) for name, each in self._outputs.items()
-            }
+            self.output_specs = {name: casting.type_of(each) for name, each in outputs.items()}
             self._flow, self._effects = Dataflow(graph, inputs), dict[tf.Operation, list[str]]()
         self.needs = {name: self._columns_for(each) for name, each in self._outputs.items()}
         self._pruned = functools.lru_cache(_CACHED_SIGNATURES)(self._prune)
@@ -203,18 +202,18 @@ class SavedFunction:
         for captured, _ in self._flow.graph.captures:
             captured.owner = owner
             if tf_private.resource_of(captured) is not None:
-                _assets.free_with(captured)
+                _assets.free_when_unused(captured)
 
     def outputs_of(self, inputs: Collection[str]) -> list[str]:
         return [name for name, needs in self.needs.items() if all(n in inputs for n in needs)]
 
     def signature(self, given: Collection[str], outputs: Iterable[str]) -> Signature:
-        """It also runs the assertions on the `given` inputs."""
+        """Returns the signature of `outputs`. It also runs the assertions on the `given` inputs."""
         effects = (op for op, needs in self._effects.items() if all(n in given for n in needs))
         return self._pruned(tuple(outputs), tuple(effects))
 
     def _prune(self, outputs: tuple[str, ...], effects: tuple[tf.Operation, ...]) -> Signature:
-        """An `Evaluator` would repack the results, which is a tenth of a small request's time."""
+        # An `Evaluator` would repack the results, which is a tenth of a small request's time.
         fetches = [*flatten([self._outputs[name] for name in outputs]), *effects]
         with self._pruning, tf.init_scope():
             names = self._columns_for(fetches)
@@ -229,24 +228,23 @@ class SavedFunction:
     def _open_v2(self, folder: Path) -> None:
         if not hasattr(self.loaded, "transform_fn"):
             raise ValueError(f"{folder.name} is a SavedModel, but not of a preprocessing_fn")
-        [function] = getattr(
-            self.loaded.transform_fn, "concrete_functions", [self.loaded.transform_fn]
-        )
+        saved = self.loaded.transform_fn
+        [function] = getattr(saved, "concrete_functions", [saved])
         graph = function.graph
         self.input_specs = dict(function.structured_input_signature[0][0])
         self.output_specs = dict(function.structured_outputs)
-        self._outputs = _split(graph.outputs, self.output_specs)
+        self._outputs = _group_by_name(graph.outputs, self.output_specs)
         # TensorFlow makes each output wait for every side effect, which would prevent pruning.
         for output in graph.outputs:
             if output.op.type == "Identity":
                 tf_private.set_control_inputs(output.op, [])
-        self._inputs = _split(graph.inputs, self.input_specs)
+        self._inputs = _group_by_name(graph.inputs, self.input_specs)
         self._flow = Dataflow(graph, self._inputs)
         self._flow.unchain_observers()
         self._effects = {op: self._columns_for(op) for op in self._flow.effects()}
 
 
-def _split(
+def _group_by_name(
     tensors: list[tf.Tensor], specs: Mapping[str, tf.TypeSpec]
 ) -> dict[str, list[tf.Tensor]]:
     """Groups a function's flat tensors, which are in the order of their names, by name."""
@@ -260,7 +258,7 @@ def _tensors_of(infos: Mapping[str, TensorInfo], graph: tf.Graph) -> Tensors:
         return {name: find(infos[name], graph) for name in sorted(infos)}
 
 
-def _take(tensors: Iterator[tf.Tensor], spec: tf.TypeSpec) -> AnyTensor:
+def _pack_next(tensors: Iterator[tf.Tensor], spec: tf.TypeSpec) -> AnyTensor:
     """Builds a value of `spec` from the next flat tensors."""
     if type(spec) is tf.TensorSpec and tf.executing_eagerly():
         return next(tensors)
@@ -289,6 +287,7 @@ class TransformFn:
         self.manifest = Manifest.read(str(self.folder / FUNCTION)) or self._implied_manifest()
 
     def _implied_manifest(self) -> Manifest:
+        """Describes a SavedModel that Transform wrote, which has no manifest."""
         inputs = features_of(self.load().input_specs, "inputs")
         return Manifest(inputs, features_of(self.load().output_specs, "outputs"), raw=inputs)
 
@@ -301,10 +300,10 @@ class TransformFn:
             return self._function
 
     def _signature(self, columns: tuple[Name, ...]) -> Signature:
-        """Returns the signature with every output that these columns are enough for."""
+        """Returns the signature with every output that can be computed from these columns."""
         function, present = self.load(), set(columns)
         inputs = self.manifest.inputs.items()
-        given = [name for name, each in inputs if present.issuperset(sources(name, each, present))]
+        given = [n for n, each in inputs if present.issuperset(source_columns(n, each, present))]
         if not (possible := function.outputs_of(given)):
             name, needs = next(iter(function.needs.items()))
             raise ValueError(
@@ -325,17 +324,17 @@ class TransformFn:
                 saved_model.convert(old := function.rename(folder / "old"), function)
                 shutil.rmtree(old)
 
-        return cls._of_stored(fill)
+        return cls._loaded(fill)
 
     @classmethod
     def from_archive(cls, archive: bytes) -> TransformFn:
         try:
-            return cls._of_stored(zipfile.ZipFile(io.BytesIO(archive)).extractall)
+            return cls._loaded(zipfile.ZipFile(io.BytesIO(archive)).extractall)
         except (zipfile.BadZipFile, zlib.error) as error:
             raise ValueError(f"the folder in the layer's config is damaged: {error}") from None
 
     @classmethod
-    def _of_stored(cls, fill: Callable[[Path], None]) -> TransformFn:
+    def _loaded(cls, fill: Callable[[Path], None]) -> TransformFn:
         transform_fn = cls(fill)
         transform_fn.load()  # If it is damaged, it is refused now.
         return transform_fn
@@ -368,7 +367,7 @@ def copy_parts(location: str, folder: Path) -> None:
 
 
 def read_asset_map(metadata: str) -> dict[str, str]:
-    return read_json(file) if files.exists(file := files.join(metadata, ASSET_MAP)) else {}
+    return _read_json(file) if files.exists(file := files.join(metadata, ASSET_MAP)) else {}
 
 
 def write(folder: Path, manifest: Manifest, location: str) -> None:
@@ -393,10 +392,10 @@ def save(
     function: tf.types.experimental.ConcreteFunction,
     kept: Iterable[object],
     manifest: Manifest,
-    folder: str,
+    folder: Path,
 ) -> None:
     """Writes the SavedModel as Transform would. `kept` are the objects that the function made."""
-    filled = {op.inputs[0].ref() for op in function.graph.get_operations() if op.type in _FILLERS}
+    filled = {op.inputs[0].ref() for op in function.graph.get_operations() if op.type in _FILL_OPS}
     resources = []
     for handle, placeholder in function.graph.captures:
         if (resource := tf_private.resource_of(handle)) is not None:
@@ -409,9 +408,9 @@ def save(
     module.kept = [*kept, *resources, *function.variables]
     options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
     with files.os_errors():  # TensorFlow makes the one function the signature `serving_default`.
-        tf.saved_model.save(module, folder, options=options)
-    _rename_tables(Path(folder))
-    manifest.write(Path(folder))
+        tf.saved_model.save(module, str(folder), options=options)
+    _rename_tables(folder)
+    manifest.write(folder)
 
 
 def _rename_tables(folder: Path) -> None:

@@ -17,7 +17,7 @@ def as_tensor(x: TensorLike) -> AnyTensor:
     return x if isinstance(x, AnyTensor) else tf.convert_to_tensor(x)
 
 
-def numbers(x: TensorLike, argument: str = "x") -> AnyTensor:
+def as_numbers(x: TensorLike, argument: str = "x") -> AnyTensor:
     x = as_tensor(x)
     if not (x.dtype.is_floating or x.dtype.is_integer):
         raise TypeError(f"{describe(argument, x)} must hold numbers, got {x.dtype.name}")
@@ -28,10 +28,10 @@ def boundaries_for(x: AnyTensor, boundaries: TensorLike, argument: str) -> tf.Te
     """Converts boundaries to a tensor, without rounding them to float32 if `x` is wider."""
     if not (fits_float32(x.dtype) or any(map(tf.is_tensor, tf.nest.flatten(boundaries)))):
         boundaries = np.asarray(boundaries)
-    return numbers(boundaries, argument)
+    return as_numbers(boundaries, argument)
 
 
-def tokens(x: TensorLike, argument: str = "x") -> AnyTensor:
+def as_tokens(x: TensorLike, argument: str = "x") -> AnyTensor:
     x = as_tensor(x)
     if x.dtype != tf.string and not x.dtype.is_integer:
         raise ValueError(
@@ -40,14 +40,16 @@ def tokens(x: TensorLike, argument: str = "x") -> AnyTensor:
     return x
 
 
-def sparse_matrix(x: TensorLike, argument: str = "x") -> tf.SparseTensor:
+def checked_sparse_matrix(x: TensorLike, argument: str = "x") -> tf.SparseTensor:
     if not isinstance(x, tf.SparseTensor) or x.shape.rank != 2:
-        raise ValueError(f"{describe(argument, x)} must be a SparseTensor of rank 2, got {kind(x)}")
+        raise ValueError(
+            f"{describe(argument, x)} must be a SparseTensor of rank 2, got {type_name(x)}"
+        )
     return x
 
 
-def kind(x: TensorLike) -> str:
-    """Describes a value for a message."""
+def type_name(x: TensorLike) -> str:
+    """Describes a value's type and shape for a message."""
     if not isinstance(x, AnyTensor):
         return f"{x!r:.80}"
     return f"a {'Tensor' if isinstance(x, tf.Tensor) else type(x).__name__} of shape {x.shape}"
@@ -67,6 +69,10 @@ def flat(x: AnyTensor) -> tf.Tensor:
 
 def as_text(keys: tf.Tensor) -> tf.Tensor:
     return keys if keys.dtype == tf.string else tf.strings.as_string(keys)
+
+
+def nan_to_zero(values: tf.Tensor) -> tf.Tensor:
+    return tf.where(tf.math.is_nan(values), tf.zeros_like(values), values)
 
 
 def fits_float32(dtype: tf.DType) -> bool:
@@ -103,17 +109,17 @@ def num_rows(x: AnyTensor) -> tf.Tensor:
     return x.dense_shape[0] if isinstance(x, tf.SparseTensor) else tf.shape(x, tf.int64)[0]
 
 
-def by_row(x: AnyTensor, of_rows: tf.Tensor) -> tf.Tensor:
+def by_row(x: AnyTensor, per_row: tf.Tensor) -> tf.Tensor:
     """Reshapes or gathers a vector with an entry per row, so that it broadcasts to `stored(x)`."""
     values, rows = _tables.stored_values(x)
-    entries = of_rows if rows is None else tf.gather(of_rows, rows)
+    entries = per_row if rows is None else tf.gather(per_row, rows)
     if values.shape.rank == 1:
         return entries
     ones = tf.ones([tf.rank(values) - 1], tf.int32)
     return tf.reshape(entries, tf.concat([tf.shape(entries), ones], 0))
 
 
-def spread(x: AnyTensor, entries: tf.Tensor) -> tf.Tensor:
+def broadcast_flat(x: AnyTensor, entries: tf.Tensor) -> tf.Tensor:
     """Broadcasts `entries` to `stored(x)`, and flattens them to align with `flat(x)`."""
     values = stored(x)
     if values.shape.rank == 1 and entries.shape.rank == 1:
@@ -125,12 +131,12 @@ def keys_for(x: AnyTensor, key: TensorLike) -> tf.Tensor:
     """Returns strings that broadcast to `stored(x)`, from a key for each row or for each value."""
     if key is None:
         raise ValueError(f"{describe('key', key)} is None: use the function that takes no key")
-    key = tokens(key, "key")
+    key = as_tokens(key, "key")
     if isinstance(key, tf.Tensor):
-        is_by_value = isinstance(x, tf.Tensor) and 1 < (key.shape.rank or 0) == x.shape.rank
-        return as_text(key if is_by_value else by_row(x, flat(key)))
+        is_per_value = isinstance(x, tf.Tensor) and 1 < (key.shape.rank or 0) == x.shape.rank
+        return as_text(key if is_per_value else by_row(x, flat(key)))
     if type(key) is not type(x):
-        raise ValueError(f"{describe('key', key)} is {kind(key)}, but x is {kind(x)}")
+        raise ValueError(f"{describe('key', key)} is {type_name(key)}, but x is {type_name(x)}")
     message = f"{describe('key', key)} must have a value wherever x has one"
     checks = [
         tf.debugging.assert_equal(ours, theirs, message)

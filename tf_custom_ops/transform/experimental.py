@@ -11,7 +11,7 @@ from tf_custom_ops.transform._annotators import (
 )
 from tf_custom_ops.transform._mappers import document_frequency, idf
 from tf_custom_ops.transform._tracing import scope
-from tf_custom_ops.transform._vocabulary import Ranking
+from tf_custom_ops.transform._vocabulary import Options
 
 __all__ = [
     "annotate_sparse_output_shape",
@@ -35,10 +35,10 @@ def approximate_vocabulary(
     file_format: str = "text",
     name: str | None = None,
 ) -> tf.Tensor:
-    """`vocabulary`, with counts that are written as floats."""
+    """Like `vocabulary`, and as exact, but `store_frequency` writes the counts as floats."""
     with scope(name, "approximate_vocabulary"):
-        x = _values.tokens(x)
-        ranking = Ranking(
+        x = _values.as_tokens(x)
+        options = Options(
             _vocabulary.checked_top_k(x, top_k, "top_k"),
             file_format,
             store_frequency,
@@ -46,7 +46,7 @@ def approximate_vocabulary(
             has_float_counts=True,
         )
         prefix = "approx_vocab_" if store_frequency else "approx_vocab_frequency_"  # As Transform.
-        return _vocabulary.add_vocabulary(x, ranking, weights, None, vocab_filename, prefix)
+        return _vocabulary.add_vocabulary(x, options, weights, None, vocab_filename, prefix)
 
 
 def compute_and_apply_approximate_vocabulary(

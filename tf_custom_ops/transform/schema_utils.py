@@ -8,7 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from tf_custom_ops.transform import _left_out
-from tf_custom_ops.transform._feature import Feature, Parser, features_of
+from tf_custom_ops.transform._feature import Feature, IoFeature, features_of
 
 try:
     from tensorflow_metadata.proto.v0 import schema_pb2
@@ -33,7 +33,7 @@ _DOMAIN_FIELDS = {
     schema_pb2.FloatDomain: "float_domain",
     schema_pb2.StringDomain: "string_domain",
 }
-_STAGES_OUT_OF_USE = {
+_UNUSED_STAGES = {
     "DEPRECATED",
     "DISABLED",
     "PLANNED",
@@ -45,12 +45,12 @@ _GROUP = ""  # The name of the default group of tensor representations.
 
 
 class SchemaAsFeatureSpecResult(NamedTuple):
-    feature_spec: dict[str, Parser]
+    feature_spec: dict[str, IoFeature]
     domains: dict[str, Domain]
 
 
 def schema_from_feature_spec(
-    feature_spec: Mapping[str, Parser], domains: Mapping[str, Domain] | None = None
+    feature_spec: Mapping[str, IoFeature], domains: Mapping[str, Domain] | None = None
 ) -> schema_pb2.Schema:
     """Returns the schema of these features. `domains` gives the possible values of some."""
     schema = schema_pb2.Schema()
@@ -66,9 +66,9 @@ def schema_from_feature_spec(
             getattr(values, _DOMAIN_FIELDS[type(domain)]).CopyFrom(domain)
         parts = [schema_pb2.Feature(name=key, type=schema_pb2.INT) for key in feature.parts]
         if feature.kind == "ragged":
-            _describe_ragged(_new_representation(schema, name), feature)
+            _represent_ragged(_new_representation(schema, name), feature)
         elif feature.default is not None:
-            _describe_default(_new_representation(schema, name), feature)
+            _represent_default(_new_representation(schema, name), feature)
         elif feature.kind == "dense":
             values.presence.min_fraction = 1
             values.shape.CopyFrom(_fixed_shape(feature))
@@ -105,12 +105,16 @@ def schema_as_feature_spec(schema_proto: schema_pb2.Schema) -> SchemaAsFeatureSp
         if column.type not in _DTYPES:
             found = schema_pb2.FeatureType.Name(column.type)
             raise ValueError(f"the feature {name!r} must be INT, FLOAT or BYTES, got {found}")
-        result.feature_spec[name] = parser_of(representation, _DTYPES[column.type])
+        result.feature_spec[name] = io_feature_of(representation, _DTYPES[column.type])
         if (field := column.WhichOneof("domain_info")) not in (None, "domain"):
             result.domains[name] = getattr(column, field)
         elif column.domain in shared_domains:
             result.domains[name] = shared_domains[column.domain]
     return result
+
+
+def features_in(schema: schema_pb2.Schema) -> dict[str, Feature]:
+    return features_of(schema_as_feature_spec(schema).feature_spec, "schema")
 
 
 def _new_representation(schema: schema_pb2.Schema, name: str) -> _Representation:
@@ -121,7 +125,7 @@ def _fixed_shape(feature: Feature) -> schema_pb2.FixedShape:
     return schema_pb2.FixedShape(dim=[{"size": size} for size in feature.shape])
 
 
-def _describe_ragged(representation: _Representation, feature: Feature) -> None:
+def _represent_ragged(representation: _Representation, feature: Feature) -> None:
     ragged, keys = representation.ragged_tensor, iter(feature.parts)
     ragged.feature_path.step.append(feature.values)
     for size in feature.shape[1:]:
@@ -131,7 +135,7 @@ def _describe_ragged(representation: _Representation, feature: Feature) -> None:
             ragged.partition.add(uniform_row_length=size)
 
 
-def _describe_default(representation: _Representation, feature: Feature) -> None:
+def _represent_default(representation: _Representation, feature: Feature) -> None:
     dense, values = representation.dense_tensor, np.ravel(feature.default_values).tolist()
     if len(set(map(repr, values))) != 1:
         raise ValueError(f"a schema has one default for all of {feature.values!r}, got {values}")
@@ -141,7 +145,7 @@ def _describe_default(representation: _Representation, feature: Feature) -> None
 
 
 def _representations(schema: schema_pb2.Schema) -> Iterator[tuple[str, _Representation]]:
-    """Yields those that the schema states, and then those that its features imply."""
+    """Yields the schema's explicit tensor representations, then those that its features imply."""
     if _GROUP in schema.tensor_representation_group:
         yield from sorted(schema.tensor_representation_group[_GROUP].tensor_representation.items())
     columns = {column.name: column for column in schema.feature}
@@ -168,12 +172,12 @@ def _representations(schema: schema_pb2.Schema) -> Iterator[tuple[str, _Represen
 
 def _is_in_use(feature: schema_pb2.Feature | schema_pb2.SparseFeature) -> bool:
     stage = schema_pb2.LifecycleStage.Name(feature.lifecycle_stage)
-    return not feature.deprecated and stage not in _STAGES_OUT_OF_USE
+    return not feature.deprecated and stage not in _UNUSED_STAGES
 
 
-def _column(columns: Mapping[str, schema_pb2.Feature], key: str, user: str) -> schema_pb2.Feature:
+def _column(columns: Mapping[str, schema_pb2.Feature], key: str, name: str) -> schema_pb2.Feature:
     if key not in columns:
-        raise ValueError(f"the feature {user!r} is made of {key!r}, which the schema lacks")
+        raise ValueError(f"the feature {name!r} is made of {key!r}, which the schema lacks")
     return columns[key]
 
 
@@ -188,7 +192,7 @@ def _size_of_index(index: schema_pb2.Feature) -> int:
 
 
 def columns_of(representation: _Representation) -> tuple[str, list[str]]:
-    """Returns the column of the values, and the others."""
+    """Returns the column of the values, and those of the indices or row lengths."""
     described = getattr(representation, representation.WhichOneof("kind"))
     if representation.HasField("sparse_tensor"):
         return described.value_column_name, list(described.index_column_names)
@@ -198,7 +202,7 @@ def columns_of(representation: _Representation) -> tuple[str, list[str]]:
     return ".".join(described.feature_path.step), lengths
 
 
-def parser_of(representation: _Representation, dtype: tf.DType) -> Parser:
+def io_feature_of(representation: _Representation, dtype: tf.DType) -> IoFeature:
     kind = representation.WhichOneof("kind")
     described, (values, parts) = getattr(representation, kind), columns_of(representation)
     if kind == "varlen_sparse_tensor":

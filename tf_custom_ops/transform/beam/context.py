@@ -1,4 +1,4 @@
-"""The options of the PTransforms that are applied inside a `with` block."""
+"""The options of Transform's PTransforms."""
 
 import contextvars
 from collections.abc import Iterable
@@ -22,7 +22,9 @@ _STACK = contextvars.ContextVar[tuple[_Options, ...]]("options", default=(_Optio
 
 
 class Context:
-    """An option that is None is that of the enclosing `Context`.
+    """Sets the options of the PTransforms that are applied inside its `with` block.
+
+    An option that is None is inherited from the enclosing `Context`.
 
     Args:
       temp_dir: A folder that all workers can read and write. `AnalyzeDataset` needs one.
@@ -59,6 +61,7 @@ class Context:
 
     @classmethod
     def create_base_temp_dir(cls) -> str:
+        """Makes and returns the subfolder of `temp_dir` that `AnalyzeDataset` writes to."""
         if (parent := _options().temp_dir) is None:
             raise ValueError("AnalyzeDataset must be applied inside `with Context(temp_dir=...)`")
         files.make_folder(folder := files.join(parent, "tftransform_tmp"))

@@ -27,7 +27,7 @@ from tf_custom_ops.transform import (
 )
 from tf_custom_ops.transform._analyze import Analyzers, Phase, PreprocessingFn
 from tf_custom_ops.transform._assets import FUNCTION, METADATA, Scratch
-from tf_custom_ops.transform._feature import Feature, Features, Inputs, conform, features_of
+from tf_custom_ops.transform._feature import Feature, Features, Inputs, conform
 from tf_custom_ops.transform._metadata import DatasetMetadata
 from tf_custom_ops.transform._tracing import Result
 from tf_custom_ops.transform._transform_fn import TransformFn
@@ -35,10 +35,10 @@ from tf_custom_ops.transform.beam.context import Context
 from tf_custom_ops.transform.beam.tft_beam_io.beam_metadata_io import (
     BeamDatasetMetadata,
     Dataset,
-    DeferredFn,
+    DeferredTransformFn,
     Metadata,
-    OnPair,
-    Unhinted,
+    PairPTransform,
+    UnhintedPTransform,
     as_argument,
     pvalues_of,
 )
@@ -53,18 +53,18 @@ __all__ = [
 
 Results: TypeAlias = dict[str, Result]
 
-_INSTANCES_IN_A_BATCH = 1000
+_DEFAULT_BATCH_SIZE = 1000
 
 
 def _features_in(metadata: Metadata) -> dict[str, Feature]:
     if not isinstance(metadata, Metadata):
         raise TypeError(f"a dataset's metadata must be a DatasetMetadata, got {metadata!r:.80}")
-    return features_of(schema_utils.schema_as_feature_spec(metadata.schema).feature_spec, "schema")
+    return schema_utils.features_in(metadata.schema)
 
 
 def _in_batches(elements: beam.PCollection) -> beam.PCollection:
-    """Each batch is a list of instance dicts, or of one table."""
-    size = Context.get_desired_batch_size() or _INSTANCES_IN_A_BATCH
+    """Groups dicts into lists of the batch size. Any other element is a list of its own."""
+    size = Context.get_desired_batch_size() or _DEFAULT_BATCH_SIZE
     return elements | beam.BatchElements(
         size, size, element_size_fn=lambda element: 1 if isinstance(element, Mapping) else size
     )
@@ -74,8 +74,8 @@ class _Reader:
     """Reads the elements of a dataset, by its metadata or its `TensorAdapterConfig`.
 
     Attributes:
-      features: Those that the data has.
-      inputs: What a function is traced with. It has more if a TFXIO was projected.
+      features: The features in the data, without the passthrough keys.
+      inputs: The inputs to trace a function with. They include any that a TFXIO projected away.
     """
 
     def __init__(self, metadata: Metadata) -> None:
@@ -92,7 +92,7 @@ class _Reader:
     def read(
         self, batch: list[Untyped], wanted: Features
     ) -> Iterator[tuple[object, dict[str, AnyTensor]]]:
-        """Yields the instances or each table with rows, and its `wanted` features."""
+        """Yields the list of instances, or each non-empty table, with its `wanted` tensors."""
         if self._adapter is None and _batches.is_instance(batch[0], self.features):
             yield batch, _batches.read_instances(batch, wanted)
             return
@@ -106,11 +106,10 @@ class _Reader:
                 raise TypeError(
                     f"an element must be an instance dict or a table, got {table!r:.80}"
                 )
-            tensors = {n: _record_batches.read_full_lists(table, n, x) for n, x in wanted.items()}
+            tensors = {n: _record_batches.read_scalar_lists(table, n, x) for n, x in wanted.items()}
             others = {name: each for name, each in wanted.items() if tensors[name] is None}
             columns = _tables.read_columns(table, "data")
-            names = [each for pair in others.items() for each in _feature.sources(*pair, columns)]
-            _tables.require(columns, names, "preprocessing_fn")
+            _tables.require(columns, _feature.columns_to_read(others, columns), "preprocessing_fn")
             if any(column.num_rows for column in columns.values()):
                 yield table, tensors | {n: _feature.read(n, x, columns) for n, x in others.items()}
 
@@ -124,8 +123,12 @@ def _arrow_columns(rows: Foreign, names: Sequence[str]) -> dict[str, pa.Array]:
     return {name: pa.table({name: table[name]})[name].combine_chunks() for name in present}
 
 
-class AnalyzeDataset(OnPair):
-    """Turns a dataset into a transform_fn. It reads the data once for each level of analyzers."""
+class AnalyzeDataset(PairPTransform):
+    """Analyzes a dataset: `(data, metadata) | AnalyzeDataset(preprocessing_fn)` is a transform_fn.
+
+    It reads the data once for each level of analyzers, and needs a `Context` with a `temp_dir`.
+    `pipeline` is ignored.
+    """
 
     def __init__(
         self, preprocessing_fn: PreprocessingFn, pipeline: beam.Pipeline | None = None
@@ -133,7 +136,7 @@ class AnalyzeDataset(OnPair):
         super().__init__()
         self._function = preprocessing_fn
 
-    def expand(self, dataset: Dataset) -> DeferredFn:
+    def expand(self, dataset: Dataset) -> DeferredTransformFn:
         elements, metadata = dataset
         if not elements.windowing.is_default():
             raise ValueError(f"the data must be in the global window, got {elements.windowing}")
@@ -151,12 +154,12 @@ class AnalyzeDataset(OnPair):
             results |= f"Finish{level}" >> beam.Map(_finish, function, inputs, merged)
         folder = results | "Save" >> beam.Map(_save, function, inputs, location)
         path = folder | "Path" >> beam.Map(files.join, FUNCTION)
-        learned = folder | "Metadata" >> beam.Map(
+        deferred = folder | "Metadata" >> beam.Map(
             lambda folder: _metadata.read_metadata(files.join(folder, METADATA))
         )
         manifest = phase.manifest()
         known = _metadata.of_features(manifest.outputs, manifest.ranges)
-        return path, BeamDatasetMetadata(known, learned, manifest.asset_names)
+        return path, BeamDatasetMetadata(known, deferred, manifest.asset_names)
 
 
 class _Feed(beam.DoFn):
@@ -190,6 +193,7 @@ def _finish(
     inputs: Inputs,
     states: dict[tuple[str, bytes], Analyzers],
 ) -> Results:
+    """Adds the results of one level, from the merged output of `_Feed`, to `results`."""
     phase = Phase(function, inputs, results)
     if not phase.passes:
         return results
@@ -202,15 +206,15 @@ def _finish(
 
 def _save(results: Results, function: PreprocessingFn, inputs: Inputs, location: str) -> str:
     phase, scratch = Phase(function, inputs, results), Scratch()
-    if phase.passes:
+    if phase.passes:  # This tracing has an analyzer that the earlier ones lacked, so it raises.
         phase.require_same(phase.passes[0][0], None)
-    phase.save(str(scratch.path / FUNCTION))
+    phase.save(scratch.path)
     _transform_fn.write(scratch.path, phase.manifest(), location)
     return location
 
 
-class TransformDataset(Unhinted):
-    """Turns a pair of a dataset and a transform_fn into a dataset.
+class TransformDataset(UnhintedPTransform):
+    """Applies a transform_fn: `(dataset, transform_fn) | TransformDataset()` is a dataset.
 
     Args:
       exclude_outputs: Outputs to leave out. The data needs no column that only they use.
@@ -224,26 +228,26 @@ class TransformDataset(Unhinted):
         self._excluded, self._as_batches = frozenset(exclude_outputs or ()), output_record_batches
 
     def _extract_input_pvalues(
-        self, inputs: tuple[Dataset, DeferredFn]
-    ) -> tuple[tuple[Dataset, DeferredFn], list[beam.PCollection]]:
+        self, inputs: tuple[Dataset, DeferredTransformFn]
+    ) -> tuple[tuple[Dataset, DeferredTransformFn], list[beam.PCollection]]:
         return inputs, pvalues_of(*inputs)
 
-    def expand(self, inputs: tuple[Dataset, DeferredFn]) -> Dataset:
+    def expand(self, inputs: tuple[Dataset, DeferredTransformFn]) -> Dataset:
         (elements, raw_metadata), (path, metadata) = inputs
         known = _without(metadata, self._excluded)
         kept: Metadata = known
         if isinstance(metadata, BeamDatasetMetadata):
-            learned = metadata.deferred_metadata
+            deferred = metadata.deferred_metadata
             if self._excluded:
-                learned |= "Exclude" >> beam.Map(_without, self._excluded)
-            kept = BeamDatasetMetadata(known, learned, metadata.asset_map)
+                deferred |= "Exclude" >> beam.Map(_without, self._excluded)
+            kept = BeamDatasetMetadata(known, deferred, metadata.asset_map)
         apply = _Apply(_Reader(raw_metadata), Context.get_passthrough_keys(), self._as_batches)
         arguments = beam.pvalue.AsSingleton(path), as_argument(kept)
         return _in_batches(elements) | "Apply" >> beam.ParDo(apply, *arguments), kept
 
 
-class AnalyzeAndTransformDataset(OnPair):
-    """Turns a dataset into a pair of the transformed dataset and the transform_fn."""
+class AnalyzeAndTransformDataset(PairPTransform):
+    """`AnalyzeDataset` and then `TransformDataset`. Gives `(transformed dataset, transform_fn)`."""
 
     def __init__(
         self, preprocessing_fn: PreprocessingFn, output_record_batches: bool = False
@@ -251,13 +255,13 @@ class AnalyzeAndTransformDataset(OnPair):
         super().__init__()
         self._function, self._as_batches = preprocessing_fn, output_record_batches
 
-    def expand(self, dataset: Dataset) -> tuple[Dataset, DeferredFn]:
+    def expand(self, dataset: Dataset) -> tuple[Dataset, DeferredTransformFn]:
         transform_fn = dataset | AnalyzeDataset(self._function)
         return (dataset, transform_fn) | TransformDataset(None, self._as_batches), transform_fn
 
 
-class EncodeTransformedDataset(OnPair):
-    """Turns what `TransformDataset` gives into serialized `tf.train.Example`s."""
+class EncodeTransformedDataset(PairPTransform):
+    """Turns the result of `TransformDataset` into serialized `tf.train.Example`s."""
 
     def expand(self, dataset: Dataset) -> beam.PCollection:
         elements, metadata = dataset
@@ -267,8 +271,8 @@ class EncodeTransformedDataset(OnPair):
 def _without(metadata: Metadata, excluded: Collection[str]) -> DatasetMetadata:
     if not excluded:
         return DatasetMetadata(metadata.schema)
-    parsers, domains = schema_utils.schema_as_feature_spec(metadata.schema)
-    kept = {name: parser for name, parser in parsers.items() if name not in excluded}
+    feature_spec, domains = schema_utils.schema_as_feature_spec(metadata.schema)
+    kept = {name: each for name, each in feature_spec.items() if name not in excluded}
     return DatasetMetadata.from_feature_spec(kept, domains)
 
 
@@ -312,9 +316,8 @@ class _Encode(beam.DoFn):
         features = self._features = self._features or _features_in(metadata)
         if isinstance(elements[0], Mapping):
             return _batches.encode_instances(elements, features)
-        return itertools.chain.from_iterable(
-            _record_batches.to_examples(batch, features) for batch, _ in elements
-        )
+        encoded = (_record_batches.to_examples(batch, features) for batch, _ in elements)
+        return itertools.chain.from_iterable(encoded)
 
 
 def __getattr__(name: str) -> _left_out.LeftOut:

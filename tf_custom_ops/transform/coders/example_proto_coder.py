@@ -1,4 +1,4 @@
-"""`ExampleProtoCoder`."""
+"""Encodes data of a schema as `tf.train.Example`s."""
 
 import math
 from collections.abc import Mapping
@@ -8,7 +8,6 @@ import tensorflow as tf
 from tf_custom_ops import _tables
 from tf_custom_ops._tables import AnyTensor, casting, examples
 from tf_custom_ops.transform import _batches, _values, schema_utils
-from tf_custom_ops.transform._feature import features_of
 from tf_custom_ops.transform.schema_utils import schema_pb2
 
 __all__ = ["ExampleProtoCoder"]
@@ -17,20 +16,20 @@ _LISTS = {tf.int64: "int64_list", tf.float32: "float_list", tf.string: "bytes_li
 
 
 class ExampleProtoCoder:
-    """Encodes the instances of a schema, as bytes or, without `serialized`, as messages."""
+    """Encodes data of `schema` as `Example`s. With `serialized=False`, `encode` gives messages."""
 
     def __init__(self, schema: schema_pb2.Schema, serialized: bool = True) -> None:
         self._serialized = serialized
-        parsers = schema_utils.schema_as_feature_spec(schema).feature_spec
+        self._features = schema_utils.features_in(schema)
         # For each column, its list in a message and its number of values if that is fixed.
         self._columns: dict[str, tuple[str, int | None]] = {}
-        self._features = features_of(parsers, "schema")
         for feature in self._features.values():
             size = math.prod(feature.sizes) if feature.is_fixed else None
             self._columns |= dict.fromkeys(feature.parts, (_LISTS[tf.int64], None))
             self._columns[feature.values] = _LISTS[feature.dtype], size
 
     def encode(self, instance: _batches.Instance) -> bytes | tf.train.Example:
+        """Encodes one row: a dict with a scalar, a list or None for each column of the schema."""
         example = tf.train.Example()
         for name, (kind, size) in self._columns.items():
             feature, items = example.features.feature[name], _batches.items_of(instance[name])

@@ -1,4 +1,4 @@
-"""Metadata in a pipeline, and the pairs that a PCollection forms with it."""
+"""Metadata in a pipeline, and the bases of PTransforms that take `(PCollection, metadata)`."""
 
 from collections.abc import Mapping
 from typing import NamedTuple, TypeAlias
@@ -15,7 +15,7 @@ __all__ = ["BeamDatasetMetadata", "WriteMetadata"]
 
 
 class BeamDatasetMetadata(NamedTuple):
-    """A schema without what depends on the data, and a PCollection with the complete one."""
+    """The schema that is known before the analysis, and a PCollection with the complete one."""
 
     dataset_metadata: DatasetMetadata
     deferred_metadata: beam.PCollection
@@ -28,47 +28,41 @@ class BeamDatasetMetadata(NamedTuple):
 
 Metadata: TypeAlias = DatasetMetadata | BeamDatasetMetadata
 Dataset: TypeAlias = tuple[beam.PCollection, Metadata]
-DeferredFn: TypeAlias = tuple[beam.PCollection, Metadata]  # A transform_fn.
+DeferredTransformFn: TypeAlias = tuple[beam.PCollection, Metadata]  # With a SavedModel's path.
 
 
-def pvalues_of(*pairs: Dataset | DeferredFn) -> list[beam.PCollection]:
+def pvalues_of(*pairs: Dataset | DeferredTransformFn) -> list[beam.PCollection]:
     """Returns the PCollections in these pairs, or the lists that Beam accepts in their place."""
     for pair in pairs:
         if not (isinstance(pair, tuple | list) and len(pair) == 2):
             raise TypeError(f"expected a PCollection with its DatasetMetadata, got {pair!r:.80}")
-    learned = [each for _, each in pairs if isinstance(each, BeamDatasetMetadata)]
-    return [data for data, _ in pairs] + [each.deferred_metadata for each in learned]
-
-
-def deferred(metadata: Metadata, pipeline: beam.Pipeline) -> beam.PCollection:
-    if isinstance(metadata, BeamDatasetMetadata):
-        return metadata.deferred_metadata
-    return pipeline | "CreateMetadata" >> beam.Create([metadata])
+    deferred = [each for _, each in pairs if isinstance(each, BeamDatasetMetadata)]
+    return [data for data, _ in pairs] + [each.deferred_metadata for each in deferred]
 
 
 def as_argument(metadata: Metadata) -> DatasetMetadata | beam.pvalue.AsSingleton:
-    """Returns what gives a DoFn the complete metadata. A side input costs a stage of its own."""
+    """Returns the metadata as a DoFn's argument. Only deferred metadata needs a side input."""
     if isinstance(metadata, BeamDatasetMetadata):
         return beam.pvalue.AsSingleton(metadata.deferred_metadata)
     return metadata
 
 
-class Unhinted(beam.PTransform):
+class UnhintedPTransform(beam.PTransform):
     """Hides the annotations of `expand` from Beam, which logs a warning for each pair in them."""
 
     def default_type_hints(self) -> IOTypeHints:
         return IOTypeHints.empty()
 
 
-class OnPair(Unhinted):
+class PairPTransform(UnhintedPTransform):
     """A PTransform whose input is a dataset or a transform_fn."""
 
     def _extract_input_pvalues(self, pair: Dataset) -> tuple[Dataset, list[beam.PCollection]]:
         return pair, pvalues_of(pair)
 
 
-class WriteMetadata(Unhinted):
-    """Writes metadata into a folder."""
+class WriteMetadata(UnhintedPTransform):
+    """`metadata | WriteMetadata(path, pipeline)` writes `schema.pbtxt` into the folder `path`."""
 
     def __init__(self, path: files.AnyPath, pipeline: beam.Pipeline) -> None:
         super().__init__()
@@ -80,5 +74,8 @@ class WriteMetadata(Unhinted):
         return metadata, []
 
     def expand(self, metadata: Metadata) -> beam.PCollection:
-        learned = deferred(metadata, self.pipeline)
-        return learned | beam.Map(_metadata.write_metadata, self._location)
+        if isinstance(metadata, BeamDatasetMetadata):
+            complete = metadata.deferred_metadata
+        else:
+            complete = self.pipeline | "CreateMetadata" >> beam.Create([metadata])
+        return complete | beam.Map(_metadata.write_metadata, self._location)

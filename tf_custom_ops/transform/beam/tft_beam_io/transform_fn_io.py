@@ -10,9 +10,9 @@ from tf_custom_ops.transform import _metadata, _transform_fn
 from tf_custom_ops.transform._assets import FUNCTION, METADATA, PARTS
 from tf_custom_ops.transform._metadata import DatasetMetadata
 from tf_custom_ops.transform.beam.tft_beam_io.beam_metadata_io import (
-    DeferredFn,
-    OnPair,
-    Unhinted,
+    DeferredTransformFn,
+    PairPTransform,
+    UnhintedPTransform,
     as_argument,
 )
 
@@ -21,26 +21,26 @@ __all__ = ["ReadTransformFn", "WriteTransformFn"]
 TRANSFORM_FN_DIR, TRANSFORMED_METADATA_DIR = FUNCTION, METADATA
 
 
-class WriteTransformFn(OnPair):
+class WriteTransformFn(PairPTransform):
     """Writes a transform_fn to a folder that `TFTransformOutput` reads, whole or not at all."""
 
     def __init__(self, path: files.AnyPath) -> None:
         super().__init__()
         self._location = files.locate(path)
 
-    def expand(self, transform_fn: DeferredFn) -> beam.PCollection:
+    def expand(self, transform_fn: DeferredTransformFn) -> beam.PCollection:
         path, metadata = transform_fn
         return path | beam.Map(_write, as_argument(metadata), self._location)
 
 
-class ReadTransformFn(Unhinted):
-    """Gives a pipeline the transform_fn in a folder, ours or Transform's."""
+class ReadTransformFn(UnhintedPTransform):
+    """`pipeline | ReadTransformFn(path)` is the transform_fn in a folder, ours or Transform's."""
 
     def __init__(self, path: files.AnyPath) -> None:
         super().__init__()
         self._location = files.locate(path)
 
-    def expand(self, begin: beam.pvalue.PBegin) -> DeferredFn:
+    def expand(self, begin: beam.pvalue.PBegin) -> DeferredTransformFn:
         metadata = files.read_parts(
             self._location, lambda find: _metadata.read_metadata(find(METADATA))
         )

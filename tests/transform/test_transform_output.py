@@ -16,6 +16,7 @@ import tensorflow as tf
 from support import FIXTURES
 from support import old_models as old
 from support.serving import served_without_the_plugin
+from tensorflow_metadata.proto.v0 import schema_pb2
 
 import tf_custom_ops as tfco
 import tf_custom_ops.transform as tft
@@ -234,6 +235,22 @@ def test_the_folder(layer, place, tmp_path):
     outputs = output.transform_raw_features(REQUEST)
     assert outputs.pop("label") is None
     assert_right(outputs)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "domain"),
+    [
+        (tf.float32, schema_pb2.FloatDomain(min=0, max=1)),
+        (tf.string, schema_pb2.StringDomain(value=["a"])),
+        (tf.int64, schema_pb2.IntDomain(min=-1, max=1)),
+    ],
+)
+def test_only_ids_from_0_have_a_number_of_buckets(dtype, domain, tmp_path):
+    spec = {"x": tf.io.FixedLenFeature([], dtype)}
+    metadata = tft.DatasetMetadata.from_feature_spec(spec, {"x": domain})
+    tft.tf_metadata.metadata_io.write_metadata(metadata, tmp_path / "transformed_metadata")
+    with pytest.raises(ValueError, match="'x' must hold ids from 0 up"):
+        tft.TFTransformOutput(tmp_path).num_buckets_for_transformed_feature("x")
 
 
 def test_a_failed_write_changes_nothing(layer, tmp_path):

@@ -350,8 +350,10 @@ class TFTransformOutput:
 
     def num_buckets_for_transformed_feature(self, name: str) -> int:
         """Returns the number of ids that an output can take, if they count from 0."""
+        from tf_custom_ops.transform.schema_utils import schema_pb2
+
         domain = self.transformed_domains().get(name)
-        if domain is None or not hasattr(domain, "is_categorical") or domain.min != 0:
+        if not isinstance(domain, schema_pb2.IntDomain) or domain.min != 0:
             found = "no range" if domain is None else " ".join(str(domain).split())
             raise ValueError(f"the output {name!r} must hold ids from 0 up, but has {found}")
         return domain.max + 1

@@ -4,6 +4,7 @@ import collections
 import functools
 import itertools
 
+import keras
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -129,8 +130,6 @@ def test_an_iterator_is_refused_untouched_for_two_passes():
 
 
 def test_an_object_is_made_once_so_every_pass_sees_its_random_weights():
-    import keras
-
     def preprocessing_fn(inputs):
         model = tft.make_and_track_object(
             lambda: keras.Sequential([keras.Input([1]), keras.layers.Dense(1)])

@@ -299,7 +299,7 @@ BATCHINGS = {
 
 
 @pytest.mark.parametrize("batching", BATCHINGS)
-def test_batches_do_not_show(batching):
+def test_results_do_not_depend_on_the_batches(batching):
     random = np.random.default_rng(5)
     x = random.normal(size=70000).round(2).astype(np.float32)
     x[::1000] = [np.nan, np.inf] * 35

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pytest
 import tensorflow as tf
 import transform_reference as reference
-from test_transform_reference import differences
+from test_transform_reference import assert_parses_back, differences
 from transform_reference.cases import CASES
 from transform_reference.data import FEATURE_SPEC, TEST_ROWS
 
@@ -18,6 +18,10 @@ from tf_custom_ops.transform.tf_metadata import dataset_metadata, metadata_io, s
 
 METADATA = dataset_metadata.DatasetMetadata(schema_utils.schema_from_feature_spec(FEATURE_SPEC))
 X = tft.DatasetMetadata.from_feature_spec({"x": tf.io.FixedLenFeature([], tf.float32)})
+
+
+def scaled(inputs):
+    return {"y": tft.scale_to_0_1(inputs["x"])}
 
 
 @pytest.mark.parametrize("name", ["levels", "scaling_of_nothing"])
@@ -50,11 +54,7 @@ def test_encoded_outputs_parse_to_those_of_the_layer(as_batches, tmp_path):
     parsed = tf.io.parse_example(list(map(bytes.fromhex, examples.read_text().split())), spec)
     expected = layer(reference.as_tensors(tft, TEST_ROWS))
     for name, tensor in parsed.items():
-        ours, theirs = reference.described(tensor), reference.described(expected[name])
-        assert (ours["values"], ours["structure"][:1]) == (
-            theirs["values"],
-            theirs["structure"][:1],
-        )
+        assert_parses_back(tensor, expected[name])
 
 
 def test_a_list_of_instances_as_in_transforms_first_example(tmp_path):
@@ -71,7 +71,7 @@ def test_tables_and_passthrough_keys(tmp_path):
         beam.Pipeline("FnApiRunner") as pipeline,
         tft_beam.Context(tmp_path, passthrough_keys=["id"]),
     ):
-        analyze = tft_beam.AnalyzeAndTransformDataset(lambda t: {"y": tft.scale_to_0_1(t["x"])})
+        analyze = tft_beam.AnalyzeAndTransformDataset(scaled)
         (rows, _), _ = (pipeline | beam.Create(tables), X) | analyze
         expected = [{"id": "a", "y": 0}, {"id": None, "y": 0.25}, {"id": "c", "y": 1}]
         beam.testing.util.assert_that(rows, beam.testing.util.equal_to(expected))
@@ -81,7 +81,7 @@ def test_record_batches_of_lists(tmp_path):
     columns = [[[9], [0], [4]], [[9], [2], None]]
     tables = [pa.record_batch({"x": pa.array(x, pa.list_(pa.float32()))})[1:] for x in columns]
     with tft_beam.Context(tmp_path):
-        analyze = tft_beam.AnalyzeAndTransformDataset(lambda t: {"y": tft.scale_to_0_1(t["x"])})
+        analyze = tft_beam.AnalyzeAndTransformDataset(scaled)
         (rows, _), _ = (tables, X) | analyze
     assert sorted(str(row["y"]) for row in rows) == ["0.0", "0.5", "1.0", "nan"]
 
@@ -92,8 +92,7 @@ def test_bad_data_leaves_no_folder(tmp_path):
         beam.Pipeline("FnApiRunner") as pipeline,
         tft_beam.Context(tmp_path / "temp"),
     ):
-        analyze = tft_beam.AnalyzeDataset(lambda t: {"y": tft.scale_to_0_1(t["x"])})
-        transform_fn = (pipeline | beam.Create([{"x": "one"}]), X) | analyze
+        transform_fn = (pipeline | beam.Create([{"x": "one"}]), X) | tft_beam.AnalyzeDataset(scaled)
         _ = transform_fn | tft_beam.WriteTransformFn(tmp_path / "folder")
     assert not (tmp_path / "folder").exists()
 

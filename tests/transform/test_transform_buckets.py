@@ -8,7 +8,7 @@ import tf_custom_ops.transform as tft
 
 
 @pytest.mark.parametrize("num_buckets", [2, 3, 10])
-def test_a_key_is_not_swayed_by_the_key_before_it(num_buckets):
+def test_the_buckets_of_a_key_do_not_depend_on_other_keys(num_buckets):
     rng = np.random.default_rng(0)
     num_keys, size = 1200, 50
     values = rng.normal(size=[num_keys, size]).astype(np.float32)

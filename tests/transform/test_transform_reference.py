@@ -57,6 +57,13 @@ def differences(ours, theirs):
     return {name: pair for name, pair in found.items() if pair[0] != pair[1]}
 
 
+def assert_parses_back(parsed, tensor):
+    """An `Example` keeps values and their indices, but neither the dtype nor the dense shape."""
+    ours, theirs = reference.described(parsed), reference.described(tensor)
+    assert ours["values"] == theirs["values"]
+    assert ours["structure"][:1] == theirs["structure"][:1]
+
+
 @pytest.mark.parametrize("name", CASES)
 def test_recorded(name, tmp_path):
     recorded = reference.load(reference.RECORDED / f"{name}.json.gz")

@@ -15,7 +15,7 @@ import tensorflow as tf
 import transform_reference as reference
 from google.protobuf import text_format
 from tensorflow_metadata.proto.v0.schema_pb2 import TensorRepresentation
-from test_transform_reference import run_transform
+from test_transform_reference import assert_parses_back, run_transform
 from transform_reference.cases import CASES
 from transform_reference.data import FEATURE_SPEC, TEST_ROWS
 
@@ -110,13 +110,8 @@ def test_declared_instances_and_a_batch_of_their_outputs(tmp_path):
     [serialized] = tf.data.Dataset.from_tensors(outputs).map(coder.encode_batch)
     parsed = tf.io.parse_example(serialized, output.transformed_feature_spec())
     for name, expected in layer(reference.as_tensors(tft, TEST_ROWS)).items():
-        theirs = reference.described(expected)
-        assert reference.described(outputs[name]) == theirs
-        ours = reference.described(parsed[name])
-        assert (ours["values"], ours["structure"][:1]) == (
-            theirs["values"],
-            theirs["structure"][:1],
-        )
+        assert reference.described(outputs[name]) == reference.described(expected)
+        assert_parses_back(parsed[name], expected)
 
 
 @pytest.mark.parametrize(

@@ -135,7 +135,10 @@ def test_sparse_and_ragged_in_a_model():
     spec = {"a": tf.io.VarLenFeature(tf.float32), "b": tf.io.RaggedFeature(tf.float32)}
     table = {"a": [[1.0, 3.0], []], "b": [[1.0, 3.0], []]}
     layer = tft.analyze(lambda t: {n: tft.scale_to_0_1(t[n]) for n in t}, table, feature_spec=spec)
-    inputs = {"a": keras.Input([None], sparse=True), "b": keras.Input([None], ragged=True)}
+    inputs = {
+        "a": keras.Input([None], sparse=True, name="a"),
+        "b": keras.Input([None], ragged=True, name="b"),
+    }
     lists = tf.ragged.constant([[2.0], []])
     outputs = keras.Model(inputs, layer(inputs))({"a": lists.to_sparse(), "b": lists})
     assert (

@@ -258,6 +258,16 @@ def test_lightgbm_with_an_ordered_category_that_training_lacked(other, lightgbm)
         trees.predict(frame.astype({"size": int}))
 
 
+def test_lightgbm_with_a_categorical_column_that_was_not_declared(lightgbm):
+    size = pd.Categorical.from_codes(CLASSES, [10, 20, 30])
+    frame = pd.DataFrame({"other": np.arange(len(X)) % 3, "size": size})
+    data = lightgbm.Dataset(frame, CLASSES, categorical_feature=["other"])
+    trees = tfco.trees.load(model := lightgbm.train({"verbose": -1}, data, 3))
+    assert_predicts(trees, frame, {"raw": model.predict(frame)})
+    with pytest.raises(TypeError, match="does not store which column"):
+        trees.predict(frame.astype({"size": int}))
+
+
 def test_lightgbm_with_categories_that_mix_numbers_and_text(lightgbm):
     frame = pd.DataFrame({"rooms": pd.Categorical.from_codes(CLASSES, [1, 2, "3+"])})
     model = fit_lightgbm(lightgbm, frame)

@@ -170,10 +170,11 @@ def _read_features(
     if not lists:
         return list(map(Feature, names)), {}
     costs = _costs(infos, np.array(list(map(len, lists))))
-    before, after = _least_costs(costs), _least_costs(costs[::-1, ::-1])[::-1, ::-1]
-    least = before[-1, -1]
-    is_possible = before[:-1, :-1] + costs + after[1:, 1:] == least
-    may_have_none = (before[:, :-1] + after[:, 1:] == least).any(axis=0)
+    # `categorical_feature=` can leave a categorical column numeric. Misplaced text would be
+    # refused, but numbers would not, so for those a numeric feature of just that range is a rival.
+    is_rival = [[info == _range_if_numeric(each) for info in infos] for each in lists]
+    usual, rival = _best_assignments(costs), _best_assignments(np.where(is_rival, 0, costs))
+    is_possible, may_have_none = usual[0] | rival[0], usual[1] | rival[1]
     features, lost = [], {}
     for index, name in enumerate(names):
         options = [lists[row] for row in np.flatnonzero(is_possible[:, index]).tolist()]
@@ -200,6 +201,21 @@ def _costs(infos: Sequence[str], sizes: np.ndarray) -> np.ndarray:
             cost = 2 if is_numeric else seen.max() < sizes - 1
             costs[:, index] = np.where(are_codes & (seen.max() < sizes), cost, np.inf)
     return costs
+
+
+def _range_if_numeric(names: Sequence[str | int | float]) -> str | None:
+    """Returns the info of a numeric feature with all codes, if the names are other numbers."""
+    if any(isinstance(name, str) for name in names) or list(names) == list(range(len(names))):
+        return None
+    return f"[0:{len(names) - 1}]"
+
+
+def _best_assignments(costs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Returns which [list, feature] pairs some best assignment has, and features that one skips."""
+    before, after = _least_costs(costs), _least_costs(costs[::-1, ::-1])[::-1, ::-1]
+    least = before[-1, -1]
+    is_paired = before[:-1, :-1] + costs + after[1:, 1:] == least
+    return is_paired, (before[:, :-1] + after[:, 1:] == least).any(axis=0)
 
 
 def _least_costs(costs: np.ndarray) -> np.ndarray:

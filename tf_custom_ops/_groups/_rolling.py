@@ -31,8 +31,8 @@ def rolling(
     """Computes statistics of each key's recent past, as of each row. Eager only.
 
     A row that asks at `t` sees the events of its key with `t - lag - window <= time < t - lag`, so
-    never itself, a tie or the future. A row without a key or a time sees nothing and is seen by
-    none. Neither table needs to be sorted. `RollingState` gives the same in a served model.
+    never a tie or the future. A row without a key or a time sees nothing and is seen by none.
+    Neither table needs to be sorted. `RollingState` gives the same in a served model.
 
     Args:
       events: Any table that `aggregate` takes. The columns in use are held in memory.

@@ -185,18 +185,18 @@ $(TRANSFORM_VENV)/installed: requirements/transform.txt $(call lock_of,transform
 	$(INSTALL)
 
 # The rest of the matrix is not locked. It gets what users of each TensorFlow would get today.
-# setup.py has the reason for this one bound.
-OLD_METADATA := tensorflow-metadata<1.18
+# setup.py has the reasons for these bounds.
+BOUNDS = "tensorflow-metadata<1.18" $(if $(filter 2.16 2.17,$(VERSIONS)),"pyarrow<26")
 .venvs/%/installed: VERSIONS = $(subst -py, ,$*)
 .venvs/%/installed: requirements/test.txt
 	$(if $(word 2,$(VERSIONS)),tools/create_env $(@D) $(word 2,$(VERSIONS)),$(PYTHON) -m venv $(@D))
-	$(@D)/bin/python $(PIP_INSTALL) "tensorflow-cpu==$(word 1,$(VERSIONS)).*" build -r $< "$(OLD_METADATA)"
+	$(@D)/bin/python $(PIP_INSTALL) "tensorflow-cpu==$(word 1,$(VERSIONS)).*" build -r $< $(BOUNDS)
 	@touch $@
 
 # Naming tensorflow keeps pip to the versions of protobuf and NumPy that it accepts.
 .venvs/conda/installed: requirements/test.txt
 	$(CONDA_CREATE) "$(CURDIR)/$(@D)" tensorflow-cpu=2.19 python=3.12 pip
-	$(@D)/bin/python $(PIP_INSTALL) tensorflow build -r $< "$(OLD_METADATA)"
+	$(@D)/bin/python $(PIP_INSTALL) tensorflow build -r $< $(BOUNDS)
 	@touch $@
 
 .venvs/protoc/installed: | $(BIN)/pip

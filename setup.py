@@ -1,6 +1,5 @@
 """Compiles the library and ties the wheel to the TensorFlow it was compiled for."""
 
-import re
 import shutil
 import sys
 from pathlib import Path
@@ -33,22 +32,29 @@ class BuildLibrary(build_ext):
         shutil.copy2(library, package)
 
 
+def is_before(tensorflow: build_library.TensorFlow | None, minor: int) -> bool:
+    return tensorflow is not None and int(tensorflow.version_and_flags()[0].split(".")[1]) < minor
+
+
 def requirements(tensorflow: build_library.TensorFlow | None) -> list[str]:
     """requirements/oldest.txt tests the bounds. Older Keras exports named inputs as a list."""
-    companions = ["keras>=3.10", installer.NUMPY]
+    # TensorFlow has NumPy 1 until 2.18, and beside that Keras 3.16 fails to save a model.
+    keras = "keras>=3.10" + (",<3.16" if is_before(tensorflow, 18) else "")
+    companions = [keras, installer.NUMPY]
     readers = ["nanoarrow>=0.7", "narwhals>=2.11"]
     return [*installer.requirements_beside(tensorflow, companions), *readers]
 
 
 def extras(tensorflow: build_library.TensorFlow | None) -> dict[str, list[str]]:
-    # Later releases of tensorflow-metadata need protobuf 6 without saying so, and TensorFlow
-    # accepts that only since 2.20.
-    is_old = tensorflow is not None and re.match(r"2\.1\d", tensorflow.version_and_flags()[0])
+    # Without saying so, pyarrow 26 needs NumPy 2, and tensorflow-metadata 1.18 needs protobuf 6,
+    # which TensorFlow accepts since 2.20.
+    arrow = ["pyarrow<26"] if is_before(tensorflow, 18) else []
+    metadata = "tensorflow-metadata>=1.17.3" + (",<1.18" if is_before(tensorflow, 20) else "")
     return {
-        "beam": ["apache-beam>=2.60"],
+        "beam": ["apache-beam>=2.60", *arrow],
         "estimator": ["tensorflow-estimator==2.8.0"],
         "plot": ["matplotlib>=3.6"],
-        "transform": ["tensorflow-metadata>=1.17.3" + (",<1.18" if is_old else "")],
+        "transform": [metadata],
     }
 
 

@@ -1,13 +1,12 @@
 """Every transform in one pipeline, on two worker processes."""
 
 import json
-import os
 import pickle
 
 import numpy as np
 import pandas as pd
 import pytest
-from support import QUICK_START, ROOT, rank_error, run_python
+from support import QUICK_START, rank_error, run_python, with_python_path
 from support.layers import adapted, assert_same
 
 import tf_custom_ops as tfco
@@ -108,7 +107,7 @@ def written(sample, tmp_path_factory):
     for start in range(0, len(sample), 10_000):
         by_nulls[start : start + 10_000].to_csv(folder / f"{start}.csv", index_label="row")
     (folder / "sitecustomize.py").write_text(QUICK_START)  # For the workers.
-    run_python(PIPELINE, folder, env=os.environ | {"PYTHONPATH": f"{folder}:{ROOT}"})
+    run_python(PIPELINE, folder, env=with_python_path(folder))
     assert len(list(folder.glob("worker_*"))) == 2
     return lambda name: [
         json.loads(line)

@@ -150,6 +150,13 @@ def test_tensorflow_without_metadata(environment, put, checkout):
     check_install(environment, f"{PIP} .", checkout, "2.18.0")
 
 
+def test_numpy_1_gets_a_keras_that_works_with_it(environment, put, checkout, index):
+    write_wheel(index, distribution("keras", "3.15.1"))
+    put("environment", tensorflow("2.17.1"))
+    environment.shell(f"{PIP} .", cwd=checkout)
+    assert [version for _, version, _ in environment.installed("keras")] == ["3.15.1"]
+
+
 def test_nightly_keeps_its_keras(environment, put, checkout):
     nightly = tensorflow("2.21.0-dev1", "tf_nightly", "2.21.0.dev1", keras="keras-nightly")
     put("environment", nightly, keras="keras_nightly")

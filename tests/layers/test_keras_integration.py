@@ -1,12 +1,11 @@
 """What Keras expects of a layer: gradients, masks, building, FeatureSpace and JAX."""
 
-import os
 
 import keras
 import numpy as np
 import pytest
 import tensorflow as tf
-from support import ROOT, run_python
+from support import ROOT, run_python, with_python_path
 from support.layers import KINDS, TABLE, adapted, assert_same
 
 import tf_custom_ops as tfco
@@ -142,7 +141,7 @@ def test_under_jax(tmp_path):
             model.predict(rows, verbose=0)
         """,
         tmp_path,
-        env=os.environ | {"KERAS_BACKEND": "jax", "PYTHONPATH": f"{ROOT}:{ROOT / 'tests'}"},
+        env=with_python_path(ROOT / "tests") | {"KERAS_BACKEND": "jax"},
     )
 
 

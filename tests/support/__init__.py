@@ -22,6 +22,12 @@ QUICK_START = (
 )
 
 
+def with_python_path(folder):
+    """Returns this environment, with `folder` in front of its PYTHONPATH."""
+    folders = filter(None, [str(folder), os.environ.get("PYTHONPATH")])
+    return os.environ | {"PYTHONPATH": os.pathsep.join(folders)}
+
+
 def run_python(code, *arguments, timeout=300, **options):
     """Runs `code` in a fresh interpreter, which must succeed, and returns what it printed."""
     command = [sys.executable, "-c", f"{QUICK_START}\n{textwrap.dedent(code)}"]

@@ -1,6 +1,5 @@
 """What Keras expects of a layer: gradients, masks, building, FeatureSpace and JAX."""
 
-
 import keras
 import numpy as np
 import pytest

@@ -3,8 +3,6 @@
 Importing the package runs all of these. What only the estimator needs is in its `_adapter`.
 """
 
-# ruff: noqa: F401
-
 import contextlib
 import functools
 import itertools
@@ -37,6 +35,38 @@ from tensorflow.python.trackable.resource import (
     ResourceTracker,
     resource_tracker_scope,
 )
+
+__all__ = [
+    "EagerTensor",
+    "KerasSaveable",
+    "ResourceTracker",
+    "StructuredFunctionWrapper",
+    "UnaryDataset",
+    "data_nest",
+    "eager_mode",
+    "extend_keras_files",
+    "forget_initializer",
+    "get_asset_tensors",
+    "has_kernel",
+    "in_save_context",
+    "in_stateless_scope",
+    "in_symbolic_scope",
+    "is_compiled_by_xla",
+    "is_in_input_pipeline",
+    "is_in_keras_step",
+    "layers_in_their_first_call",
+    "layers_that_autocast",
+    "load_v1_in_v2",
+    "number_inputs_as_given",
+    "op_def",
+    "outside_any_call",
+    "pruned",
+    "resource_of",
+    "resource_tracker_scope",
+    "sanitize_arg_name",
+    "set_control_inputs",
+    "structure",
+]
 
 
 def has_kernel(op: str) -> bool:

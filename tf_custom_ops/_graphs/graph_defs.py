@@ -145,9 +145,8 @@ class ParsedFeature(NamedTuple):
     key: bytes
     dtype: tf.DType
     size: int  # How many values make a valid feature.
-    outputs: list[
-        int
-    ]  # Indices of the node's outputs: one if dense, three if sparse and two if ragged.
+    # Indices of the node's outputs: one if dense, three if sparse and two if ragged.
+    outputs: list[int]
 
 
 def parsed_features(body: Body, node: NodeDef) -> list[ParsedFeature]:

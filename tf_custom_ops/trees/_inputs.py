@@ -184,10 +184,8 @@ class InputReader:
         if lists := self._conventions.unplaced_names:
             named = [i for i, each in columns.items() if each.is_categorical or _is_text(each)]
             if len(named) == len(lists):
-                vocabularies, is_placed = (
-                    dict(zip(named, self._unplaced_vocabularies, strict=True)),
-                    True,
-                )
+                vocabularies = dict(zip(named, self._unplaced_vocabularies, strict=True))
+                is_placed = True
             elif all(isinstance(name, str) for names in lists for name in names):
                 is_placed = True  # Numbers cannot be taken for names, and text is refused below.
 

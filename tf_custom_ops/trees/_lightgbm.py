@@ -172,7 +172,7 @@ def _read_features(
     costs = _costs(infos, np.array(list(map(len, lists))))
     # `categorical_feature=` can leave a categorical column numeric. Misplaced text would be
     # refused, but numbers would not, so for those a numeric feature of just that range is a rival.
-    is_rival = [[info == _range_if_numeric(each) for info in infos] for each in lists]
+    is_rival = [[info == own for info in infos] for own in map(_range_if_numeric, lists)]
     usual, rival = _best_assignments(costs), _best_assignments(np.where(is_rival, 0, costs))
     is_possible, may_have_none = usual[0] | rival[0], usual[1] | rival[1]
     features, lost = [], {}

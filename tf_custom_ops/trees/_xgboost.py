@@ -80,10 +80,8 @@ def _best_iterations(document: Json) -> int | None:
 
 def _read(document: Json, iterations: int | None, missing: float) -> Forest:
     """Reads the first `iterations`, or all. The value `missing` counts as NaN."""
-    learner, version = (
-        _check_fields(document["learner"], "learner"),
-        tuple(map(int, document["version"])),
-    )
+    learner = _check_fields(document["learner"], "learner")
+    version = tuple(map(int, document["version"]))
     sizes = _check_fields(learner["learner_model_param"], "learner_model_param")
     outputs = max(
         _reading.read_count(sizes.get(key, 1), key) for key in ("num_class", "num_target")

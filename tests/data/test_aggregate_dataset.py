@@ -133,9 +133,11 @@ def test_weighted_correlation_and_interpolated_median():
     x, w = [1, 2, 3, 4], [1, 1, 3, 2]
     covariance = np.cov(x, w, fweights=w)
     expected = covariance[0, 1] / np.sqrt(covariance.diagonal().prod())
-    assert one_group(Correlation("x", "w", "w"), x, w) == pytest.approx(expected)
-    median = one_group(Quantiles("x", 0.5, interpolate=True), x)
-    assert (median, median.dtype) == (2.5, np.float64)
+    batches = tf.data.Dataset.from_tensor_slices({"x": x, "w": w}).batch(2)
+    results = {"r": Correlation("x", "w", "w"), "q": Quantiles("x", 0.5, interpolate=True)}
+    [group] = batches.apply(tfco.data.aggregate([], **results))
+    assert float(group["r"]) == pytest.approx(expected)
+    assert (group["q"], group["q"].dtype) == (2.5, tf.float64)
 
 
 def test_results_do_not_depend_on_batching():

@@ -22,10 +22,10 @@ QUICK_START = (
 )
 
 
-def with_python_path(folder):
-    """Returns this environment, with `folder` in front of its PYTHONPATH."""
-    folders = filter(None, [str(folder), os.environ.get("PYTHONPATH")])
-    return os.environ | {"PYTHONPATH": os.pathsep.join(folders)}
+def with_python_path(*folders):
+    """Returns this environment, with `folders` in front of its PYTHONPATH."""
+    paths = filter(None, [*map(str, folders), os.environ.get("PYTHONPATH")])
+    return os.environ | {"PYTHONPATH": os.pathsep.join(paths)}
 
 
 def run_python(code, *arguments, timeout=300, **options):

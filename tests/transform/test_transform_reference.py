@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 import transform_reference as reference
 from google.protobuf import text_format
-from support import ROOT
+from support import ROOT, with_python_path
 from tensorflow_metadata.proto.v0.schema_pb2 import Schema
 from transform_reference.cases import CASES
 from transform_reference.data import FEATURE_SPEC
@@ -78,8 +78,7 @@ def test_we_read_transforms_folder(name, tmp_path):
 
 
 def run_transform(*arguments):
-    paths = [str(Path(__file__).parent), str(ROOT), *filter(None, [os.getenv("PYTHONPATH")])]
-    environment = os.environ | {"PYTHONPATH": os.pathsep.join(paths)}
+    environment = with_python_path(Path(__file__).parent, ROOT)
     subprocess.run([os.environ["TFCO_TRANSFORM_PYTHON"], *arguments], env=environment, check=True)
 
 

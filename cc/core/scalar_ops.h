@@ -35,6 +35,15 @@ struct Scalar {
     return size == 2 ? load(uint16_t()) : load(uint8_t());
   }
 
+  void Store(void* data, size_t size) const {
+    const auto store = [data](auto word) {
+      std::memcpy(data, &word, sizeof word);
+    };
+    if (size == 8) return store(bits);
+    if (size == 4) return store(As<uint32_t>());
+    return size == 2 ? store(As<uint16_t>()) : store(As<uint8_t>());
+  }
+
   template <typename T>
   T As() const {
     T value;

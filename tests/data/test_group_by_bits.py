@@ -103,7 +103,7 @@ def assert_same_on_each_row(columns, function):
     keys = np.arange(len(columns[0]))
     rows = tf.data.Dataset.from_tensor_slices((keys, *columns))
     specs = tf.function(function).get_concrete_function(*rows.element_spec[1:]).outputs
-    start = tuple(np.zeros((), spec.dtype.as_numpy_dtype) for spec in specs)
+    start = tuple(tf.zeros([], spec.dtype) for spec in specs)
     assert_same(rows, by_first, folding(lambda _, *row: tuple(function(*row)), start))
 
 
@@ -150,6 +150,74 @@ def test_integer_division_and_its_errors(dtype):
     overflows = (a == np.iinfo(dtype).min) & (b == -1)  # It kills TensorFlow's own process.
     columns = a[~overflows], b[~overflows]
     assert_same_on_each_row(columns, lambda a, b: apply_ops("FloorDiv FloorMod", a, b))
+
+
+def in_rows(values, width):
+    """Each value `width` times in a row, and then rows of mixed values."""
+    mixed = np.random.default_rng(0).permutation(np.tile(values, 2))
+    return np.concatenate([np.repeat(values, width), np.resize(mixed, 24 * width)]).reshape(
+        -1, width
+    )
+
+
+@pytest.mark.parametrize("dtype", [*INTEGERS, *FLOATS])
+def test_each_op_on_short_tensors(dtype):
+    binary = "Add AddV2 Sub Mul SquaredDifference Maximum Minimum"
+    binary += " Equal NotEqual Less LessEqual Greater GreaterEqual" + " RealDiv" * (dtype in FLOATS)
+
+    def every_op(a, b):
+        pairs = [(a, b), (a[0], b), (a, b[-1]), (a[:1], b), (a[:16, None], b[None, :1])]
+        return [
+            *(result for pair in pairs for result in apply_ops(binary, *pair)),
+            *apply_ops("Square", a),
+            tf.where(tf.equal(a, b), b[0], a),
+            tf.where(tf.equal(a[0], b[0]), b, a),
+        ]
+
+    # 19 elements fill the kernel's widest vectors of floats, and leave a rest.
+    assert_same_on_each_row([in_rows(values, 19) for values in all_pairs(dtype)], every_op)
+
+
+@pytest.mark.parametrize("dtype", ["int32", "int64", "uint8", *FLOATS])
+def test_top_k_with_ties_and_edge_values(dtype):
+    def every_k(a):
+        sizes = [(0, True), (1, True), (2, True), (4, True), (6, True), (4, False)]
+        return [part for k, ordered in sizes for part in tf.math.top_k(a, k, ordered)]
+
+    assert_same_on_each_row(
+        [np.random.default_rng(0).choice(edge_values(dtype), (200, 6))], every_k
+    )
+
+
+@pytest.mark.parametrize("dtype", ["bool", "int16", "int64", "float16", "float32", "U1"])
+def test_stacking_and_indexing_with_their_errors(dtype):
+    def rearrange(a, i):
+        stacked = [tf.stack([a[0], a[i], a[-1]]), tf.stack([a[1]]), tf.stack([a]), tf.stack([a, a])]
+        expanded = [tf.expand_dims(a[2], -1), tf.expand_dims(a, i), tf.stack([a], axis=1)]
+        return [*stacked, *expanded, a[tf.cast(i, tf.int32)], a[i:], a[:1][0]]
+
+    indices = np.arange(-5, 5)
+    vectors = (np.arange(3 * len(indices)).reshape(-1, 3) % 7).astype(dtype)
+    assert_same_on_each_row([vectors, indices], rearrange)
+
+
+@pytest.mark.parametrize("source", SOURCES)
+def test_sums_of_stacked_terms(source):
+    def update(state, a, b, c):
+        s, t = state
+        return s + [a] + tf.expand_dims(b * c, 0) + 0.1, t + tf.stack([a, b]) + tf.stack([c, c]) * 3
+
+    start = (np.zeros(1, np.float32), np.zeros(2, np.float32))
+    assert_same(SOURCES[source](noise(np.float32)), by_first, folding(update, start))
+
+
+@pytest.mark.parametrize("source", ["slices", "unbatch"])
+def test_a_row_that_a_state_keeps_is_not_written_over(source):
+    numbers = np.arange(96)
+    columns = numbers % 24, np.outer(numbers, [1, 2, 3]), numbers.astype(str)
+    rows = tf.data.Dataset.from_tensor_slices(columns)
+    keep = folding(lambda _, *row: row, (np.zeros(3, np.int64), ""))
+    assert_same(SOURCES[source](rows), by_first, keep)
 
 
 def test_logic():

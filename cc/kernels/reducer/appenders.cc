@@ -74,12 +74,10 @@ std::optional<tf::TensorShape> ShapeEndToEnd(Span<Value* const> parts,
 // view of the same buffer, so there is nothing to undo.
 std::optional<Value> Concatenate(const Append& append) {
   const auto parts = append.operands.subspan(0, append.operands.size() - 1);
-  const Value& axis = *append.operands.back();
+  const std::optional<int64_t> axis = append.operands.back()->AsIndex();
   const tf::DataType dtype = parts[0]->dtype;
-  if (!axis.is_scalar || ElementBytes(dtype) == 0) return std::nullopt;
-  const std::optional<tf::TensorShape> shape = ShapeEndToEnd(
-      parts, axis.dtype == tf::DT_INT32 ? axis.scalar.As<int32_t>()
-                                        : axis.scalar.As<int64_t>());
+  if (!axis || ElementBytes(dtype) == 0) return std::nullopt;
+  const std::optional<tf::TensorShape> shape = ShapeEndToEnd(parts, *axis);
   if (!shape || shape->num_elements() == 0) return std::nullopt;
 
   const int64_t size = shape->num_elements();
@@ -114,15 +112,14 @@ T* ElementToChange(const Append& append) {
   return may_change ? MutableElements<T>(&tensor).data() : nullptr;
 }
 
-std::optional<Value> JoinStrings(const Append& append) {
+std::optional<Value> JoinStrings(const Append& append,
+                                 const std::string& separator) {
   auto* const text = ElementToChange<tf::tstring>(append);
   const auto rest = append.operands.subspan(1, append.operands.size() - 1);
   const auto is_scalar = [](Value* part) { return part->tensor->dims() == 0; };
   if (text == nullptr || !std::all_of(rest.begin(), rest.end(), is_scalar)) {
     return std::nullopt;
   }
-  std::string separator;
-  tf::TryGetNodeAttr(append.node, "separator", &separator);
   append.undo_log->push_back(
       [text, size = text->size()] { text->resize(size); });
   for (const Value* part : rest) {
@@ -133,7 +130,7 @@ std::optional<Value> JoinStrings(const Append& append) {
 }
 
 // TensorListSetItem(list, index, item) and TensorListPushBack(list, item).
-std::optional<Value> WriteToList(const Append& append) {
+std::optional<Value> WriteToList(const Append& append, bool may_grow) {
   auto* const variant = ElementToChange<tf::Variant>(append);
   auto* const list = variant ? variant->get<tf::TensorList>() : nullptr;
   const tf::Tensor& item = append.operands.back()->AsTensor();
@@ -144,13 +141,9 @@ std::optional<Value> WriteToList(const Append& append) {
   }
   Tensors* const items = &list->tensors();
   size_t index = items->size();
-  bool may_grow = true;
   if (append.operands.size() == 3) {
     if (!append.operands[1]->is_scalar) return std::nullopt;
     index = append.operands[1]->scalar.As<int32_t>();
-    may_grow = tf::TryGetNodeAttr(append.node, "resize_if_index_out_of_bounds",
-                                  &may_grow) &&
-               may_grow;
   }
   if (index < items->size()) {
     append.undo_log->push_back(
@@ -174,10 +167,18 @@ Appender FindAppender(const tf::NodeDef& node) {
   if (op == "ConcatV2") return Concatenate;
   if (op == "StringJoin" ||
       (dtype == tf::DT_STRING && (op == "Add" || op == "AddV2"))) {
-    return JoinStrings;
+    std::string separator;
+    tf::TryGetNodeAttr(node, "separator", &separator);
+    return [separator](const Append& append) {
+      return JoinStrings(append, separator);
+    };
   }
   if (op == "TensorListSetItem" || op == "TensorListPushBack") {
-    return WriteToList;
+    bool may_grow = op == "TensorListPushBack";
+    tf::TryGetNodeAttr(node, "resize_if_index_out_of_bounds", &may_grow);
+    return [may_grow](const Append& append) {
+      return WriteToList(append, may_grow);
+    };
   }
   return nullptr;
 }

@@ -14,7 +14,6 @@
 namespace tfco {
 
 struct Append {
-  const tf::NodeDef& node;
   Span<Value* const> operands;  // The first is part of the state.
   bool is_last_use;             // Of the first operand.
   // An appender that changes the state adds here how to change it back, for
@@ -24,7 +23,7 @@ struct Append {
 
 // Gives the op's result, or nothing if TensorFlow's kernel has to run instead,
 // as for any operands that it would refuse.
-using Appender = std::optional<Value> (*)(const Append&);
+using Appender = std::function<std::optional<Value>(const Append&)>;
 
 // Null for other ops.
 Appender FindAppender(const tf::NodeDef& node);

@@ -26,8 +26,7 @@ bool Read(std::string_view feature, tf::DataType dtype, Value* output) {
   if (dtype == tf::DT_INT64) return ReadNumber<int64_t>(feature, output);
   std::string_view text;
   if (!ReadSingle(feature, &text)) return false;
-  tf::Tensor tensor(RowAllocator(), tf::DT_STRING, tf::TensorShape());
-  if (!tensor.IsInitialized()) return false;
+  tf::Tensor tensor = NewRowTensor(tf::DT_STRING, tf::TensorShape());
   StoreString(text, MutableElements<tf::tstring>(&tensor).data());
   *output = Value(std::move(tensor));
   return true;

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "cc/kernels/reducer/example_parser.h"
 #include "tensorflow/core/common_runtime/executor.h"
 #include "tensorflow/core/framework/device.h"
 
@@ -113,16 +112,13 @@ absl::Status Machine::RunSteps() {
     if (step.guards.empty() || !PassOnDeadness(step)) {
       switch (step.kind) {
         case Step::kScalarOp:
-          if (!TryScalarOp(step)) TF_RETURN_IF_ERROR(RunKernel(step));
+          if (!TryScalarOp(step)) TF_RETURN_IF_ERROR(RunOnTensors(step));
           break;
         case Step::kSum:
-          if (!TrySum(step)) TF_RETURN_IF_ERROR(RunKernel(step));
-          break;
-        case Step::kParse:
-          if (!TryParsing(step)) TF_RETURN_IF_ERROR(RunKernel(step));
+          if (!TrySum(step)) TF_RETURN_IF_ERROR(RunOnTensors(step));
           break;
         case Step::kKernel:
-          if (!TryAppender(step)) TF_RETURN_IF_ERROR(RunKernel(step));
+          TF_RETURN_IF_ERROR(RunOnTensors(step));
           break;
         case Step::kCopy:
           for (int i = 0; i < step.output_count; ++i) {
@@ -218,9 +214,16 @@ Span<Value* const> Machine::OperandsOf(const Step& step) {
   return operands_;
 }
 
-bool Machine::TryParsing(const Step& step) {
-  return ParseScalars(OperandsOf(step), step.node->output_types,
-                      &registers_[step.first_output]);
+absl::Status Machine::RunOnTensors(const Step& step) {
+  return TryShortcut(step) || TryAppender(step) ? absl::OkStatus()
+                                                : RunKernel(step);
+}
+
+bool Machine::TryShortcut(const Step& step) {
+  return step.shortcut != nullptr &&
+         step.shortcut({OperandsOf(step), step.node->output_types,
+                        step.scalar_op, &held_},
+                       &registers_[step.first_output]);
 }
 
 bool Machine::TryAppender(const Step& step) {
@@ -228,20 +231,15 @@ bool Machine::TryAppender(const Step& step) {
       registers_[step.operands[0].index].holder != Holder::kState) {
     return false;
   }
-  std::optional<Value> result =
-      step.appender({step.node->node_def, OperandsOf(step),
-                     step.operands[0].is_last_use, &undo_log_});
+  std::optional<Value> result = step.appender(
+      {OperandsOf(step), step.operands[0].is_last_use, &undo_log_});
   if (result) registers_[step.first_output] = *std::move(result);
   return result.has_value();
 }
 
 absl::Status Machine::RunKernel(const Step& step) {
   for (const Operand& operand : step.operands) {
-    Value& value = registers_[operand.index];
-    // The caller holds the number, but not the tensor that is made for it here.
-    const bool needs_holding = !value.tensor && value.holder != Holder::kNobody;
-    tf::Tensor& tensor = value.AsTensor();
-    if (needs_holding) held_.push_back(tensor);
+    tf::Tensor& tensor = registers_[operand.index].AsInput(&held_);
     inputs_.push_back(operand.is_last_use ? std::move(tensor) : tensor);
   }
   input_pointers_.clear();

@@ -1,6 +1,7 @@
 // Runs a Program on the calling thread. Arithmetic on scalars stays in
-// registers, and anything else goes to TensorFlow's own kernel, so there is no
-// static shape to rely on and every error is TensorFlow's.
+// registers. What no shortcut or appender takes goes to TensorFlow's own
+// kernel, so there is no static shape to rely on and every error is
+// TensorFlow's.
 
 #ifndef TFCO_CC_KERNELS_REDUCER_MACHINE_H_
 #define TFCO_CC_KERNELS_REDUCER_MACHINE_H_
@@ -41,9 +42,10 @@ class Machine {
   bool PassOnDeadness(const Step& step);
   bool TryScalarOp(const Step& step);
   bool TrySum(const Step& step);
-  bool TryParsing(const Step& step);
+  bool TryShortcut(const Step& step);
   bool TryAppender(const Step& step);
   Span<Value* const> OperandsOf(const Step& step);
+  absl::Status RunOnTensors(const Step& step);
   absl::Status RunKernel(const Step& step);
   absl::Status Switch(const Step& step);
   void Merge(const Step& step);

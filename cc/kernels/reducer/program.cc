@@ -5,7 +5,6 @@
 #include <string>
 
 #include "absl/container/flat_hash_map.h"
-#include "cc/kernels/reducer/example_parser.h"
 #include "tensorflow/core/common_runtime/shape_refiner.h"
 #include "tensorflow/core/framework/node_def_util.h"
 #include "tensorflow/core/graph/algorithm.h"
@@ -174,13 +173,12 @@ class ProgramBuilder {
       step.kind = Step::kSum;
     } else if ((step.scalar_op = ScalarOpOf(node, op))) {
       step.kind = Step::kScalarOp;
-    } else if (ParsesScalars(node.def())) {
-      step.kind = Step::kParse;
     } else {
       step.kind = Step::kKernel;
       step.appender = FindAppender(node.def());
       program_.is_stateful |= node.op_def().is_stateful() && op != "Assert";
     }
+    step.shortcut = FindShortcut(node.def());
     step.first_output = program_.register_count;
     for (int i = 0; i <= step.output_count; ++i) {
       outputs.push_back(

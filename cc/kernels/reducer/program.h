@@ -21,6 +21,7 @@
 
 #include "cc/kernels/reducer/appenders.h"
 #include "cc/kernels/reducer/optimized_graph.h"
+#include "cc/kernels/reducer/shortcuts.h"
 #include "cc/kernels/reducer/value.h"
 
 namespace tfco {
@@ -34,10 +35,9 @@ struct Operand {
 
 struct Step {
   enum Kind {
-    kScalarOp,  // `scalar_op` if it can, or else the kernel.
+    kScalarOp,  // `scalar_op` if it can, or else as kKernel.
     kSum,       // The same for AddN, where `scalar_op` adds.
-    kParse,     // The same for ParseScalars.
-    kKernel,    // `appender` if it can, or else the kernel.
+    kKernel,    // `shortcut` or `appender` if one can, or else the kernel.
     kCopy,      // Each operand to its output.
     kSwitch,    // The first operand to the output that the second one picks.
     kMerge,     // The first operand that is not dead.
@@ -45,7 +45,8 @@ struct Step {
 
   Kind kind;
   ScalarOp scalar_op = nullptr;
-  Appender appender = nullptr;
+  Shortcut shortcut = nullptr;
+  Appender appender;
   std::vector<Operand> operands;
   // The outputs follow each other. One more register after them holds nothing,
   // and is dead if the step is.

@@ -1,7 +1,10 @@
 #include "cc/kernels/reducer/row_device.h"
 
 #include <cstdlib>
+#include <new>
 #include <string>
+
+#include "tensorflow/core/framework/allocation_description.pb.h"
 
 namespace tfco {
 namespace {
@@ -25,6 +28,29 @@ class AligningAllocator : public tf::Allocator {
   void DeallocateRaw(void* aligned) override {
     if (aligned != nullptr) std::free(static_cast<void**>(aligned)[-1]);
   }
+};
+
+// Holds a few numbers in itself, which saves one of a tensor's two allocations.
+class InlineBuffer : public tf::TensorBuffer {
+ public:
+  static constexpr size_t kCapacity = 64;
+
+  explicit InlineBuffer(size_t size)
+      : TensorBuffer(room_ + -reinterpret_cast<uintptr_t>(room_) % kAlignment),
+        size_(size) {}
+
+  size_t size() const override { return size_; }
+  TensorBuffer* root_buffer() override { return this; }
+  void FillAllocationDescription(
+      tf::AllocationDescription* description) const override {
+    description->set_requested_bytes(size_);
+  }
+
+ private:
+  static constexpr size_t kAlignment = tf::Allocator::kAllocatorAlignment;
+
+  const size_t size_;
+  char room_[kCapacity + kAlignment - 1];
 };
 
 class RowDevice : public tf::Device {
@@ -55,6 +81,18 @@ class RowDevice : public tf::Device {
 tf::Allocator* RowAllocator() {
   static tf::Allocator* const allocator = new AligningAllocator;
   return allocator;
+}
+
+tf::Tensor NewRowTensor(tf::DataType dtype, const tf::TensorShape& shape) {
+  // DataTypeSize is 0 for types that are more than their bytes.
+  const size_t size = shape.num_elements() * tf::DataTypeSize(dtype);
+  if (size > 0 && size <= InlineBuffer::kCapacity) {
+    using Buffer = tf::core::RefCountPtr<tf::TensorBuffer>;
+    return tf::Tensor(dtype, shape, Buffer(new InlineBuffer(size)));
+  }
+  tf::Tensor tensor(RowAllocator(), dtype, shape);
+  if (!tensor.IsInitialized()) throw std::bad_alloc();
+  return tensor;
 }
 
 std::unique_ptr<tf::Device> MakeRowDevice(tf::Device* cpu) {

@@ -15,6 +15,9 @@ namespace tfco {
 // Aligns what malloc gives. Lives as long as the process.
 tf::Allocator* RowAllocator();
 
+// A tensor of that memory, whose numbers are not set. Throws std::bad_alloc.
+tf::Tensor NewRowTensor(tf::DataType dtype, const tf::TensorShape& shape);
+
 // `cpu` with that allocator, to run kernels on. `cpu` must outlive it.
 std::unique_ptr<tf::Device> MakeRowDevice(tf::Device* cpu);
 

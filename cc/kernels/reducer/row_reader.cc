@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cstring>
-#include <new>
 #include <string>
 
 #include "absl/container/flat_hash_map.h"
@@ -271,13 +270,19 @@ void RowReader::Slice(size_t index, Value* value) const {
     value->tensor.reset();
     return;
   }
-  if (is_view && size > 0) {
+  // Without a map, a copy does as well, and a short one costs less.
+  constexpr size_t kShortRow = 1024;
+  if (is_view && size > (stages_.empty() ? kShortRow : 0)) {
     value->tensor = batch.SubSlice(position_);
     return;
   }
-  tf::Tensor& row =
-      value->tensor.emplace(RowAllocator(), batch.dtype(), component.row_shape);
-  if (!row.IsInitialized()) throw std::bad_alloc();
+  // The last row's tensor serves again, unless something has kept it.
+  std::optional<tf::Tensor>& last = value->tensor;
+  if (!(last && last->RefCountIsOne() && last->dtype() == batch.dtype() &&
+        last->shape() == component.row_shape)) {
+    last = NewRowTensor(batch.dtype(), component.row_shape);
+  }
+  tf::Tensor& row = *last;
   if (size > 0) {
     std::memcpy(row.data(), data, size);
   } else if (batch.dtype() == tf::DT_STRING) {

@@ -4,8 +4,6 @@
 #ifndef TFCO_CC_KERNELS_REDUCER_VALUE_H_
 #define TFCO_CC_KERNELS_REDUCER_VALUE_H_
 
-#include <cstring>
-#include <new>
 #include <optional>
 #include <utility>
 #include <vector>
@@ -27,6 +25,13 @@ enum class Holder : uint8_t {
 inline bool IsPlainNumber(tf::DataType dtype) {
   return dtype == tf::DT_FLOAT || dtype == tf::DT_DOUBLE ||
          dtype == tf::DT_BOOL || tf::DataTypeIsInteger(dtype);
+}
+
+// An axis or an index, if the type is one that TensorFlow gives those.
+inline std::optional<int64_t> ToIndex(tf::DataType dtype, Scalar number) {
+  if (dtype == tf::DT_INT32) return number.As<int32_t>();
+  if (dtype == tf::DT_INT64) return number.As<int64_t>();
+  return std::nullopt;
 }
 
 struct Value {
@@ -54,13 +59,23 @@ struct Value {
     return *tensor;
   }
 
+  // The same for an op's input. A holder has the number but not the tensor that
+  // is made for it here, so `held` keeps that in its place.
+  tf::Tensor& AsInput(Tensors* held) {
+    if (!tensor && holder != Holder::kNobody) held->push_back(AsTensor());
+    return AsTensor();
+  }
+
   // Throws std::bad_alloc.
   tf::Tensor ToTensor() const {
     if (tensor) return *tensor;
-    tf::Tensor made(RowAllocator(), dtype, tf::TensorShape());
-    if (!made.IsInitialized()) throw std::bad_alloc();
-    std::memcpy(made.data(), &scalar.bits, made.TotalBytes());
+    tf::Tensor made = NewRowTensor(dtype, tf::TensorShape());
+    scalar.Store(made.data(), tf::DataTypeSize(dtype));
     return made;
+  }
+
+  std::optional<int64_t> AsIndex() const {
+    return is_scalar ? ToIndex(dtype, scalar) : std::nullopt;
   }
 
   int64_t size() const { return is_scalar ? 1 : tensor->NumElements(); }

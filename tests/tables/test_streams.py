@@ -1,6 +1,7 @@
 """Parquet datasets, lazy frames, DuckDB relations and other Arrow streams."""
 
 import datetime
+import gc
 
 import duckdb
 import numpy as np
@@ -14,6 +15,7 @@ from support.layers import adapted, assert_same
 
 import tf_custom_ops as tfco
 import tf_custom_ops.transform as tft
+from tf_custom_ops._tables import Column
 from tf_custom_ops.data import Count, List, Max, Mean, Quantiles
 
 
@@ -166,3 +168,26 @@ def test_a_second_pass_that_finds_no_rows_is_refused():
 
 def test_a_record_batch_reader_is_an_iterator_of_batches(table):
     assert isinstance(tfco.aggregate(table.to_reader(1000), "tailnum"), dict)
+
+
+@pytest.mark.parametrize(
+    "run",
+    [
+        lambda data: tfco.aggregate(data, "tailnum", time=Mean("air_time")),
+        lambda data: tfco.quantiles(data, 0.5, columns=["air_time"]),
+        lambda data: list(tfco.data.from_table(data, 1000, columns="air_time", shuffle=True)),
+    ],
+)
+def test_batches_are_freed_without_a_garbage_collection(table, run):
+    def count_columns():
+        return sum(type(each) is Column for each in gc.get_objects())
+
+    data = pyarrow.dataset.dataset(table.to_batches(300))
+    gc.collect()
+    gc.disable()
+    try:
+        before = count_columns()
+        run(data)
+        assert count_columns() - before < len(list(data.get_fragments()))
+    finally:
+        gc.enable()

@@ -107,13 +107,21 @@ class Column:
 
     is_chunk = False
     ranks: CategoryRanks | None = None
+    _sliced_from: Column | None = None
     _first_row = 0  # Its offset in `_whole`.
 
     def __init__(self, data: object, label: str, *, ragged: bool | None = None) -> None:
         self.label = label
         self._given = data
         self._ragged = ragged
-        self._whole = self  # The column that this one is a slice of. It decides dtype and shape.
+
+    @property
+    def _whole(self) -> Column:
+        """The column that this one is a slice of, or itself. It decides dtype and shape.
+
+        It is not stored: a reference cycle would keep each batch until a garbage collection.
+        """
+        return self if self._sliced_from is None else self._sliced_from
 
     # Type and shape.
 
@@ -235,7 +243,7 @@ class Column:
             offset = self.chunk_ends[index] - len(self.chunks[index])
             parts.append(self.chunks[index][max(start - offset, 0) : stop - offset])
         part = Column(Array.concatenate(parts), self.label, ragged=self._ragged)
-        part._whole, part._first_row = self._whole, self._first_row + start
+        part._sliced_from, part._first_row = self._whole, self._first_row + start
         return part
 
     def head(self, count: int) -> Column:

@@ -189,7 +189,7 @@ class Bench:
     def growth(self, work: str, usual: Job, larger: dict[str, Job]) -> None:
         """Prints how time and memory grow, with each size in a fresh process.
 
-        The memory is what the first call adds, and the time is that of a later call.
+        The memory is what the first call adds, and the time is the median of later calls.
         """
         if self._only not in work:
             return

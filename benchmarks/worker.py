@@ -4,6 +4,7 @@ import functools
 import importlib
 import pickle
 import re
+import statistics
 import sys
 import time
 from collections.abc import Callable
@@ -14,6 +15,7 @@ from pathlib import Path
 Job = Callable[[], Callable[[], object]]
 
 ROUND_SECONDS = 0.05
+GROWTH_SECONDS = 1.5
 
 
 @functools.lru_cache(maxsize=3)
@@ -47,10 +49,13 @@ def footprint(job: Job) -> tuple[float, int, int, object]:
 
 
 def warm_footprint(job: Job) -> tuple[float, int]:
-    """Returns the seconds of a later call, and the bytes that the first adds to the peak."""
+    """Returns the median seconds of later calls, and the bytes that the first adds to the peak."""
     call = job()
     _, before, peak, _ = footprint(lambda: call)
-    return _seconds_per_call(call), peak - before
+    rounds, end = [], time.perf_counter() + GROWTH_SECONDS
+    while time.perf_counter() < end:
+        rounds.append(_seconds_per_call(call))
+    return statistics.median(rounds), peak - before
 
 
 def evaluate(function: Callable[[], object]) -> object:

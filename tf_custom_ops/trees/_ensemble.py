@@ -1,6 +1,7 @@
 """The public `Ensemble` and `load`, and the report of the `inspect` command."""
 
 import os
+from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -8,7 +9,7 @@ import tensorflow as tf
 
 from tf_custom_ops._base import Json, check_integer, files
 from tf_custom_ops._graphs import model_files
-from tf_custom_ops.trees import _display, _models, _xgboost_writer
+from tf_custom_ops.trees import _display, _lightgbm, _models, _xgboost_writer
 from tf_custom_ops.trees._export import Export
 from tf_custom_ops.trees._forest import Forest, Output, Tree, check_output
 from tf_custom_ops.trees._predictor import Predictor
@@ -140,7 +141,12 @@ class Ensemble:
         return self._forest.trees[check_integer(index, "tree", 0, len(self) - 1)]
 
 
-def load(path: object, tags: model_files.Tags = None) -> Ensemble:
+def load(
+    path: object,
+    tags: model_files.Tags = None,
+    *,
+    categorical_columns: Iterable[object] | None = None,
+) -> Ensemble:
     """Reads the trees of a model.
 
     Args:
@@ -148,12 +154,14 @@ def load(path: object, tags: model_files.Tags = None) -> Ensemble:
             `tf.io.gfile`: of XGBoost's JSON file, of LightGBM's text file, or of the folder that a
             BoostedTrees estimator exported.
         tags: Which graph of an export to read, if there are several. By default, `serve`.
+        categorical_columns: For LightGBM, the columns of the training frame that had the dtype
+            `category`. It does not store them, and `predict` asks for them where it cannot tell.
 
     Raises:
         FileNotFoundError: There is no model at `path`.
         TypeError: It is neither a path nor a model of these libraries.
-        ValueError: The model is damaged or holds something that is not supported, or `tags`
-            selects no graph.
+        ValueError: The model is damaged or holds something that is not supported, `tags`
+            selects no graph, or `categorical_columns` does not fit the model.
 
     >>> from sklearn.tree import DecisionTreeRegressor
     >>> tree = DecisionTreeRegressor().fit([[1.0], [3.0]], [10, 20])
@@ -168,17 +176,22 @@ def load(path: object, tags: model_files.Tags = None) -> Ensemble:
     >>> {name: round(share, 2) for name, share in trees.importances().items()}
     {'y': 0.57, 'x': 0.43}
     """
-    return Ensemble(*_read(path, tags, will_predict=True))
+    return Ensemble(*_read(path, tags, categorical_columns, will_predict=True))
 
 
 def _read(
-    model: object, tags: model_files.Tags, *, will_predict: bool
+    model: object,
+    tags: model_files.Tags,
+    categorical_columns: Iterable[object] | None = None,
+    *,
+    will_predict: bool,
 ) -> tuple[Forest, Export | Predictor]:
     if isinstance(model, str | bytes | os.PathLike):
         name = files.locate(model)
         if not files.exists(name):
             raise FileNotFoundError(f"there is no file or folder {name}")
         if files.is_folder(name) or name.endswith((".pb", ".pbtxt")):
+            _require_lightgbm(categorical_columns, name, library=None)
             export = Export(model, tags)
             return export.forest, export
         forest = _models.read_file(name, will_predict=will_predict)
@@ -186,8 +199,18 @@ def _read(
         name, forest = f"this {type(model).__name__}", _models.read_model(model)
     if tags is not None:
         raise ValueError(f"tags are only for a SavedModel, got {tags!r} for {name}")
+    _require_lightgbm(categorical_columns, name, forest.metadata["library"])
+    if categorical_columns is not None:
+        forest = _lightgbm.with_categorical_columns(forest, categorical_columns)
     with _models.naming_the_model(name):
         return forest, Predictor.from_forest(forest)
+
+
+def _require_lightgbm(categorical_columns: object, model: str, library: str | None) -> None:
+    if categorical_columns is not None and library != "LightGBM":
+        raise ValueError(
+            f"categorical_columns is only for LightGBM, got {categorical_columns!r:.80} for {model}"
+        )
 
 
 def predictor_of(model: object) -> Predictor:

@@ -12,6 +12,8 @@ from typing import Literal, NamedTuple, get_args
 
 import numpy as np
 
+from tf_custom_ops._base import Json
+
 Output = Literal["value", "raw", "leaf"]
 _OUTPUTS = get_args(Output)
 
@@ -94,4 +96,4 @@ class Forest:
     # Each input's importance, in any unit.
     gains: Mapping[str, float] = dataclasses.field(default_factory=dict)
     # JSON that is stored with the forest. The reader of a library puts its `Conventions` here.
-    metadata: Mapping[str, object] = dataclasses.field(default_factory=dict)
+    metadata: Json = dataclasses.field(default_factory=dict)

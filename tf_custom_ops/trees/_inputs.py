@@ -11,6 +11,8 @@ import tensorflow as tf
 from tf_custom_ops import _tables
 from tf_custom_ops._base import tf_private
 from tf_custom_ops._tables import WHOLE, Column, Name, text_index
+from tf_custom_ops.trees import _reading
+from tf_custom_ops.trees._category_lists import NO_LIST, CategoryLists, Kind, Names
 from tf_custom_ops.trees._forest import Feature
 
 Values: TypeAlias = np.ndarray | tf.Tensor
@@ -27,8 +29,9 @@ class Conventions(NamedTuple):
     reads_codes: bool = False
     rounds_integer_matrices: bool = False  # To float32, although it reads floats as float64.
     lost_names: Mapping[str, str] = {}  # For a feature, why its categories' names are unknown.
-    # The names of the categories of each categorical column, if it is unknown which those are.
-    unplaced_names: Sequence[Sequence[str | int | float]] = ()
+    # The arguments of `CategoryLists`, if the model does not say whose names of categories it has.
+    category_lists: Sequence[Names] = ()
+    greatest_codes: Sequence[int | None] = ()
     vectors: Mapping[str, Sequence[str]] = {}  # The features that come from a column of vectors.
 
 
@@ -107,6 +110,9 @@ class InputReader:
         self._names = [feature.name for feature in features]
         self._used, self._dtype, self._conventions = list(used) or [0], dtype, conventions
         self._vocabularies = {i: Vocabulary(x) for i, x in enumerate(features) if x.categories}
+        self._features = features
+        self._lists = CategoryLists(conventions.category_lists, conventions.greatest_codes)
+        self._last_placed: tuple[tuple[Kind, ...], dict[int, Vocabulary]] | None = None
         self._encodes_matrix = not conventions.reads_codes and any(
             vocabulary.has_numbers for vocabulary in self._vocabularies.values()
         )
@@ -142,7 +148,8 @@ class InputReader:
         dtype = matrix.dtype
         is_numbers = dtype.kind in "biuf" if isinstance(dtype, np.dtype) else dtype != tf.string
         if self._encodes_matrix or not is_numbers:
-            columns = {i: Column(matrix[:, i], f"inputs[:, {i}]") for i in self._used}
+            needed = {*self._used, *self._lists.undecided}
+            columns = {i: Column(matrix[:, i], f"inputs[:, {i}]") for i in needed}
             return self._read_columns(columns, check, by_name=False)
         if check and isinstance(matrix, tf.Tensor) and matrix.dtype.is_floating:
             check(matrix, range(width))
@@ -179,23 +186,14 @@ class InputReader:
         self, columns: Mapping[int, Column], check: FloatCheck | None, *, by_name: bool
     ) -> list[Values]:
         """Without `by_name` the columns are those of a matrix, whose numbers may be codes."""
-        vocabularies, is_placed = self._vocabularies, not by_name
-        # As in LightGBM, unplaced lists of names go to the categorical columns, in order.
-        if lists := self._conventions.unplaced_names:
-            named = [i for i, each in columns.items() if each.is_categorical or _is_text(each)]
-            if len(named) == len(lists):
-                vocabularies = dict(zip(named, self._unplaced_vocabularies, strict=True))
-                is_placed = True
-            elif all(isinstance(name, str) for names in lists for name in names):
-                is_placed = True  # Numbers cannot be taken for names, and text is refused below.
-
+        vocabularies = (
+            self._place(columns, by_name) if self._lists.undecided else self._vocabularies
+        )
         vectors: dict[int, Values] = {}
         for index in self._used:
             column, vocabulary = columns[index], vocabularies.get(index)
             if check and column.tensor is not None and column.tensor.dtype.is_floating:
                 check(column.tensor, [index])
-            if lists and not is_placed and self._names[index] in self._conventions.lost_names:
-                raise self._no_names_error(column, index)
             vectors[index] = self._read_column(column, index, vocabulary, by_name)
         first = self._used[0]
         for index, vector in vectors.items():
@@ -235,10 +233,28 @@ class InputReader:
             )
         return _floats(values, self._dtype, column.label)
 
+    def _place(self, columns: Mapping[int, Column], by_name: bool) -> dict[int, Vocabulary]:
+        """Returns the vocabularies, once the types of the columns have shown whose they are."""
+        kinds = tuple(_kind(columns.get(index), by_name) for index in self._lists.undecided)
+        if (known := self._last_placed) and known[0] == kinds:
+            return known[1]
+        placed, vocabularies = self._lists.place(self._features, kinds), dict(self._vocabularies)
+        if unplaced := sorted(set(self._used).intersection(self._lists.undecided) - set(placed)):
+            raise TypeError(
+                "LightGBM does not store which columns its names of categories belong to, and "
+                f"{columns[unplaced[0]].label} may be one. Give tfco.trees.load those of the "
+                "training frame, as categorical_columns=frame.select_dtypes('category').columns"
+            )
+        for index, own in placed.items():
+            vocabularies.pop(index, None)
+            if own != NO_LIST:
+                vocabularies[index] = self._list_vocabularies[own]
+        self._last_placed = kinds, vocabularies
+        return vocabularies
+
     @functools.cached_property
-    def _unplaced_vocabularies(self) -> list[Vocabulary]:
-        lists = self._conventions.unplaced_names
-        return [Vocabulary(Feature("", {x: i for i, x in enumerate(names)})) for names in lists]
+    def _list_vocabularies(self) -> list[Vocabulary]:
+        return [Vocabulary(Feature("", _reading.numbered(names))) for names in self._lists.lists]
 
     def _no_names_error(self, column: Column, index: int) -> TypeError:
         if index in self._vocabularies or not self._conventions.reads_codes:
@@ -271,6 +287,21 @@ def _is_all_missing(column: Column) -> bool:
         return False
     mask = column.array.null_mask()
     return not column.array.values.size or (mask is not None and bool(mask.all()))
+
+
+def _kind(column: Column | None, by_name: bool) -> Kind:
+    if column is None:
+        return Kind.UNKNOWN
+    if column.is_categorical:
+        return Kind.CATEGORICAL
+    if _is_all_missing(column):
+        return Kind.UNKNOWN
+    if _is_text(column):
+        return Kind.TEXT
+    if not by_name:
+        return Kind.UNKNOWN
+    values = column.array.values if column.tensor is None else column.tensor
+    return Kind.BOOLEANS if values.dtype.name == "bool" else Kind.NUMBERS
 
 
 def _numbers(column: Column) -> Values:

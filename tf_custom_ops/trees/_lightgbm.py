@@ -1,13 +1,15 @@
 """Reads LightGBM's text format, from a file, a `Booster` or a scikit-learn wrapper."""
 
+import dataclasses
 import json
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
 from tf_custom_ops._base import Foreign
 from tf_custom_ops.trees import _reading
+from tf_custom_ops.trees._category_lists import CategoryLists, Names
 from tf_custom_ops.trees._forest import Feature, Forest, Link, Operator, Tree
 from tf_custom_ops.trees._inputs import Conventions
 
@@ -61,7 +63,12 @@ def read_text(text: str) -> Forest:
         raise ValueError(f"max_feature_idx does not fit {len(names)} names and {len(infos)} infos")
     line = re.search(r"^pandas_categorical:(.*)", rest[0], re.MULTILINE)
     lists = list(map(_of_one_type, (json.loads(line[1]) if line else None) or []))
-    features, lost = _read_features(names, infos, lists)
+    features, greatest_codes = list(map(Feature, names)), []
+    if lists:
+        has_forced_bins = re.search(r"^\[forcedbins_filename: .+\]", rest[0], re.MULTILINE)
+        greatest_codes = _greatest_codes(infos, [] if has_forced_bins else trees)
+        is_categorical = [info != "none" and not info.startswith("[") for info in infos]
+        features = _features(names, CategoryLists(lists, greatest_codes).likeliest(is_categorical))
     link, scale = _link(header.get("objective", "custom"))
     if "average_output" in header:
         scale /= max(len(trees) // outputs, 1)
@@ -70,8 +77,8 @@ def read_text(text: str) -> Forest:
         has_names=names != [f"Column_{index}" for index in range(len(names))],
         reads_codes=True,
         rounds_integer_matrices=True,
-        lost_names=lost,
-        unplaced_names=lists if lost else [],
+        category_lists=lists,
+        greatest_codes=greatest_codes,
     )
     return Forest(
         trees,
@@ -85,6 +92,32 @@ def read_text(text: str) -> Forest:
         gains=_reading.total_gains(trees, features),
         metadata=conventions._asdict(),
     )
+
+
+def with_categorical_columns(forest: Forest, columns: Iterable[object]) -> Forest:
+    """Gives the lists of category names to `columns`, which were the categoricals of training."""
+    if isinstance(columns, str | bytes) or not isinstance(columns, Iterable):
+        raise TypeError(f"categorical_columns must be a list of names, got {columns!r:.80}")
+    conventions = Conventions(**forest.metadata)
+    lists, names = conventions.category_lists, [feature.name for feature in forest.features]
+    given = [str(column).replace(" ", "_") for column in columns]  # As LightGBM spells them.
+    if unknown := sorted((chosen := set(given)).difference(names)):
+        raise ValueError(f"categorical_columns has {unknown[0]!r:.80}, which is no feature")
+    if not len(given) == len(chosen) == len(lists):
+        raise ValueError(
+            f"categorical_columns must name each of the {len(lists)} columns that had the dtype "
+            f"category in training, got {given!r:.200}"
+        )
+    remaining = iter(lists)
+    own = [next(remaining, None) if name in chosen else None for name in names]
+    for name, categories, code in zip(names, own, conventions.greatest_codes, strict=False):
+        if categories is not None and (code is None or code >= len(categories)):
+            raise ValueError(
+                f"categorical_columns has {name!r:.80}, but its values in training were not the "
+                f"codes of {categories!r:.80}"
+            )
+    metadata = conventions._replace(category_lists=(), greatest_codes=())._asdict()
+    return dataclasses.replace(forest, features=_features(names, own), metadata=metadata)
 
 
 def _fields(lines: str) -> dict[str, str]:
@@ -148,7 +181,7 @@ def _read_tree(tree: Mapping[str, str], output: int) -> Tree:
     )
 
 
-def _of_one_type(names: Sequence[str | int | float]) -> Sequence[str | int | float]:
+def _of_one_type(names: Names) -> Names:
     """Spells numbers that are mixed with text as text, which is how such a column is read."""
     if not any(isinstance(name, str) for name in names):
         return names
@@ -157,70 +190,25 @@ def _of_one_type(names: Sequence[str | int | float]) -> Sequence[str | int | flo
     return texts
 
 
-def _read_features(
-    names: Sequence[str], infos: Sequence[str], lists: Sequence[Sequence[str | int | float]]
-) -> tuple[list[Feature], dict[str, str]]:
-    """Gives features the names of their categories. Also returns `Conventions.lost_names`.
+def _greatest_codes(infos: Sequence[str], trees: Sequence[Tree]) -> list[int | None]:
+    """Returns each feature's greatest value in training, or None if its values cannot be codes.
 
-    `lists` has those of each categorical column of the training frame, in order, but not which
-    columns they were. They need not be the categorical features: an ordered one is numeric, and
-    integers can be declared categorical. So this finds the order-preserving assignments of least
-    cost, and a feature has names if all of those agree.
+    An info is `[least:greatest]` for numbers, the codes and -1 for categories, or `none` for a
+    constant. LightGBM puts a threshold midway between two values, so those of codes are halves.
     """
-    if not lists:
-        return list(map(Feature, names)), {}
-    costs = _costs(infos, np.array(list(map(len, lists))))
-    # `categorical_feature=` can leave a categorical column numeric. Misplaced text would be
-    # refused, but numbers would not, so for those a numeric feature of just that range is a rival.
-    is_rival = [[info == own for info in infos] for own in map(_range_if_numeric, lists)]
-    usual, rival = _best_assignments(costs), _best_assignments(np.where(is_rival, 0, costs))
-    is_possible, may_have_none = usual[0] | rival[0], usual[1] | rival[1]
-    features, lost = [], {}
-    for index, name in enumerate(names):
-        options = [lists[row] for row in np.flatnonzero(is_possible[:, index]).tolist()]
-        if options and (may_have_none[index] or options.count(options[0]) < len(options)):
-            lost[name] = "LightGBM does not store which column each list of them is for"
-            options = []
-        features.append(Feature(name, _reading.numbered(options[0]) if options else None))
-    return features, lost
-
-
-def _costs(infos: Sequence[str], sizes: np.ndarray) -> np.ndarray:
-    """Returns how unlikely each feature is to hold the codes of each list, as [lists, features].
-
-    An info is `[least:greatest]` for numbers, the codes for categories, or `none` for a constant.
-    The cost is infinite if the feature's values cannot be such codes. Otherwise it is 0 for a
-    categorical feature that has the list's last code, 1 for one that lacks it, and 2 for the rest.
-    """
-    costs = np.full((len(sizes), len(infos)), 2.0)
+    has_fractions = set()
+    for tree in trees:
+        halves = 2 * np.clip(tree.threshold, -1, 2**31)
+        has_fractions.update(tree.feature[abs(halves - np.round(halves)) > 1e-3].tolist())
+    codes: list[int | None] = []
     for index, info in enumerate(infos):
-        if info != "none":
-            is_numeric = info.startswith("[")
-            seen = np.array(info.strip("[]").split(":"), np.float64)
-            are_codes = (seen == np.floor(seen)).all() and seen.min() >= (0 if is_numeric else -1)
-            cost = 2 if is_numeric else seen.max() < sizes - 1
-            costs[:, index] = np.where(are_codes & (seen.max() < sizes), cost, np.inf)
-    return costs
+        seen = np.array(["-1"] if info == "none" else info.strip("[]").split(":"), np.float64)
+        least = 0 if info.startswith("[") else -1
+        are_codes = ((seen == np.floor(seen)) & (seen >= least) & (seen < 2**31)).all()
+        codes.append(int(seen.max()) if are_codes and index not in has_fractions else None)
+    return codes
 
 
-def _range_if_numeric(names: Sequence[str | int | float]) -> str | None:
-    """Returns the info of a numeric feature with all codes, if the names are other numbers."""
-    if any(isinstance(name, str) for name in names) or list(names) == list(range(len(names))):
-        return None
-    return f"[0:{len(names) - 1}]"
-
-
-def _best_assignments(costs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Returns which [list, feature] pairs some best assignment has, and features that one skips."""
-    before, after = _least_costs(costs), _least_costs(costs[::-1, ::-1])[::-1, ::-1]
-    least = before[-1, -1]
-    is_paired = before[:-1, :-1] + costs + after[1:, 1:] == least
-    return is_paired, (before[:, :-1] + after[:, 1:] == least).any(axis=0)
-
-
-def _least_costs(costs: np.ndarray) -> np.ndarray:
-    """Entry [i, j] is the least cost of assigning the first i lists among the first j features."""
-    table = np.zeros((costs.shape[0] + 1, costs.shape[1] + 1))
-    for row, own in enumerate(costs):
-        table[row + 1] = np.minimum.accumulate(np.append(np.inf, table[row, :-1] + own))
-    return table
+def _features(names: Sequence[str], lists: Sequence[Names | None]) -> list[Feature]:
+    pairs = zip(names, lists, strict=True)
+    return [Feature(name, _reading.numbered(own) if own else None) for name, own in pairs]

@@ -101,10 +101,10 @@ def test_text_needs_no_help_even_where_it_is_missing():
     booster = train(frame := pd.DataFrame({**names, "flag": draw(2, 0, 1)}))
     trees = tfco.trees.load(booster)
     assert_right(trees, frame.to_numpy(), booster, frame)
+    with pytest.raises(TypeError, match=r"\['from'\] must hold the names"):
+        trees.predict(plain(frame) | {"from": draw(0, 0, 2), "flag": np.full(ROWS, np.nan)})
     frame.loc[:, "from"] = None
     assert_right(trees, plain(frame) | {"from": np.full(ROWS, np.nan)}, booster, frame)
-    with pytest.raises(TypeError, match=r"\['to'\] must hold the names"):
-        trees.predict(plain(frame) | {"to": draw(1, 0, 2)})
 
 
 def test_forced_bins_do_not_hide_codes(tmp_path):

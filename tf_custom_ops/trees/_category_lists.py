@@ -57,12 +57,16 @@ class CategoryLists:
         It keeps the assignments that fit the kinds best. If the columns have the types of
         training, the true one is among them.
         """
-        costs = self._costs.copy()
-        for index, kind in zip(self.undecided, kinds, strict=True):
+        costs, columns = self._costs.copy(), list(zip(self.undecided, kinds, strict=True))
+        for index, kind in columns:
             costs[:, index] += self._costs_of_kinds[kind]
         options, placed = self._options(costs), {}
-        for index, kind in zip(self.undecided, kinds, strict=True):
+        # A list on a column of unknown kind could hide that its own column has the wrong type.
+        may_hide = any(kind is Kind.UNKNOWN and options[i] != {NO_LIST} for i, kind in columns)
+        for index, kind in columns:
             likeliest = self._first.get(tuple(features[index].categories or ()), NO_LIST)
+            if may_hide and likeliest != NO_LIST and kind is Kind.NUMBERS:
+                options[index].add(likeliest)
             if (own := self._choose(options[index], kind, likeliest)) is not None:
                 placed[index] = own
         return placed

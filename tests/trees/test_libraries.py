@@ -234,6 +234,40 @@ def test_lightgbm_takes_categories_by_name(lightgbm):
     )
 
 
+@pytest.mark.parametrize("names", [list("abc"), [2, 1, 0]])
+def test_lightgbm_does_not_say_whose_names_they_are(names, lightgbm):
+    codes = {"codes": CLASSES, "named": np.roll(CLASSES, 1)}
+    frame = pd.DataFrame(codes).assign(named=pd.Categorical.from_codes(codes["named"], names))
+    model = fit_lightgbm(lightgbm, frame, Y + np.roll(Y, 1), categorical_feature=list(frame))
+    trees, expected = tfco.trees.load(model), {"raw": model.predict(frame)}
+    assert_predicts(trees, frame, expected)
+    plain = {name: np.array(frame[name].tolist()) for name in frame}
+    if names[0] == "a":
+        assert_predicts(trees, plain, expected)
+    else:
+        with pytest.raises(TypeError, match="does not store which column"):
+            trees.predict(plain)
+
+
+@pytest.mark.parametrize("other", [np.zeros(len(X)), np.arange(len(X)) % 4], ids=["same", "ints"])
+def test_lightgbm_with_an_ordered_category_that_training_lacked(other, lightgbm):
+    size = pd.Categorical.from_codes(CLASSES, [10, 20, 30, 40], ordered=True)
+    model = fit_lightgbm(lightgbm, frame := pd.DataFrame({"other": other, "size": size}))
+    assert_predicts(trees := tfco.trees.load(model), frame, {"raw": model.predict(frame)})
+    with pytest.raises(TypeError, match="does not store which column"):
+        trees.predict(frame.astype({"size": int}))
+
+
+def test_lightgbm_with_a_categorical_column_that_was_not_declared(lightgbm):
+    size = pd.Categorical.from_codes(CLASSES, [10, 20, 30])
+    frame = pd.DataFrame({"other": np.arange(len(X)) % 3, "size": size})
+    data = lightgbm.Dataset(frame, CLASSES, categorical_feature=["other"])
+    trees = tfco.trees.load(model := lightgbm.train({"verbose": -1}, data, 3))
+    assert_predicts(trees, frame, {"raw": model.predict(frame)})
+    with pytest.raises(TypeError, match="does not store which column"):
+        trees.predict(frame.astype({"size": int}))
+
+
 def test_lightgbm_with_categories_that_mix_numbers_and_text(lightgbm):
     frame = pd.DataFrame({"rooms": pd.Categorical.from_codes(CLASSES, [1, 2, "3+"])})
     model = fit_lightgbm(lightgbm, frame)

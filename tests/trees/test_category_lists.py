@@ -84,6 +84,15 @@ def test_two_trainings_that_write_the_same_file():
         assert_right(told, plain(frame), booster, frame)
 
 
+def test_names_that_equal_their_codes_differ_from_them_in_an_unseen_one():
+    size = pd.Categorical.from_codes(draw(0, 0, 2), range(3), ordered=True)
+    booster = train(frame := pd.DataFrame({"size": size, "flag": draw(1, 0, 1)}))
+    rows = frame.assign(size=size.rename_categories({2: 99}))
+    with pytest.raises(TypeError, match=UNDECIDED):
+        tfco.trees.load(booster).predict(plain(rows))
+    assert_right(tfco.trees.load(booster, categorical_columns=["size"]), plain(rows), booster, rows)
+
+
 @pytest.mark.parametrize(
     "other",
     [draw(1, 0, 1) > 0, draw(1, 0, 4) / 4, draw(1, 0, 12), draw(1, -1, 1)],

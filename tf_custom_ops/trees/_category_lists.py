@@ -78,7 +78,7 @@ class CategoryLists:
         if kind in (Kind.CATEGORICAL, Kind.TEXT):
             return fitting.pop() if len(fitting) == 1 else None
         # Numbers get only the likeliest list, since the limits of float32 are known only for that.
-        return NO_LIST if kind is Kind.UNKNOWN or fitting.isdisjoint(self._renumbering) else None
+        return NO_LIST if kind is Kind.UNKNOWN or fitting <= {NO_LIST} else None
 
     @functools.cached_property
     def _costs_of_kinds(self) -> dict[Kind, np.ndarray]:
@@ -91,12 +91,6 @@ class CategoryLists:
             Kind.BOOLEANS: np.array([not set(names) <= {False, True} for names in self.lists]),
             Kind.UNKNOWN: np.zeros(len(is_text)),
         }
-
-    @functools.cached_property
-    def _renumbering(self) -> set[int]:
-        """The lists whose names are numbers other than their codes."""
-        numbered = ((i, list(names)) for i, names in enumerate(self.lists) if not _is_text(names))
-        return {i for i, names in numbered if names != list(range(len(names)))}
 
     def _options(self, costs: np.ndarray) -> list[set[int]]:
         """Returns what each feature gets in the assignments of least cost: lists, or `NO_LIST`."""

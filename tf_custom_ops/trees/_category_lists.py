@@ -83,7 +83,7 @@ class CategoryLists:
     @functools.cached_property
     def _costs_of_kinds(self) -> dict[Kind, np.ndarray]:
         """For each list, -1 if a column of this kind speaks for it, and 1 if against it."""
-        is_text = np.array(list(map(_is_text, self.lists)))
+        is_text = np.array(list(map(has_text, self.lists)))
         return {
             Kind.CATEGORICAL: np.full(len(is_text), -1),
             Kind.TEXT: np.where(is_text, -1, 1),
@@ -102,7 +102,7 @@ class CategoryLists:
         return [set(ids[own].tolist()) for own in np.vstack([is_paired, is_skipped]).T]
 
 
-def _is_text(names: Names) -> bool:
+def has_text(names: Names) -> bool:
     return any(isinstance(name, str) for name in names)
 
 

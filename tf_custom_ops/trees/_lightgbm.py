@@ -9,7 +9,7 @@ import numpy as np
 
 from tf_custom_ops._base import Foreign
 from tf_custom_ops.trees import _reading
-from tf_custom_ops.trees._category_lists import CategoryLists, Names
+from tf_custom_ops.trees._category_lists import CategoryLists, Names, has_text
 from tf_custom_ops.trees._forest import Feature, Forest, Link, Operator, Tree
 from tf_custom_ops.trees._inputs import Conventions
 
@@ -183,7 +183,7 @@ def _read_tree(tree: Mapping[str, str], output: int) -> Tree:
 
 def _of_one_type(names: Names) -> Names:
     """Spells numbers that are mixed with text as text, which is how such a column is read."""
-    if not any(isinstance(name, str) for name in names):
+    if not has_text(names):
         return names
     if len(set(texts := list(map(str, names)))) < len(names):
         raise ValueError(f"two of the categories {names!r:.80} are spelled alike")
